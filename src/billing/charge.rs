@@ -1,0 +1,53 @@
+//! The one record that a request leaves behind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::canonical::{Money, Prices, Purpose, RequestId, Usage};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Charge {
+    /// Also the time of the request.
+    pub request_id: RequestId,
+    pub model: Arc<str>,
+    pub prices: Prices,
+    /// Per thousand searches.
+    pub search_price: Money,
+    pub usage: Usage,
+    /// A prompt or completion figure is our own count, not the engine's.
+    pub estimated: bool,
+    pub outcome: Outcome,
+    pub first_token: Option<Duration>,
+    pub duration: Duration,
+    /// For the operator alone.
+    pub attempts: Vec<AttemptRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    /// Ended with `length` because the hold could not be extended.
+    OutOfFunds,
+    ClientLeft,
+    Interrupted,
+    InvalidOutput,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AttemptRecord {
+    pub route: Arc<str>,
+    pub purpose: Purpose,
+    pub outcome: AttemptOutcome,
+    /// What the attempt cost the operator, at the route's `cost`.
+    pub cost: Money,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptOutcome {
+    Finished,
+    /// Lost a race, or was no longer needed.
+    Cancelled,
+    Failed,
+}

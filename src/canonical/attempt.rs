@@ -1,0 +1,43 @@
+//! Why an attempt on a route was made, and how one can fail.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    First,
+    /// Follows an attempt that failed before its first token.
+    Retry,
+    /// Races an attempt that is late with its first token.
+    Hedge,
+    /// Takes over from an attempt that failed or stalled after its first token.
+    Resume,
+    /// Replaces output that failed validation.
+    Redo,
+}
+
+/// Why an attempt failed. It carries no upstream text, since that may quote the prompt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("could not connect")]
+    Unreachable,
+    /// A reset, an early end, a 5xx, an error event or bytes that make no sense.
+    #[error("the reply broke off or reported an error")]
+    Broken,
+    #[error("the route is at capacity")]
+    Busy { retry_after: Option<Duration> },
+    /// A 401, 402, 403, 404 or redirect: the operator's problem, never the client's.
+    #[error("HTTP {status}: check the route's URL, model name and API key")]
+    Misconfigured { status: u16 },
+    /// The engine blames the request, so another route would refuse it too.
+    #[error("the engine refused the request")]
+    Rejected,
+    #[error("the prompt exceeds the route's context length")]
+    ContextOverflow {
+        prompt_tokens: Option<u32>,
+        context_length: Option<u32>,
+    },
+    /// Past its window on a route that shows no sign of life.
+    #[error("no sign of life")]
+    Silent,
+}

@@ -1,0 +1,99 @@
+//! What a client is told, whichever API it speaks.
+
+use super::{Error, Escaped, RequestId, ToolCall, Usage};
+
+/// One step of a reply.
+///
+/// A reply is `Admitted`; then text, searches and keep-alives; then for each choice its
+/// citations, calls and `Finish`; then `Done`. `Failed` may stand in for the ending at any point.
+/// Nothing is ever taken back, and a collected reply is made of the same events.
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    Admitted {
+        id: RequestId,
+        /// The canonical id.
+        model: &'a str,
+    },
+    Reasoning {
+        choice: u32,
+        text: Escaped<'a>,
+    },
+    Content {
+        choice: u32,
+        /// Empty only when there are logprobs to deliver.
+        text: Escaped<'a>,
+        /// Canonical logprob entries, comma-separated with no brackets; empty for none.
+        logprobs: &'a [u8],
+    },
+    SearchStarted {
+        query: Escaped<'a>,
+    },
+    /// Ends the search that was started last.
+    SearchEnded(SearchOutcome<'a>),
+    Citations {
+        choice: u32,
+        citations: &'a [Citation],
+    },
+    /// All of a choice's calls, checked and in order.
+    Calls {
+        choice: u32,
+        calls: &'a [ToolCall],
+    },
+    Finish {
+        choice: u32,
+        reason: FinishReason,
+    },
+    /// A stream has been silent for a while.
+    KeepAlive,
+    /// The charge is on disk.
+    Done(&'a Usage),
+    Failed {
+        error: &'a Error,
+        /// Present if the failure was charged.
+        usage: Option<&'a Usage>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FinishReason {
+    Stop,
+    Length,
+    ToolCalls,
+    ContentFilter,
+}
+
+impl FinishReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::ToolCalls => "tool_calls",
+            Self::ContentFilter => "content_filter",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum SearchOutcome<'a> {
+    Found(&'a [Source]),
+    Failed,
+}
+
+/// One search result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub url: String,
+    pub title: String,
+    pub snippet: String,
+}
+
+/// A span of the answer that cites a source.
+///
+/// Offsets count Unicode characters from the start of the choice's content, over all rounds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Citation {
+    pub start: usize,
+    pub end: usize,
+    pub url: String,
+    pub title: String,
+}

@@ -1,0 +1,34 @@
+//! The id that names a request in its reply, its charge and the log.
+
+use std::fmt;
+
+/// 48 bits of Unix milliseconds, then 80 random bits, so that ids sort by time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u128);
+
+impl RequestId {
+    const RANDOM_BITS: u32 = 80;
+
+    pub fn new(unix_millis: u64, random: u128) -> Self {
+        let random = random & ((1 << Self::RANDOM_BITS) - 1);
+        Self((u128::from(unix_millis) << Self::RANDOM_BITS) | random)
+    }
+
+    pub fn unix_millis(self) -> u64 {
+        (self.0 >> Self::RANDOM_BITS) as u64
+    }
+
+    /// The digits that follow a prefix such as `req_` or `chatcmpl-`.
+    pub fn hex(self) -> [u8; 32] {
+        let mut digits = [0; 32];
+        hex::encode_to_slice(self.0.to_be_bytes(), &mut digits).expect("16 bytes are 32 digits");
+        digits
+    }
+}
+
+/// The value of `x-request-id`.
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "req_{:032x}", self.0)
+    }
+}

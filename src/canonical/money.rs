@@ -1,0 +1,199 @@
+//! Exact money, and the prices that turn tokens into it.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::{Add, AddAssign, Sub, SubAssign};
+use std::str::FromStr;
+
+use super::Tokens;
+
+/// An amount in nano-dollars. It reads and prints as decimal USD, with no exponent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Money(pub i64);
+
+impl Money {
+    pub const ZERO: Self = Self(0);
+    pub const MAX: Self = Self(i64::MAX);
+    const DECIMALS: u32 = 9;
+
+    /// This price per million tokens as decimal USD per token, exactly.
+    pub fn per_token(self) -> impl fmt::Display {
+        Decimal(self.0, Self::DECIMALS + 6)
+    }
+
+    /// The cost of `count` things at this price per thousand.
+    pub fn per_thousand(self, count: u32) -> Self {
+        Self::rounded_up(i128::from(self.0) * i128::from(count), 1_000)
+    }
+
+    fn rounded_up(numerator: i128, denominator: i128) -> Self {
+        Self(i64::try_from((numerator + denominator - 1) / denominator).unwrap_or(i64::MAX))
+    }
+}
+
+/// Prices per million tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Prices {
+    pub input: Money,
+    pub cached: Money,
+    pub output: Money,
+}
+
+impl Prices {
+    /// The exact sum, rounded up to a nano-dollar once.
+    pub fn cost(&self, tokens: &Tokens) -> Money {
+        let cached = tokens.cached.min(tokens.prompt);
+        let at = |price: Money, count: u32| i128::from(price.0) * i128::from(count);
+        let sum = at(self.input, tokens.prompt - cached)
+            + at(self.cached, cached)
+            + at(self.output, tokens.completion);
+        Money::rounded_up(sum, 1_000_000)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParseMoneyError {
+    #[error("write an amount in USD as digits with an optional decimal point, such as 12.50")]
+    NotDecimal,
+    #[error("an amount can have at most 9 decimal places")]
+    TooPrecise,
+    #[error("the amount is too large")]
+    TooLarge,
+}
+
+/// Reads an amount that is not negative.
+impl FromStr for Money {
+    type Err = ParseMoneyError;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        let typed = typed.trim();
+        let typed = typed.strip_prefix('$').unwrap_or(typed);
+        let (whole, fraction) = typed.split_once('.').unwrap_or((typed, ""));
+        let mut digits = whole.bytes().chain(fraction.bytes()).peekable();
+        if digits.peek().is_none() || !digits.all(|byte| byte.is_ascii_digit()) {
+            return Err(ParseMoneyError::NotDecimal);
+        }
+        let (fraction, places) = (fraction.trim_end_matches('0'), Self::DECIMALS as usize);
+        if fraction.len() > places {
+            return Err(ParseMoneyError::TooPrecise);
+        }
+        let nanos = format!("{whole}{fraction:0<places$}").parse();
+        nanos.map(Self).map_err(|_| ParseMoneyError::TooLarge)
+    }
+}
+
+impl fmt::Display for Money {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Decimal(self.0, Self::DECIMALS).fmt(f)
+    }
+}
+
+/// A decimal string, which no JSON reader rounds.
+impl serde::Serialize for Money {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Digits and how many of them follow the point.
+struct Decimal(i64, u32);
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (magnitude, unit) = (self.0.unsigned_abs(), 10u64.pow(self.1));
+        let sign = if self.0 < 0 { "-" } else { "" };
+        write!(f, "{sign}{}", magnitude / unit)?;
+        let (mut fraction, mut places) = (magnitude % unit, self.1 as usize);
+        if fraction == 0 {
+            return Ok(());
+        }
+        while fraction % 10 == 0 {
+            (fraction, places) = (fraction / 10, places - 1);
+        }
+        write!(f, ".{fraction:0places$}")
+    }
+}
+
+impl Add for Money {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub for Money {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl AddAssign for Money {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl SubAssign for Money {
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}
+
+impl Sum for Money {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, Add::add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn usd(typed: &str) -> Money {
+        typed.parse().unwrap()
+    }
+
+    #[test]
+    fn amounts_read_and_print_exactly() {
+        for (typed, printed) in [
+            ("0.30", "0.3"),
+            (" $12 ", "12"),
+            (".000000001", "0.000000001"),
+            ("1.0000000000", "1"),
+        ] {
+            assert_eq!(usd(typed).to_string(), printed);
+        }
+        assert_eq!(Money(-1_500_000_000).to_string(), "-1.5");
+        assert_eq!(usd("0.0375").per_token().to_string(), "0.0000000375");
+    }
+
+    #[test]
+    fn doubtful_amounts_are_refused() {
+        for typed in ["", ".", "-1", "1,50", "1e3", "1.2.3", "NaN"] {
+            assert_eq!(typed.parse::<Money>(), Err(ParseMoneyError::NotDecimal));
+        }
+        let parse = str::parse::<Money>;
+        assert_eq!(parse("0.0000000001"), Err(ParseMoneyError::TooPrecise));
+        assert_eq!(parse("99999999999"), Err(ParseMoneyError::TooLarge));
+    }
+
+    #[test]
+    fn cost_is_rounded_up_once() {
+        let prices = Prices {
+            input: usd("0.0375"),
+            cached: usd("0.0005"),
+            output: usd("1.2"),
+        };
+        let tokens = Tokens {
+            prompt: 4,
+            cached: 1,
+            completion: 2,
+            reasoning: 1,
+        };
+        assert_eq!(prices.cost(&tokens), Money(2513));
+        assert_eq!(usd("10").per_thousand(3), usd("0.03"));
+    }
+}

@@ -1,0 +1,382 @@
+//! What a client asked for, whichever API it spoke.
+
+use super::{Abilities, Demand, RawJson, Text};
+
+/// A checked request. Values that do nothing (`n: 1`, a penalty of 0) have been dropped.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Lowercase, with any routing suffix stripped.
+    pub model: String,
+    /// A final assistant message is the client's own prefill.
+    pub messages: Vec<Message>,
+    pub stream: bool,
+    pub sampling: Sampling,
+    /// Covers reasoning and answer together.
+    pub max_tokens: Option<u32>,
+    /// Never holds an empty string.
+    pub stop: Vec<Text>,
+    /// At least 1.
+    pub choices: u32,
+    /// How many alternatives to report beside each token; `None` for no logprobs at all.
+    pub logprobs: Option<u32>,
+    pub tools: Vec<Tool>,
+    pub tool_choice: ToolChoice,
+    pub parallel_tool_calls: bool,
+    pub format: OutputFormat,
+    pub thinking: Thinking,
+    pub cache_key: Option<Text>,
+    /// The field in which the client forbade routes that retain data.
+    pub zero_retention: Option<&'static str>,
+    pub search: Option<SearchOptions>,
+    pub inert: InertFields,
+}
+
+impl Request {
+    pub fn new(model: impl Into<String>, messages: Vec<Message>) -> Self {
+        Self {
+            model: model.into(),
+            messages,
+            stream: false,
+            sampling: Sampling::default(),
+            max_tokens: None,
+            stop: Vec::new(),
+            choices: 1,
+            logprobs: None,
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_tool_calls: true,
+            format: OutputFormat::Text,
+            thinking: Thinking::ModelDefault,
+            cache_key: None,
+            zero_retention: None,
+            search: None,
+            inert: InertFields::default(),
+        }
+    }
+
+    /// Whether the model may call a tool in this turn.
+    pub fn offers_tools(&self) -> bool {
+        !self.tools.is_empty() && self.tool_choice != ToolChoice::None
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        let parts = self.messages.iter().flat_map(|message| &message.content);
+        parts.filter_map(|part| match part {
+            Part::Image(image) => Some(image),
+            Part::Text(_) => None,
+        })
+    }
+
+    /// The escaped size of everything but images that a chat template will render.
+    pub fn prompt_bytes(&self) -> usize {
+        let messages = self.messages.iter().map(Message::text_bytes);
+        messages.chain(self.tools.iter().map(Tool::bytes)).sum()
+    }
+
+    /// What a route must be able to do to serve this request.
+    pub fn demand(&self, prompt_tokens: u32) -> Demand {
+        let Sampling {
+            temperature,
+            top_p,
+            top_k,
+            min_p,
+            repetition_penalty,
+            frequency_penalty,
+            presence_penalty,
+            seed,
+            logit_bias,
+        } = &self.sampling;
+        let tools = self.offers_tools();
+        let forced = matches!(
+            self.tool_choice,
+            ToolChoice::Required | ToolChoice::Named(_)
+        );
+        let schema = matches!(self.format, OutputFormat::JsonSchema { .. });
+        let logprobs = self.logprobs.is_some();
+        let needs = [
+            (Abilities::TEMPERATURE, temperature.is_some()),
+            (Abilities::TOP_P, top_p.is_some()),
+            (Abilities::TOP_K, top_k.is_some()),
+            (Abilities::MIN_P, min_p.is_some()),
+            (Abilities::REPETITION_PENALTY, repetition_penalty.is_some()),
+            (Abilities::FREQUENCY_PENALTY, frequency_penalty.is_some()),
+            (Abilities::PRESENCE_PENALTY, presence_penalty.is_some()),
+            (Abilities::SEED, seed.is_some()),
+            (Abilities::LOGIT_BIAS, logit_bias.is_some()),
+            (Abilities::CHOICES, self.choices > 1),
+            (Abilities::LOGPROBS, logprobs),
+            (Abilities::TOP_LOGPROBS, self.logprobs > Some(0)),
+            (Abilities::TOOLS, tools),
+            (Abilities::FORCED_TOOL, tools && forced),
+            (Abilities::LOGPROBS_WITH_TOOLS, tools && logprobs),
+            (
+                Abilities::JSON_OBJECT,
+                self.format == OutputFormat::JsonObject,
+            ),
+            (Abilities::JSON_SCHEMA, schema),
+            (Abilities::IMAGES, self.images().next().is_some()),
+            (Abilities::ZERO_RETENTION, self.zero_retention.is_some()),
+        ];
+        let needed = needs.into_iter().filter(|&(_, needed)| needed);
+        Demand {
+            abilities: needed.map(|(ability, _)| ability).collect(),
+            choices: self.choices,
+            top_logprobs: self.logprobs.unwrap_or(0),
+            prompt_tokens,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub role: Role,
+    pub content: Vec<Part>,
+    /// A participant's name, or on a tool result the tool's.
+    pub name: Option<Text>,
+    /// The trace of an earlier assistant turn.
+    pub reasoning: Option<Text>,
+    pub calls: Vec<ToolCall>,
+    /// The call that a tool result answers.
+    pub call_id: Option<Text>,
+}
+
+impl Message {
+    pub fn new(role: Role, content: Vec<Part>) -> Self {
+        Self {
+            role,
+            content,
+            name: None,
+            reasoning: None,
+            calls: Vec::new(),
+            call_id: None,
+        }
+    }
+
+    pub fn text(role: Role, text: impl Into<Text>) -> Self {
+        Self::new(role, vec![Part::Text(text.into())])
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = &Text> {
+        self.content.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text),
+            Part::Image(_) => None,
+        })
+    }
+
+    fn text_bytes(&self) -> usize {
+        let calls = self.calls.iter();
+        self.texts()
+            .chain(&self.name)
+            .chain(&self.reasoning)
+            .chain(&self.call_id)
+            .chain(calls.flat_map(|call| [&call.id, &call.name, &call.arguments]))
+            .map(Text::len)
+            .sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+    Tool,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::User => "user",
+            Self::Assistant => "assistant",
+            Self::Tool => "tool",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    Text(Text),
+    Image(Image),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Image {
+    /// A `data:` URL.
+    Inline { url: Text, detail: Option<Text> },
+    /// An `http` or `https` URL, which the gateway fetches before any engine sees the request.
+    Remote { url: Text, detail: Option<Text> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tool {
+    pub name: Text,
+    pub description: Option<Text>,
+    pub parameters: Option<RawJson>,
+    /// Arguments must satisfy `parameters`.
+    pub strict: bool,
+}
+
+impl Tool {
+    fn bytes(&self) -> usize {
+        self.name.len()
+            + self.description.as_ref().map_or(0, Text::len)
+            + self.parameters.as_ref().map_or(0, |json| json.0.len())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolCall {
+    pub id: Text,
+    pub name: Text,
+    /// A string that holds JSON, as on the wire.
+    pub arguments: Text,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToolChoice {
+    Auto,
+    None,
+    Required,
+    Named(Text),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum OutputFormat {
+    Text,
+    JsonObject,
+    JsonSchema {
+        name: Text,
+        description: Option<Text>,
+        schema: RawJson,
+        strict: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sampling {
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub top_k: Option<u32>,
+    pub min_p: Option<f64>,
+    pub repetition_penalty: Option<f64>,
+    pub frequency_penalty: Option<f64>,
+    pub presence_penalty: Option<f64>,
+    pub seed: Option<i64>,
+    /// An object from token id to bias.
+    pub logit_bias: Option<RawJson>,
+}
+
+/// How much the client wants the model to reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Thinking {
+    ModelDefault,
+    /// Switched on with no level named.
+    On,
+    Effort(Effort),
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}
+
+impl Effort {
+    pub const ALL: [Self; 7] = [
+        Self::None,
+        Self::Minimal,
+        Self::Low,
+        Self::Medium,
+        Self::High,
+        Self::XHigh,
+        Self::Max,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Minimal => "minimal",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::XHigh => "xhigh",
+            Self::Max => "max",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SearchOptions {
+    /// The field that asked for search, named as inert when there is no back end.
+    pub field: &'static str,
+    /// The first round must search.
+    pub forced: bool,
+    pub results_max: Option<u32>,
+    pub searches_max: Option<u32>,
+    /// Empty for any domain.
+    pub allowed_domains: Vec<String>,
+}
+
+/// The value of `x-keln-inert-params`: the fields that were accepted and have no effect.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct InertFields(String);
+
+impl InertFields {
+    const NAME_BYTES_MAX: usize = 64;
+    const HEADER_BYTES_MAX: usize = 1024;
+    const OVERFLOW: &str = "...";
+
+    /// Names a field once. Any byte that is unsafe in a header list becomes `_`.
+    pub fn add(&mut self, field: &str) {
+        let safe = |byte: u8| match byte {
+            b'-' | b'.' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte),
+            _ => '_',
+        };
+        let name: String = field.bytes().take(Self::NAME_BYTES_MAX).map(safe).collect();
+        let name = match name.as_str() {
+            "" => "_",
+            _ if self.0.len() + name.len() > Self::HEADER_BYTES_MAX => Self::OVERFLOW,
+            name => name,
+        };
+        if self.0.split(',').any(|listed| listed == name) {
+            return;
+        }
+        if !self.0.is_empty() {
+            self.0.push(',');
+        }
+        self.0.push_str(name);
+    }
+
+    pub fn header_value(&self) -> Option<&str> {
+        (!self.0.is_empty()).then_some(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inert_names_are_safe_unique_and_bounded() {
+        let mut inert = InertFields::default();
+        for field in ["route", "a\r\nb: c,d", "route", ""] {
+            inert.add(field);
+        }
+        assert_eq!(inert.header_value(), Some("route,a__b__c_d,_"));
+
+        for n in 0..1000 {
+            inert.add(&format!("field_{n}"));
+        }
+        let header = inert.header_value().unwrap();
+        assert!(header.len() < 1100 && header.ends_with(",..."));
+    }
+}

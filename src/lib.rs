@@ -1,0 +1,4 @@
+//! A self-hosted, OpenAI-compatible inference gateway. `docs/architecture.md` is the map.
+
+pub mod billing;
+pub mod canonical;
