@@ -2,3 +2,4 @@
 
 pub mod billing;
 pub mod canonical;
+pub mod cli;

@@ -1,0 +1,5 @@
+//! The `keln` commands.
+
+pub mod output;
+
+pub use output::Format;
