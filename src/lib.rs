@@ -3,3 +3,6 @@
 pub mod billing;
 pub mod canonical;
 pub mod cli;
+pub mod net;
+pub mod search;
+pub mod tokens;

@@ -1,0 +1,201 @@
+//! Where a tokenizer's files come from: a folder, or one download from the Hugging Face hub.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fmt, fs, io};
+
+use anyhow::{Context, bail};
+
+use crate::net::fetch;
+
+pub(super) const VOCABULARY: &str = "tokenizer.json";
+pub(super) const CONFIG: &str = "tokenizer_config.json";
+pub(super) const TEMPLATE: &str = "chat_template.jinja";
+pub(super) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+
+const HUB_URL: &str = "https://huggingface.co";
+const FILE_BYTES_MAX: u64 = 256 << 20;
+const FILE_WAIT_MAX: Duration = Duration::from_secs(300);
+const CONNECT_WAIT_MAX: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    Folder(PathBuf),
+    /// An id of the form `owner/name`.
+    Hub(String),
+}
+
+impl Source {
+    /// Reads the `tokenizer` setting. A folder under `base` wins over a hub id of the same name.
+    pub fn new(typed: &str, base: &Path) -> Self {
+        let typed = typed.trim();
+        let path = base.join(typed);
+        let id = typed
+            .trim_start_matches("https://huggingface.co/")
+            .trim_end_matches('/');
+        match path.parent() {
+            Some(folder) if path.is_file() => Self::Folder(folder.into()),
+            _ if !path.is_dir() && is_hub_id(id) => Self::Hub(id.into()),
+            _ => Self::Folder(path),
+        }
+    }
+
+    pub(super) fn folder(&self, cache_dir: &Path) -> anyhow::Result<PathBuf> {
+        match self {
+            Self::Folder(folder) => Ok(folder.clone()),
+            Self::Hub(id) => Hub::from_environment().cached(id, cache_dir),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Hub(id) => id.fmt(f),
+        }
+    }
+}
+
+fn is_hub_id(id: &str) -> bool {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    id.split_once('/')
+        .is_some_and(|(owner, name)| is_name(owner) && is_name(name))
+}
+
+pub(super) fn read(file: &Path) -> anyhow::Result<String> {
+    let text =
+        fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub(super) fn read_if_present(file: &Path) -> anyhow::Result<Option<String>> {
+    file.exists().then(|| read(file)).transpose()
+}
+
+struct Hub {
+    url: String,
+    token: Option<String>,
+}
+
+impl Hub {
+    fn from_environment() -> Self {
+        let setting =
+            |name| Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty());
+        Self {
+            url: setting("HF_ENDPOINT").unwrap_or_else(|| HUB_URL.into()),
+            token: setting("HF_TOKEN"),
+        }
+    }
+
+    /// The folder appears whole or not at all, so one that exists needs no network.
+    fn cached(&self, id: &str, cache_dir: &Path) -> anyhow::Result<PathBuf> {
+        let name = id.replace('/', "--");
+        let folder = cache_dir.join(&name);
+        if folder.is_dir() {
+            return Ok(folder);
+        }
+        let partial = cache_dir.join(format!(".{name}.{:016x}", fastrand::u64(..)));
+        fs::create_dir_all(&partial)
+            .with_context(|| format!("cannot write to {}", cache_dir.display()))?;
+        let outcome = self
+            .download(id, &partial)
+            .and_then(|()| Ok(fs::rename(&partial, &folder)?));
+        if outcome.is_err() {
+            fs::remove_dir_all(&partial).ok();
+        }
+        // Another process may have finished the same download first.
+        if !folder.is_dir() {
+            outcome.with_context(|| {
+                format!("cannot download the tokenizer of {id}, which is not a folder either")
+            })?;
+        }
+        Ok(folder)
+    }
+
+    fn download(&self, id: &str, folder: &Path) -> anyhow::Result<()> {
+        let agent = fetch::config()
+            .proxy(ureq::Proxy::try_from_env())
+            .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
+            .timeout_connect(Some(CONNECT_WAIT_MAX))
+            .timeout_global(Some(FILE_WAIT_MAX))
+            .build()
+            .new_agent();
+        let hub = self.url.trim_end_matches('/');
+        for name in [VOCABULARY, CONFIG, TEMPLATE, PROCESSOR_TEMPLATE] {
+            let mut request = agent.get(format!("{hub}/{id}/resolve/main/{name}"));
+            if let Some(token) = &self.token {
+                request = request.header("authorization", format!("Bearer {token}"));
+            }
+            let body = match request.call() {
+                Ok(reply) => reply.into_body().into_with_config().limit(FILE_BYTES_MAX),
+                Err(ureq::Error::StatusCode(404)) if name != VOCABULARY => continue,
+                Err(ureq::Error::StatusCode(status @ (401 | 403 | 404))) => bail!(
+                    "HTTP {status} for {name}: check the id, and set HF_TOKEN if the model is gated or private"
+                ),
+                Err(error) => return Err(error).with_context(|| format!("{name} from {hub}")),
+            };
+            let mut file = fs::File::create(folder.join(name))?;
+            io::copy(&mut body.reader(), &mut file).context(name)?;
+            file.sync_all()?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::fetch::mock::{Server, reply};
+
+    #[test]
+    fn a_setting_is_a_folder_if_one_exists_or_it_is_no_id() {
+        let base = tempfile::tempdir().unwrap();
+        let local = base.path().join("models/local");
+        fs::create_dir_all(&local).unwrap();
+        fs::write(local.join(VOCABULARY), "").unwrap();
+        let read = |typed| Source::new(typed, base.path());
+        for typed in [
+            "models/local",
+            "models/local/",
+            "models/local/tokenizer.json",
+        ] {
+            assert_eq!(read(typed), Source::Folder(local.clone()));
+        }
+        for typed in [" Qwen/Qwen3-32B ", "https://huggingface.co/Qwen/Qwen3-32B/"] {
+            assert_eq!(read(typed), Source::Hub("Qwen/Qwen3-32B".into()));
+        }
+        for typed in ["../missing", "./missing", "a/b/c"] {
+            assert_eq!(read(typed), Source::Folder(base.path().join(typed)));
+        }
+    }
+
+    #[test]
+    fn a_download_is_kept_only_when_whole_and_happens_once() {
+        let (found, missing) = (reply("200 OK", "{}"), reply("404 Not Found", ""));
+        let broken = [found.clone(), reply("500 Error", "")];
+        let whole = [found.clone(), found, missing.clone(), missing];
+        let server = Server::start([&broken[..], &whole].concat());
+        let hub = Hub {
+            url: format!("{}/", server.url),
+            token: Some("hf_x".into()),
+        };
+        let cache = tempfile::tempdir().unwrap();
+
+        assert!(hub.cached("a/b", cache.path()).is_err());
+        assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 0);
+        for _ in 0..2 {
+            let folder = hub.cached("a/b", cache.path()).unwrap();
+            assert_eq!(fs::read_dir(folder).unwrap().count(), 2);
+        }
+        let requests = server.requests();
+        assert_eq!(requests.len(), 6);
+        assert!(requests[0].starts_with("GET /a/b/resolve/main/tokenizer.json "));
+        assert!(requests[0].contains("authorization: Bearer hf_x\r\n"));
+    }
+}

@@ -1,0 +1,165 @@
+//! Counts and bounds with a real vocabulary.
+
+use std::fs;
+use std::sync::LazyLock;
+
+use super::*;
+use crate::canonical::{Message, Part, RawJson, Role, Tool, ToolCall};
+
+/// Wordy in every way that real templates are: a preamble, indented schemas, calls as XML.
+const WORDY: &str = "{{ 'Follow these instructions with care. ' * 90 }}
+{% if tools %}{{ 'You may call tools. ' * 70 }}{% endif %}
+{% for tool in tools or [] %}<tool>{{ tool | tojson(indent=4) }}</tool>{% endfor %}
+{% for m in messages %}<start_of_the_turn role={{ m.role }} name={{ m.name }}>
+{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}
+{{ m.content | tojson if m.role == 'tool' else m.content }}
+{% for call in m.tool_calls %}<invoke name={{ call.function.name }}>
+{% for name, value in call.function.arguments.items() %}
+<parameter name=\"{{ name }}\" string=\"false\">{{ value | tojson }}</parameter>
+{% endfor %}</invoke>{% endfor %}<end_of_the_turn>
+{% endfor %}";
+
+static SMOL: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
+    let cache = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tokenizers");
+    Source::Hub("HuggingFaceTB/SmolLM2-135M-Instruct".into())
+        .folder(&cache)
+        .unwrap()
+});
+
+fn load(folder: &Path) -> anyhow::Result<Tokenizer> {
+    Tokenizer::load(&Source::Folder(folder.into()), folder)
+}
+
+fn with_template(template: &str) -> anyhow::Result<Tokenizer> {
+    let folder = tempfile::tempdir().unwrap();
+    for name in [source::VOCABULARY, source::CONFIG] {
+        fs::copy(SMOL.join(name), folder.path().join(name)).unwrap();
+    }
+    fs::write(
+        folder.path().join(source::TEMPLATE),
+        format!("\u{feff}{template}"),
+    )
+    .unwrap();
+    load(folder.path())
+}
+
+/// Short on text and rich in structure, which is the hard case for the bound.
+fn conversation(seed: u64) -> Request {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let letters: Vec<char> = "a1 \n\"é語🦀\u{1}".chars().collect();
+    let text_max = [2, 40][random.usize(..2)];
+    let text = |random: &mut fastrand::Rng| {
+        let text: String = (0..random.usize(1..text_max))
+            .filter_map(|_| random.choice(&letters))
+            .collect();
+        crate::canonical::Text::encode(&text)
+    };
+    let fields = |random: &mut fastrand::Rng, value: &str| {
+        let names = ('a'..='z').take(random.usize(..26));
+        format!(
+            "{{{}}}",
+            names
+                .map(|name| format!(r#""{name}":{value}"#))
+                .collect::<Vec<_>>()
+                .join(",")
+        )
+    };
+    let mut request = Request::new("m", Vec::new());
+    if random.bool() {
+        request
+            .messages
+            .push(Message::text(Role::System, text(&mut random)));
+    }
+    for _ in 0..random.usize(..4) {
+        let properties = fields(
+            &mut random,
+            r#"{"type":"integer","enum":[1,2,3,4,5,6,7,8,9]}"#,
+        );
+        let schema = format!(r#"{{"type":"object","properties":{properties}}}"#);
+        let parameters = Some(RawJson(schema.into()));
+        request.tools.push(Tool {
+            name: "f".into(),
+            description: None,
+            parameters,
+            strict: false,
+        });
+    }
+    for _ in 0..random.usize(..12) {
+        request
+            .messages
+            .push(Message::text(Role::User, text(&mut random)));
+        if !request.tools.is_empty() && random.bool() {
+            let mut call = Message::new(Role::Assistant, Vec::new());
+            call.reasoning = Some(text(&mut random));
+            let arguments = fields(&mut random, "1").as_str().into();
+            call.calls = vec![ToolCall {
+                id: "abcdefghi".into(),
+                name: "f".into(),
+                arguments,
+            }];
+            let mut result = Message::text(Role::Tool, text(&mut random));
+            result.call_id = Some("abcdefghi".into());
+            request.messages.extend([call, result]);
+        }
+        request
+            .messages
+            .push(Message::text(Role::Assistant, text(&mut random)));
+    }
+    let parts = (0..random.usize(1..9)).map(|_| Part::Text(text(&mut random)));
+    request
+        .messages
+        .push(Message::new(Role::User, parts.collect()));
+    request
+}
+
+#[test]
+fn a_real_model_counts_its_template_and_default_system_message() {
+    let tokenizer = load(&SMOL).unwrap();
+    let system = tokenizer.default_system().unwrap();
+    assert!(system.starts_with("You are a helpful") && system.ends_with("Hugging Face"));
+    assert_eq!(tokenizer.count_text("<|im_start|>Hello world"), 3);
+    assert_eq!(tokenizer.count_text(""), 0);
+
+    let request = Request::new("m", vec![Message::text(Role::User, "Hello")]);
+    let prompt = format!(
+        "<|im_start|>system\n{system}<|im_end|>\n<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
+    );
+    assert_eq!(
+        tokenizer.count_prompt(&request, &[]),
+        Some(tokenizer.count_text(&prompt))
+    );
+}
+
+#[test]
+fn the_bound_is_never_below_the_count() {
+    for tokenizer in [load(&SMOL).unwrap(), with_template(WORDY).unwrap()] {
+        for seed in 0..40 {
+            let request = conversation(seed);
+            let count = tokenizer.count_prompt(&request, &[]).unwrap();
+            assert!(
+                count <= tokenizer.prompt_upper_bound(&request),
+                "seed {seed}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_refusal_gives_no_count_and_a_broken_template_no_tokenizer() {
+    let strict = "{% if messages | length > 1 %}{{ raise_exception('One!') }}{% endif %}{{ messages[0].content }}";
+    let request = Request::new("m", vec![Message::text(Role::User, "a"); 2]);
+    assert_eq!(
+        with_template(strict).unwrap().count_prompt(&request, &[]),
+        None
+    );
+
+    let error = with_template("{% if %}").err().unwrap();
+    assert!(format!("{error:#}").contains("syntax error"), "{error:#}");
+}
+
+#[test]
+fn the_estimate_is_a_third_of_the_bytes_and_at_least_one() {
+    let estimate =
+        |text: &str| estimate_prompt(&Request::new("m", vec![Message::text(Role::User, text)]));
+    assert_eq!((estimate(""), estimate("123456789")), (1, 3));
+}
