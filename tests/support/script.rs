@@ -1,0 +1,277 @@
+//! What the fake engine does with one request, step by step. Chunks have vLLM's shape.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Recorded;
+
+/// The prompt's size in the usage of `answer`, `telling` and `end`.
+pub const PROMPT_TOKENS: usize = 10;
+
+/// The reply's head is sent with its first bytes, and its body is ended after the last step.
+#[derive(Clone)]
+pub struct Script {
+    pub(super) status: u16,
+    pub(super) headers: Vec<(String, String)>,
+    pub(super) steps: Vec<Step>,
+    /// For each token so far, the index of the step after it.
+    token_ends: Vec<usize>,
+    choice: u32,
+}
+
+#[derive(Clone)]
+pub(super) enum Step {
+    Body(Vec<u8>),
+    Wire(Vec<u8>),
+    Sleep(Duration),
+    Wait(Gate),
+    Reset,
+    Close,
+}
+
+/// Whole replies.
+impl Script {
+    /// Says `text`, one word to a token.
+    pub fn answer(text: &str) -> Self {
+        Self::stream().role().words(text).end("stop")
+    }
+
+    /// Says `text` as a real engine would: from where the request's prefill ends, and up to its cap.
+    pub fn telling(request: &Recorded, text: &str) -> Self {
+        let prefill = request.prefill();
+        let rest = text
+            .strip_prefix(prefill)
+            .expect("the prefill begins the text");
+        let cap = request.max_tokens().unwrap_or(usize::MAX);
+        let told = words(rest)
+            .take(cap)
+            .fold(Self::stream().role(), Self::content);
+        let tokens = told.token_ends.len();
+        told.finish(if tokens < words(rest).count() {
+            "length"
+        } else {
+            "stop"
+        })
+        .usage(PROMPT_TOKENS + words(prefill).count(), tokens)
+        .done()
+    }
+
+    pub fn json(status: u16, body: Value) -> Self {
+        Self::status(status)
+            .header("content-type", "application/json")
+            .bytes(body.to_string())
+    }
+
+    pub fn error(status: u16, message: &str) -> Self {
+        let error = json!({"message": message, "type": "Error", "param": null, "code": status});
+        Self::json(status, json!({"error": error}))
+    }
+
+    pub fn text(body: &str) -> Self {
+        Self::status(200)
+            .header("content-type", "text/plain")
+            .bytes(body)
+    }
+}
+
+/// Heads.
+impl Script {
+    pub fn stream() -> Self {
+        Self::status(200).header("content-type", "text/event-stream; charset=utf-8")
+    }
+
+    pub fn status(status: u16) -> Self {
+        Self {
+            status,
+            headers: Vec::new(),
+            steps: Vec::new(),
+            token_ends: Vec::new(),
+            choice: 0,
+        }
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.to_owned(), value.to_owned()));
+        self
+    }
+}
+
+/// Events.
+impl Script {
+    /// The chunks that follow belong to this choice.
+    pub fn choice(self, choice: u32) -> Self {
+        Self { choice, ..self }
+    }
+
+    pub fn role(self) -> Self {
+        self.chunk(json!({"role": "assistant", "content": ""}), None)
+    }
+
+    pub fn content(self, token: &str) -> Self {
+        self.delta(json!({"content": token}))
+    }
+
+    pub fn words(self, text: &str) -> Self {
+        words(text).fold(self, Self::content)
+    }
+
+    pub fn reasoning(self, token: &str) -> Self {
+        self.delta(json!({"reasoning": token}))
+    }
+
+    /// The first fragment of a tool call.
+    pub fn call(self, index: u32, name: &str, arguments: &str) -> Self {
+        let id = format!("chatcmpl-tool-{index}");
+        let function = json!({"name": name, "arguments": arguments});
+        let call = json!({"id": id, "type": "function", "index": index, "function": function});
+        self.delta(json!({"tool_calls": [call]}))
+    }
+
+    /// A later fragment of a tool call.
+    pub fn arguments(self, index: u32, fragment: &str) -> Self {
+        self.delta(json!({"tool_calls": [{"index": index, "function": {"arguments": fragment}}]}))
+    }
+
+    /// One token of any shape.
+    pub fn delta(self, delta: Value) -> Self {
+        let mut script = self.chunk(delta, None);
+        script.token_ends.push(script.steps.len());
+        script
+    }
+
+    /// The finish reason, usage that counts the tokens so far, and `[DONE]`.
+    pub fn end(self, reason: &str) -> Self {
+        let tokens = self.token_ends.len();
+        self.finish(reason).usage(PROMPT_TOKENS, tokens).done()
+    }
+
+    pub fn finish(self, reason: &str) -> Self {
+        self.chunk(json!({"content": ""}), Some(reason))
+    }
+
+    pub fn usage(self, prompt: usize, completion: usize) -> Self {
+        let total = prompt + completion;
+        self.usage_as(
+            json!({"prompt_tokens": prompt, "total_tokens": total, "completion_tokens": completion}),
+        )
+    }
+
+    pub fn usage_as(self, usage: Value) -> Self {
+        let mut chunk = envelope(json!([]));
+        chunk["usage"] = usage;
+        self.event(chunk)
+    }
+
+    pub fn done(self) -> Self {
+        self.bytes("data: [DONE]\n\n")
+    }
+
+    pub fn event(self, data: Value) -> Self {
+        self.bytes(format!("data: {data}\n\n"))
+    }
+
+    fn chunk(self, delta: Value, reason: Option<&str>) -> Self {
+        let choice = json!({
+            "index": self.choice, "delta": delta, "logprobs": null, "finish_reason": reason, "token_ids": null,
+        });
+        self.event(envelope(json!([choice])))
+    }
+}
+
+/// Bytes, delays and faults.
+impl Script {
+    /// Part of the body, sent as one HTTP chunk.
+    pub fn bytes(self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.step(Step::Body(bytes.into()))
+    }
+
+    /// Bytes sent as they are. A script of these alone gets no head and no framing.
+    pub fn wire(self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.step(Step::Wire(bytes.into()))
+    }
+
+    pub fn sleep(self, duration: Duration) -> Self {
+        self.step(Step::Sleep(duration))
+    }
+
+    /// Stays silent until the test opens `gate` or the gateway hangs up.
+    pub fn wait(self, gate: &Gate) -> Self {
+        self.step(Step::Wait(gate.clone()))
+    }
+
+    pub fn hang(self) -> Self {
+        self.wait(&Gate::default())
+    }
+
+    /// A TCP reset. It may overtake bytes that the gateway has not read yet.
+    pub fn reset(self) -> Self {
+        self.step(Step::Reset)
+    }
+
+    /// Closes the connection without ending the body.
+    pub fn close(self) -> Self {
+        self.step(Step::Close)
+    }
+
+    /// Inserts steps after the first `tokens` tokens: `.after(3, Script::close)`.
+    pub fn after(mut self, tokens: usize, steps: impl FnOnce(Self) -> Self) -> Self {
+        let at = tokens
+            .checked_sub(1)
+            .map_or(0, |last| self.token_ends[last]);
+        let steps = steps(Self::stream()).steps;
+        for end in &mut self.token_ends[tokens..] {
+            *end += steps.len();
+        }
+        self.steps.splice(at..at, steps);
+        self
+    }
+
+    /// Sleeps after every token.
+    pub fn paced(self, gap: Duration) -> Self {
+        (1..=self.token_ends.len())
+            .rev()
+            .fold(self, |script, tokens| {
+                script.after(tokens, |pause| pause.sleep(gap))
+            })
+    }
+
+    fn step(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+}
+
+/// Holds scripts back until the test opens it, once and for good.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<AtomicBool>);
+
+impl Gate {
+    pub fn open(&self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+}
+
+fn envelope(choices: Value) -> Value {
+    json!({
+        "id": "chatcmpl-upstream", "object": "chat.completion.chunk", "created": 1_700_000_000,
+        "model": "upstream-model", "choices": choices,
+    })
+}
+
+/// Cuts before each space, as tokenizers do.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    let ends = text
+        .match_indices(' ')
+        .map(|(at, _)| at)
+        .chain([text.len()]);
+    ends.map(move |end| &text[std::mem::replace(&mut start, end)..end])
+        .filter(|word| !word.is_empty())
+}
