@@ -20,5 +20,5 @@ pub use request::{
     Effort, Image, InertFields, Message, OutputFormat, Part, Request, Role, Sampling,
     SearchOptions, Thinking, Tool, ToolCall, ToolChoice,
 };
-pub use text::{Escaped, RawJson, Text};
+pub use text::{Escaped, RawJson, Text, mend_escapes};
 pub use usage::{Tokens, Usage};

@@ -24,15 +24,12 @@ impl Text {
     /// Its lazy parser checks everything but `\u` escapes. A lone surrogate becomes U+FFFD, since
     /// some engines refuse one; a malformed escape gives `None`.
     pub fn from_parsed(span: Bytes) -> Option<Self> {
-        let lone = lone_surrogates(&span)?;
-        if lone.is_empty() {
-            return Some(Self(span));
-        }
-        let mut mended = span.to_vec();
-        for at in lone {
-            mended[at..at + UNICODE_ESCAPE_LEN].copy_from_slice(br"\ufffd");
-        }
-        Some(Self(mended.into()))
+        mend_escapes(span).map(Self)
+    }
+
+    /// Adopts the inside of a string from JSON that has passed [`mend_escapes`] and sonic-rs.
+    pub fn trusted(span: Bytes) -> Self {
+        Self(span)
     }
 
     pub fn escaped(&self) -> Escaped<'_> {
@@ -157,6 +154,19 @@ impl fmt::Debug for RawJson {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "<{} bytes of JSON>", self.0.len())
     }
+}
+
+/// Replaces every lone surrogate in some JSON with U+FFFD; `None` if a `\u` escape is malformed.
+pub fn mend_escapes(json: Bytes) -> Option<Bytes> {
+    let lone = lone_surrogates(&json)?;
+    if lone.is_empty() {
+        return Some(json);
+    }
+    let mut mended = json.to_vec();
+    for at in lone {
+        mended[at..at + UNICODE_ESCAPE_LEN].copy_from_slice(br"\ufffd");
+    }
+    Some(mended.into())
 }
 
 const UNICODE_ESCAPE_LEN: usize = br"\u0000".len();
