@@ -1,0 +1,122 @@
+//! A chat reply as one JSON object.
+
+use super::wire::{self, Annotation, Call, ChatUsage, Logprobs};
+use crate::api::Encoder;
+use crate::api::json::{List, Quoted, Raw, append_entries, put};
+use crate::canonical::{Citation, Escaped, Event, FinishReason, Request, ToolCall};
+
+pub struct Collected {
+    opening: Vec<u8>,
+    choices: Vec<Choice>,
+    wants_logprobs: bool,
+}
+
+#[derive(Clone, Default)]
+struct Choice {
+    reasoning: Vec<u8>,
+    content: Vec<u8>,
+    logprobs: Vec<u8>,
+    citations: Vec<Citation>,
+    calls: Vec<ToolCall>,
+    reason: Option<FinishReason>,
+}
+
+impl Collected {
+    pub fn new(request: &Request) -> Self {
+        Self {
+            opening: Vec::new(),
+            choices: vec![Choice::default(); request.choices as usize],
+            wants_logprobs: request.logprobs.is_some(),
+        }
+    }
+
+    fn update(&mut self, choice: u32, change: impl FnOnce(&mut Choice)) {
+        if let Some(choice) = self.choices.get_mut(choice as usize) {
+            change(choice);
+        }
+    }
+}
+
+impl Encoder for Collected {
+    fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
+        match event {
+            Event::Admitted { id, model } => {
+                wire::open(&mut self.opening, "chat.completion", id, model);
+            }
+            Event::Reasoning { choice, text } => self.update(choice, |choice| {
+                choice.reasoning.extend_from_slice(text.as_bytes());
+            }),
+            Event::Content {
+                choice,
+                text,
+                logprobs,
+            } => self.update(choice, |choice| {
+                choice.content.extend_from_slice(text.as_bytes());
+                append_entries(&mut choice.logprobs, logprobs);
+            }),
+            Event::Citations { choice, citations } => self.update(choice, |choice| {
+                choice.citations.extend_from_slice(citations);
+            }),
+            Event::Calls { choice, calls } => {
+                self.update(choice, |choice| choice.calls = calls.to_vec());
+            }
+            Event::Finish { choice, reason } => {
+                self.update(choice, |choice| choice.reason = Some(reason));
+            }
+            Event::Done(usage) => {
+                put!(out, Raw(&self.opening));
+                for (index, choice) in self.choices.iter().enumerate() {
+                    put!(out, if index == 0 { "" } else { "," });
+                    choice.write(index, self.wants_logprobs, out);
+                }
+                put!(out, r#"],"usage":"#, ChatUsage(usage), "}");
+            }
+            Event::SearchStarted { .. }
+            | Event::SearchEnded(_)
+            | Event::KeepAlive
+            | Event::Failed { .. } => {}
+        }
+    }
+}
+
+impl Choice {
+    fn write(&self, index: usize, wants_logprobs: bool, out: &mut Vec<u8>) {
+        let has_content = !self.content.is_empty() || self.calls.is_empty();
+        let content = has_content.then_some(Escaped::trusted(&self.content));
+        put!(
+            out,
+            r#"{"index":"#,
+            index,
+            r#","message":{"role":"assistant""#
+        );
+        put!(out, r#","content":"#, content, r#","refusal":null"#);
+        if !self.reasoning.is_empty() {
+            let trace = Escaped::trusted(&self.reasoning);
+            put!(
+                out,
+                r#","reasoning_content":"#,
+                trace,
+                r#","reasoning":"#,
+                trace
+            );
+        }
+        if !self.calls.is_empty() {
+            let calls = self.calls.iter().map(|call| Call { index: None, call });
+            put!(out, r#","tool_calls":"#, List(calls));
+        }
+        if !self.citations.is_empty() {
+            let annotations = self.citations.iter().map(Annotation);
+            put!(out, r#","annotations":"#, List(annotations));
+        }
+        let logprobs = wants_logprobs.then_some(Logprobs(&self.logprobs));
+        let reason = self.reason.map(|reason| Quoted(reason.as_str()));
+        put!(
+            out,
+            r#"},"logprobs":"#,
+            logprobs,
+            r#","finish_reason":"#,
+            reason,
+            "}"
+        );
+    }
+}

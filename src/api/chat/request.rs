@@ -1,0 +1,163 @@
+//! Reads a chat request.
+
+use std::collections::HashSet;
+
+use crate::api::json::{Object, Value};
+use crate::api::shared::history::{self, History};
+use crate::api::shared::{content, options, search, tools};
+use crate::canonical::{
+    Error, InertFields, Message, OutputFormat, Request, Role, SearchOptions, Text, Tool, ToolCall,
+};
+
+const CHOICES_MAX: i64 = 128;
+
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("functions", "send them as `tools`"),
+    ("audio", "replies are text only"),
+];
+
+pub fn read(body: Object) -> Result<Request, Error> {
+    let mut request = options::request(body)?;
+    options::refuse(body, UNSUPPORTED)?;
+    check_modalities(body)?;
+    if let Some(stream_options) = body.optional("stream_options", Value::object)? {
+        stream_options.optional("include_usage", Value::boolean)?;
+    }
+    request.messages = messages(body.required("messages")?)?;
+
+    let old_cap = body.optional("max_tokens", Value::limit)?;
+    request.max_tokens = (body.optional("max_completion_tokens", Value::limit)?).or(old_cap);
+    let choices = body.optional("n", |field| field.integer(1..=CHOICES_MAX))?;
+    request.choices = choices.unwrap_or(1) as u32;
+    request.logprobs = logprobs(body)?;
+    let format = body.optional("response_format", options::output_format)?;
+    request.format = format.unwrap_or(OutputFormat::Text);
+
+    request.tools = tools(body)?;
+    request.search = search(body, &mut request.inert)?;
+    if let Some(choice) = body.get("tool_choice") {
+        tools::choose(&mut request, choice, |reference| {
+            tools::name(tools::function_fields(reference)?.required("name")?).map(Some)
+        })?;
+    }
+    if request.search.is_some() && request.choices > 1 {
+        return Err(Error::invalid("n", "`n` must be 1 with web search."));
+    }
+    Ok(request)
+}
+
+fn check_modalities(body: Object) -> Result<(), Error> {
+    for modality in body.elements("modalities")? {
+        if modality.string()? != "text" {
+            let field = body.required("modalities")?;
+            return Err(field.unsupported("can only be `text`"));
+        }
+    }
+    Ok(())
+}
+
+fn logprobs(body: Object) -> Result<Option<u32>, Error> {
+    let is_wanted = body.optional("logprobs", Value::boolean)? == Some(true);
+    match options::top_logprobs(body)? {
+        1.. if !is_wanted => Err(body
+            .required("top_logprobs")?
+            .invalid("needs `logprobs: true`")),
+        alternatives => Ok(is_wanted.then_some(alternatives)),
+    }
+}
+
+fn messages(field: Value) -> Result<Vec<Message>, Error> {
+    let mut history = History::default();
+    for element in field.array()? {
+        history.push(message(element.object()?)?);
+    }
+    history.finish(field)
+}
+
+fn message(fields: Object) -> Result<Message, Error> {
+    let role = content::role(fields.required("role")?)?;
+    let mut message = content::message(role, fields.get("content"))?;
+    message.name = filled(fields, "name")?;
+    match role {
+        Role::Assistant => add_assistant_fields(&mut message, fields)?,
+        Role::Tool => message.call_id = filled(fields, "tool_call_id")?,
+        Role::System | Role::User => {}
+    }
+    Ok(message)
+}
+
+fn add_assistant_fields(message: &mut Message, fields: Object) -> Result<(), Error> {
+    fields.skip(&["annotations"]);
+    let mirror = filled(fields, "reasoning")?;
+    let trace = filled(fields, "reasoning_content")?.or(mirror);
+    message.reasoning = trace.or(message.reasoning.take());
+    if let Some(refusal) = filled(fields, "refusal")? {
+        content::add_text(message, refusal);
+    }
+    for call in fields
+        .elements("tool_calls")?
+        .chain(fields.get("function_call"))
+    {
+        let call = call.object()?;
+        call.skip(&["type", "index"]);
+        let function = tools::function_fields(call)?;
+        message.calls.push(ToolCall {
+            id: filled(call, "id")?.unwrap_or_default(),
+            name: function.required("name")?.text()?,
+            arguments: history::arguments(function.get("arguments"))?,
+        });
+    }
+    Ok(())
+}
+
+/// A string that is neither absent nor empty.
+fn filled(fields: Object, name: &str) -> Result<Option<Text>, Error> {
+    let text = fields.optional(name, Value::text)?;
+    Ok(text.filter(|text| !text.is_empty()))
+}
+
+fn tools(body: Object) -> Result<Vec<Tool>, Error> {
+    let (mut tools, mut names) = (Vec::new(), HashSet::new());
+    for element in body.elements("tools")? {
+        let fields = element.object()?;
+        if let Some(kind) = fields.get("type")
+            && kind.string()? != "function"
+        {
+            return Err(kind.unsupported("must be `function` in chat"));
+        }
+        let tool = tools::function(fields)?;
+        if !names.insert(tool.name.clone()) {
+            return Err(tools::repeated_name(element));
+        }
+        if names.len() > tools::TOOLS_MAX {
+            return Err(tools::too_many());
+        }
+        tools.push(tool);
+    }
+    Ok(tools)
+}
+
+/// OpenAI's `web_search_options`, or OpenRouter's `web` plugin.
+fn search(body: Object, inert: &mut InertFields) -> Result<Option<SearchOptions>, Error> {
+    let mut search = body.optional("web_search_options", |field| {
+        search::options(field.object()?, "web_search_options")
+    })?;
+    for plugin in body.elements("plugins")? {
+        let plugin = plugin.object()?;
+        let is_web = plugin.optional("id", Value::string)?.as_deref() == Some("web");
+        if !is_web || plugin.optional("enabled", Value::boolean)? == Some(false) {
+            plugin.close();
+            inert.add("plugins");
+            continue;
+        }
+        let search = search.get_or_insert_with(|| SearchOptions {
+            field: "plugins",
+            ..SearchOptions::default()
+        });
+        search.results_max = (plugin.optional("max_results", Value::limit)?).or(search.results_max);
+        if let Some(domains) = plugin.optional("include_domains", search::domains)? {
+            search.allowed_domains = domains;
+        }
+    }
+    Ok(search)
+}

@@ -1,0 +1,174 @@
+//! `GET /v1/models`.
+
+use serde_json::{Value, json};
+
+use crate::canonical::{Abilities, Effort, Prices};
+
+/// The same for every model, so that no client sorts or filters by it; `added` is the real date.
+const CREATED: u64 = 1_700_000_000;
+
+/// Each parameter, and the abilities of which a model needs one for it.
+const PARAMETERS: &[(&str, Abilities)] = &[
+    ("max_tokens", Abilities::empty()),
+    ("max_completion_tokens", Abilities::empty()),
+    ("stop", Abilities::empty()),
+    ("temperature", Abilities::TEMPERATURE),
+    ("top_p", Abilities::TOP_P),
+    ("top_k", Abilities::TOP_K),
+    ("min_p", Abilities::MIN_P),
+    ("repetition_penalty", Abilities::REPETITION_PENALTY),
+    ("frequency_penalty", Abilities::FREQUENCY_PENALTY),
+    ("presence_penalty", Abilities::PRESENCE_PENALTY),
+    ("seed", Abilities::SEED),
+    ("logit_bias", Abilities::LOGIT_BIAS),
+    ("n", Abilities::CHOICES),
+    ("logprobs", Abilities::LOGPROBS),
+    ("top_logprobs", Abilities::TOP_LOGPROBS),
+    ("tools", Abilities::TOOLS),
+    ("tool_choice", Abilities::TOOLS),
+    ("parallel_tool_calls", Abilities::TOOLS),
+    (
+        "response_format",
+        Abilities::JSON_OBJECT.union(Abilities::JSON_SCHEMA),
+    ),
+    ("structured_outputs", Abilities::JSON_SCHEMA),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Listing<'a> {
+    pub id: &'a str,
+    /// The Unix time at which the model first joined.
+    pub added: u64,
+    pub context_length: u32,
+    pub prices: Prices,
+    /// The union over the model's routes.
+    pub abilities: Abilities,
+    pub reasoning: Option<Reasoning<'a>>,
+    pub performance: Option<Performance>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reasoning<'a> {
+    pub efforts: &'a [Effort],
+    pub default: Effort,
+}
+
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct Performance {
+    pub tps_p50: f64,
+    pub ttft_p50_ms: f64,
+    /// Unix time.
+    pub as_of: u64,
+}
+
+pub fn list(listings: &[Listing]) -> Vec<u8> {
+    let data: Vec<_> = listings.iter().map(entry).collect();
+    json!({"object": "list", "data": data}).to_string().into()
+}
+
+pub fn one(listing: &Listing) -> Vec<u8> {
+    entry(listing).to_string().into()
+}
+
+fn entry(listing: &Listing) -> Value {
+    let sees_images = listing.abilities.contains(Abilities::IMAGES);
+    let inputs: &[&str] = if sees_images {
+        &["text", "image"]
+    } else {
+        &["text"]
+    };
+    let mut entry = json!({
+        "id": listing.id,
+        "object": "model",
+        "created": CREATED,
+        "owned_by": "keln",
+        "added": listing.added,
+        "context_length": listing.context_length,
+        "input_modalities": inputs,
+        "output_modalities": ["text"],
+        "supported_parameters": supported_parameters(listing),
+        "pricing": {
+            "prompt": listing.prices.input.per_token().to_string(),
+            "completion": listing.prices.output.per_token().to_string(),
+            "input_cache_read": listing.prices.cached.per_token().to_string(),
+        },
+    });
+    if let Some(reasoning) = listing.reasoning {
+        entry["reasoning"] = json!({
+            "mandatory": !reasoning.efforts.contains(&Effort::None),
+            "supported_efforts": reasoning.efforts,
+            "default_effort": reasoning.default,
+        });
+    }
+    if let Some(performance) = listing.performance {
+        entry["performance"] = json!(performance);
+    }
+    entry
+}
+
+fn supported_parameters(listing: &Listing) -> Vec<&'static str> {
+    let is_met = |needs: Abilities| needs.is_empty() || listing.abilities.intersects(needs);
+    let supported = PARAMETERS.iter().filter(|&&(_, needs)| is_met(needs));
+    let mut names: Vec<_> = supported.map(|&(name, _)| name).collect();
+    if listing.reasoning.is_some() {
+        names.extend(["reasoning", "reasoning_effort"]);
+    }
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plain() -> Listing<'static> {
+        Listing {
+            id: "acme/small",
+            added: 1_790_000_000,
+            context_length: 8192,
+            prices: Prices {
+                input: "0.30".parse().unwrap(),
+                cached: "0.003".parse().unwrap(),
+                output: "0".parse().unwrap(),
+            },
+            abilities: Abilities::SEED | Abilities::JSON_OBJECT,
+            reasoning: None,
+            performance: None,
+        }
+    }
+
+    #[test]
+    fn a_listing_shows_exact_prices_and_only_what_the_model_can_do() {
+        let body: Value = serde_json::from_slice(&list(&[plain()])).unwrap();
+        let expected = json!({"object": "list", "data": [{
+            "id": "acme/small", "object": "model", "created": CREATED, "owned_by": "keln",
+            "added": 1_790_000_000, "context_length": 8192,
+            "input_modalities": ["text"], "output_modalities": ["text"],
+            "supported_parameters":
+                ["max_tokens", "max_completion_tokens", "stop", "seed", "response_format"],
+            "pricing": {"prompt": "0.0000003", "completion": "0", "input_cache_read": "0.000000003"},
+        }]});
+        assert_eq!(body, expected);
+    }
+
+    #[test]
+    fn reasoning_is_mandatory_when_it_cannot_be_turned_off() {
+        for (lowest, mandatory) in [(Effort::None, false), (Effort::Low, true)] {
+            let efforts = &[lowest, Effort::High];
+            let default = Effort::High;
+            let reasoning = Some(Reasoning { efforts, default });
+            let body = one(&Listing {
+                reasoning,
+                ..plain()
+            });
+            let expected = json!({
+                "mandatory": mandatory,
+                "supported_efforts": [lowest.as_str(), "high"],
+                "default_effort": "high",
+            });
+            assert_eq!(
+                serde_json::from_slice::<Value>(&body).unwrap()["reasoning"],
+                expected
+            );
+        }
+    }
+}

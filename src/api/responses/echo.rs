@@ -1,0 +1,112 @@
+//! The fields in which a response object repeats its request.
+
+use crate::api::json::{Object, OneLine, Quoted, Raw, Value, put};
+use crate::canonical::{Error, OutputFormat, Request, Thinking, ToolChoice};
+
+/// Each field is preceded by a comma. `tools` holds the rendered elements of that array.
+pub fn render(body: Object, request: &Request, tools: &[u8]) -> Result<Vec<u8>, Error> {
+    let string = |name| body.peek(name).and_then(|field| field.escaped().ok());
+    let sampling = &request.sampling;
+    let searches_max = request
+        .search
+        .as_ref()
+        .and_then(|search| search.searches_max);
+    let mut echo = Vec::with_capacity(768 + tools.len());
+    let out = &mut echo;
+    put!(out, r#","instructions":"#, string("instructions"));
+    put!(out, r#","tools":["#, Raw(tools), r#"],"tool_choice":"#);
+    tool_choice(body, request, out);
+    put!(
+        out,
+        r#","parallel_tool_calls":"#,
+        request.parallel_tool_calls
+    );
+    put!(out, r#","text":{"format":"#);
+    format(&request.format, out);
+    put!(out, r#"},"reasoning":"#);
+    reasoning(body, request.thinking, out)?;
+    put!(
+        out,
+        r#","temperature":"#,
+        sampling.temperature.unwrap_or(1.0)
+    );
+    put!(out, r#","top_p":"#, sampling.top_p.unwrap_or(1.0));
+    put!(
+        out,
+        r#","presence_penalty":"#,
+        sampling.presence_penalty.unwrap_or(0.0)
+    );
+    put!(
+        out,
+        r#","frequency_penalty":"#,
+        sampling.frequency_penalty.unwrap_or(0.0)
+    );
+    put!(out, r#","top_logprobs":"#, request.logprobs.unwrap_or(0));
+    put!(out, r#","max_output_tokens":"#, request.max_tokens);
+    put!(out, r#","max_tool_calls":"#, searches_max);
+    put!(out, r#","prompt_cache_key":"#, request.cache_key);
+    put!(out, r#","safety_identifier":"#, string("safety_identifier"));
+    put!(out, r#","user":"#, string("user"));
+    let metadata = body.peek("metadata").filter(|field| field.is_object());
+    put!(
+        out,
+        r#","metadata":"#,
+        OneLine(metadata.map_or(b"{}", Value::bytes))
+    );
+    put!(
+        out,
+        r#","previous_response_id":null,"store":false,"background":false"#
+    );
+    put!(out, r#","truncation":"disabled","service_tier":"default""#);
+    Ok(echo)
+}
+
+fn tool_choice(body: Object, request: &Request, out: &mut Vec<u8>) {
+    let must_search = request.search.as_ref().is_some_and(|search| search.forced);
+    match (body.peek("tool_choice"), &request.tool_choice) {
+        _ if must_search => put!(out, Quoted("required")),
+        (Some(choice), _) if choice.is_object() => put!(out, OneLine(choice.bytes())),
+        (_, ToolChoice::Required) => put!(out, Quoted("required")),
+        (Some(choice), _) if choice.keyword(&[("none", ())]).is_ok() => put!(out, Quoted("none")),
+        _ => put!(out, Quoted("auto")),
+    }
+}
+
+fn format(format: &OutputFormat, out: &mut Vec<u8>) {
+    match format {
+        OutputFormat::Text => put!(out, r#"{"type":"text"}"#),
+        OutputFormat::JsonObject => put!(out, r#"{"type":"json_object"}"#),
+        OutputFormat::JsonSchema {
+            name,
+            description,
+            schema,
+            strict,
+        } => {
+            put!(out, r#"{"type":"json_schema","name":"#, *name);
+            put!(out, r#","description":"#, *description);
+            put!(out, r#","schema":"#, OneLine(schema.as_bytes()));
+            put!(out, r#","strict":"#, *strict, "}");
+        }
+    }
+}
+
+/// The whole trace is returned whichever `summary` is asked for.
+fn reasoning(body: Object, thinking: Thinking, out: &mut Vec<u8>) -> Result<(), Error> {
+    const SUMMARIES: [(&str, Option<&str>); 4] = [
+        ("auto", Some("auto")),
+        ("concise", Some("concise")),
+        ("detailed", Some("detailed")),
+        ("none", None),
+    ];
+    let summary = match body.optional("reasoning", Value::object)? {
+        Some(reasoning) => reasoning.optional("summary", |field| field.keyword(&SUMMARIES))?,
+        None => None,
+    };
+    let effort = match thinking {
+        Thinking::Effort(effort) => Some(Quoted(effort.as_str())),
+        Thinking::ModelDefault | Thinking::On => None,
+    };
+    put!(out, r#"{"effort":"#, effort);
+    put!(out, r#","summary":"#, summary.flatten().map(Quoted), "}");
+    Ok(())
+}

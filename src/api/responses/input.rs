@@ -1,0 +1,102 @@
+//! Reads `instructions` and `input` into messages.
+
+use super::toolbox::{CUSTOM_ARGUMENT, Toolbox};
+use crate::api::json::{Object, Value};
+use crate::api::shared::content;
+use crate::api::shared::history::{self, History};
+use crate::canonical::{Error, ErrorCode, Message, Role, Text, ToolCall};
+
+pub fn read(body: Object, toolbox: &Toolbox) -> Result<Vec<Message>, Error> {
+    let mut history = History::default();
+    let instructions = body.optional("instructions", Value::text)?;
+    if let Some(instructions) = instructions.filter(|text| !text.is_empty()) {
+        history.push(Message::text(Role::System, instructions));
+    }
+    let input = body.required("input")?;
+    if input.is_string() {
+        history.push(content::message(Role::User, Some(input))?);
+    } else if input.is_array() {
+        for element in input.array()? {
+            if let Some(message) = item(element.object()?, toolbox)? {
+                history.push(message);
+            }
+        }
+    } else {
+        return Err(input.invalid("must be a string or an array of items"));
+    }
+    history.finish(input)
+}
+
+fn item(item: Object, toolbox: &Toolbox) -> Result<Option<Message>, Error> {
+    item.skip(&["id", "status", "phase"]);
+    let is_bare_id = item.peek("role").is_none() && item.peek("id").is_some();
+    let implied = if is_bare_id {
+        "item_reference"
+    } else {
+        "message"
+    };
+    let kind = item.optional("type", Value::string)?;
+    Ok(Some(match kind.as_deref().unwrap_or(implied) {
+        "message" => content::message(content::role(item.required("role")?)?, item.get("content"))?,
+        "reasoning" => Message {
+            reasoning: trace(item)?,
+            ..Message::new(Role::Assistant, Vec::new())
+        },
+        "function_call" => call(item, toolbox, history::arguments(item.get("arguments"))?)?,
+        "custom_tool_call" => {
+            let input = item.optional("input", Value::string)?.unwrap_or_default();
+            call(
+                item,
+                toolbox,
+                history::one_argument(CUSTOM_ARGUMENT, &input),
+            )?
+        }
+        "function_call_output" | "custom_tool_call_output" => Message {
+            call_id: item.optional("call_id", Value::text)?,
+            ..content::message(Role::Tool, item.get("output"))?
+        },
+        // A replayed search has no results to show, and the toolbox has taken the others' tools.
+        "web_search_call" | "tool_search_call" | "tool_search_output" | "additional_tools" => {
+            item.close();
+            return Ok(None);
+        }
+        "item_reference" => {
+            let advice = "is an `item_reference`, but no item is kept; send the item itself (with \
+                the Vercel AI SDK, set the provider option `store: false`)";
+            return Err(item
+                .value()
+                .refuse(ErrorCode::ItemReferenceNotSupported, advice));
+        }
+        _ => {
+            let problem = "must be a message, reasoning, a function or custom call, or its output";
+            return Err(item.value().unsupported(problem));
+        }
+    }))
+}
+
+/// The whole trace if it was replayed, or else its summary.
+fn trace(item: Object) -> Result<Option<Text>, Error> {
+    let text_of = |name| -> Result<_, Error> {
+        let mut texts = Vec::new();
+        for part in item.elements(name)? {
+            let part = part.object()?;
+            part.skip(&["type"]);
+            texts.extend(part.optional("text", Value::text)?);
+        }
+        Ok(content::joined(texts.iter(), r"\n\n"))
+    };
+    let summary = text_of("summary")?;
+    Ok(text_of("content")?.or(summary))
+}
+
+fn call(item: Object, toolbox: &Toolbox, arguments: Text) -> Result<Message, Error> {
+    let call = ToolCall {
+        id: item.optional("call_id", Value::text)?.unwrap_or_default(),
+        name: toolbox.engine_name(item)?,
+        arguments,
+    };
+    Ok(Message {
+        calls: vec![call],
+        ..Message::new(Role::Assistant, Vec::new())
+    })
+}

@@ -1,0 +1,228 @@
+//! The items of a response's `output`.
+
+use sonic_rs::JsonValueTrait;
+
+use super::toolbox::{CUSTOM_ARGUMENT, Origins};
+use crate::api::json::{List, Put, Quoted, Raw, put};
+use crate::canonical::{Citation, Escaped, Text, ToolCall};
+
+pub struct Item {
+    pub id: ItemId,
+    pub status: Status,
+    pub body: Body,
+}
+
+/// The request's id and the item's place in the output.
+#[derive(Clone, Copy)]
+pub struct ItemId {
+    pub prefix: &'static str,
+    pub request: [u8; 32],
+    pub index: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    InProgress,
+    Completed,
+    Incomplete,
+    Failed,
+}
+
+pub enum Body {
+    /// The escaped trace.
+    Reasoning(Vec<u8>),
+    Message(OutputText),
+    Search(Search),
+    Call(Call),
+}
+
+#[derive(Default)]
+pub struct OutputText {
+    /// Escaped.
+    pub text: Vec<u8>,
+    pub logprobs: Vec<u8>,
+    /// With offsets into this text.
+    pub citations: Vec<Citation>,
+}
+
+pub struct Search {
+    pub query: Text,
+    /// Only if the client asked to have them included.
+    pub urls: Option<Vec<String>>,
+}
+
+pub struct Call {
+    pub id: Text,
+    pub namespace: Option<Text>,
+    pub name: Text,
+    pub is_custom: bool,
+    /// A function's arguments, or a custom tool's input.
+    pub payload: Text,
+}
+
+impl Call {
+    /// Undoes the flattening that the engine's view of the tools needed.
+    pub fn new(call: &ToolCall, origins: &Origins) -> Self {
+        let origin = origins.get(&call.name);
+        let is_custom = origin.is_some_and(|origin| origin.is_custom);
+        let input = is_custom.then(|| custom_input(&call.arguments)).flatten();
+        Self {
+            id: call.id.clone(),
+            namespace: origin.and_then(|origin| origin.namespace.clone()),
+            name: origin.map_or(&call.name, |origin| &origin.name).clone(),
+            is_custom,
+            payload: input.unwrap_or_else(|| call.arguments.clone()),
+        }
+    }
+
+    pub fn payload_field(&self) -> &'static str {
+        if self.is_custom { "input" } else { "arguments" }
+    }
+}
+
+fn custom_input(arguments: &Text) -> Option<Text> {
+    let arguments = arguments.decode();
+    let input = sonic_rs::get(&*arguments, [CUSTOM_ARGUMENT]).ok()?;
+    input.as_str().map(Text::encode)
+}
+
+impl Body {
+    /// The item's `type`, and the prefix of its id.
+    pub fn names(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Reasoning(_) => ("reasoning", "rs"),
+            Self::Message(_) => ("message", "msg"),
+            Self::Search(_) => ("web_search_call", "ws"),
+            Self::Call(call) if call.is_custom => ("custom_tool_call", "ctc"),
+            Self::Call(_) => ("function_call", "fc"),
+        }
+    }
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InProgress => "in_progress",
+            Self::Completed => "completed",
+            Self::Incomplete => "incomplete",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// An item in progress is written as it is announced: with nothing that its deltas will bring.
+impl Put for &Item {
+    fn put(&self, out: &mut Vec<u8>) {
+        let is_new = self.status == Status::InProgress;
+        put!(
+            out,
+            r#"{"id":"#,
+            self.id,
+            r#","type":""#,
+            self.body.names().0
+        );
+        put!(out, r#"","status":""#, self.status.as_str(), "\"");
+        match &self.body {
+            Body::Reasoning(_) if is_new => put!(out, r#","summary":[]"#),
+            Body::Reasoning(trace) => {
+                let trace = Escaped::trusted(trace);
+                put!(
+                    out,
+                    r#","summary":["#,
+                    SummaryText(trace),
+                    r#"],"content":["#
+                );
+                put!(out, r#"{"type":"reasoning_text","text":"#, trace, "}]");
+            }
+            Body::Message(_) if is_new => put!(out, r#","role":"assistant","content":[]"#),
+            Body::Message(text) => put!(out, r#","role":"assistant","content":["#, text, "]"),
+            Body::Search(Search { query, urls }) => {
+                put!(out, r#","action":{"type":"search","query":"#, *query);
+                put!(out, r#","queries":["#, *query, "]");
+                if let Some(urls) = urls {
+                    put!(
+                        out,
+                        r#","sources":"#,
+                        List(urls.iter().map(|url| SourceUrl(url)))
+                    );
+                }
+                put!(out, "}");
+            }
+            Body::Call(call) => {
+                put!(out, r#","call_id":"#, call.id, r#","name":"#, call.name);
+                if let Some(namespace) = &call.namespace {
+                    put!(out, r#","namespace":"#, *namespace);
+                }
+                let payload = if is_new {
+                    Escaped::default()
+                } else {
+                    call.payload.escaped()
+                };
+                put!(out, ",\"", call.payload_field(), "\":", payload);
+            }
+        }
+        put!(out, "}");
+    }
+}
+
+impl Put for ItemId {
+    fn put(&self, out: &mut Vec<u8>) {
+        put!(
+            out,
+            "\"",
+            self.prefix,
+            "_",
+            Raw(&self.request),
+            "_",
+            self.index,
+            "\""
+        );
+    }
+}
+
+impl Put for &OutputText {
+    fn put(&self, out: &mut Vec<u8>) {
+        put!(
+            out,
+            r#"{"type":"output_text","text":"#,
+            Escaped::trusted(&self.text)
+        );
+        put!(
+            out,
+            r#","annotations":"#,
+            List(self.citations.iter().map(Annotation))
+        );
+        put!(out, r#","logprobs":["#, Raw(&self.logprobs), "]}");
+    }
+}
+
+pub struct SummaryText<'a>(pub Escaped<'a>);
+
+impl Put for SummaryText<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put!(out, r#"{"type":"summary_text","text":"#, self.0, "}");
+    }
+}
+
+pub struct Annotation<'a>(pub &'a Citation);
+
+impl Put for Annotation<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put!(
+            out,
+            r#"{"type":"url_citation","start_index":"#,
+            self.0.start
+        );
+        put!(out, r#","end_index":"#, self.0.end);
+        put!(out, r#","url":"#, Quoted(&self.0.url));
+        put!(out, r#","title":"#, Quoted(&self.0.title), "}");
+    }
+}
+
+struct SourceUrl<'a>(&'a str);
+
+impl Put for SourceUrl<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put!(out, r#"{"type":"url","url":"#, Quoted(self.0), "}");
+    }
+}

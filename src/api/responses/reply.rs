@@ -1,0 +1,295 @@
+//! Builds a response's items from events, and reports each step if the reply is streamed.
+
+use super::events::Events;
+use super::item::{Body, Call, Item, ItemId, OutputText, Search, Status};
+use super::request::Settings;
+use crate::api::Encoder;
+use crate::api::json::{List, Put, Quoted, Raw, append_entries, put};
+use crate::canonical::{
+    Citation, Error, Escaped, Event, FinishReason, RequestId, SearchOutcome, Usage,
+};
+
+pub struct Reply {
+    settings: Settings,
+    id: RequestId,
+    model: String,
+    sequence_number: u64,
+    /// Only the last can be in progress.
+    items: Vec<Item>,
+    /// They wait for the finish reason, which says whether they are whole.
+    calls: Vec<Call>,
+    incomplete_reason: Option<&'static str>,
+}
+
+impl Encoder for Reply {
+    fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
+        match event {
+            Event::Admitted { id, model } => {
+                (self.id, self.model) = (id, model.to_owned());
+                self.report_progress("created", out);
+                self.report_progress("in_progress", out);
+            }
+            Event::KeepAlive => self.report_progress("in_progress", out),
+            Event::Reasoning { text, .. } => self.add_reasoning(text, out),
+            Event::Content { text, logprobs, .. } => self.add_content(text, logprobs, out),
+            Event::SearchStarted { query } => {
+                let (query, urls) = (query.into(), None);
+                self.open(Body::Search(Search { query, urls }), out);
+            }
+            Event::SearchEnded(outcome) => self.end_search(outcome, out),
+            Event::Citations { citations, .. } => self.add_citations(citations, out),
+            Event::Calls { calls, .. } => {
+                let origins = &self.settings.origins;
+                self.calls = calls.iter().map(|call| Call::new(call, origins)).collect();
+            }
+            Event::Finish { reason, .. } => self.finish(reason, out),
+            Event::Done(usage) => self.end(None, Some(usage), out),
+            Event::Failed { error, usage } => self.end(Some(error), usage, out),
+        }
+    }
+}
+
+impl Reply {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            id: RequestId(0),
+            model: String::new(),
+            sequence_number: 0,
+            items: Vec::new(),
+            calls: Vec::new(),
+            incomplete_reason: None,
+        }
+    }
+
+    fn add_reasoning(&mut self, text: Escaped, out: &mut Vec<u8>) {
+        if !matches!(self.in_progress(), Some((_, Body::Reasoning(_)))) {
+            self.open(Body::Reasoning(Vec::new()), out);
+        }
+        if let Some((id, Body::Reasoning(trace))) = self.in_progress() {
+            trace.extend_from_slice(text.as_bytes());
+            self.report(out, |events, _| events.reasoning_delta(id, text));
+        }
+    }
+
+    fn add_content(&mut self, text: Escaped, logprobs: &[u8], out: &mut Vec<u8>) {
+        if !matches!(self.in_progress(), Some((_, Body::Message(_)))) {
+            self.open(Body::Message(OutputText::default()), out);
+        }
+        if let Some((id, Body::Message(part))) = self.in_progress() {
+            part.text.extend_from_slice(text.as_bytes());
+            append_entries(&mut part.logprobs, logprobs);
+            self.report(out, |events, _| events.text_delta(id, text, logprobs));
+        }
+    }
+
+    fn end_search(&mut self, outcome: SearchOutcome, out: &mut Vec<u8>) {
+        let SearchOutcome::Found(sources) = outcome else {
+            return self.close(Status::Failed, out);
+        };
+        if self.settings.includes_sources
+            && let Some((_, Body::Search(search))) = self.in_progress()
+        {
+            search.urls = Some(sources.iter().map(|source| source.url.clone()).collect());
+        }
+        self.close(Status::Completed, out);
+    }
+
+    /// Offsets arrive counted over all messages, and leave counted within the one they start in.
+    fn add_citations(&mut self, citations: &[Citation], out: &mut Vec<u8>) {
+        let mut unreported = Vec::new();
+        let mut start = 0;
+        for item in &mut self.items {
+            let Body::Message(part) = &mut item.body else {
+                continue;
+            };
+            let end = start + Escaped::trusted(&part.text).decode().chars().count();
+            for citation in citations.iter().filter(|c| (start..end).contains(&c.start)) {
+                let citation = Citation {
+                    start: citation.start - start,
+                    end: citation.end.clamp(citation.start, end) - start,
+                    ..citation.clone()
+                };
+                if item.status == Status::InProgress {
+                    unreported.push((item.id, part.citations.len(), citation.clone()));
+                }
+                part.citations.push(citation);
+            }
+            start = end;
+        }
+        for (id, index, citation) in unreported {
+            self.report(out, |events, _| events.annotation(id, index, &citation));
+        }
+    }
+
+    /// A cut leaves the last item incomplete. An empty answer still gets its message.
+    fn finish(&mut self, reason: FinishReason, out: &mut Vec<u8>) {
+        self.incomplete_reason = match reason {
+            FinishReason::Length => Some("max_output_tokens"),
+            FinishReason::ContentFilter => Some("content_filter"),
+            FinishReason::Stop | FinishReason::ToolCalls => None,
+        };
+        for call in std::mem::take(&mut self.calls) {
+            self.open(Body::Call(call), out);
+        }
+        if self.incomplete_reason.is_some() {
+            return self.close(Status::Incomplete, out);
+        }
+        if !matches!(
+            self.in_progress(),
+            Some((_, Body::Message(_) | Body::Call(_)))
+        ) {
+            self.open(Body::Message(OutputText::default()), out);
+        }
+        self.close(Status::Completed, out);
+    }
+
+    /// An item that a failure cut gets no `done` event, since Codex would keep it as history.
+    fn end(&mut self, error: Option<&Error>, usage: Option<&Usage>, out: &mut Vec<u8>) {
+        if let Some(cut) = self
+            .items
+            .last_mut()
+            .filter(|item| item.status == Status::InProgress)
+        {
+            cut.status = Status::Incomplete;
+        }
+        let status = match (error, self.incomplete_reason) {
+            (Some(_), _) => Status::Failed,
+            (None, Some(_)) => Status::Incomplete,
+            (None, None) => Status::Completed,
+        };
+        if !self.settings.stream {
+            return put!(out, Response::new(self, status, error, usage));
+        }
+        self.report(out, |events, reply| {
+            events.response(status.as_str(), Response::new(reply, status, error, usage));
+            events.end();
+        });
+    }
+
+    fn open(&mut self, body: Body, out: &mut Vec<u8>) {
+        self.close(Status::Completed, out);
+        let index = self.items.len();
+        let id = ItemId {
+            prefix: body.names().1,
+            request: self.id.hex(),
+            index,
+        };
+        let status = Status::InProgress;
+        self.items.push(Item { id, status, body });
+        self.report(out, |events, reply| events.item_added(&reply.items[index]));
+    }
+
+    fn close(&mut self, status: Status, out: &mut Vec<u8>) {
+        if let Some((ItemId { index, .. }, _)) = self.in_progress() {
+            self.items[index].status = status;
+            self.report(out, |events, reply| events.item_done(&reply.items[index]));
+        }
+    }
+
+    fn in_progress(&mut self) -> Option<(ItemId, &mut Body)> {
+        let item = self.items.last_mut()?;
+        (item.status == Status::InProgress).then_some((item.id, &mut item.body))
+    }
+
+    fn report_progress(&mut self, name: &str, out: &mut Vec<u8>) {
+        self.report(out, |events, reply| {
+            events.response(name, Response::new(reply, Status::InProgress, None, None));
+        });
+    }
+
+    fn report(&mut self, out: &mut Vec<u8>, write: impl FnOnce(&mut Events, &Self)) {
+        if self.settings.stream {
+            let mut next = self.sequence_number;
+            let sequence_number = &mut next;
+            write(
+                &mut Events {
+                    sequence_number,
+                    out,
+                },
+                self,
+            );
+            self.sequence_number = next;
+        }
+    }
+}
+
+/// The response object. One in progress has no output, so that keep-alives do not grow.
+struct Response<'a> {
+    reply: &'a Reply,
+    status: Status,
+    error: Option<&'a Error>,
+    usage: Option<&'a Usage>,
+}
+
+impl<'a> Response<'a> {
+    fn new(
+        reply: &'a Reply,
+        status: Status,
+        error: Option<&'a Error>,
+        usage: Option<&'a Usage>,
+    ) -> Self {
+        Self {
+            reply,
+            status,
+            error,
+            usage,
+        }
+    }
+}
+
+impl Put for Response<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        let Self { reply, status, .. } = *self;
+        put!(
+            out,
+            r#"{"id":"resp_"#,
+            Raw(&reply.id.hex()),
+            r#"","object":"response""#
+        );
+        put!(out, r#","created_at":"#, reply.id.unix_millis() / 1000);
+        put!(out, r#","completed_at":null,"status":""#, status.as_str());
+        put!(out, r#"","model":"#, Quoted(&reply.model));
+        put!(out, r#","error":"#, self.error, r#","incomplete_details":"#);
+        match reply
+            .incomplete_reason
+            .filter(|_| status == Status::Incomplete)
+        {
+            Some(reason) => put!(out, r#"{"reason":""#, reason, r#""}"#),
+            None => put!(out, "null"),
+        }
+        let output = reply.items.iter().filter(|_| status != Status::InProgress);
+        put!(out, r#","output":"#, List(output));
+        put!(out, r#","usage":"#, self.usage.map(ResponseUsage));
+        put!(out, Raw(&reply.settings.echo), "}");
+    }
+}
+
+struct ResponseUsage<'a>(&'a Usage);
+
+impl Put for ResponseUsage<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        let tokens = self.0.tokens;
+        put!(out, r#"{"input_tokens":"#, tokens.prompt);
+        put!(
+            out,
+            r#","input_tokens_details":{"cached_tokens":"#,
+            tokens.cached
+        );
+        put!(
+            out,
+            r#","cache_write_tokens":0},"output_tokens":"#,
+            tokens.completion
+        );
+        put!(
+            out,
+            r#","output_tokens_details":{"reasoning_tokens":"#,
+            tokens.reasoning
+        );
+        put!(out, r#"},"total_tokens":"#, tokens.total());
+        if let Some(searches) = self.0.searches {
+            put!(out, r#","web_search_requests":"#, searches);
+        }
+        put!(out, r#","cost":"#, self.0.cost, "}");
+    }
+}

@@ -1,0 +1,94 @@
+//! Reads a Responses request.
+
+use super::toolbox::{Origins, Toolbox};
+use super::{echo, input};
+use crate::api::json::{Object, Value};
+use crate::api::shared::{options, tools};
+use crate::canonical::{Error, ErrorCode, OutputFormat, Request};
+
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("conversation", "send the whole conversation in `input`"),
+    ("prompt", "send the text as `instructions` and `input`"),
+    ("background", "use `stream: true` for a long response"),
+    ("messages", "send them as `input`"),
+    ("max_tokens", "use `max_output_tokens`"),
+    ("max_completion_tokens", "use `max_output_tokens`"),
+    ("response_format", "use `text.format`"),
+];
+
+/// What the reply needs to know of the request.
+pub struct Settings {
+    pub stream: bool,
+    /// The response object's fields that repeat the request, rendered.
+    pub echo: Vec<u8>,
+    pub origins: Origins,
+    pub includes_sources: bool,
+}
+
+pub fn read(body: Object) -> Result<(Request, Settings), Error> {
+    let mut request = options::request(body)?;
+    check_stateless(body)?;
+    options::refuse(body, UNSUPPORTED)?;
+    if let Some(choices) = body.get("n")
+        && choices.limit()? > 1
+    {
+        return Err(choices.unsupported("must be 1 here; chat completions can give several"));
+    }
+
+    let mut toolbox = Toolbox::read(body, &mut request)?;
+    request.messages = input::read(body, &toolbox)?;
+    if let Some(choice) = body.get("tool_choice") {
+        tools::choose(&mut request, choice, |tool| toolbox.referred_to(tool))?;
+    }
+    if let Some(search) = &mut request.search {
+        search.searches_max = body.optional("max_tool_calls", Value::limit)?;
+    }
+
+    request.max_tokens = body.optional("max_output_tokens", Value::limit)?;
+    if let Some(text) = body.optional("text", Value::object)? {
+        let format = text.optional("format", options::output_format)?;
+        request.format = format.unwrap_or(OutputFormat::Text);
+    }
+    if body
+        .peek("truncation")
+        .is_some_and(|mode| mode.bytes() == br#""disabled""#)
+    {
+        body.skip(&["truncation"]);
+    }
+    let alternatives = options::top_logprobs(body)?;
+    request.logprobs = (alternatives > 0).then_some(alternatives);
+    let mut includes_sources = false;
+    for extra in body.elements("include")? {
+        match &*extra.string()? {
+            "web_search_call.action.sources" => includes_sources = true,
+            "message.output_text.logprobs" => request.logprobs = Some(alternatives),
+            _ => request.inert.add("include"),
+        }
+    }
+
+    let settings = Settings {
+        stream: request.stream,
+        echo: echo::render(body, &request, &toolbox.echo)?,
+        origins: std::mem::take(&mut toolbox.origins),
+        includes_sources,
+    };
+    Ok((request, settings))
+}
+
+fn check_stateless(body: Object) -> Result<(), Error> {
+    if let Some(store) = body.get("store")
+        && store.boolean()?
+    {
+        let advice = "cannot be true, since no response is kept; send `store: false` or leave it \
+            out, with the whole conversation in `input`";
+        return Err(store.refuse(ErrorCode::StoreNotSupported, advice));
+    }
+    if let Some(previous) = body.get("previous_response_id")
+        && !previous.escaped()?.is_empty()
+    {
+        let advice = "is not supported, since no response is kept; send the earlier input and \
+            output items in `input`";
+        return Err(previous.refuse(ErrorCode::PreviousResponseIdNotSupported, advice));
+    }
+    Ok(())
+}

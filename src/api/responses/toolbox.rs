@@ -1,0 +1,262 @@
+//! Presents namespaced and custom tools to engines as plain functions, and remembers the way back.
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::api::json::{Object, OneLine, Value, append_entries, put};
+use crate::api::shared::{content, search, tools};
+use crate::canonical::{Error, RawJson, Request, Text, Tool};
+
+/// The one argument of the function that stands for a custom tool.
+pub const CUSTOM_ARGUMENT: &str = "input";
+const CUSTOM_PARAMETERS: &[u8] = br#"{"type":"object","properties":{"input":{"type":"string","description":"The tool's whole input, as plain text."}},"required":["input"]}"#;
+/// The longest name that every hosted provider accepts.
+const ENGINE_NAME_BYTES_MAX: usize = 64;
+
+/// By the engine's name, the tools whose calls are not plain function calls.
+pub type Origins = HashMap<Text, Origin>;
+
+#[derive(Clone)]
+pub struct Origin {
+    pub namespace: Option<Text>,
+    pub name: Text,
+    pub is_custom: bool,
+}
+
+#[derive(Default)]
+pub struct Toolbox {
+    pub origins: Origins,
+    /// The elements of the response's `tools`.
+    pub echo: Vec<u8>,
+    declared: Vec<(Origin, Tool)>,
+    /// By namespace and name.
+    engine_names: HashMap<(Option<Text>, Text), Text>,
+}
+
+impl Toolbox {
+    /// Gives the request its tools and search options. Codex also declares tools in input items.
+    pub fn read(body: Object, request: &mut Request) -> Result<Self, Error> {
+        let mut toolbox = Self::default();
+        for tool in body.elements("tools")? {
+            let tool = tool.object()?;
+            match toolbox.declare(tool, request)? {
+                Declared::Function(function) => toolbox.echo_function(&function),
+                Declared::Other => toolbox.echo_as_written(tool.value()),
+                Declared::Inert => {}
+                Declared::Again => return Err(tools::repeated_name(tool.value())),
+            }
+        }
+        if body.peek("input").is_some_and(Value::is_array) {
+            for item in body.elements("input")? {
+                let item = item.object()?;
+                let kind = item.optional("type", Value::string)?;
+                if let Some("additional_tools" | "tool_search_output") = kind.as_deref() {
+                    for tool in item.elements("tools")? {
+                        toolbox.declare(tool.object()?, request)?;
+                    }
+                }
+            }
+        }
+        request.tools = toolbox.flatten();
+        Ok(toolbox)
+    }
+
+    /// The engine's name for the tool in an object's `namespace` and `name`.
+    pub fn engine_name(&self, reference: Object) -> Result<Text, Error> {
+        let namespace = reference
+            .get("namespace")
+            .filter(|name| name.bytes() != br#""""#);
+        let namespace = namespace.map(tools::name).transpose()?;
+        let name = tools::name(tools::function_fields(reference)?.required("name")?)?;
+        let key = (namespace, name);
+        Ok(match (self.engine_names.get(&key), key) {
+            (Some(declared), _) => declared.clone(),
+            (None, (Some(namespace), name)) => flat_name(&namespace, &name, |_| false),
+            (None, (None, name)) => name,
+        })
+    }
+
+    /// What a `tool_choice` refers to; `None` is web search.
+    pub fn referred_to(&self, reference: Object) -> Result<Option<Text>, Error> {
+        match reference.optional("type", Value::string)? {
+            Some(kind) if is_search(&kind) => Ok(None),
+            _ => self.engine_name(reference).map(Some),
+        }
+    }
+
+    fn declare(&mut self, tool: Object, request: &mut Request) -> Result<Declared, Error> {
+        let kind = tool.optional("type", Value::string)?;
+        match kind.as_deref() {
+            Some("namespace") => self.declare_namespace(tool).map(|()| Declared::Other),
+            Some(kind) if is_search(kind) => {
+                request.search = Some(search::options(tool, "web_search")?);
+                Ok(Declared::Other)
+            }
+            // Every declared tool is shown to the model, so none needs finding.
+            Some("tool_search") => {
+                tool.close();
+                request.inert.add("tool_search");
+                Ok(Declared::Inert)
+            }
+            _ => self.declare_callable(tool, None, None),
+        }
+    }
+
+    /// The namespace's description goes before that of its first member only, to save tokens.
+    fn declare_namespace(&mut self, namespace: Object) -> Result<(), Error> {
+        let name = tools::name(namespace.required("name")?)?;
+        let mut preface = namespace.optional("description", Value::text)?;
+        for member in namespace.elements("tools")? {
+            self.declare_callable(member.object()?, Some(name.clone()), preface.take())?;
+        }
+        Ok(())
+    }
+
+    fn declare_callable(
+        &mut self,
+        fields: Object,
+        namespace: Option<Text>,
+        preface: Option<Text>,
+    ) -> Result<Declared, Error> {
+        let is_custom = match fields.optional("type", Value::string)?.as_deref() {
+            None | Some("function") => false,
+            Some("custom") => true,
+            Some(_) => {
+                let problem = "must be `function`, `custom`, `namespace` or `web_search`";
+                return Err(fields.required("type")?.unsupported(problem));
+            }
+        };
+        let mut tool = tools::function(fields)?;
+        let grammar = if is_custom { grammar(fields)? } else { None };
+        if preface.is_some() || grammar.is_some() {
+            let paragraphs = preface.iter().chain(&tool.description).chain(&grammar);
+            tool.description = content::joined(paragraphs, r"\n\n");
+        }
+        if is_custom {
+            tool.parameters = Some(RawJson(Bytes::from_static(CUSTOM_PARAMETERS)));
+        }
+        let name = tool.name.clone();
+        let key = (namespace.clone(), name.clone());
+        if self.engine_names.insert(key, name.clone()).is_some() {
+            return Ok(Declared::Again);
+        }
+        if self.declared.len() == tools::TOOLS_MAX {
+            return Err(tools::too_many());
+        }
+        let origin = Origin {
+            namespace,
+            name,
+            is_custom,
+        };
+        self.declared.push((origin, tool.clone()));
+        Ok(if is_custom {
+            Declared::Other
+        } else {
+            Declared::Function(tool)
+        })
+    }
+
+    /// Tools outside a namespace keep their names, and the others get names that are still free.
+    fn flatten(&mut self) -> Vec<Tool> {
+        let origins = self.declared.iter().map(|(origin, _)| origin);
+        let outside = origins.filter(|origin| origin.namespace.is_none());
+        let mut taken: HashSet<_> = outside.map(|origin| origin.name.clone()).collect();
+        let mut tools = Vec::with_capacity(self.declared.len());
+        for (origin, mut tool) in self.declared.drain(..) {
+            if let Some(namespace) = &origin.namespace {
+                tool.name = flat_name(namespace, &origin.name, |name| taken.contains(name));
+                taken.insert(tool.name.clone());
+                let key = (origin.namespace.clone(), origin.name.clone());
+                self.engine_names.insert(key, tool.name.clone());
+            }
+            if origin.namespace.is_some() || origin.is_custom {
+                self.origins.insert(copy(&tool.name), origin.copied());
+            }
+            tools.push(tool);
+        }
+        tools
+    }
+
+    /// Clients expect every field of a function back, whether or not they sent it.
+    fn echo_function(&mut self, function: &Tool) {
+        let parameters = function.parameters.as_ref();
+        let parameters = parameters.map(|schema| OneLine(schema.as_bytes()));
+        append_entries(&mut self.echo, br#"{"type":"function","name":"#);
+        put!(
+            &mut self.echo,
+            function.name,
+            r#","description":"#,
+            function.description
+        );
+        put!(&mut self.echo, r#","parameters":"#, parameters);
+        put!(&mut self.echo, r#","strict":"#, function.strict, "}");
+    }
+
+    fn echo_as_written(&mut self, tool: Value) {
+        let comma = if self.echo.is_empty() { "" } else { "," };
+        put!(&mut self.echo, comma, OneLine(tool.bytes()));
+    }
+}
+
+enum Declared {
+    Function(Tool),
+    Other,
+    Inert,
+    /// The same name as an earlier tool.
+    Again,
+}
+
+impl Origin {
+    /// Outlives the request body without keeping it in memory.
+    fn copied(&self) -> Self {
+        Self {
+            namespace: self.namespace.as_ref().map(copy),
+            name: copy(&self.name),
+            is_custom: self.is_custom,
+        }
+    }
+}
+
+fn copy(text: &Text) -> Text {
+    text.escaped().into()
+}
+
+/// Also matches the preview and dated names.
+fn is_search(kind: &str) -> bool {
+    kind.starts_with("web_search")
+}
+
+/// Engines cannot constrain one argument to a grammar, so the model is shown it instead.
+fn grammar(custom: Object) -> Result<Option<Text>, Error> {
+    let Some(format) = custom.optional("format", Value::object)? else {
+        return Ok(None);
+    };
+    format.skip(&["type"]);
+    let syntax = format
+        .optional("syntax", Value::string)?
+        .unwrap_or_default();
+    format.optional("definition", |definition| {
+        let definition = definition.string()?;
+        let rule = format!("`{CUSTOM_ARGUMENT}` must follow this {syntax} grammar:\n{definition}");
+        Ok(Text::encode(&rule))
+    })
+}
+
+/// `namespace__name`; if that is too long or taken, its end and a hash.
+fn flat_name(namespace: &Text, name: &Text, is_taken: impl Fn(&Text) -> bool) -> Text {
+    const HASH_BYTES: usize = "_00000000".len();
+    let (namespace, name) = (namespace.decode(), name.decode());
+    let whole = format!("{namespace}__{name}");
+    let mut candidate = Text::encode(&whole);
+    let excess = (whole.len() + HASH_BYTES).saturating_sub(ENGINE_NAME_BYTES_MAX);
+    let end = &whole[whole.ceil_char_boundary(excess)..];
+    let mut hash = xxh3_64(format!("{namespace}\0{name}").as_bytes()) as u32;
+    let mut is_too_long = whole.len() > ENGINE_NAME_BYTES_MAX;
+    while is_too_long || is_taken(&candidate) {
+        candidate = Text::encode(&format!("{end}_{hash:08x}"));
+        (hash, is_too_long) = (hash.wrapping_add(1), false);
+    }
+    candidate
+}

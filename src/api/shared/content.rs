@@ -1,0 +1,132 @@
+//! A message's content: a string, or parts under any of their names.
+
+use crate::api::json::{Object, Value};
+use crate::canonical::{Error, Escaped, Image, Message, Part, Role, Text};
+
+/// Room for a `data:` URL's media type and its parameters.
+const DATA_URL_HEAD_BYTES_MAX: usize = 256;
+
+pub fn role(field: Value) -> Result<Role, Error> {
+    field.keyword(&[
+        ("user", Role::User),
+        ("assistant", Role::Assistant),
+        ("system", Role::System),
+        ("developer", Role::System),
+        ("tool", Role::Tool),
+        ("function", Role::Tool),
+    ])
+}
+
+pub fn message(role: Role, content: Option<Value>) -> Result<Message, Error> {
+    let mut message = Message::new(role, Vec::new());
+    let Some(content) = content else {
+        return Ok(message);
+    };
+    if role == Role::Tool && !content.is_string() && !is_part_list(content) {
+        // The client forgot to serialize its tool's result.
+        message.content.push(Part::Text(content.json_text()));
+    } else if content.is_array() {
+        for part in content.array()? {
+            add_part(&mut message, part)?;
+        }
+    } else {
+        add_part(&mut message, content)?;
+    }
+    Ok(message)
+}
+
+fn is_part_list(content: Value) -> bool {
+    const KINDS: [&str; 8] = [
+        "text",
+        "input_text",
+        "output_text",
+        "image_url",
+        "input_image",
+        "file",
+        "input_file",
+        "input_audio",
+    ];
+    let is_part = |element: Value| {
+        element.is_object()
+            && element.object().is_ok_and(|part| {
+                part.close();
+                let kind = part.peek("type").filter(|kind| kind.is_string());
+                kind.is_some_and(|kind| KINDS.contains(&&*kind.string().unwrap_or_default()))
+            })
+    };
+    content.is_array() && content.array().is_ok_and(|mut all| all.all(is_part))
+}
+
+fn add_part(message: &mut Message, part: Value) -> Result<(), Error> {
+    if part.is_string() {
+        add_text(message, part.text()?);
+        return Ok(());
+    }
+    if !part.is_object() {
+        return Err(part.invalid("must be a string or content parts"));
+    }
+    let fields = part.object()?;
+    let kind = fields.optional("type", Value::string)?;
+    match kind.as_deref().unwrap_or("text") {
+        "text" | "input_text" | "output_text" => {
+            fields.skip(&["annotations", "logprobs"]);
+            add_text(message, fields.required("text")?.text()?);
+        }
+        "refusal" => add_text(message, fields.required("refusal")?.text()?),
+        "image_url" | "input_image" => message.content.push(Part::Image(image(fields)?)),
+        "thinking" | "reasoning" if message.role == Role::Assistant => {
+            let trace = fields.get("thinking").or_else(|| fields.get("text"));
+            let trace = joined(self::message(Role::User, trace)?.texts(), "");
+            message.reasoning = message.reasoning.take().or(trace);
+        }
+        _ => return Err(part.unsupported("is not text or an image, the only kinds supported")),
+    }
+    Ok(())
+}
+
+pub fn add_text(message: &mut Message, text: Text) {
+    if !text.is_empty() {
+        // Nearly every message has one part, and a first `push` would make room for four.
+        message
+            .content
+            .reserve_exact(usize::from(message.content.is_empty()));
+        message.content.push(Part::Text(text));
+    }
+}
+
+/// The texts as one, with an escaped separator between them; `None` if there is no text.
+pub fn joined<'a>(texts: impl Iterator<Item = &'a Text>, separator: &str) -> Option<Text> {
+    let texts: Vec<_> = texts.filter(|text| !text.is_empty()).collect();
+    match texts[..] {
+        [] => None,
+        [only] => Some(only.clone()),
+        _ => {
+            let pieces: Vec<_> = texts.iter().map(|text| text.as_bytes()).collect();
+            Some(Escaped::trusted(&pieces.join(separator.as_bytes())).into())
+        }
+    }
+}
+
+fn image(part: Object) -> Result<Image, Error> {
+    if let Some(file) = part.get("file_id") {
+        return Err(file.unsupported("is not supported; send the image as `image_url`"));
+    }
+    let source = part.required("image_url")?;
+    let (field, options) = if source.is_object() {
+        (source.object()?.required("url")?, source.object()?)
+    } else {
+        (source, part)
+    };
+    let detail = options.optional("detail", Value::text)?;
+    let url = field.text()?;
+    let head = &url.as_bytes()[..url.len().min(DATA_URL_HEAD_BYTES_MAX)];
+    let head = String::from_utf8_lossy(head).replace(r"\/", "/");
+    let head = head.to_ascii_lowercase();
+    if head.starts_with("data:") && head.contains(";base64,") {
+        Ok(Image::Inline { url, detail })
+    } else if head.starts_with("https://") || head.starts_with("http://") {
+        Ok(Image::Remote { url, detail })
+    } else {
+        Err(field.invalid("must be an http or https URL, or a base64 `data:` URL"))
+    }
+}

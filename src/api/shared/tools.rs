@@ -1,0 +1,100 @@
+//! Function tools, and the choice among them.
+
+use std::collections::HashSet;
+
+use crate::api::json::{Object, Value};
+use crate::canonical::{Error, Request, Text, Tool, ToolChoice};
+
+pub const TOOLS_MAX: usize = 1024;
+const NAME_BYTES_MAX: usize = 256;
+
+/// Chat nests a function's fields under `function`, and Responses puts them beside `type`.
+pub fn function_fields(tool: Object) -> Result<Object, Error> {
+    Ok(tool.optional("function", Value::object)?.unwrap_or(tool))
+}
+
+pub fn function(tool: Object) -> Result<Tool, Error> {
+    let fields = function_fields(tool)?;
+    Ok(Tool {
+        name: name(fields.required("name")?)?,
+        description: fields.optional("description", Value::text)?,
+        parameters: fields.optional("parameters", Value::raw_object)?,
+        strict: fields.optional("strict", Value::boolean)? == Some(true),
+    })
+}
+
+/// Escaped in one way only, so that equal names have equal bytes.
+pub fn name(field: Value) -> Result<Text, Error> {
+    let name = field.text()?;
+    if name.is_empty() || name.len() > NAME_BYTES_MAX {
+        return Err(field.invalid(&format!("must have 1 to {NAME_BYTES_MAX} bytes")));
+    }
+    let has_escape = name.as_bytes().contains(&b'\\');
+    Ok(if has_escape {
+        Text::encode(&name.decode())
+    } else {
+        name
+    })
+}
+
+pub fn too_many() -> Error {
+    let message = format!("`tools` can hold at most {TOOLS_MAX} tools.");
+    Error::invalid("tools", message)
+}
+
+pub fn repeated_name(tool: Value) -> Error {
+    tool.invalid("has the name of an earlier tool; give each its own")
+}
+
+/// Applies `tool_choice` to a request that has its tools and search options.
+///
+/// `name_of` gives the engine's name for the tool that an object refers to, or `None` for search.
+pub fn choose(
+    request: &mut Request,
+    field: Value,
+    name_of: impl Fn(Object) -> Result<Option<Text>, Error>,
+) -> Result<(), Error> {
+    if !field.is_object() {
+        return set_mode(request, field);
+    }
+    let choice = field.object()?;
+    if choice.optional("type", Value::string)?.as_deref() == Some("allowed_tools") {
+        let nested = choice.optional("allowed_tools", Value::object)?;
+        let allowance = nested.unwrap_or(choice);
+        let references = allowance.required("tools")?.array()?;
+        let allowed = references.map(|tool| name_of(tool.object()?));
+        let allowed = allowed.collect::<Result<HashSet<_>, _>>()?;
+        (request.tools).retain(|tool| allowed.contains(&Some(tool.name.clone())));
+        request.search.take_if(|_| !allowed.contains(&None));
+        allowance.optional("mode", |mode| set_mode(request, mode))?;
+        return Ok(());
+    }
+    match (name_of(choice)?, &mut request.search) {
+        (Some(name), _) if request.tools.iter().any(|tool| tool.name == name) => {
+            request.tool_choice = ToolChoice::Named(name);
+            request.search = None;
+        }
+        (None, Some(search)) => search.forced = true,
+        _ => return Err(field.invalid("names a tool that is not in `tools`")),
+    }
+    Ok(())
+}
+
+fn set_mode(request: &mut Request, field: Value) -> Result<(), Error> {
+    let mode = field.keyword(&[
+        ("auto", &ToolChoice::Auto),
+        ("none", &ToolChoice::None),
+        ("required", &ToolChoice::Required),
+        ("any", &ToolChoice::Required),
+    ])?;
+    if *mode == ToolChoice::None {
+        request.search = None;
+    }
+    match (mode, &mut request.search) {
+        _ if !request.tools.is_empty() => request.tool_choice = mode.clone(),
+        (ToolChoice::Required, Some(search)) => search.forced = true,
+        (ToolChoice::Required, None) => return Err(field.invalid("needs a tool in `tools`")),
+        _ => {}
+    }
+    Ok(())
+}
