@@ -4,6 +4,8 @@ pub mod api;
 pub mod billing;
 pub mod canonical;
 pub mod cli;
+pub mod engine;
 pub mod net;
+pub mod repair;
 pub mod search;
 pub mod tokens;

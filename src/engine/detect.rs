@@ -1,0 +1,229 @@
+//! Learns what a server is and what it serves from what it says of itself.
+
+use super::json::Json;
+use super::{Dialect, Engine};
+use crate::canonical::{Abilities, Fault};
+
+const HOSTS: [(&str, Engine); 8] = [
+    ("api.deepseek.com", Engine::DeepSeek),
+    ("api.together.xyz", Engine::Together),
+    ("api.together.ai", Engine::Together),
+    ("api.fireworks.ai", Engine::Fireworks),
+    ("api.groq.com", Engine::Groq),
+    ("api.deepinfra.com", Engine::DeepInfra),
+    ("api.mistral.ai", Engine::Mistral),
+    ("openrouter.ai", Engine::OpenRouter),
+];
+
+/// Something to `GET`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    /// Appended to the route's base URL.
+    Base(&'static str),
+    /// From the server's root.
+    Root(&'static str),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    pub engine: Engine,
+    pub models: Vec<Model>,
+    /// How many requests it runs at once.
+    pub slots: Option<u32>,
+    pub images: Option<bool>,
+    pub tools: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Model {
+    pub id: String,
+    pub context_length: Option<u32>,
+}
+
+/// The hosted provider at a host name, if there is a preset for it.
+pub fn hosted(host: &str) -> Option<Engine> {
+    let mut hosts = HOSTS.into_iter();
+    Some(hosts.find(|(known, _)| known.eq_ignore_ascii_case(host))?.1)
+}
+
+/// Fails only if the model list cannot be read.
+pub fn survey(
+    host: &str,
+    configured: Option<Engine>,
+    mut get: impl FnMut(Path) -> Result<Vec<u8>, Fault>,
+) -> Result<Server, Fault> {
+    let mut get = |path| get(path).map(|body| String::from_utf8_lossy(&body).into_owned());
+    let listing = get(Path::Base("/models"))?;
+    let listing = Json::unchecked(&listing);
+    let entries = if listing.is_array() {
+        listing
+    } else {
+        listing.try_pick(["data"]).ok_or(Fault::Broken)?[0]
+    };
+    let mut page = |path| get(Path::Root(path)).unwrap_or_default();
+    let engine = configured
+        .or_else(|| hosted(host))
+        .or_else(|| entries.items().find_map(owner))
+        .unwrap_or_else(|| by_own_pages(&mut page));
+    let mut server = Server {
+        engine,
+        models: entries.items().filter_map(model).collect(),
+        slots: None,
+        images: None,
+        tools: None,
+    };
+    match engine {
+        Engine::LlamaCpp => server.read_props(Json::unchecked(&page("/props"))),
+        Engine::Ollama => server.read_loaded(Json::unchecked(&page("/api/ps"))),
+        _ => {}
+    }
+    Ok(server)
+}
+
+impl Server {
+    pub fn apply(&self, dialect: &mut Dialect) {
+        if let Some(slots) = self.slots {
+            dialect.choices_max = slots;
+            dialect.abilities.set(Abilities::CHOICES, slots > 1);
+        }
+        if let Some(images) = self.images {
+            dialect.abilities.set(Abilities::IMAGES, images);
+        }
+        if let Some(tools) = self.tools {
+            dialect
+                .abilities
+                .set(Abilities::TOOLS | Abilities::FORCED_TOOL, tools);
+        }
+    }
+
+    fn read_props(&mut self, props: Json<'_>) {
+        self.slots = props.get("total_slots").count().filter(|&slots| slots > 0);
+        self.images = props.get("modalities").get("vision").boolean();
+        self.tools = props
+            .get("chat_template_caps")
+            .get("supports_tools")
+            .boolean();
+        let per_slot = length(props.get("default_generation_settings").get("n_ctx"));
+        for model in &mut self.models {
+            model.context_length = model.context_length.or(per_slot);
+        }
+    }
+
+    /// Ollama tells the context length of loaded models only.
+    fn read_loaded(&mut self, processes: Json<'_>) {
+        for loaded in processes.get("models").items() {
+            let [name, context_length] = loaded.pick(["name", "context_length"]);
+            let name = name.string();
+            if let Some(model) = self
+                .models
+                .iter_mut()
+                .find(|it| Some(&it.id) == name.as_ref())
+            {
+                model.context_length = length(context_length);
+            }
+        }
+    }
+}
+
+fn owner(entry: Json<'_>) -> Option<Engine> {
+    match entry.get("owned_by").inside() {
+        "vllm" => Some(Engine::Vllm),
+        "sglang" => Some(Engine::Sglang),
+        "llamacpp" => Some(Engine::LlamaCpp),
+        "library" | "ollama" => Some(Engine::Ollama),
+        _ => None,
+    }
+}
+
+fn by_own_pages(page: &mut impl FnMut(&'static str) -> String) -> Engine {
+    let mut has = |path, field| !Json::unchecked(&page(path)).get(field).raw().is_empty();
+    if has("/props", "default_generation_settings") {
+        Engine::LlamaCpp
+    } else if has("/api/ps", "models") {
+        Engine::Ollama
+    } else {
+        Engine::Generic
+    }
+}
+
+fn model(entry: Json<'_>) -> Option<Model> {
+    let [id, meta, lengths @ ..] = entry.pick([
+        "id",
+        "meta",
+        "max_model_len",
+        "context_length",
+        "max_context_length",
+        "context_window",
+    ]);
+    // Not `n_ctx_train`, which is far more than a slot holds.
+    let mut lengths = [meta.get("n_ctx")].into_iter().chain(lengths);
+    Some(Model {
+        id: id.string()?,
+        context_length: lengths.find_map(length),
+    })
+}
+
+fn length(value: Json<'_>) -> Option<u32> {
+    value.count().filter(|&length| length > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn survey_of(host: &str, pages: &[(&str, &str)]) -> Result<Server, Fault> {
+        survey(host, None, |(Path::Base(path) | Path::Root(path))| {
+            let page = pages.iter().find(|(known, _)| *known == path);
+            let page = page.ok_or(Fault::Misconfigured { status: 404 })?;
+            Ok(page.1.into())
+        })
+    }
+
+    #[test]
+    fn engines_are_told_by_owner_host_or_their_own_pages() {
+        let engine = |host, pages: &[_]| survey_of(host, pages).unwrap().engine;
+        let plain = ("/models", r#"{"data":[{"id":"m","owned_by":"me"}]}"#);
+        let vllm = ("/models", r#"{"data":[{"id":"m","owned_by":"vllm"}]}"#);
+        assert_eq!(engine("gpu", &[vllm]), Engine::Vllm);
+        assert_eq!(engine("API.groq.com", &[plain]), Engine::Groq);
+        assert_eq!(
+            engine("gpu", &[plain, ("/api/ps", r#"{"models":[]}"#)]),
+            Engine::Ollama
+        );
+        assert_eq!(
+            engine("gpu", &[plain, ("/props", "<html>")]),
+            Engine::Generic
+        );
+        assert_eq!(
+            survey_of("gpu", &[("/models", "<html>")]),
+            Err(Fault::Broken)
+        );
+    }
+
+    #[test]
+    fn llama_cpp_tells_its_slots_context_and_template() {
+        let models = r#"{"data":[{"id":"m","owned_by":"llamacpp","meta":{"n_ctx_train":8192}}]}"#;
+        let props = r#"{"total_slots":2,"default_generation_settings":{"n_ctx":1024},
+            "modalities":{"vision":false},"chat_template_caps":{"supports_tools":false}}"#;
+        let server = survey_of("gpu", &[("/models", models), ("/props", props)]).unwrap();
+        assert_eq!(server.models[0].context_length, Some(1024));
+
+        let mut dialect = server.engine.dialect();
+        server.apply(&mut dialect);
+        assert_eq!(dialect.choices_max, 2);
+        assert!(
+            !dialect
+                .abilities
+                .intersects(Abilities::TOOLS | Abilities::IMAGES)
+        );
+    }
+
+    #[test]
+    fn ollama_tells_the_context_of_loaded_models() {
+        let models = r#"{"data":[{"id":"a:8b","owned_by":"library"},{"id":"b:1b"}]}"#;
+        let loaded = r#"{"models":[{"name":"b:1b","context_length":4096}]}"#;
+        let server = survey_of("gpu", &[("/models", models), ("/api/ps", loaded)]).unwrap();
+        let lengths: Vec<_> = server.models.iter().map(|it| it.context_length).collect();
+        assert_eq!(lengths, [None, Some(4096)]);
+    }
+}

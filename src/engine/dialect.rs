@@ -1,0 +1,277 @@
+//! Everything that differs between upstreams, as data.
+
+mod overrides;
+mod table;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::canonical::{Abilities, Capability};
+
+pub use overrides::Overrides;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(try_from = "String", rename_all = "lowercase")]
+pub enum Engine {
+    Vllm,
+    Sglang,
+    LlamaCpp,
+    Ollama,
+    Generic,
+    DeepSeek,
+    Together,
+    Fireworks,
+    Groq,
+    DeepInfra,
+    Mistral,
+    OpenRouter,
+}
+
+impl Engine {
+    pub const ALL: [Self; 12] = [
+        Self::Vllm,
+        Self::Sglang,
+        Self::LlamaCpp,
+        Self::Ollama,
+        Self::Generic,
+        Self::DeepSeek,
+        Self::Together,
+        Self::Fireworks,
+        Self::Groq,
+        Self::DeepInfra,
+        Self::Mistral,
+        Self::OpenRouter,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Vllm => "vllm",
+            Self::Sglang => "sglang",
+            Self::LlamaCpp => "llamacpp",
+            Self::Ollama => "ollama",
+            Self::Generic => "generic",
+            Self::DeepSeek => "deepseek",
+            Self::Together => "together",
+            Self::Fireworks => "fireworks",
+            Self::Groq => "groq",
+            Self::DeepInfra => "deepinfra",
+            Self::Mistral => "mistral",
+            Self::OpenRouter => "openrouter",
+        }
+    }
+
+    pub fn dialect(self) -> Dialect {
+        table::row(self)
+    }
+}
+
+/// Ignores case and punctuation, so `llama.cpp` and `vLLM` are understood.
+impl FromStr for Engine {
+    type Err = UnknownEngine;
+
+    fn from_str(name: &str) -> Result<Self, UnknownEngine> {
+        let letters: String = name.chars().filter(|c| c.is_alphanumeric()).collect();
+        Self::ALL
+            .into_iter()
+            .find(|engine| engine.as_str().eq_ignore_ascii_case(&letters))
+            .ok_or_else(|| UnknownEngine(name.to_owned()))
+    }
+}
+
+impl TryFrom<String> for Engine {
+    type Error = UnknownEngine;
+
+    fn try_from(name: String) -> Result<Self, UnknownEngine> {
+        name.parse()
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown engine {:?}; use one of {}", .0, Engine::ALL.map(Engine::as_str).join(", "))]
+pub struct UnknownEngine(String);
+
+/// How one route is spoken to. It starts as its engine's row of the table; what the server says
+/// of itself, then probes, then the operator's [`Overrides`] each correct it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dialect {
+    pub engine: Engine,
+
+    pub abilities: Abilities,
+    pub choices_max: u32,
+    pub top_logprobs_max: u32,
+    pub retains_data: bool,
+    /// Drops old messages from an oversized prompt instead of refusing it.
+    pub truncates_silently: bool,
+
+    /// From the server's root, like `metrics_path`.
+    pub health_path: Option<&'static str>,
+    pub metrics_path: Option<&'static str>,
+    pub gauges: Option<Gauges>,
+
+    /// The field that keeps one workspace's prefix cache from another's.
+    pub cache_salt: Option<&'static str>,
+    pub cap_field: CapField,
+    pub seed_field: &'static str,
+    /// Takes only 32-bit seeds, and reads -1 as "random".
+    pub short_seeds: bool,
+    pub repetition_field: &'static str,
+    /// `logprobs` is the number of alternatives rather than a switch.
+    pub logprobs_is_count: bool,
+    pub stream_options: bool,
+    /// The route is known never to reason, so `stop` cannot fire inside a trace.
+    pub send_stop: bool,
+    /// Obeys a `tool_choice` that names a tool.
+    pub named_tool_choice: bool,
+    /// Call ids must be nine letters or digits.
+    pub short_call_ids: bool,
+    /// The template takes a system message after the conversation has begun.
+    pub late_system: bool,
+
+    pub reasoning_field: ReasoningField,
+    /// Refuses a replayed turn that has calls and no trace.
+    pub calls_need_reasoning: bool,
+    /// Refuses a forced tool while thinking.
+    pub forcing_needs_thinking_off: bool,
+    pub thinking_switch: ThinkingSwitch,
+    /// Replaces what the model's family says.
+    pub pre_opened: Option<bool>,
+
+    pub continuation: Continuation,
+    /// Trailing whitespace may not survive in a prefill.
+    pub trims_prefill: bool,
+    pub echoes_prefill: bool,
+
+    /// With `n > 1`, usage covers a single choice.
+    pub usage_covers_one_choice: bool,
+    /// A clean end of the body is a finished answer, even with no finish reason and no `[DONE]`.
+    pub eof_finishes: bool,
+}
+
+impl Dialect {
+    pub fn capability(&self, context_length: u32) -> Capability {
+        let mut abilities = self.abilities;
+        abilities.set(Abilities::ZERO_RETENTION, !self.retains_data);
+        let limit = |ability, max| u32::from(abilities.contains(ability)) * max;
+        Capability {
+            abilities,
+            choices_max: limit(Abilities::CHOICES, self.choices_max).max(1),
+            top_logprobs_max: limit(Abilities::TOP_LOGPROBS, self.top_logprobs_max),
+            context_length,
+        }
+    }
+}
+
+/// The names of an engine's Prometheus gauges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gauges {
+    pub waiting: &'static str,
+    pub running: &'static str,
+    /// The current name, then former ones.
+    pub kv_usage: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CapField {
+    MaxTokens,
+    MaxCompletionTokens,
+}
+
+/// Where the trace of an earlier turn goes. Some servers refuse a message with both names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReasoningField {
+    ReasoningContent,
+    Reasoning,
+    /// A leading `thinking` part of `content`.
+    ThinkingPart,
+    Omitted,
+}
+
+/// How a request sets the amount of reasoning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ThinkingSwitch {
+    /// `chat_template_kwargs`.
+    Template,
+    /// `reasoning_effort`, with `none` for off.
+    Effort,
+    /// The same, but a model with one level is switched on by `default`.
+    EffortOrDefault,
+    /// `thinking: {type}` beside `reasoning_effort`.
+    ThinkingType,
+    /// `reasoning: {enabled}` beside `reasoning_effort`.
+    ReasoningEnabled,
+    /// `reasoning: {effort}`.
+    ReasoningEffort,
+    Omitted,
+}
+
+/// How a request asks that its final assistant message be continued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Continuation {
+    /// The final assistant message is enough.
+    Automatic,
+    /// `continue_final_message: true` and `add_generation_prompt: false`.
+    Flags,
+    /// The same, and the first flag can name the trace as the field to continue.
+    FieldFlags,
+    /// The same flags, but the text is appended to the ordinary generation prompt.
+    Appended,
+    /// `prefix: true` on the message.
+    Prefix,
+    /// `partial: true` on the message.
+    Partial,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn engine_names_are_read_as_people_type_them() {
+        for engine in Engine::ALL {
+            assert_eq!(engine.as_str().to_uppercase().parse(), Ok(engine));
+            assert_eq!(serde_json::to_value(engine).unwrap(), engine.as_str());
+            assert_eq!(engine.dialect().engine, engine);
+        }
+        assert_eq!(" llama.cpp".parse(), Ok(Engine::LlamaCpp));
+        let error = "tgi".parse::<Engine>().unwrap_err().to_string();
+        assert!(error.contains("\"tgi\"") && error.contains("generic"));
+    }
+
+    #[test]
+    fn only_hosted_presets_retain_data() {
+        let (own, hosted) = Engine::ALL.split_at(5);
+        let private = |engine: &Engine| {
+            let abilities = engine.dialect().capability(1).abilities;
+            abilities.contains(Abilities::ZERO_RETENTION)
+        };
+        assert!(own.iter().all(private) && !hosted.iter().any(private));
+    }
+
+    #[test]
+    fn overrides_replace_only_what_they_name() {
+        let text = "cap_field = 'max_completion_tokens'\ncontinuation = 'partial'";
+        let dialect = Engine::Generic
+            .dialect()
+            .with(&toml::from_str(text).unwrap());
+        let expected = Dialect {
+            cap_field: CapField::MaxCompletionTokens,
+            continuation: Continuation::Partial,
+            abilities: Engine::Generic.dialect().abilities | Abilities::CONTINUATION,
+            ..Engine::Generic.dialect()
+        };
+        assert_eq!(dialect, expected);
+        assert!(toml::from_str::<Overrides>("cap_feild = 'max_tokens'").is_err());
+    }
+}

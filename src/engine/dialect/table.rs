@@ -1,0 +1,184 @@
+//! The dialect of each engine and hosted provider. `docs/engines.md` says how each was learned.
+
+use super::{CapField, Continuation, Dialect, Engine, Gauges, ReasoningField, ThinkingSwitch};
+use crate::canonical::Abilities as A;
+
+const BASICS: A = A::TEMPERATURE.union(A::TOP_P).union(A::TOOLS);
+const PENALTIES: A = A::FREQUENCY_PENALTY.union(A::PRESENCE_PENALTY);
+const OPEN_SAMPLERS: A = A::TOP_K.union(A::MIN_P).union(A::REPETITION_PENALTY);
+const LOGPROBS: A = A::LOGPROBS
+    .union(A::TOP_LOGPROBS)
+    .union(A::LOGPROBS_WITH_TOOLS);
+const JSON: A = A::JSON_OBJECT.union(A::JSON_SCHEMA);
+/// What nearly every server honours, or the gateway can check in the output.
+const COMMON: A = BASICS
+    .union(PENALTIES)
+    .union(JSON)
+    .union(A::SEED)
+    .union(A::FORCED_TOOL);
+const EVERY_PARAMETER: A = COMMON
+    .union(OPEN_SAMPLERS)
+    .union(LOGPROBS)
+    .union(A::LOGIT_BIAS)
+    .union(A::CHOICES)
+    .union(A::IMAGES);
+
+pub(super) fn row(engine: Engine) -> Dialect {
+    let generic = generic(engine);
+    let hosted = Dialect {
+        retains_data: true,
+        named_tool_choice: true,
+        ..generic.clone()
+    };
+    match engine {
+        Engine::Generic => generic,
+        Engine::Vllm => Dialect {
+            abilities: EVERY_PARAMETER | A::CONTINUATION,
+            health_path: Some("/health"),
+            metrics_path: Some("/metrics"),
+            gauges: Some(Gauges {
+                waiting: "vllm:num_requests_waiting",
+                running: "vllm:num_requests_running",
+                kv_usage: &["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"],
+            }),
+            cache_salt: Some("cache_salt"),
+            named_tool_choice: true,
+            reasoning_field: ReasoningField::Reasoning,
+            thinking_switch: ThinkingSwitch::Template,
+            continuation: Continuation::Flags,
+            ..generic
+        },
+        Engine::Sglang => Dialect {
+            abilities: EVERY_PARAMETER | A::CONTINUATION,
+            // Its `/health` generates a token.
+            health_path: Some("/ready"),
+            metrics_path: Some("/metrics"),
+            gauges: Some(Gauges {
+                waiting: "sglang:num_queue_reqs",
+                running: "sglang:num_running_reqs",
+                kv_usage: &["sglang:token_usage"],
+            }),
+            cache_salt: Some("cache_salt"),
+            named_tool_choice: true,
+            thinking_switch: ThinkingSwitch::Template,
+            continuation: Continuation::Appended,
+            trims_prefill: false,
+            ..generic
+        },
+        Engine::LlamaCpp => Dialect {
+            abilities: (EVERY_PARAMETER - A::LOGPROBS_WITH_TOOLS)
+                | A::CONTINUATION
+                | A::TRACE_CONTINUATION,
+            // Its default number of slots.
+            choices_max: 4,
+            health_path: Some("/health"),
+            metrics_path: Some("/metrics"),
+            gauges: Some(Gauges {
+                waiting: "llamacpp:requests_deferred",
+                running: "llamacpp:requests_processing",
+                kv_usage: &["llamacpp:kv_cache_usage_ratio"],
+            }),
+            short_seeds: true,
+            repetition_field: "repeat_penalty",
+            thinking_switch: ThinkingSwitch::Template,
+            continuation: Continuation::FieldFlags,
+            trims_prefill: false,
+            usage_covers_one_choice: true,
+            ..generic
+        },
+        Engine::Ollama => Dialect {
+            abilities: (COMMON - A::FORCED_TOOL) | LOGPROBS | A::IMAGES | A::CONTINUATION,
+            truncates_silently: true,
+            health_path: Some("/"),
+            reasoning_field: ReasoningField::Reasoning,
+            ..generic
+        },
+        Engine::DeepSeek => Dialect {
+            abilities: BASICS | PENALTIES | LOGPROBS | A::FORCED_TOOL | A::JSON_OBJECT,
+            calls_need_reasoning: true,
+            forcing_needs_thinking_off: true,
+            thinking_switch: ThinkingSwitch::ThinkingType,
+            continuation: Continuation::Prefix,
+            ..hosted
+        },
+        Engine::Together => Dialect {
+            abilities: EVERY_PARAMETER,
+            logprobs_is_count: true,
+            stream_options: false,
+            reasoning_field: ReasoningField::Reasoning,
+            thinking_switch: ThinkingSwitch::ReasoningEnabled,
+            ..hosted
+        },
+        Engine::Fireworks => Dialect {
+            abilities: EVERY_PARAMETER,
+            top_logprobs_max: 5,
+            cache_salt: Some("prompt_cache_isolation_key"),
+            ..hosted
+        },
+        Engine::Groq => Dialect {
+            abilities: (COMMON - PENALTIES) | A::IMAGES,
+            cap_field: CapField::MaxCompletionTokens,
+            reasoning_field: ReasoningField::Reasoning,
+            thinking_switch: ThinkingSwitch::EffortOrDefault,
+            ..hosted
+        },
+        Engine::DeepInfra => Dialect {
+            abilities: (COMMON - A::FORCED_TOOL) | OPEN_SAMPLERS | A::IMAGES | A::CONTINUATION,
+            choices_max: 4,
+            ..hosted
+        },
+        Engine::Mistral => Dialect {
+            abilities: COMMON | A::CHOICES | A::IMAGES | A::CONTINUATION,
+            seed_field: "random_seed",
+            short_seeds: true,
+            stream_options: false,
+            short_call_ids: true,
+            late_system: false,
+            reasoning_field: ReasoningField::ThinkingPart,
+            continuation: Continuation::Prefix,
+            echoes_prefill: true,
+            ..hosted
+        },
+        Engine::OpenRouter => Dialect {
+            abilities: COMMON | A::IMAGES,
+            reasoning_field: ReasoningField::Reasoning,
+            thinking_switch: ThinkingSwitch::ReasoningEffort,
+            ..hosted
+        },
+    }
+}
+
+fn generic(engine: Engine) -> Dialect {
+    Dialect {
+        engine,
+        abilities: COMMON,
+        choices_max: 128,
+        top_logprobs_max: 20,
+        retains_data: false,
+        truncates_silently: false,
+        health_path: None,
+        metrics_path: None,
+        gauges: None,
+        cache_salt: None,
+        cap_field: CapField::MaxTokens,
+        seed_field: "seed",
+        short_seeds: false,
+        repetition_field: "repetition_penalty",
+        logprobs_is_count: false,
+        stream_options: true,
+        send_stop: false,
+        named_tool_choice: false,
+        short_call_ids: false,
+        late_system: true,
+        reasoning_field: ReasoningField::ReasoningContent,
+        calls_need_reasoning: false,
+        forcing_needs_thinking_off: false,
+        thinking_switch: ThinkingSwitch::Effort,
+        pre_opened: None,
+        continuation: Continuation::Automatic,
+        trims_prefill: true,
+        echoes_prefill: false,
+        usage_covers_one_choice: false,
+        eof_finishes: false,
+    }
+}

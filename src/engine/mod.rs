@@ -1,0 +1,26 @@
+//! What upstreams speak: dialects, the request writer and the reply reader.
+
+mod answer;
+pub mod detect;
+mod dialect;
+mod json;
+mod load;
+mod order;
+pub mod probe;
+mod reader;
+mod reasoning;
+mod writer;
+
+pub use answer::{Answer, TokenLogprobs};
+pub use dialect::{
+    CapField, Continuation, Dialect, Engine, Gauges, Overrides, ReasoningField, ThinkingSwitch,
+    UnknownEngine,
+};
+pub use load::Load;
+pub use order::{Order, Resume, Target};
+pub use reader::{Completion, Delta, Ending, Reader, Reported};
+pub use reasoning::{Reasoning, template_switches};
+pub use writer::write_request;
+
+/// Where requests go, appended to a route's base URL.
+pub const CHAT_PATH: &str = "/chat/completions";

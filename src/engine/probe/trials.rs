@@ -1,0 +1,284 @@
+//! The request behind each probe, and how its answer is judged.
+//!
+//! A judgement rests on what the engine enforces or counts, so that a weak model fails none.
+
+use super::{Outcome, Probe};
+use crate::canonical::{
+    Effort, Escaped, Fault, FinishReason, Image, Message, OutputFormat, Part, RawJson, Request,
+    Role, Thinking, Tool, ToolChoice,
+};
+use crate::engine::{Answer, Order, Reasoning, Resume, Target};
+
+const QUESTION: &str = "What is the weather in Paris?";
+const TOOL: &str = "get_weather";
+const CITY_SCHEMA: &[u8] = br#"{"type":"object","properties":{"city":{"type":"string"}},"required":["city"],"additionalProperties":false}"#;
+const RECITAL: &str = "Repeat exactly: one two three four five six seven eight nine ten";
+const RECITED: &str = "one two three four five";
+const RED_SQUARE: &str = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC";
+
+const FEW_TOKENS: u32 = 4;
+const CALL_TOKENS: u32 = 48;
+/// Added for a model that must think before it answers.
+const TRACE_TOKENS: u32 = 512;
+
+pub(super) struct Trials<'a, C> {
+    target: &'a Target,
+    complete: C,
+    /// The answer to `QUESTION` alone.
+    plain: Answer,
+    /// Two probes judge the answer to a forced call.
+    forced: Option<Result<Answer, Fault>>,
+}
+
+impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
+    pub fn begin(target: &'a Target, mut complete: C) -> Result<Self, Fault> {
+        let plain = complete(target, &Order::new(&ask(QUESTION, FEW_TOKENS)))?;
+        Ok(Self {
+            target,
+            complete,
+            plain,
+            forced: None,
+        })
+    }
+
+    pub fn saw_trace(&self) -> bool {
+        !self.plain.reasoning.is_empty()
+    }
+
+    pub fn run(&mut self, probe: Probe) -> Outcome {
+        let judged = match probe {
+            Probe::Tools => self.tools(),
+            Probe::ForcedTool => self.forced_tool(),
+            Probe::JsonObject => self.json(OutputFormat::JsonObject, "{"),
+            Probe::JsonSchema => self.json(city_format(), "{\"city\""),
+            Probe::Logprobs => self.logprobs(),
+            Probe::Choices => self.choices(),
+            Probe::LogitBias => self.logit_bias(),
+            Probe::Images => self.images(),
+            Probe::LateSystem => self.late_system(),
+            Probe::Continuation => self.continuation(),
+            Probe::TraceContinuation => self.trace_continuation(),
+            Probe::CachedTokens => self.cached_tokens(),
+        };
+        match judged {
+            Ok(Some(true)) => Outcome::Yes,
+            Ok(Some(false)) | Err(Fault::Rejected) => Outcome::No,
+            Ok(None) | Err(_) => Outcome::Inconclusive,
+        }
+    }
+
+    /// A model is free not to call, so without a call the prompt's size tells if tools were shown.
+    fn tools(&mut self) -> Judgement {
+        let answer = self.send(&self.with_tool(ToolChoice::Auto))?;
+        if has_call(&answer) {
+            return Ok(Some(true));
+        }
+        let left_unparsed = answer.content.contains(TOOL) && answer.content.contains(['{', '<']);
+        if left_unparsed {
+            return Ok(Some(false));
+        }
+        Ok(match (self.forced_tool(), self.prompt_grew(&answer)) {
+            (Ok(Some(true)), _) => Some(true),
+            (_, Some(false)) | (Ok(Some(false)), None) => Some(false),
+            _ => None,
+        })
+    }
+
+    /// The question gives no reason to call, so only an engine that enforces the choice does.
+    fn forced_tool(&mut self) -> Judgement {
+        let answer = match self.forced.take() {
+            Some(answer) => answer,
+            None => self.send(&Request {
+                messages: vec![Message::text(Role::User, "I live in Paris.")],
+                ..self.with_tool(ToolChoice::Required)
+            }),
+        };
+        let answer = self.forced.insert(answer).clone()?;
+        if has_call(&answer) {
+            return Ok(Some(true));
+        }
+        // A grammar may allow text before the call, so an answer that was cut proves little.
+        let ignored = !was_cut(&answer) || self.prompt_grew(&answer) == Some(false);
+        Ok(ignored.then_some(false))
+    }
+
+    fn json(&mut self, format: OutputFormat, opening: &str) -> Judgement {
+        let question = match format {
+            // Hosts refuse this mode unless the prompt mentions JSON.
+            OutputFormat::JsonObject => "Name one city, in JSON.",
+            _ => "Name one city.",
+        };
+        let answer = self.send(&Request {
+            format,
+            ..self.answerable(question, CALL_TOKENS / 3)
+        })?;
+        let compact: String = answer.content.split_whitespace().collect();
+        let undecided = compact.len() < opening.len() && opening.starts_with(&compact);
+        Ok((!undecided).then(|| compact.starts_with(opening)))
+    }
+
+    fn logprobs(&mut self) -> Judgement {
+        let answer = self.send(&Request {
+            logprobs: Some(2),
+            ..self.answerable(QUESTION, 2)
+        })?;
+        Ok(match answer.logprobs.first() {
+            Some(first) => (first.top_logprobs.len() == 2).then_some(true),
+            None => (!answer.content.is_empty()).then_some(false),
+        })
+    }
+
+    fn choices(&mut self) -> Judgement {
+        let mut request = ask(QUESTION, 2);
+        request.choices = 2;
+        // vLLM refuses several greedy choices.
+        request.sampling.temperature = None;
+        match self.send(&request) {
+            // A missing choice reads as a broken reply. A sick route also fails without `n`.
+            Err(Fault::Broken) => self.send(&ask(QUESTION, 1)).map(|_| Some(false)),
+            answer => answer.map(|_| Some(true)),
+        }
+    }
+
+    /// Greedy output must change when some other token is made certain.
+    fn logit_bias(&mut self) -> Judgement {
+        let mut request = ask(QUESTION, FEW_TOKENS);
+        request.sampling.logit_bias = Some(RawJson(br#"{"1000":100}"#[..].into()));
+        let answer = self.send(&request)?;
+        let repeats =
+            answer.tokens.len() > 1 && answer.tokens.iter().all(|it| *it == answer.tokens[0]);
+        Ok(if answer.tokens == self.plain.tokens {
+            Some(false)
+        } else {
+            repeats.then_some(true)
+        })
+    }
+
+    fn images(&mut self) -> Judgement {
+        let mut request = ask(QUESTION, 1);
+        request.messages[0].content.push(Part::Image(Image::Inline {
+            url: RED_SQUARE.into(),
+            detail: None,
+        }));
+        let answer = self.send(&request)?;
+        Ok(self.prompt_grew(&answer))
+    }
+
+    /// Some templates refuse a late system message, and some drop it.
+    fn late_system(&mut self) -> Judgement {
+        let mut request = ask(QUESTION, 1);
+        request
+            .messages
+            .push(Message::text(Role::System, "Answer in one short sentence."));
+        let mut target = self.target.clone();
+        target.dialect.late_system = true;
+        let answer = (self.complete)(&target, &Order::new(&request))?;
+        Ok(self.prompt_grew(&answer))
+    }
+
+    fn continuation(&mut self) -> Judgement {
+        let answer = self.resume("", RECITED)?;
+        Ok(goes_on(&answer.content))
+    }
+
+    fn trace_continuation(&mut self) -> Judgement {
+        let answer = self.resume(RECITED, "")?;
+        // A trace that begins anew opens with words of its own.
+        Ok(Some(goes_on(&answer.reasoning) == Some(true)))
+    }
+
+    /// Engines that report only hits need a repeated prompt that fills a cache block.
+    fn cached_tokens(&mut self) -> Judgement {
+        let mut cached = self.plain.completion.usage.cached;
+        let request = ask(&[QUESTION; 12].join(" "), 1);
+        for _ in 0..2 {
+            if cached.is_none() {
+                cached = self.send(&request)?.completion.usage.cached;
+            }
+        }
+        Ok(Some(cached.is_some()))
+    }
+
+    fn resume(&mut self, reasoning: &str, content: &str) -> Result<Answer, Fault> {
+        let mut request = ask(RECITAL, 2 * FEW_TOKENS);
+        if content.is_empty() {
+            request.thinking = Thinking::On;
+        }
+        let mut order = Order::new(&request);
+        order.resume = Some(Resume {
+            reasoning: Escaped::trusted(reasoning.as_bytes()),
+            content: Escaped::trusted(content.as_bytes()),
+        });
+        (self.complete)(self.target, &order)
+    }
+
+    fn send(&mut self, request: &Request) -> Result<Answer, Fault> {
+        (self.complete)(self.target, &Order::new(request))
+    }
+
+    /// A request with room for an answer after whatever thinking cannot be switched off.
+    fn answerable(&self, question: &str, tokens: u32) -> Request {
+        let reasoning = self.target.reasoning.as_ref();
+        let must_think = reasoning.map_or(self.saw_trace(), Reasoning::is_mandatory);
+        let mut request = ask(question, tokens + u32::from(must_think) * TRACE_TOKENS);
+        if reasoning.is_some() || must_think {
+            request.thinking = Thinking::Effort(Effort::None);
+        }
+        request
+    }
+
+    fn with_tool(&self, tool_choice: ToolChoice) -> Request {
+        Request {
+            tools: vec![Tool {
+                name: TOOL.into(),
+                description: Some("Get the current weather in a city".into()),
+                parameters: Some(RawJson(CITY_SCHEMA.into())),
+                strict: false,
+            }],
+            tool_choice,
+            ..self.answerable(QUESTION, CALL_TOKENS)
+        }
+    }
+
+    fn prompt_grew(&self, answer: &Answer) -> Option<bool> {
+        Some(answer.completion.usage.prompt? > self.plain.completion.usage.prompt?)
+    }
+}
+
+/// `None` if the answer shows neither.
+type Judgement = Result<Option<bool>, Fault>;
+
+fn ask(question: &str, max_tokens: u32) -> Request {
+    let mut request = Request::new("", vec![Message::text(Role::User, question)]);
+    request.max_tokens = Some(max_tokens);
+    request.sampling.temperature = Some(0.0);
+    request
+}
+
+fn city_format() -> OutputFormat {
+    OutputFormat::JsonSchema {
+        name: "place".into(),
+        description: None,
+        schema: RawJson(CITY_SCHEMA.into()),
+        strict: true,
+    }
+}
+
+/// A new turn may also pick up at "six", but only a continuation begins with the space before it.
+fn goes_on(text: &str) -> Option<bool> {
+    if text.starts_with(" six") {
+        Some(true)
+    } else {
+        text.starts_with(char::is_alphabetic).then_some(false)
+    }
+}
+
+fn has_call(answer: &Answer) -> bool {
+    answer.ending().is_some_and(|it| !it.calls.is_empty())
+}
+
+fn was_cut(answer: &Answer) -> bool {
+    answer
+        .ending()
+        .is_some_and(|it| it.reason == FinishReason::Length)
+}

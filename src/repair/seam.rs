@@ -1,0 +1,65 @@
+//! Drops what a continuation repeats of the text that it goes on from.
+
+use std::sync::Arc;
+
+/// A first chunk that starts with a prefill this long is an echo rather than a token.
+const SURE_ECHO_BYTES_MIN: usize = 16;
+
+#[derive(Clone)]
+pub struct Seam {
+    sent: Arc<str>,
+    /// How much of `sent` has been echoed; `None` once an echo is over or ruled out.
+    echoed: Option<usize>,
+    echo_expected: bool,
+    /// Whitespace that the client has and the engine was not sent.
+    trimmed: String,
+}
+
+impl Seam {
+    /// `None` if there is nothing that could be repeated.
+    pub fn new(sent: &str, trimmed: &str, echo_expected: bool) -> Option<Self> {
+        (!sent.is_empty() || !trimmed.is_empty()).then(|| Self {
+            sent: sent.into(),
+            echoed: Some(0),
+            echo_expected,
+            trimmed: trimmed.to_owned(),
+        })
+    }
+
+    pub fn expect_echo(&mut self) {
+        self.echo_expected = true;
+    }
+
+    /// The first new text, after which the seam is done with; `None` while text only repeats.
+    pub fn push(&mut self, text: &str) -> Option<String> {
+        let text = self.skip_echo(text)?;
+        let pairs = text.chars().zip(self.trimmed.chars());
+        let repeated: usize = pairs
+            .take_while(|(a, b)| a == b)
+            .map(|(a, _)| a.len_utf8())
+            .sum();
+        self.trimmed.drain(..repeated);
+        (repeated < text.len()).then(|| text[repeated..].to_owned())
+    }
+
+    /// The output ended, so what looked like the start of an echo was new text.
+    pub fn flush(&self) -> String {
+        self.sent[..self.echoed.unwrap_or(0)].to_owned()
+    }
+
+    fn skip_echo(&mut self, text: &str) -> Option<String> {
+        let Some(echoed) = self.echoed.take() else {
+            return Some(text.to_owned());
+        };
+        let (seen, awaited) = self.sent.split_at(echoed);
+        let believable = self.echo_expected || self.sent.len() >= SURE_ECHO_BYTES_MIN;
+        match text.strip_prefix(awaited) {
+            Some(new) if believable => Some(new.to_owned()),
+            None if self.echo_expected && awaited.starts_with(text) => {
+                self.echoed = Some(echoed + text.len());
+                None
+            }
+            _ => Some([seen, text].concat()),
+        }
+    }
+}
