@@ -7,5 +7,6 @@ pub mod cli;
 pub mod engine;
 pub mod net;
 pub mod repair;
+pub mod routing;
 pub mod search;
 pub mod tokens;

@@ -1,0 +1,158 @@
+//! Which routes have seen which prefixes: one fixed, lock-free table of hashes for all shards.
+//!
+//! Writers may overwrite each other. That loses a hint, and the next request restores it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::prefix::Prefix;
+use super::route::{Micros, Tag};
+
+/// With 8 ways, half a million entries in 6 MiB.
+const BUCKETS: usize = 1 << 16;
+const WAYS: usize = 8;
+/// A lookup names no more routes than this, those with the longest prefixes first.
+const WARM_ROUTES_MAX: usize = 16;
+
+pub(super) struct Index(Box<[Bucket]>);
+
+#[derive(Default)]
+struct Bucket {
+    entries: [AtomicU64; WAYS],
+    /// Where an entry stands for a whole prompt, the engine's count of its tokens; else 0.
+    tokens: [AtomicU32; WAYS],
+}
+
+/// What one route has seen of a prompt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Warmth {
+    pub route: Tag,
+    /// The length of the longest prefix, in bytes and in estimated tokens.
+    pub bytes: usize,
+    pub tokens: u32,
+    pub age_seconds: u32,
+    /// The engine's count for the longest earlier prompt that this one extends.
+    pub counted_tokens: u32,
+    /// It has served the request's cache key.
+    pub keyed: bool,
+}
+
+impl Warmth {
+    pub fn is_most_of(&self, prompt_tokens: u32) -> bool {
+        self.tokens > prompt_tokens / 2
+    }
+
+    /// Whether the cache key says more than the hashes do.
+    pub fn rests_on_key(&self, prompt_tokens: u32) -> bool {
+        self.keyed && !self.is_most_of(prompt_tokens)
+    }
+}
+
+impl Index {
+    pub fn new() -> Self {
+        Self((0..BUCKETS).map(|_| Bucket::default()).collect())
+    }
+
+    pub fn look_up(&self, now: Micros, prefix: &Prefix, prompt_tokens: u32) -> Vec<Warmth> {
+        let mut found: Vec<Warmth> = Vec::new();
+        let marks = prefix.marks.iter().rev();
+        let marks = marks.map(|mark| (mark.hash, Some(mark.bytes)));
+        for (hash, bytes) in marks.chain(prefix.key.map(|key| (key, None))) {
+            let bucket = self.bucket(hash);
+            for (entry, tokens) in bucket.entries.iter().zip(&bucket.tokens) {
+                let entry = Entry(entry.load(Relaxed));
+                if !entry.is_for(hash) {
+                    continue;
+                }
+                let known = found.iter().position(|it| it.route == entry.route());
+                let at = known.unwrap_or(found.len());
+                if known.is_none() && at < WARM_ROUTES_MAX {
+                    let bytes = bytes.unwrap_or(0);
+                    found.push(Warmth {
+                        route: entry.route(),
+                        bytes,
+                        tokens: prefix.tokens_within(bytes, prompt_tokens),
+                        age_seconds: entry.age_seconds(now),
+                        ..Warmth::default()
+                    });
+                }
+                if let Some(warmth) = found.get_mut(at) {
+                    warmth.counted_tokens = warmth.counted_tokens.max(tokens.load(Relaxed));
+                    warmth.keyed |= bytes.is_none();
+                }
+            }
+        }
+        found
+    }
+
+    pub fn insert(&self, now: Micros, prefix: &Prefix, route: Tag) {
+        for hash in prefix.marks.iter().map(|mark| mark.hash).chain(prefix.key) {
+            self.renew(now, hash, route);
+        }
+    }
+
+    /// Keeps the engine's count of the whole prompt's tokens.
+    pub fn insert_count(&self, now: Micros, prefix: &Prefix, route: Tag, prompt_tokens: u32) {
+        if let Some(whole) = prefix.marks.last() {
+            let tokens = self.renew(now, whole.hash, route);
+            tokens.store(prompt_tokens, Relaxed);
+        }
+    }
+
+    /// Stamps the entry, or puts it in place of the bucket's oldest. Returns its token count.
+    fn renew(&self, now: Micros, hash: u64, route: Tag) -> &AtomicU32 {
+        let (bucket, fresh) = (self.bucket(hash), Entry::new(now, hash, route));
+        let (mut oldest_way, mut oldest_age) = (0, 0);
+        for (way, slot) in bucket.entries.iter().enumerate() {
+            let entry = Entry(slot.load(Relaxed));
+            if entry.is_for(hash) && entry.route() == route {
+                if entry != fresh {
+                    slot.store(fresh.0, Relaxed);
+                }
+                return &bucket.tokens[way];
+            }
+            if entry.age_seconds(now) > oldest_age {
+                (oldest_way, oldest_age) = (way, entry.age_seconds(now));
+            }
+        }
+        bucket.tokens[oldest_way].store(0, Relaxed);
+        bucket.entries[oldest_way].store(fresh.0, Relaxed);
+        &bucket.tokens[oldest_way]
+    }
+
+    fn bucket(&self, hash: u64) -> &Bucket {
+        &self.0[hash as usize % BUCKETS]
+    }
+}
+
+/// From the top: 24 bits of the hash, the route's tag, and 24 bits of seconds. 0 is an empty way.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Entry(u64);
+
+impl Entry {
+    const HASH: u64 = !0 << 40;
+    const STAMP_BITS: u32 = 24;
+    const STAMP: u64 = (1 << Self::STAMP_BITS) - 1;
+
+    fn new(now: Micros, hash: u64, route: Tag) -> Self {
+        let stamp = (now / 1_000_000) & Self::STAMP;
+        Self((hash & Self::HASH) | (u64::from(route) << Self::STAMP_BITS) | stamp)
+    }
+
+    fn is_for(self, hash: u64) -> bool {
+        (self.0 ^ hash) & Self::HASH == 0 && self.0 != 0
+    }
+
+    fn route(self) -> Tag {
+        (self.0 >> Self::STAMP_BITS) as Tag
+    }
+
+    fn age_seconds(self, now: Micros) -> u32 {
+        if self.0 == 0 {
+            return u32::MAX;
+        }
+        // Another shard's clock may be a moment ahead, which must not wrap to the greatest age.
+        let age_and_one = (now / 1_000_000 + 1).wrapping_sub(self.0) & Self::STAMP;
+        age_and_one.saturating_sub(1) as u32
+    }
+}

@@ -1,0 +1,132 @@
+//! One model's routes, as the shards see them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwapOption;
+use crossbeam::queue::ArrayQueue;
+use ring::hmac;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::budget::Budget;
+use super::index::Index;
+use super::placement::Placement;
+use super::prefix::Prefix;
+use super::queue::Queue;
+use super::report::Report;
+use super::route::{Epoch, Route};
+use crate::canonical::{Abilities, Capability, Demand, Request};
+
+const PERFORMANCE_AGE_MAX: Duration = Duration::from_secs(300);
+
+#[derive(Clone)]
+pub struct Pool {
+    pub(super) routes: Arc<[Arc<Route>]>,
+    pub(super) model: Arc<Model>,
+}
+
+/// What a model's pools share across reloads.
+pub(super) struct Model {
+    pub commons: Arc<Commons>,
+    pub prefix_salt: u64,
+    pub queue: Queue,
+    pub budget: Budget,
+    /// Picks in a row that passed over a route in need of measuring.
+    pub passed_over: AtomicU32,
+    /// With the time of its newest sample.
+    pub performance: ArcSwapOption<(Performance, Instant)>,
+}
+
+/// What all models share.
+pub(super) struct Commons {
+    pub epoch: Epoch,
+    pub secret: hmac::Key,
+    pub index: Index,
+    pub reports: ArrayQueue<Report>,
+}
+
+/// Why no route could serve a request, even if all were healthy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unmet {
+    /// What the closest route lacks.
+    Abilities(Abilities),
+    /// The longest context among the routes that have the abilities.
+    Context { context_length: u32 },
+}
+
+/// A model's recent medians over all its routes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Performance {
+    pub tps_p50: f64,
+    pub ttft_p50_ms: f64,
+    /// Of the newest sample.
+    pub age: Duration,
+}
+
+impl Pool {
+    /// What at least one route can do.
+    pub fn abilities(&self) -> Abilities {
+        self.capabilities().map(|it| it.abilities).collect()
+    }
+
+    pub fn context_length_min(&self) -> u32 {
+        let lengths = self.capabilities().map(|it| it.context_length);
+        lengths.min().unwrap_or(0)
+    }
+
+    /// `None` when there is no fresh figure.
+    pub fn performance(&self, now: Instant) -> Option<Performance> {
+        let (performance, sampled) = **self.model.performance.load().as_ref()?;
+        let age = now.saturating_duration_since(sampled);
+        (age <= PERFORMANCE_AGE_MAX).then_some(Performance { age, ..performance })
+    }
+
+    /// How many requests are waiting for a route.
+    pub fn queued(&self) -> usize {
+        self.model.queue.len()
+    }
+
+    pub fn check(&self, demand: &Demand) -> Result<(), Unmet> {
+        if self.capabilities().any(|it| it.meets(demand)) {
+            return Ok(());
+        }
+        let able = self.capabilities().filter(|it| it.lacks(demand).is_empty());
+        if let Some(context_length) = able.map(|it| it.context_length).max() {
+            return Err(Unmet::Context { context_length });
+        }
+        let lacks = || self.capabilities().map(|it| it.lacks(demand));
+        let all_lack = lacks().reduce(Abilities::intersection);
+        let fewest = || lacks().min_by_key(|lacking| lacking.bits().count_ones());
+        let lacking = all_lack.filter(|it| !it.is_empty()).or_else(fewest);
+        Err(Unmet::Abilities(lacking.unwrap_or(demand.abilities)))
+    }
+
+    /// Starts routing a request. It counts as active until the placement and its dispatches drop.
+    pub fn place(
+        &self,
+        now: Instant,
+        workspace: u64,
+        demand: Demand,
+        request: &Request,
+    ) -> Placement {
+        let salt = xxh3_64_with_seed(&workspace.to_le_bytes(), self.model.prefix_salt);
+        let prefix = Prefix::new(salt, request);
+        Placement::new(now, self.clone(), workspace, demand, prefix)
+    }
+
+    /// Hex digits that keep this workspace's entries in an engine's prefix cache apart.
+    pub fn cache_salt(&self, workspace: u64) -> [u8; 32] {
+        let mut message = *b"cache salt \0\0\0\0\0\0\0\0";
+        message[11..].copy_from_slice(&workspace.to_le_bytes());
+        let signature = hmac::sign(&self.model.commons.secret, &message);
+        let mut salt = [0; 32];
+        hex::encode_to_slice(&signature.as_ref()[..16], &mut salt).expect("two digits a byte");
+        salt
+    }
+
+    fn capabilities(&self) -> impl Iterator<Item = Capability> {
+        let routes = self.routes.iter();
+        routes.map(|route| route.snapshot.load().spec.capability)
+    }
+}

@@ -1,0 +1,293 @@
+//! Predicts a route's first-token time and token gaps, and learns both from its traffic.
+//!
+//! The time is a sum of terms, each a measure of the job times a rate. A Kalman filter tracks the
+//! rates' logarithms, so they stay positive and an error counts by its ratio.
+
+use std::array;
+use std::time::{Duration, Instant};
+
+use super::index::Warmth;
+use super::route::Pressure;
+
+const TERMS: usize = 8;
+const FIXED: usize = 0;
+const PROMPT: usize = 1;
+const UNCACHED: usize = 2;
+const ATTENTION: usize = 3;
+const BACKLOG: usize = 4;
+const QUEUED: usize = 5;
+const RUNNING: usize = 6;
+const KV: usize = 7;
+
+/// Seconds for one unit of each term, on a mid-sized GPU.
+const PRIOR_RATES: Terms = [0.05, 1e-6, 1e-4, 1e-9, 1.0, 0.25, 1e-3, 0.05];
+/// How far, in natural logarithms, a rate may move from its prior.
+const RATE_RANGE: f32 = 8.0;
+const OWN_VARIANCE: f32 = 0.7;
+/// Shared by the terms: a route that is slow in one respect is likely slow in the others.
+const COMMON_VARIANCE: f32 = 0.7;
+const DRIFT_PER_SAMPLE: f32 = 5e-4;
+const NOISE_PRIOR: f32 = 0.1;
+const NOISE_MIN: f32 = 0.01;
+const NOISE_WEIGHT: f32 = 0.03;
+/// A sample counts as at most this many standard deviations off.
+const SURPRISE_DEVIATIONS: f32 = 2.0;
+/// So many surprises in a row, all to one side, mean that the route has changed.
+const SURPRISES_MAX: i32 = 3;
+/// After this long without a sample, the next one is believed as a new route's would be.
+const MEMORY: Duration = Duration::from_secs(60);
+const SECONDS_MIN: f32 = 1e-3;
+const SECONDS_MAX: f32 = 3600.0;
+
+const WINDOW_MIN: f32 = 0.25;
+const WINDOW_DEVIATIONS: f32 = 2.5;
+const WINDOW_RATIO_MIN: f32 = 1.5;
+const WINDOW_RATIO_MAX: f32 = 4.0;
+const STALL_WINDOW_MIN: f32 = 2.0;
+const STALL_GAPS: f32 = 3.0;
+const GAP_PRIOR: f32 = 0.3;
+
+/// Prefixes are classed by age: under 4 s, then by doubling.
+const AGES: usize = 12;
+const HIT_RATE_WEIGHT: f32 = 0.1;
+/// A warm route keeps a slight edge, so that a cache that starts to work is noticed.
+const HIT_RATE_MIN: f32 = 0.05;
+
+type Terms = [f32; TERMS];
+
+/// One attempt's work, and what stands before it on a route.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Job {
+    pub prompt_tokens: f32,
+    pub cached_tokens: f32,
+    backlog_seconds: f32,
+    queued: f32,
+    running: f32,
+    kv_pressure: f32,
+}
+
+impl Job {
+    const KV_RELAXED: f32 = 0.8;
+
+    pub fn new(prompt_tokens: u32, backlog: f32, in_flight: u32, pressure: &Pressure) -> Self {
+        let kv_usage = pressure.kv_usage;
+        Self {
+            prompt_tokens: prompt_tokens as f32,
+            cached_tokens: 0.0,
+            backlog_seconds: backlog,
+            queued: pressure.queued(in_flight) as f32,
+            running: in_flight as f32 + pressure.foreign as f32,
+            kv_pressure: (kv_usage - Self::KV_RELAXED).max(0.0) / (1.01 - kv_usage),
+        }
+    }
+
+    pub fn has_no_queue(&self) -> bool {
+        self.queued == 0.0
+    }
+
+    fn measures(&self) -> Terms {
+        let uncached = (self.prompt_tokens - self.cached_tokens).max(0.0);
+        let mut measures = [0.0; TERMS];
+        measures[FIXED] = 1.0;
+        measures[PROMPT] = self.prompt_tokens;
+        measures[UNCACHED] = uncached;
+        measures[ATTENTION] = uncached * (self.prompt_tokens - uncached / 2.0);
+        measures[BACKLOG] = self.backlog_seconds;
+        measures[QUEUED] = self.queued;
+        measures[RUNNING] = self.running;
+        measures[KV] = self.kv_pressure;
+        measures
+    }
+}
+
+/// What shards need to predict. All times are in seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Forecast {
+    rates: Terms,
+    window_ratio: f32,
+    /// A high estimate of a stream's longest gap between tokens.
+    gap: f32,
+    /// How much of a prefix that the route has seen is still cached, by its age.
+    hit_rates: [f32; AGES],
+    /// How much of a prompt is cached when only its cache key is known there.
+    key_hit_rate: f32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Prediction {
+    pub first_token: f32,
+    /// The part of that which delays later attempts too.
+    pub prefill: f32,
+}
+
+impl Forecast {
+    pub fn cached_tokens(&self, warmth: &Warmth, prompt_tokens: u32) -> f32 {
+        let by_prefix = warmth.tokens as f32 * self.hit_rates[age_class(warmth)];
+        match warmth.rests_on_key(prompt_tokens) {
+            true => by_prefix.max(prompt_tokens as f32 * self.key_hit_rate),
+            false => by_prefix,
+        }
+    }
+
+    pub fn predict(&self, job: &Job) -> Prediction {
+        let terms = self.terms(job);
+        Prediction {
+            first_token: terms.iter().sum::<f32>().min(SECONDS_MAX),
+            prefill: (terms[UNCACHED] + terms[ATTENTION]).min(SECONDS_MAX),
+        }
+    }
+
+    /// How long a first token may take before a second route races.
+    pub fn window(&self, predicted: f32) -> f32 {
+        WINDOW_MIN + predicted * self.window_ratio
+    }
+
+    pub fn stall_window(&self) -> f32 {
+        STALL_WINDOW_MIN + self.gap * STALL_GAPS
+    }
+
+    fn terms(&self, job: &Job) -> Terms {
+        let mut terms = job.measures();
+        for (term, rate) in terms.iter_mut().zip(&self.rates) {
+            *term *= rate;
+        }
+        terms
+    }
+}
+
+fn age_class(warmth: &Warmth) -> usize {
+    ((warmth.age_seconds / 2).max(1).ilog2() as usize).min(AGES - 1)
+}
+
+#[derive(Debug)]
+pub(super) struct Predictor {
+    pub forecast: Forecast,
+    covariance: [Terms; TERMS],
+    /// The variance of the logarithm of true over predicted time.
+    noise: f32,
+    /// Positive for a run of slow surprises, negative for fast ones.
+    surprises: i32,
+    last_sample: Instant,
+    streams: u32,
+}
+
+impl Predictor {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            forecast: Forecast {
+                rates: PRIOR_RATES,
+                window_ratio: WINDOW_RATIO_MAX,
+                gap: GAP_PRIOR,
+                hit_rates: [1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.9, 0.8, 0.7, 0.5, 0.4, 0.3],
+                key_hit_rate: 0.5,
+            },
+            covariance: prior_covariance(),
+            noise: NOISE_PRIOR,
+            surprises: 0,
+            last_sample: now,
+            streams: 0,
+        }
+    }
+
+    /// Learns from an attempt that was cancelled after `seconds` with no token.
+    pub fn learn_at_least(&mut self, now: Instant, job: &Job, seconds: f32) {
+        if seconds > self.forecast.predict(job).first_token {
+            self.learn(now, job, seconds);
+        }
+    }
+
+    pub fn learn(&mut self, now: Instant, job: &Job, seconds: f32) {
+        let terms = self.forecast.terms(job);
+        let predicted: f32 = terms.iter().sum();
+        let shares = terms.map(|term| term / predicted);
+        let error = (seconds.clamp(SECONDS_MIN, SECONDS_MAX) / predicted).ln();
+
+        let idle = now.saturating_duration_since(self.last_sample);
+        self.last_sample = now;
+        self.loosen(idle.div_duration_f32(MEMORY).powi(2).min(1.0));
+        let (mut leverage, mut variance) = self.uncertainty(&shares);
+        let error_max = SURPRISE_DEVIATIONS * variance.sqrt();
+        let mut believed = error.clamp(-error_max, error_max);
+        if self.has_changed(error, error_max) {
+            self.loosen(1.0);
+            (leverage, variance) = self.uncertainty(&shares);
+            believed = error;
+        } else {
+            let unexplained = believed * believed * self.noise / variance;
+            self.noise = (self.noise + (unexplained - self.noise) * NOISE_WEIGHT).max(NOISE_MIN);
+        }
+
+        for term in 0..TERMS {
+            let gain = leverage[term] / variance;
+            let (prior, range) = (PRIOR_RATES[term], RATE_RANGE.exp());
+            let rate = &mut self.forecast.rates[term];
+            *rate = (*rate * (gain * believed).exp()).clamp(prior / range, prior * range);
+            for (cell, other) in self.covariance[term].iter_mut().zip(&leverage) {
+                *cell -= gain * other;
+            }
+        }
+        let ratio = (WINDOW_DEVIATIONS * self.noise.sqrt()).exp();
+        self.forecast.window_ratio = ratio.clamp(WINDOW_RATIO_MIN, WINDOW_RATIO_MAX);
+    }
+
+    pub fn learn_cache(&mut self, warmth: &Warmth, prompt_tokens: u32, cached_share: f32) {
+        let forecast = &mut self.forecast;
+        let (rate, seen) = if warmth.rests_on_key(prompt_tokens) {
+            (&mut forecast.key_hit_rate, cached_share)
+        } else if warmth.is_most_of(prompt_tokens) {
+            let known_share = warmth.tokens as f32 / prompt_tokens as f32;
+            let rate = &mut forecast.hit_rates[age_class(warmth)];
+            (rate, cached_share / known_share)
+        } else {
+            return;
+        };
+        *rate += (seen.clamp(HIT_RATE_MIN, 1.0) - *rate) * HIT_RATE_WEIGHT;
+    }
+
+    /// Follows a stream's longest gap: quickly at first, then more readily up than down.
+    pub fn learn_gap(&mut self, longest: f32) {
+        self.streams = self.streams.saturating_add(1);
+        let longest = longest.min(self.forecast.stall_window());
+        let gap = &mut self.forecast.gap;
+        let weight: f32 = if longest > *gap { 0.1 } else { 0.02 };
+        *gap += (longest - *gap) * weight.max(1.0 / self.streams as f32);
+    }
+
+    /// Each rate's covariance with the prediction, and the variance of a sample around it.
+    fn uncertainty(&self, shares: &Terms) -> (Terms, f32) {
+        let dot = |row: &Terms| row.iter().zip(shares).map(|(a, b)| a * b).sum::<f32>();
+        let leverage = self.covariance.each_ref().map(dot);
+        (leverage, dot(&leverage).max(0.0) + self.noise)
+    }
+
+    /// Moves the covariance back toward the prior's, by `share` and by one sample's drift.
+    fn loosen(&mut self, share: f32) {
+        let share = share.max(DRIFT_PER_SAMPLE);
+        let prior = prior_covariance();
+        let cells = self.covariance.as_flattened_mut().iter_mut();
+        for (cell, prior) in cells.zip(prior.as_flattened()) {
+            *cell += (prior - *cell) * share;
+        }
+    }
+
+    fn has_changed(&mut self, error: f32, error_max: f32) -> bool {
+        self.surprises = match error {
+            _ if error > error_max => self.surprises.max(0) + 1,
+            _ if error < -error_max => self.surprises.min(0) - 1,
+            _ => 0,
+        };
+        self.surprises.abs() >= SURPRISES_MAX
+    }
+}
+
+fn prior_covariance() -> [Terms; TERMS] {
+    array::from_fn(|row| {
+        array::from_fn(|column| match (row, column) {
+            // The backlog is already in this route's seconds.
+            (BACKLOG, BACKLOG) => OWN_VARIANCE,
+            (BACKLOG, _) | (_, BACKLOG) => 0.0,
+            _ if row == column => OWN_VARIANCE + COMMON_VARIANCE,
+            _ => COMMON_VARIANCE,
+        })
+    })
+}

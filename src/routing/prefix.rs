@@ -1,0 +1,135 @@
+//! A prompt as a short chain of salted hashes, each of which stands for all that precedes it.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::canonical::{Image, Message, Part, Request, Text};
+
+/// Marks inside messages start here, and each lies a quarter further in than the one before.
+const FIRST_MARK_BYTES: usize = 256;
+/// Ends of messages are marked where prompts tend to part: after the opening, and near the end.
+const OPENING_MESSAGES: usize = 2;
+const CLOSING_MESSAGES: usize = 16;
+/// Stands for the template's tokens around a message or a call.
+const FRAME_BYTES: usize = 16;
+/// Stands for an image, whose encoded size says little about its tokens.
+const IMAGE_BYTES: usize = 4096;
+/// Ordinary text has fewer bytes than this to a token.
+const TOKEN_BYTES_MAX: usize = 6;
+
+#[derive(Debug)]
+pub(super) struct Prefix {
+    /// From the shortest prefix to the whole prompt.
+    pub marks: Vec<Mark>,
+    /// The hash of the client's `prompt_cache_key`.
+    pub key: Option<u64>,
+    bytes: usize,
+    last_image_end: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Mark {
+    pub hash: u64,
+    pub bytes: usize,
+}
+
+impl Prefix {
+    pub fn new(salt: u64, request: &Request) -> Self {
+        let key = request.cache_key.as_ref();
+        let mut chain = Chain {
+            hash: salt,
+            next_mark: FIRST_MARK_BYTES,
+            prefix: Self {
+                marks: Vec::new(),
+                key: key.map(|key| xxh3_64_with_seed(key.as_bytes(), !salt)),
+                bytes: 0,
+                last_image_end: 0,
+            },
+        };
+        for tool in &request.tools {
+            chain.add_texts([&tool.name].into_iter().chain(&tool.description));
+            chain.add(tool.parameters.as_ref().map_or(&[], |json| json.as_bytes()));
+        }
+        for (position, message) in request.messages.iter().enumerate() {
+            chain.add_message(message);
+            if position < OPENING_MESSAGES || request.messages.len() - position <= CLOSING_MESSAGES
+            {
+                chain.mark();
+            }
+        }
+        chain.prefix
+    }
+
+    /// About how many of the prompt's tokens lie in its first `bytes`.
+    pub fn tokens_within(&self, bytes: usize, prompt_tokens: u32) -> u32 {
+        (u64::from(prompt_tokens) * bytes as u64 / self.bytes.max(1) as u64) as u32
+    }
+
+    /// The same, erring low, so that padding the rest with dense text cannot raise it.
+    pub fn tokens_surely_within(&self, bytes: usize, prompt_tokens: u32) -> u32 {
+        let narrow = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        let sparse = narrow(bytes / TOKEN_BYTES_MAX).min(self.tokens_within(bytes, prompt_tokens));
+        if bytes == 0 || bytes < self.last_image_end {
+            return sparse;
+        }
+        // The rest has at most a token to a byte.
+        sparse.max(prompt_tokens.saturating_sub(narrow(self.bytes - bytes)))
+    }
+}
+
+struct Chain {
+    hash: u64,
+    next_mark: usize,
+    prefix: Prefix,
+}
+
+impl Chain {
+    fn add_message(&mut self, message: &Message) {
+        self.add_opaque(message.role.as_str().as_bytes(), FRAME_BYTES);
+        let heading = [&message.name, &message.call_id, &message.reasoning];
+        self.add_texts(heading.into_iter().flatten());
+        for part in &message.content {
+            match part {
+                Part::Text(text) => self.add(text.as_bytes()),
+                Part::Image(Image::Inline { url, .. } | Image::Remote { url, .. }) => {
+                    self.add_opaque(url.as_bytes(), IMAGE_BYTES);
+                    self.prefix.last_image_end = self.prefix.bytes;
+                }
+            }
+        }
+        for call in &message.calls {
+            self.add_opaque(call.id.as_bytes(), FRAME_BYTES);
+            self.add_texts([&call.name, &call.arguments]);
+        }
+    }
+
+    fn add_texts<'a>(&mut self, texts: impl IntoIterator<Item = &'a Text>) {
+        for text in texts {
+            self.add(text.as_bytes());
+        }
+    }
+
+    fn add(&mut self, mut text: &[u8]) {
+        while !text.is_empty() {
+            let (piece, rest) = text.split_at(text.len().min(self.next_mark - self.prefix.bytes));
+            self.add_opaque(piece, piece.len());
+            text = rest;
+        }
+    }
+
+    /// Adds something that is never marked inside, and counts as `bytes` long.
+    fn add_opaque(&mut self, content: &[u8], bytes: usize) {
+        self.hash = xxh3_64_with_seed(content, self.hash);
+        self.prefix.bytes += bytes;
+        if self.prefix.bytes >= self.next_mark {
+            self.mark();
+            self.next_mark = self.prefix.bytes + (self.prefix.bytes / 4).max(FIRST_MARK_BYTES);
+        }
+    }
+
+    fn mark(&mut self) {
+        self.prefix.marks.push(Mark {
+            hash: self.hash,
+            bytes: self.prefix.bytes,
+        });
+    }
+}
