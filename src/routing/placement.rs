@@ -62,6 +62,8 @@ pub enum Pick {
 pub struct Placement {
     claim: Arc<Claim>,
     ticket: Option<Ticket>,
+    /// A slot that the queue has handed over.
+    granted: Option<Tag>,
     /// When the present wait for room must end.
     deadline: Option<Micros>,
     /// What each unsalted route had seen of the prompt when it was last picked.
@@ -95,20 +97,28 @@ impl Placement {
         Self {
             claim: Arc::new(claim),
             ticket: None,
+            granted: None,
             deadline: None,
             unsalted: Vec::new(),
         }
     }
 
+    /// A refusal keeps the request's place in the queue, since a wider ask may follow it.
     pub fn pick(&mut self, now: Instant, ask: &Ask, waker: &Waker) -> Pick {
         let pick = match ask.racing {
             true => self.pick_rival(now, ask),
             false => self.pick_or_queue(now, ask, waker),
         };
-        if !matches!(pick, Pick::Wait { .. }) {
-            self.leave_queue();
+        match pick {
+            Pick::Go(_) => self.leave_queue(),
+            Pick::Wait { .. } => self.pass_on_grant(),
+            Pick::Overloaded | Pick::Nowhere => {}
         }
         pick
+    }
+
+    pub fn demand(&self) -> Demand {
+        self.claim.demand
     }
 
     /// The most cached tokens that may be reported for an attempt on this route.
@@ -127,7 +137,7 @@ impl Placement {
     fn pick_rival(&mut self, now: Instant, ask: &Ask) -> Pick {
         let at = self.claim.epoch().micros(now);
         let model = &self.claim.pool.model;
-        match self.chooser(at, ask, None).choose() {
+        match self.chooser(at, ask).choose() {
             Choice::Nowhere => return Pick::Nowhere,
             Choice::Take(candidate) if model.budget.begin_race(at) => {
                 if self.claim.pool.routes[candidate.route].take_slot(candidate.limit) {
@@ -142,40 +152,26 @@ impl Placement {
     }
 
     fn pick_or_queue(&mut self, now: Instant, ask: &Ask, waker: &Waker) -> Pick {
-        let queue = &self.claim.pool.model.queue;
-        let call = self.ticket.and_then(|ticket| queue.take_call(ticket));
-        self.ticket.take_if(|_| call.is_some());
-        let mut granted = match call {
-            Some(Call::Displaced) => return Pick::Overloaded,
-            Some(Call::Slot(route)) => Some(route),
-            None => None,
-        };
-        let pick = self.take_or_wait(now, ask, waker, &mut granted);
-        if let Some(unused) = granted {
-            self.release(unused);
-        }
-        pick
-    }
-
-    fn take_or_wait(
-        &mut self,
-        now: Instant,
-        ask: &Ask,
-        waker: &Waker,
-        granted: &mut Option<Tag>,
-    ) -> Pick {
         let epoch = self.claim.epoch();
         let at = epoch.micros(now);
+        let queue = &self.claim.pool.model.queue;
+        if let Some(call) = self.ticket.and_then(|ticket| queue.take_call(ticket)) {
+            self.ticket = None;
+            match call {
+                Call::Slot(route) => self.granted = Some(route),
+                Call::Displaced => self.deadline = Some(at),
+            }
+        }
         // A second pass follows only a slot that another shard took first, or joining the queue.
         loop {
-            let chooser = self.chooser(at, ask, *granted);
+            let chooser = self.chooser(at, ask);
             let deadline = chooser.deadline;
             let (full, cooled) = match chooser.choose() {
                 Choice::Nowhere => return Pick::Nowhere,
                 Choice::Wait { full, cooled } => (full, cooled),
                 Choice::Take(candidate) => {
                     let route = &self.claim.pool.routes[candidate.route];
-                    let held = granted.take_if(|tag| *tag == route.tag).is_some();
+                    let held = self.granted.take_if(|tag| *tag == route.tag).is_some();
                     if held || route.take_slot(candidate.limit) {
                         return self.go(now, ask, &candidate);
                     }
@@ -201,12 +197,12 @@ impl Placement {
         }
     }
 
-    fn chooser<'a>(&'a self, now: Micros, ask: &'a Ask, granted: Option<Tag>) -> Chooser<'a> {
+    fn chooser<'a>(&'a self, now: Micros, ask: &'a Ask) -> Chooser<'a> {
         Chooser {
             now,
             claim: &self.claim,
             ask,
-            granted,
+            granted: self.granted,
             deadline: self.deadline.unwrap_or(now + micros(QUEUE_WAIT_MAX)),
         }
     }
@@ -224,15 +220,18 @@ impl Placement {
         self.deadline = None;
         let queue = &self.claim.pool.model.queue;
         if let Some(ticket) = self.ticket.take()
-            && let Some(Call::Slot(unused)) = queue.leave(self.claim.workspace, ticket)
+            && let Some(Call::Slot(route)) = queue.leave(self.claim.workspace, ticket)
         {
-            self.release(unused);
+            self.granted = Some(route);
         }
+        self.pass_on_grant();
     }
 
-    fn release(&self, slot: Tag) {
+    fn pass_on_grant(&mut self) {
         let pool = &self.claim.pool;
-        if let Some(route) = pool.routes.iter().find(|route| route.tag == slot) {
+        if let Some(unused) = self.granted.take()
+            && let Some(route) = pool.routes.iter().find(|route| route.tag == unused)
+        {
             pool.model.queue.release(route);
         }
     }

@@ -15,7 +15,7 @@ use super::placement::Placement;
 use super::prefix::Prefix;
 use super::queue::Queue;
 use super::report::Report;
-use super::route::{Epoch, Route};
+use super::route::{Epoch, Route, RouteId};
 use crate::canonical::{Abilities, Capability, Demand, Request};
 
 const PERFORMANCE_AGE_MAX: Duration = Duration::from_secs(300);
@@ -68,6 +68,10 @@ impl Pool {
     /// What at least one route can do.
     pub fn abilities(&self) -> Abilities {
         self.capabilities().map(|it| it.abilities).collect()
+    }
+
+    pub fn capability(&self, route: RouteId) -> Capability {
+        self.routes[route].snapshot.load().spec.capability
     }
 
     pub fn context_length_min(&self) -> u32 {
