@@ -36,6 +36,14 @@ impl Error {
         Self::new(ErrorCode::InvalidRequest, message).with_param(param)
     }
 
+    /// The one failure of a stream that has already carried text.
+    pub fn interrupted() -> Self {
+        Self::new(
+            ErrorCode::StreamInterrupted,
+            "The reply was interrupted and could not be completed. Send the request again.",
+        )
+    }
+
     pub fn with_param(mut self, param: impl Into<Cow<'static, str>>) -> Self {
         self.param = Some(param.into());
         self

@@ -1,4 +1,26 @@
-//! HTTP/1.1 framing, TLS and connections.
+//! HTTP/1.1 framing, TLS and connection pools on monoio.
+//!
+//! monoio-http parses heads and nothing else: its body handling loses bytes and has no bounds.
+//! On io_uring a dropped read loses data, so a read is only ever dropped with its socket.
 
+mod alarm;
+mod body;
+mod endpoint;
 pub mod fetch;
+mod head;
 pub mod image;
+mod inbound;
+mod outbound;
+mod pool;
+mod response;
+mod socket;
+pub mod tls;
+
+pub use alarm::Alarm;
+pub use body::{BodyDecoder, Framing};
+pub use endpoint::{Endpoint, InvalidEndpoint, Outgoing};
+pub use head::{HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead, ResponseHead};
+pub use inbound::{Inbound, Outlet, ReadError, accept};
+pub use outbound::{Reply, UpstreamError};
+pub use pool::Pool;
+pub use response::{Manner, ResponseWriter};

@@ -1,0 +1,180 @@
+//! Takes the framing off a message body, wherever the bytes are cut.
+
+use super::Malformed;
+
+/// A chunk's size line with its extensions, or all trailers together.
+const METADATA_BYTES_MAX: u16 = 8 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Length(u64),
+    Chunked,
+    UntilClose,
+}
+
+pub struct BodyDecoder {
+    state: State,
+    metadata_bytes: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Fixed { left: u64 },
+    UntilClose,
+    SizeStart,
+    Size(u64),
+    Extension(u64),
+    SizeLineFeed(u64),
+    Chunk { left: u64 },
+    ChunkReturn,
+    ChunkLineFeed,
+    TrailerStart,
+    Trailer,
+    TrailerLineFeed,
+    LastLineFeed,
+    Done,
+}
+
+impl BodyDecoder {
+    pub fn new(framing: Framing) -> Self {
+        let state = match framing {
+            Framing::Length(0) => State::Done,
+            Framing::Length(left) => State::Fixed { left },
+            Framing::Chunked => State::SizeStart,
+            Framing::UntilClose => State::UntilClose,
+        };
+        Self {
+            state,
+            metadata_bytes: 0,
+        }
+    }
+
+    /// Takes the next run of payload, of at most `bytes_max`, off the front of `input`.
+    ///
+    /// Gives `None` when the input is used up or the body is over; what follows the body stays.
+    pub fn next<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        bytes_max: usize,
+    ) -> Result<Option<&'a [u8]>, Malformed> {
+        while let Some((&byte, rest)) = input.split_first() {
+            let (left, after) = match &mut self.state {
+                State::Done => break,
+                State::Fixed { left } => (left, State::Done),
+                State::Chunk { left } => (left, State::ChunkReturn),
+                State::UntilClose => (&mut { u64::MAX }, State::UntilClose),
+                _ => {
+                    self.step(byte)?;
+                    *input = rest;
+                    continue;
+                }
+            };
+            let len = (*left).min(input.len().min(bytes_max) as u64);
+            *left -= len;
+            if *left == 0 {
+                self.state = after;
+            }
+            self.metadata_bytes = 0;
+            return Ok(input.split_off(..len as usize));
+        }
+        Ok(None)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.state == State::Done
+    }
+
+    /// Whether the body would be whole if the connection closed now.
+    pub fn may_close(&self) -> bool {
+        matches!(self.state, State::Done | State::UntilClose)
+    }
+
+    fn step(&mut self, byte: u8) -> Result<(), Malformed> {
+        self.metadata_bytes += 1;
+        if self.metadata_bytes > METADATA_BYTES_MAX {
+            return Err(Malformed::Chunk);
+        }
+        let digit = char::from(byte).to_digit(16).map(u64::from);
+        self.state = match (self.state, byte, digit) {
+            (State::SizeStart, _, Some(digit)) => State::Size(digit),
+            (State::Size(size), _, Some(digit)) => {
+                State::Size(size.checked_mul(16).ok_or(Malformed::Chunk)? + digit)
+            }
+            (State::Size(size) | State::Extension(size), b'\r', _) => State::SizeLineFeed(size),
+            (State::Size(size), b';' | b' ' | b'\t', _) => State::Extension(size),
+            (State::Extension(size), ..) if byte != b'\n' => State::Extension(size),
+            (State::SizeLineFeed(0), b'\n', _) => State::TrailerStart,
+            (State::SizeLineFeed(left), b'\n', _) => State::Chunk { left },
+            (State::ChunkReturn, b'\r', _) => State::ChunkLineFeed,
+            (State::ChunkLineFeed, b'\n', _) => State::SizeStart,
+            (State::TrailerStart, b'\r', _) => State::LastLineFeed,
+            (State::Trailer, b'\r', _) => State::TrailerLineFeed,
+            (State::TrailerStart | State::Trailer, ..) if byte != b'\n' => State::Trailer,
+            (State::TrailerLineFeed, b'\n', _) => State::TrailerStart,
+            (State::LastLineFeed, b'\n', _) => State::Done,
+            _ => return Err(Malformed::Chunk),
+        };
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The payload and the bytes left over, if the body is whole.
+    fn decode(framing: Framing, reads: &[&[u8]]) -> Result<Option<(String, usize)>, Malformed> {
+        let (mut decoder, mut payload, mut left_over) = (BodyDecoder::new(framing), Vec::new(), 0);
+        for mut read in reads.iter().copied() {
+            while let Some(run) = decoder.next(&mut read, 3)? {
+                payload.extend_from_slice(run);
+            }
+            left_over += read.len();
+        }
+        let payload = String::from_utf8(payload).unwrap();
+        Ok(decoder.may_close().then_some((payload, left_over)))
+    }
+
+    #[test]
+    fn a_body_reads_the_same_wherever_it_is_cut() {
+        let bodies: [(Framing, &[u8], usize); 3] = [
+            (Framing::Length(11), b"hello worldNEXT", 4),
+            (Framing::UntilClose, b"hello world", 0),
+            (
+                Framing::Chunked,
+                b"1;a=b\r\nh\r\n0A \r\nello world\r\n0\r\nx: y\r\n\r\nNEXT",
+                4,
+            ),
+        ];
+        for (framing, bytes, left_over) in bodies {
+            for cut in 0..=bytes.len() {
+                let decoded = decode(framing, &[&bytes[..cut], &bytes[cut..]]);
+                assert_eq!(decoded, Ok(Some(("hello world".into(), left_over))));
+            }
+        }
+    }
+
+    #[test]
+    fn a_cut_body_is_not_whole() {
+        assert_eq!(decode(Framing::Length(3), &[b"ab"]), Ok(None));
+        assert_eq!(decode(Framing::Chunked, &[b"1\r\na\r\n0\r\n"]), Ok(None));
+    }
+
+    #[test]
+    fn broken_chunks_are_refused() {
+        let long_extension = format!("1;{}", "x".repeat(9000));
+        let long_trailers = format!("0\r\n{}", "x: y\r\n".repeat(2000));
+        for bytes in [
+            "\r\n\r\n",
+            "1\nx",
+            "1\r\nab\r\n",
+            "g\r\n",
+            "10000000000000000\r\n",
+            &long_extension,
+            &long_trailers,
+        ] {
+            let decoded = decode(Framing::Chunked, &[bytes.as_bytes()]);
+            assert_eq!(decoded, Err(Malformed::Chunk));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Where an upstream is, and how requests to it begin.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arc_swap::ArcSwap;
+use rustls::pki_types::ServerName;
+use url::{Host, Position, Url};
+
+pub struct Endpoint {
+    /// Names this endpoint's connections in a shard's pool.
+    pub(super) id: u64,
+    /// Resolved off the shards.
+    pub(super) addresses: ArcSwap<Vec<SocketAddr>>,
+    pub(super) tls: Option<(Arc<rustls::ClientConfig>, ServerName<'static>)>,
+    base: Url,
+    /// From the protocol version to the name of the last header, `content-length`.
+    head_tail: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidEndpoint {
+    #[error("the URL has no usable host name")]
+    Host,
+    #[error("the API key holds a character that cannot go in a header")]
+    ApiKey,
+    #[error("an https URL needs root certificates")]
+    NoRoots,
+}
+
+impl Endpoint {
+    /// `tls` is used if the URL is `https`.
+    pub fn new(
+        base: &Url,
+        api_key: Option<&str>,
+        tls: Option<Arc<rustls::ClientConfig>>,
+    ) -> Result<Self, InvalidEndpoint> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let name = match base.host().ok_or(InvalidEndpoint::Host)? {
+            Host::Domain(name) => ServerName::try_from(name.to_owned()).ok(),
+            Host::Ipv4(address) => Some(address.into()),
+            Host::Ipv6(address) => Some(address.into()),
+        };
+        let tls = match base.scheme() {
+            "https" => Some((
+                tls.ok_or(InvalidEndpoint::NoRoots)?,
+                name.ok_or(InvalidEndpoint::Host)?,
+            )),
+            _ => None,
+        };
+        let authorization = match api_key {
+            Some(key) if http::HeaderValue::from_str(key).is_err() => {
+                return Err(InvalidEndpoint::ApiKey);
+            }
+            Some(key) => format!("authorization: Bearer {key}\r\n"),
+            None => String::new(),
+        };
+        let query = &base[Position::AfterPath..Position::AfterQuery];
+        let host = &base[Position::BeforeHost..Position::AfterPort];
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            addresses: ArcSwap::default(),
+            tls,
+            head_tail: format!(
+                "{query} HTTP/1.1\r\nhost: {host}\r\nuser-agent: keln\r\n{authorization}\
+                 accept: text/event-stream\r\ncontent-type: application/json\r\ncontent-length: "
+            ),
+            base: base.clone(),
+        })
+    }
+
+    /// Looks the host up, blocking. On failure the last addresses stay.
+    pub fn resolve(&self) -> io::Result<()> {
+        self.addresses
+            .store(Arc::new(self.base.socket_addrs(|| None)?));
+        Ok(())
+    }
+
+    /// A POST to `path` below the base URL, with the body that `write_body` appends.
+    pub fn post(&self, path: &str, write_body: impl FnOnce(&mut Vec<u8>)) -> Outgoing {
+        const LENGTH_DIGITS_MAX: usize = 20;
+        let base_path = self.base.path().trim_end_matches('/');
+        let head = ["POST ", base_path, path, &self.head_tail];
+        // The body is written once, in place; the head then goes into the room before it.
+        let room = head.map(str::len).iter().sum::<usize>() + LENGTH_DIGITS_MAX + 4;
+        let mut bytes = Vec::with_capacity(room + 1024);
+        bytes.resize(room, 0);
+        write_body(&mut bytes);
+
+        let mut digits = itoa::Buffer::new();
+        let length = [digits.format(bytes.len() - room), "\r\n\r\n"];
+        let mut start = room;
+        for part in head.iter().chain(&length).rev() {
+            start -= part.len();
+            bytes[start..][..part.len()].copy_from_slice(part.as_bytes());
+        }
+        Outgoing { bytes, start }
+    }
+}
+
+/// A whole request, ready for one write.
+pub struct Outgoing {
+    pub(super) bytes: Vec<u8>,
+    pub(super) start: usize,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_has_only_our_own_headers() {
+        let base = Url::parse("http://[::1]:8000/v1/").unwrap();
+        let endpoint = Endpoint::new(&base, Some("key"), None).unwrap();
+        let request = endpoint.post("/chat/completions", |body| body.extend(b"{}"));
+        assert_eq!(
+            str::from_utf8(&request.bytes[request.start..]).unwrap(),
+            "POST /v1/chat/completions HTTP/1.1\r\nhost: [::1]:8000\r\nuser-agent: keln\r\n\
+             authorization: Bearer key\r\naccept: text/event-stream\r\n\
+             content-type: application/json\r\ncontent-length: 2\r\n\r\n{}"
+        );
+        assert!(Endpoint::new(&base, Some("key\r\nx: y"), None).is_err());
+    }
+}

@@ -1,0 +1,164 @@
+//! A client's connection: requests in, bytes out.
+
+use std::io;
+use std::mem::take;
+use std::sync::Arc;
+
+use monoio::net::TcpStream;
+use monoio_rustls::{ServerTlsStream, TlsAcceptor};
+
+use super::socket::{Half, ReadHalf, WriteHalf};
+use super::{BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead};
+
+/// Small, since a pending read holds this buffer for as long as the connection is open.
+const IDLE_BUFFER_BYTES: usize = 2 * 1024;
+const BUSY_BUFFER_BYTES: usize = 2 * HEAD_BYTES_MAX;
+
+pub type Outlet = WriteHalf<ServerTlsStream<TcpStream>>;
+
+pub async fn accept(
+    stream: TcpStream,
+    tls: Option<Arc<rustls::ServerConfig>>,
+) -> io::Result<(Inbound, Outlet)> {
+    stream.set_nodelay(true)?;
+    let (half, outlet) = match tls {
+        // Boxed, or every plain connection would carry the handshake's state.
+        Some(config) => Box::pin(accept_tls(stream, config)).await?,
+        None => Half::Plain(stream).split(),
+    };
+    let buffer = Vec::new();
+    Ok((Inbound { half, buffer }, outlet))
+}
+
+async fn accept_tls(
+    stream: TcpStream,
+    config: Arc<rustls::ServerConfig>,
+) -> io::Result<(ReadHalf<ServerTlsStream<TcpStream>>, Outlet)> {
+    Ok(Half::Tls(TlsAcceptor::from(config).accept(stream).await?).split())
+}
+
+/// The reading half. After dropping one of its futures, drop the connection too.
+pub struct Inbound {
+    half: ReadHalf<ServerTlsStream<TcpStream>>,
+    /// Bytes that have arrived and belong to no finished message yet.
+    buffer: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadError {
+    Closed,
+    Malformed(Malformed),
+}
+
+impl From<Malformed> for ReadError {
+    fn from(malformed: Malformed) -> Self {
+        Self::Malformed(malformed)
+    }
+}
+
+impl Inbound {
+    /// Waits for the first byte of the next request, or for the client to leave.
+    pub async fn next_request(&mut self) -> Result<(), ReadError> {
+        // Some clients send a line end after a body.
+        while self.buffer.iter().all(|byte| matches!(byte, b'\r' | b'\n')) {
+            self.buffer.clear();
+            self.fill().await?;
+        }
+        Ok(())
+    }
+
+    async fn fill(&mut self) -> Result<(), ReadError> {
+        if self.buffer.is_empty() && self.buffer.capacity() != IDLE_BUFFER_BYTES {
+            self.buffer = Vec::with_capacity(IDLE_BUFFER_BYTES);
+        } else if self.buffer.len() == self.buffer.capacity() {
+            self.buffer.reserve(self.buffer.len());
+        }
+        append(&mut self.half, &mut self.buffer, usize::MAX).await
+    }
+
+    pub async fn head(&mut self) -> Result<RequestHead, ReadError> {
+        let mut scanner = HeadScanner::default();
+        loop {
+            if let Some((head, len)) = scanner.scan(&self.buffer)? {
+                let head = RequestHead::parse(head)?;
+                self.buffer.drain(..len);
+                return Ok(head);
+            }
+            self.fill().await?;
+        }
+    }
+
+    /// Reads a body. `arrived` is told its size so far after each read, and may refuse the rest.
+    ///
+    /// The caller has checked a declared length.
+    pub async fn body<E: From<ReadError>>(
+        &mut self,
+        framing: Framing,
+        mut arrived: impl FnMut(usize) -> Result<(), E>,
+    ) -> Result<Vec<u8>, E> {
+        let mut body = Vec::new();
+        if let Framing::Length(len) = framing {
+            let len = len as usize;
+            body.reserve_exact(len);
+            body.extend(self.buffer.drain(..len.min(self.buffer.len())));
+            while body.len() < len {
+                append(&mut self.half, &mut body, len).await?;
+                arrived(body.len())?;
+            }
+            return Ok(body);
+        }
+        let mut decoder = BodyDecoder::new(framing);
+        loop {
+            let mut input = &self.buffer[..];
+            while let Some(run) = decoder
+                .next(&mut input, usize::MAX)
+                .map_err(ReadError::from)?
+            {
+                body.extend_from_slice(run);
+            }
+            self.buffer.drain(..self.buffer.len() - input.len());
+            arrived(body.len())?;
+            if decoder.is_done() {
+                return Ok(body);
+            }
+            self.buffer.reserve(BUSY_BUFFER_BYTES);
+            append(&mut self.half, &mut self.buffer, usize::MAX).await?;
+        }
+    }
+
+    /// Throws away a body that has arrived whole. False if some of it is still to come.
+    pub fn skip_body(&mut self, framing: Framing) -> bool {
+        match framing {
+            Framing::Length(len) if len <= self.buffer.len() as u64 => {
+                self.buffer.drain(..len as usize);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Reads and forgets until the client closes. Closing with bytes unread would reset the
+    /// connection, and the client could lose the error that it was sent.
+    pub async fn linger(&mut self) {
+        self.buffer = Vec::with_capacity(BUSY_BUFFER_BYTES);
+        while append(&mut self.half, &mut self.buffer, usize::MAX)
+            .await
+            .is_ok()
+        {
+            self.buffer.clear();
+        }
+    }
+}
+
+async fn append(
+    half: &mut ReadHalf<ServerTlsStream<TcpStream>>,
+    buffer: &mut Vec<u8>,
+    len_max: usize,
+) -> Result<(), ReadError> {
+    let read;
+    (read, *buffer) = half.append(take(buffer), len_max).await;
+    match read {
+        Ok(1..) => Ok(()),
+        _ => Err(ReadError::Closed),
+    }
+}

@@ -1,0 +1,180 @@
+//! One request to an upstream, and its reply as it arrives.
+
+use std::io;
+use std::mem::take;
+use std::time::Duration;
+
+use super::pool::Connection;
+use super::{BodyDecoder, Endpoint, HeadScanner, Malformed, Outgoing, Pool, ResponseHead};
+
+/// A pending read holds its buffer, so the buffer follows the size of recent reads.
+const BUFFER_BYTES_FIRST: usize = 8 * 1024;
+const BUFFER_BYTES_MIN: usize = 1024;
+const BUFFER_BYTES_MAX: usize = 64 * 1024;
+const INTERIM_RESPONSES_MAX: usize = 8;
+/// For the end of a body that nobody needs any more.
+const TRAILING_WAIT_MAX: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum UpstreamError {
+    #[error("could not connect: {0}")]
+    Connect(io::Error),
+    #[error("the connection closed with no reply")]
+    Unanswered,
+    #[error("the connection closed in mid-reply")]
+    Cut,
+    #[error("the reply is not valid HTTP/1.1")]
+    Malformed,
+}
+
+impl From<Malformed> for UpstreamError {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
+}
+
+/// A reply's body. Dropping it closes the connection, which cancels the upstream's work.
+pub struct Reply {
+    connection: Connection,
+    decoder: BodyDecoder,
+    keep_alive: bool,
+    buffer: Vec<u8>,
+    consumed: usize,
+    /// The last read held some of the body, so its size says something about the next.
+    saw_payload: bool,
+}
+
+impl Reply {
+    /// Sends a request and waits for the final head.
+    pub async fn fetch(
+        endpoint: &Endpoint,
+        pool: &Pool,
+        mut request: Outgoing,
+    ) -> Result<(ResponseHead, Self), UpstreamError> {
+        let mut pooled = pool.take(endpoint);
+        loop {
+            let reused = pooled.is_some();
+            let connection = match pooled.take() {
+                Some(connection) => connection,
+                // Boxed, or every request would carry the handshake's state.
+                None => Box::pin(Connection::open(endpoint))
+                    .await
+                    .map_err(UpstreamError::Connect)?,
+            };
+            match Self::ask(connection, &mut request).await {
+                // The upstream closed the idle connection just as we used it.
+                Err(UpstreamError::Unanswered) if reused => {}
+                answer => return answer,
+            }
+        }
+    }
+
+    async fn ask(
+        mut connection: Connection,
+        request: &mut Outgoing,
+    ) -> Result<(ResponseHead, Self), UpstreamError> {
+        // A failed write may follow an early refusal, which is still there to be read.
+        let bytes = take(&mut request.bytes);
+        let written;
+        (written, request.bytes) = connection.writing.send(bytes, request.start, || {}).await;
+        let sent_whole = written.is_ok();
+
+        let mut buffer = Vec::with_capacity(BUFFER_BYTES_FIRST);
+        let (mut scanner, mut consumed, mut interim) = (HeadScanner::default(), 0, 0);
+        while interim <= INTERIM_RESPONSES_MAX {
+            if let Some((head, len)) = scanner.scan(&buffer[consumed..])? {
+                let head = ResponseHead::parse(head)?;
+                (scanner, consumed) = (HeadScanner::default(), consumed + len);
+                if head.status.is_informational() {
+                    interim += 1;
+                    continue;
+                }
+                let reply = Self {
+                    connection,
+                    decoder: BodyDecoder::new(head.framing),
+                    keep_alive: head.keep_alive && sent_whole,
+                    buffer,
+                    consumed,
+                    saw_payload: false,
+                };
+                return Ok((head, reply));
+            }
+            buffer.reserve(BUFFER_BYTES_MIN);
+            let read;
+            (read, buffer) = connection.reading.append(buffer, usize::MAX).await;
+            match read {
+                Ok(1..) => {}
+                _ if buffer.is_empty() => return Err(UpstreamError::Unanswered),
+                _ => return Err(UpstreamError::Cut),
+            }
+        }
+        Err(UpstreamError::Malformed)
+    }
+
+    /// The next run of the body that has already arrived.
+    pub fn buffered(&mut self, bytes_max: usize) -> Result<Option<&[u8]>, UpstreamError> {
+        let mut input = &self.buffer[self.consumed..];
+        let run = self.decoder.next(&mut input, bytes_max)?;
+        self.consumed = self.buffer.len() - input.len();
+        self.saw_payload |= run.is_some();
+        Ok(run)
+    }
+
+    /// Waits for more, once [`Self::buffered`] has run dry. False at the end of a whole body.
+    pub async fn fill(&mut self) -> Result<bool, UpstreamError> {
+        if self.decoder.is_done() {
+            return Ok(false);
+        }
+        let (used, capacity) = (self.buffer.len(), self.buffer.capacity());
+        let fitting = match take(&mut self.saw_payload) {
+            _ if used == capacity => (4 * capacity).min(BUFFER_BYTES_MAX),
+            true if used <= capacity / 8 => (2 * used).next_power_of_two().max(BUFFER_BYTES_MIN),
+            _ => capacity,
+        };
+        if fitting != capacity {
+            self.buffer = Vec::with_capacity(fitting);
+        }
+        self.buffer.clear();
+        self.consumed = 0;
+        let read;
+        let buffer = take(&mut self.buffer);
+        (read, self.buffer) = self.connection.reading.append(buffer, usize::MAX).await;
+        match read {
+            Ok(1..) => Ok(true),
+            Ok(0) if self.decoder.may_close() => Ok(false),
+            _ => Err(UpstreamError::Cut),
+        }
+    }
+
+    /// Pools the connection if the body ends soon with nothing after it.
+    ///
+    /// Returns the rest of that work if it has to wait.
+    pub fn release(mut self, pool: &Pool) -> Option<Trailing> {
+        while self.buffered(usize::MAX).ok()?.is_some() {}
+        if self.keep_alive && !self.decoder.is_done() {
+            return Some(Trailing(self));
+        }
+        if self.keep_alive && self.consumed == self.buffer.len() {
+            pool.put(self.connection);
+        }
+        None
+    }
+}
+
+/// A reply of which only the last framing bytes are missing.
+pub struct Trailing(Reply);
+
+impl Trailing {
+    pub async fn finish(self, pool: &Pool) {
+        let drained = async {
+            let mut rest = Some(self);
+            while let Some(Self(mut reply)) = rest {
+                reply.fill().await.ok()?;
+                rest = reply.release(pool);
+            }
+            Some(())
+        };
+        // Running out of time only closes the connection.
+        let _ = monoio::time::timeout(TRAILING_WAIT_MAX, drained).await;
+    }
+}

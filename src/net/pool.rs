@@ -1,0 +1,111 @@
+//! A shard's keep-alive connections to upstreams.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use monoio::net::TcpStream;
+use monoio::time::timeout;
+use monoio_rustls::{ClientTlsStream, TlsConnector};
+
+use super::Endpoint;
+use super::socket::{Half, ReadHalf, WriteHalf};
+
+const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);
+/// Self-hosted engines close an idle connection after 5 s.
+const PLAIN_IDLE_MAX: Duration = Duration::from_secs(4);
+/// A handshake costs more than the occasional connection found closed.
+const TLS_IDLE_MAX: Duration = Duration::from_secs(50);
+const IDLE_PER_ENDPOINT_MAX: usize = 1024;
+
+#[derive(Default)]
+pub struct Pool {
+    /// By endpoint, the most recently used last.
+    idle: RefCell<BTreeMap<u64, Vec<(Connection, Instant)>>>,
+}
+
+impl Pool {
+    /// Closes the connections that have been idle too long.
+    pub fn sweep(&self, now: Instant) {
+        self.idle.borrow_mut().retain(|_, idle| {
+            idle.retain(|&(_, expires)| now < expires);
+            !idle.is_empty()
+        });
+    }
+
+    pub(super) fn take(&self, endpoint: &Endpoint) -> Option<Connection> {
+        let mut idle = self.idle.borrow_mut();
+        let idle = idle.get_mut(&endpoint.id)?;
+        std::iter::from_fn(|| idle.pop())
+            .map(|(connection, _)| connection)
+            .find(Connection::is_quiet)
+    }
+
+    pub(super) fn put(&self, connection: Connection) {
+        let idle_max = match connection.reading {
+            Half::Plain(_) => PLAIN_IDLE_MAX,
+            Half::Tls(_) => TLS_IDLE_MAX,
+        };
+        let mut idle = self.idle.borrow_mut();
+        let idle = idle.entry(connection.endpoint).or_default();
+        if idle.len() < IDLE_PER_ENDPOINT_MAX {
+            idle.push((connection, Instant::now() + idle_max));
+        }
+    }
+}
+
+pub(super) struct Connection {
+    pub reading: ReadHalf<ClientTlsStream<TcpStream>>,
+    pub writing: WriteHalf<ClientTlsStream<TcpStream>>,
+    endpoint: u64,
+    descriptor: RawFd,
+}
+
+impl Connection {
+    /// Tries each of the endpoint's addresses in turn.
+    pub async fn open(endpoint: &Endpoint) -> io::Result<Self> {
+        let mut failure = io::Error::other("the host name has not been resolved");
+        for &address in endpoint.addresses.load_full().iter() {
+            failure = match timeout(CONNECT_WAIT_MAX, Self::open_at(address, endpoint)).await {
+                Ok(Ok(connection)) => return Ok(connection),
+                Ok(Err(error)) => error,
+                Err(_) => io::ErrorKind::TimedOut.into(),
+            };
+        }
+        Err(failure)
+    }
+
+    async fn open_at(address: SocketAddr, endpoint: &Endpoint) -> io::Result<Self> {
+        let stream = TcpStream::connect_addr(address).await?;
+        stream.set_nodelay(true)?;
+        let descriptor = stream.as_raw_fd();
+        let stream = match endpoint.tls.clone() {
+            Some((config, name)) => {
+                Half::Tls(TlsConnector::from(config).connect(name, stream).await?)
+            }
+            None => Half::Plain(stream),
+        };
+        let (reading, writing) = stream.split();
+        Ok(Self {
+            reading,
+            writing,
+            endpoint: endpoint.id,
+            descriptor,
+        })
+    }
+
+    /// False if the upstream has closed the connection, or sent bytes that nobody asked for and
+    /// that would otherwise reach the next client.
+    #[allow(unsafe_code)]
+    fn is_quiet(&self) -> bool {
+        use rustix::net::{RecvFlags, recv};
+        // SAFETY: the halves own the descriptor and outlive this borrow. monoio offers no
+        // `AsFd` and no peek.
+        let socket = unsafe { BorrowedFd::borrow_raw(self.descriptor) };
+        let peeked = recv(socket, &mut [0u8; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        matches!(peeked, Err(rustix::io::Errno::AGAIN))
+    }
+}

@@ -1,0 +1,61 @@
+//! rustls configurations from the operator's files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use super::fetch::crypto_provider;
+
+const ALPN_HTTP_1_1: &[u8] = b"http/1.1";
+
+/// The certificates in `ca_file`, or else the system's.
+pub fn roots(ca_file: Option<&Path>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    match ca_file {
+        Some(path) => certificates(path),
+        None => Ok(rustls_native_certs::load_native_certs().certs),
+    }
+}
+
+pub fn client_config(ca_file: Option<&Path>) -> anyhow::Result<Arc<ClientConfig>> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(roots(ca_file)?);
+    ensure!(
+        !store.is_empty(),
+        "no root certificate was found: install the system's CA certificates, or set `ca_file`"
+    );
+    let mut config = ClientConfig::builder_with_provider(crypto_provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(store)
+        .with_no_client_auth();
+    config.alpn_protocols = vec![ALPN_HTTP_1_1.to_vec()];
+    Ok(Arc::new(config))
+}
+
+pub fn server_config(cert: &Path, key: &Path) -> anyhow::Result<Arc<ServerConfig>> {
+    let private_key = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("could not read a PEM private key from {}", key.display()))?;
+    let mut config = ServerConfig::builder_with_provider(crypto_provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(certificates(cert)?, private_key)
+        .with_context(|| format!("{} is not the key of {}", key.display(), cert.display()))?;
+    config.alpn_protocols = vec![ALPN_HTTP_1_1.to_vec()];
+    Ok(Arc::new(config))
+}
+
+fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("could not read PEM certificates from {}", path.display()))?;
+    ensure!(
+        !found.is_empty(),
+        "{} holds no PEM certificate",
+        path.display()
+    );
+    Ok(found)
+}
