@@ -5,6 +5,7 @@ pub mod billing;
 pub mod canonical;
 pub mod cli;
 pub mod engine;
+pub mod exchange;
 pub mod net;
 pub mod repair;
 pub mod routing;

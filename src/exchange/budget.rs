@@ -1,0 +1,164 @@
+//! How much money a request needs held, and how much output that buys.
+
+use std::time::{Duration, Instant};
+
+use super::PromptSize;
+use crate::canonical::{Money, Prices, Request, Tokens};
+
+/// The output that a hold covers ahead of what has been used: between half of this and all of it.
+const SLICE_TOKENS: u32 = 4096;
+/// What a chat template may add to a prompt that has only been estimated.
+const TEMPLATE_TOKENS: u32 = 64;
+const TEMPLATE_TOKENS_PER_MESSAGE: u32 = 8;
+/// No SSE event that carries a token is shorter.
+const TOKEN_EVENT_BYTES_MIN: usize = 32;
+/// A ledger that has hung cannot wake us.
+const ASK_AGAIN: Duration = Duration::from_millis(250);
+
+pub struct Budget {
+    prices: Prices,
+    /// Earlier rounds and searches.
+    spent: Money,
+    prompt_tokens: u32,
+    /// Held on top of an estimate, if there is money for it.
+    margin_tokens: u32,
+    output_max: u32,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Unfunded,
+    Pending {
+        asked_at: Instant,
+    },
+    Held {
+        total: Money,
+        output_tokens: u32,
+    },
+    /// The last hold cannot grow.
+    Exhausted,
+}
+
+/// Totals for the whole request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// Enough for one more token.
+    pub need: Money,
+    pub want: Money,
+}
+
+impl Budget {
+    /// For one round, after earlier ones that cost `spent`.
+    pub fn new(
+        prices: Prices,
+        spent: Money,
+        request: &Request,
+        prompt: PromptSize,
+        cap: Option<u32>,
+    ) -> Self {
+        let messages = u32::try_from(request.messages.len()).unwrap_or(u32::MAX);
+        let margin_tokens = match prompt {
+            PromptSize::Counted(_) => 0,
+            _ => {
+                TEMPLATE_TOKENS
+                    + TEMPLATE_TOKENS_PER_MESSAGE
+                        .saturating_mul(messages)
+                        .min(1 << 20)
+            }
+        };
+        Self {
+            prices,
+            spent,
+            prompt_tokens: prompt.tokens(),
+            margin_tokens,
+            output_max: cap.map_or(u32::MAX, |cap| cap.saturating_mul(request.choices)),
+            state: State::Unfunded,
+        }
+    }
+
+    /// What to hold once `used` tokens have been written; `None` if asking is of no more use.
+    pub fn claim(&self, used: u32) -> Option<Claim> {
+        let half = SLICE_TOKENS / 2;
+        let ahead = (used / half + 2).saturating_mul(half);
+        (self.state != State::Exhausted).then(|| Claim {
+            need: self.cost(0, used + 1),
+            want: self.cost(self.margin_tokens, ahead),
+        })
+    }
+
+    /// `total` is at least what [`Self::claim`] needed for `used`.
+    pub fn grant(&mut self, total: Money, used: u32) {
+        if let State::Held {
+            total: known,
+            output_tokens,
+        } = self.state
+            && known == total
+            && used < output_tokens
+        {
+            return;
+        }
+        // Once the margin is covered it stays set aside, so that output cannot eat it.
+        if total >= self.cost(self.margin_tokens, used + 1) {
+            self.prompt_tokens += std::mem::take(&mut self.margin_tokens);
+        }
+        let output_tokens = if total >= self.cost(0, u32::MAX) {
+            u32::MAX
+        } else {
+            let spare = i128::from((total - self.cost(0, 0)).0) * 1_000_000;
+            let tokens = spare / i128::from(self.prices.output.0.max(1));
+            u32::try_from(tokens).unwrap_or(0).max(used + 1)
+        };
+        self.state = State::Held {
+            total,
+            output_tokens,
+        };
+    }
+
+    pub fn wait(&mut self, now: Instant) {
+        self.state = State::Pending { asked_at: now };
+    }
+
+    pub fn exhaust(&mut self) {
+        self.state = State::Exhausted;
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.state == State::Exhausted
+    }
+
+    /// How many bytes of a reply can be read before the hold has to be looked at again.
+    pub fn appetite(&self, used: u32) -> usize {
+        match self.state {
+            State::Unfunded | State::Pending { .. } => 0,
+            State::Held { output_tokens, .. } => {
+                let covered = output_tokens.saturating_sub(used) as usize;
+                covered.saturating_mul(TOKEN_EVENT_BYTES_MIN)
+            }
+            State::Exhausted => usize::MAX,
+        }
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        match self.state {
+            State::Pending { asked_at } => Some(asked_at + ASK_AGAIN),
+            _ => None,
+        }
+    }
+
+    fn cost(&self, margin_tokens: u32, output_tokens: u32) -> Money {
+        let tokens = Tokens {
+            prompt: self.prompt_tokens.saturating_add(margin_tokens),
+            completion: output_tokens.min(self.output_max),
+            ..Tokens::default()
+        };
+        self.spent + self.prices.cost(&tokens)
+    }
+}
+
+/// The ledger's answer to a claim.
+pub enum Cover {
+    Held(Money),
+    Pending,
+    Refused(crate::canonical::Error),
+}

@@ -1,0 +1,7 @@
+//! The production exchange, race, router, reader and repair code on a virtual clock.
+
+mod charges;
+mod engine;
+mod simulation;
+mod timelines;
+mod world;

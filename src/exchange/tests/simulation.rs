@@ -1,0 +1,176 @@
+//! Seeded worlds full of faults, checked against what the model would have said undisturbed.
+
+use fastrand::Rng;
+
+use super::engine::{Conduct, Mishap, PROMPT_TOKENS, Story};
+use super::world::{CONTINUES, CONTINUES_ALL, Report, World, request};
+use crate::canonical::{Abilities, ErrorCode, Request};
+
+const WORLDS: u64 = 200;
+const REQUESTS_PER_WORLD: usize = 500;
+const STOP: &str = "<end>";
+
+#[test]
+fn a_hundred_thousand_requests_lose_and_repeat_nothing() {
+    let (mut disturbed, mut resumed, mut failed) = (0, 0, 0);
+    for seed in 0..WORLDS {
+        let mut random = Rng::with_seed(seed);
+        let routes: Vec<_> = (0..random.usize(1..=4))
+            .map(|_| route(&mut random))
+            .collect();
+        let abilities: Vec<_> = routes.iter().map(|route| route.abilities).collect();
+        let is_safe =
+            |route: &Route| route.fault_rate == 0.0 && route.abilities.contains(CONTINUES);
+        let must_succeed = routes.iter().any(is_safe);
+        let mut world = World::new(&abilities);
+
+        for number in 0..REQUESTS_PER_WORLD {
+            let (request, story) = scenario(&mut random);
+            world.late_events = random.bool();
+            let report = world.run(request.clone(), &story, |id| {
+                conduct(&mut random, &routes[id])
+            });
+            let context = || format!("seed {seed}, request {number}: {report:?}");
+            if let Err(broken) = check(&request, &story, &report, must_succeed) {
+                panic!("{broken}; {}", context());
+            }
+            disturbed += usize::from(report.starts.len() > 1);
+            resumed += usize::from(report.starts.iter().any(|start| start.prefill.is_some()));
+            failed += usize::from(report.error().is_some());
+        }
+    }
+    println!("{disturbed} disturbed, {resumed} resumed, {failed} failed");
+    assert!(
+        disturbed > 10_000 && resumed > 2_000 && failed > 100,
+        "the faults were too mild"
+    );
+}
+
+struct Route {
+    abilities: Abilities,
+    fault_rate: f32,
+}
+
+fn route(random: &mut Rng) -> Route {
+    Route {
+        abilities: random
+            .choice([Abilities::empty(), CONTINUES, CONTINUES_ALL, CONTINUES_ALL])
+            .unwrap(),
+        fault_rate: random.choice([0.0, 0.2, 0.5, 0.9]).unwrap(),
+    }
+}
+
+fn scenario(random: &mut Rng) -> (Request, Story) {
+    let words = |random: &mut Rng, letter, most| -> Vec<String> {
+        let word = |n| format!("{}{letter}{n}", [" ", "\"", "é", "<"][n % 4]);
+        (0..random.usize(..=most)).map(word).collect()
+    };
+    let mut story = Story {
+        trace: words(random, 't', 3),
+        content: words(random, 'c', 5),
+        call: Vec::new(),
+    };
+    let mut request = request(random.u8(..4) > 0);
+    match random.u8(..5) {
+        0 => story = story.calling(r#"{"k"|:1}"#),
+        1 => {
+            request.stop = vec![STOP.into()];
+            story
+                .content
+                .extend(["!<e", "nd", ">", "never"].map(String::from));
+        }
+        _ => {}
+    }
+    (request, story)
+}
+
+fn conduct(random: &mut Rng, route: &Route) -> Conduct {
+    let mishap = match random.u8(..12) {
+        0..3 => Mishap::Reset,
+        3..5 => Mishap::Eof,
+        5..7 => Mishap::ErrorEvent,
+        7..10 => Mishap::StallMs(random.u64(100..8_000)),
+        10 => Mishap::Status(429),
+        _ => Mishap::Status(500),
+    };
+    Conduct {
+        first_token_ms: random.u64(2..200),
+        gap_ms: random.u64(..30),
+        mishap: (random.f32() < route.fault_rate).then(|| (random.usize(..7), mishap)),
+        ..Conduct::healthy()
+    }
+}
+
+fn check(
+    request: &Request,
+    story: &Story,
+    report: &Report,
+    must_succeed: bool,
+) -> Result<(), &'static str> {
+    let ensure = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
+    let said = story.content.concat();
+    let content = said.split(STOP).next().unwrap();
+    let trace = story.trace.concat();
+    ensure(report.endings.len() == 1, "it must end once")?;
+    let (error, usage) = report.endings[0];
+    let charged: Vec<_> = report.charges.iter().map(|charge| charge.usage).collect();
+    ensure(
+        charged == Vec::from_iter(usage),
+        "the client must be told its one charge",
+    )?;
+
+    // The one permitted repeat: each fresh start after a trace was streamed may add a part of it.
+    let restarts = report.starts[1..]
+        .iter()
+        .filter(|start| start.prefill.is_none())
+        .count();
+    let thoughts: Vec<_> = report.trace.split(" t0").skip(1).collect();
+    let is_prefix = |thought: &&str| trace[" t0".len()..].starts_with(*thought);
+    ensure(thoughts.iter().all(is_prefix), "the trace was garbled")?;
+    ensure(
+        thoughts.len() <= 1 + restarts * usize::from(request.stream),
+        "the trace was repeated",
+    )?;
+
+    if let Some(code) = error {
+        let shown = !(report.trace.is_empty() && report.content.is_empty());
+        let expected = if shown {
+            ErrorCode::StreamInterrupted
+        } else {
+            ErrorCode::NoCapacity
+        };
+        ensure(
+            !must_succeed,
+            "it failed although a healthy route could continue it",
+        )?;
+        ensure(
+            code == expected && usage.is_some() == shown,
+            "only output is charged",
+        )?;
+        ensure(
+            report.calls.is_empty() && report.finish.is_none(),
+            "a failure passed as whole",
+        )?;
+        return ensure(
+            content.starts_with(&report.content),
+            "the content was garbled",
+        );
+    }
+    ensure(report.content == content, "content was lost or repeated")?;
+    ensure(report.trace.ends_with(&trace), "the trace was cut")?;
+    ensure(
+        report.calls.concat() == story.call.concat(),
+        "the call was lost or repeated",
+    )?;
+    let tokens = usage.ok_or("it was not charged")?.tokens;
+    let told = story.trace.len() + story.content.len() + story.call.len();
+    let exact = request.stop.is_empty() && thoughts.len() <= 1;
+    ensure(
+        !exact || tokens.completion as usize == told,
+        "the output was miscounted",
+    )?;
+    ensure(
+        !request.stop.is_empty() || tokens.prompt as usize == PROMPT_TOKENS,
+        "the prompt was miscounted",
+    )
+}
