@@ -32,7 +32,8 @@ pub fn decode(api: Api, body: Bytes) -> Result<(Request, Box<dyn Encoder>), Erro
         Api::Chat => chat::decode(root)?,
         Api::Responses => responses::decode(root)?,
     };
-    document.name_unread(&mut request.inert)?;
+    document.check_repeats()?;
+    json::name_unread(&document, &mut request.inert);
     Ok((request, encoder))
 }
 

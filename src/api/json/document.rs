@@ -8,7 +8,7 @@ use sonic_rs::Read;
 use sonic_rs::parser::{ParseStatus, Parser};
 
 use super::{Object, Value};
-use crate::canonical::{Error, ErrorCode, Escaped, InertFields, mend_escapes};
+use crate::canonical::{Error, ErrorCode, Escaped, mend_escapes};
 
 const LEVELS_MAX: usize = 128;
 /// Keeps the index of a body made of tiny values smaller than the largest body.
@@ -89,39 +89,11 @@ impl Document {
         root.map_err(|_| Error::new(ErrorCode::InvalidRequest, message))
     }
 
-    /// Ends the decoding. A field that was given twice fails it, as either value could be meant.
-    pub fn name_unread(&self, inert: &mut InertFields) -> Result<(), Error> {
-        if let Some(index) = self.repeated.get() {
-            return Err(Value::at(self, index).invalid("is given twice; send it once"));
-        }
-        self.name_unread_in(0, &mut String::new(), inert);
-        Ok(())
-    }
-
-    fn name_unread_in(&self, parent: usize, prefix: &mut String, inert: &mut InertFields) {
-        let was_opened = |index: &usize| self.nodes[*index].read.get();
-        if self.nodes[parent].kind == Kind::Array {
-            for element in self.children(parent).filter(was_opened) {
-                self.name_unread_in(element, prefix, inert);
-            }
-            return;
-        }
-        for key in self.keys(parent) {
-            let (value, parent_len) = (key + 1, prefix.len());
-            let name = || String::from_utf8_lossy(self.key(key));
-            if !self.nodes[key].read.get() {
-                // SDKs replay every field of a message that they know, as null.
-                let is_filler = parent != 0 && self.nodes[value].kind == Kind::Null;
-                match self.key(key) {
-                    _ if is_filler => {}
-                    b"cache_control" => inert.add("cache_control"),
-                    _ => inert.add(&format!("{prefix}{}", name())),
-                }
-            } else if was_opened(&value) {
-                prefix.extend([&name(), "."]);
-                self.name_unread_in(value, prefix, inert);
-                prefix.truncate(parent_len);
-            }
+    /// Fails if a field that was read is given twice, as either value could be meant.
+    pub fn check_repeats(&self) -> Result<(), Error> {
+        match self.repeated.get() {
+            Some(index) => Err(Value::at(self, index).invalid("is given twice; send it once")),
+            None => Ok(()),
         }
     }
 

@@ -67,7 +67,7 @@ fn tool_choice(body: Object, request: &Request, out: &mut Vec<u8>) {
         _ if must_search => put!(out, Quoted("required")),
         (Some(choice), _) if choice.is_object() => put!(out, OneLine(choice.bytes())),
         (_, ToolChoice::Required) => put!(out, Quoted("required")),
-        (Some(choice), _) if choice.keyword(&[("none", ())]).is_ok() => put!(out, Quoted("none")),
+        (_, ToolChoice::None) => put!(out, Quoted("none")),
         _ => put!(out, Quoted("auto")),
     }
 }

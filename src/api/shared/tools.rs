@@ -87,10 +87,8 @@ fn set_mode(request: &mut Request, field: Value) -> Result<(), Error> {
         ("required", &ToolChoice::Required),
         ("any", &ToolChoice::Required),
     ])?;
-    if *mode == ToolChoice::None {
-        request.search = None;
-    }
     match (mode, &mut request.search) {
+        (ToolChoice::None, _) => (request.tool_choice, request.search) = (ToolChoice::None, None),
         _ if !request.tools.is_empty() => request.tool_choice = mode.clone(),
         (ToolChoice::Required, Some(search)) => search.forced = true,
         (ToolChoice::Required, None) => return Err(field.invalid("needs a tool in `tools`")),
