@@ -19,6 +19,7 @@ pub const WORKSPACE: &str = "acme";
 #[derive(Clone)]
 pub struct Home {
     folder: Arc<TempDir>,
+    program: String,
     environment: Vec<(String, String)>,
 }
 
@@ -26,6 +27,10 @@ impl Home {
     pub fn empty() -> Self {
         Self {
             folder: Arc::new(TempDir::new().unwrap()),
+            // Cargo names the binary to tests only. `perf/` calls `with_program`.
+            program: option_env!("CARGO_BIN_EXE_keln")
+                .unwrap_or("keln")
+                .to_owned(),
             environment: Vec::new(),
         }
     }
@@ -35,6 +40,11 @@ impl Home {
         let home = Self::empty();
         home.configure(config);
         home
+    }
+
+    pub fn with_program(self, program: &Path) -> Self {
+        let program = std::path::absolute(program).unwrap().display().to_string();
+        Self { program, ..self }
     }
 
     pub fn with_env(mut self, name: &str, value: &str) -> Self {
@@ -62,7 +72,7 @@ impl Home {
 
     /// `keln` as started by another program, such as `prlimit --nofile=64`.
     pub fn command_under(&self, launcher: &[&str], arguments: &[&str]) -> Command {
-        let line = [launcher, &[env!("CARGO_BIN_EXE_keln")], arguments].concat();
+        let line = [launcher, &[&self.program], arguments].concat();
         let mut command = Command::new(line[0]);
         command
             .args(&line[1..])
@@ -109,7 +119,7 @@ impl Home {
         self.serve_by(self.command(&[&["serve"], arguments].concat()))
     }
 
-    fn serve_by(&self, mut command: Command) -> Gateway {
+    pub fn serve_by(&self, mut command: Command) -> Gateway {
         let mut process = Process::spawn(&mut command);
         let mut listener = |name: &str| {
             let line = process.wait_for_log(&format!("{name} listening on http"));

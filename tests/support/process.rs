@@ -46,6 +46,11 @@ impl Process {
         self.child.id()
     }
 
+    /// The process group that it shares with whatever it starts.
+    pub fn group(&self) -> u32 {
+        self.watchdog.id()
+    }
+
     /// Standard output and standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()

@@ -33,7 +33,7 @@ pub fn node_modules() -> PathBuf {
     setup("node")
 }
 
-fn setup(tool: &str) -> PathBuf {
+pub fn setup(tool: &str) -> PathBuf {
     Outcome::of(Command::new(repository().join("scripts/setup")).arg(tool))
         .ok()
         .trim_end()

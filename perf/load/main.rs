@@ -1,0 +1,58 @@
+//! Measures keln over real sockets. Run it through `perf/run`; `docs/performance.md` has the method.
+
+#[path = "../../tests/support/mod.rs"]
+pub mod support;
+
+mod chart;
+mod compare;
+mod engine;
+mod failover;
+mod meter;
+mod peer;
+mod prompt;
+mod report;
+mod rig;
+mod soak;
+mod traffic;
+mod wire;
+mod workload;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use rig::Rig;
+
+#[derive(Parser)]
+#[command(
+    bin_name = "perf/run",
+    about = "Measures keln over real sockets",
+    args_override_self = true
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The binary to measure
+    #[arg(long, global = true, default_value = "target/release/keln")]
+    keln: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// CPU, memory and delay beside other proxies
+    Compare(compare::Options),
+    /// How long a client waits when its route hangs, stalls or dies
+    Failover(failover::Options),
+    /// Many streams through route failures, reloads and an upgrade
+    Soak(soak::Options),
+}
+
+fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    let rig = Rig::new(arguments.keln)?;
+    match arguments.command {
+        Command::Compare(options) => compare::run(&rig, &options),
+        Command::Failover(options) => failover::run(&rig, &options),
+        Command::Soak(options) => soak::run(&rig, &options),
+    }
+}

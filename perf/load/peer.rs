@@ -1,0 +1,174 @@
+//! Starts keln or another proxy on the gateway's core, in front of the engines.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use clap::ValueEnum;
+
+use crate::engine::Engine;
+use crate::report::name;
+use crate::rig::{self, Rig};
+use crate::support::{Gateway, Home, MODEL, Outcome, Process, free_port, json, tools};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Peer {
+    Keln,
+    KelnEpoll,
+    Nginx,
+    Haproxy,
+    Smg,
+    VllmRouter,
+    Litellm,
+}
+
+pub struct Running {
+    pub process: Process,
+    pub address: SocketAddr,
+    pub key: String,
+    _home: Home,
+}
+
+const LITELLM_KEY: &str = "sk-perf";
+
+impl Peer {
+    pub fn start(self, rig: &Rig, engines: &[Engine], context_length: u32) -> Running {
+        let keln = |home: Home| {
+            home.configure(rig::config(engines.iter().map(Engine::url), context_length));
+            let Gateway {
+                process,
+                client,
+                key,
+                home,
+                ..
+            } = rig.start_keln(home);
+            if matches!(self, Self::Keln) && !process.log().contains("io_uring)") {
+                eprint!("(no io_uring here, so on epoll) ");
+            }
+            Running {
+                process,
+                address: client.address,
+                key,
+                _home: home,
+            }
+        };
+        let home = Home::empty();
+        let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
+        let arguments = match self {
+            Self::Keln => return keln(home),
+            Self::KelnEpoll => return keln(home.with_env("MONOIO_FORCE_LEGACY_DRIVER", "1")),
+            Self::Nginx => {
+                let servers = each(engines, |at| format!("server {at};\n"));
+                home.write(
+                    "nginx.conf",
+                    filled(include_str!("../peers/nginx.conf"), address, &servers),
+                );
+                "-p . -c nginx.conf -e stderr".to_owned()
+            }
+            Self::Haproxy => {
+                let servers = each(engines, |at| format!("server engine-{} {at}\n", at.port()));
+                home.write(
+                    "haproxy.cfg",
+                    filled(include_str!("../peers/haproxy.cfg"), address, &servers),
+                );
+                "-db -f haproxy.cfg".to_owned()
+            }
+            Self::Smg => format!(
+                "launch --disable-tokenizer-autoload {}",
+                router_flags(address, engines)
+            ),
+            Self::VllmRouter => router_flags(address, engines),
+            Self::Litellm => {
+                home.write("litellm.yaml", litellm_config(engines));
+                format!(
+                    "--config litellm.yaml --host 127.0.0.1 --port {} --telemetry False",
+                    address.port()
+                )
+            }
+        };
+
+        let [launcher, pinning @ ..] = rig.pinned();
+        let mut command = Command::new(launcher);
+        command
+            .args(pinning)
+            .arg(self.program(rig))
+            .args(arguments.split_whitespace());
+        command.current_dir(home.path()).envs([
+            ("HF_HUB_OFFLINE", "1"),
+            ("LITELLM_LOCAL_MODEL_COST_MAP", "True"),
+            ("LITELLM_LOG", "ERROR"),
+        ]);
+        Running {
+            process: Process::spawn(&mut command),
+            address,
+            key: LITELLM_KEY.to_owned(),
+            _home: home,
+        }
+    }
+
+    pub fn version(self, rig: &Rig) -> String {
+        let (name, program) = (name(self), self.program(rig));
+        let outcome = match self {
+            Self::Keln | Self::KelnEpoll => {
+                return Outcome::of(Command::new(program).arg("--version"))
+                    .ok()
+                    .trim()
+                    .to_owned();
+            }
+            Self::Nginx | Self::Haproxy => Outcome::of(Command::new(program).arg("-v")),
+            Self::Smg | Self::VllmRouter | Self::Litellm => {
+                Outcome::of(Command::new(program.with_file_name("pip")).args(["show", &name]))
+            }
+        };
+        let text = outcome.stdout + &outcome.stderr;
+        let number = text
+            .split([' ', '/', '\n'])
+            .find(|word| word.starts_with(char::is_numeric));
+        format!("{name} {}", number.unwrap_or("of unknown version"))
+    }
+
+    fn program(self, rig: &Rig) -> PathBuf {
+        let name = name(self);
+        match self {
+            Self::Keln | Self::KelnEpoll => rig.keln.clone(),
+            Self::Nginx | Self::Haproxy => name.into(),
+            Self::Smg | Self::VllmRouter | Self::Litellm => {
+                tools::setup(&name).join("bin").join(name)
+            }
+        }
+    }
+}
+
+fn filled(template: &str, address: SocketAddr, servers: &str) -> String {
+    template
+        .replace("$LISTEN", &address.to_string())
+        .replace("$SERVERS", servers)
+}
+
+/// smg and vllm-router share an ancestor, and its flags. Round robin is their cheapest policy.
+fn router_flags(address: SocketAddr, engines: &[Engine]) -> String {
+    format!(
+        "--host 127.0.0.1 --port {} --prometheus-host 127.0.0.1 --prometheus-port {} \
+         --log-level error --policy round_robin --worker-urls {}",
+        address.port(),
+        free_port(),
+        each(engines, |at| format!("http://{at} ")),
+    )
+}
+
+/// JSON, which is also YAML.
+fn litellm_config(engines: &[Engine]) -> String {
+    let deployments: Vec<_> = engines
+        .iter()
+        .map(|engine| {
+            let parameters =
+                json!({"model": format!("hosted_vllm/{MODEL}"), "api_base": engine.url()});
+            json!({"model_name": MODEL, "litellm_params": parameters})
+        })
+        .collect();
+    json!({"model_list": deployments, "general_settings": {"master_key": LITELLM_KEY}}).to_string()
+}
+
+fn each(engines: &[Engine], text: impl Fn(SocketAddr) -> String) -> String {
+    engines.iter().map(|engine| text(engine.address)).collect()
+}

@@ -1,0 +1,87 @@
+//! The requests that clients send.
+
+use std::net::SocketAddr;
+
+use memchr::memmem;
+use serde_json::{Value, json};
+
+use crate::support::MODEL;
+
+/// Replaced by a number in each request, so that no two share a prefix and no cache flatters anyone.
+const SERIAL: &str = "################";
+
+const TURN_BYTES: usize = 2500;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Api {
+    Chat,
+    ChatNotStreamed,
+    Responses,
+}
+
+#[derive(Clone)]
+pub struct Prompt {
+    wire: Vec<u8>,
+    serial_at: usize,
+}
+
+impl Prompt {
+    /// A question, after about `history_bytes` of conversation.
+    pub fn new(api: Api, history_bytes: usize, host: SocketAddr, key: &str) -> Self {
+        let mut messages =
+            vec![json!({"role": "system", "content": format!("Session {SERIAL}. Be brief.")})];
+        messages.extend(history(history_bytes));
+        messages
+            .push(json!({"role": "user", "content": "Which of the tests is failing, and why?"}));
+        let usage = json!({"include_usage": true});
+        let (path, body) = match api {
+            Api::Chat => (
+                "chat/completions",
+                json!({"model": MODEL, "messages": messages, "stream": true, "stream_options": usage}),
+            ),
+            Api::ChatNotStreamed => (
+                "chat/completions",
+                json!({"model": MODEL, "messages": messages}),
+            ),
+            Api::Responses => (
+                "responses",
+                json!({"model": MODEL, "input": messages, "stream": true}),
+            ),
+        };
+        let body = body.to_string();
+        let wire = format!(
+            "POST /v1/{path} HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {key}\r\nAccept: application/json\r\n\
+             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
+        .into_bytes();
+        let serial_at =
+            memmem::find(&wire, SERIAL.as_bytes()).expect("the system message holds it");
+        Self { wire, serial_at }
+    }
+
+    pub fn numbered(&mut self, serial: u64) -> &[u8] {
+        let digits = format!("{serial:016x}");
+        self.wire[self.serial_at..][..SERIAL.len()].copy_from_slice(digits.as_bytes());
+        &self.wire
+    }
+}
+
+/// Turns of prose and code, with the newlines and quotes that JSON must escape.
+fn history(bytes: usize) -> impl Iterator<Item = Value> {
+    let words: Vec<_> =
+        "the test fails because a request value is not what this function returns when \
+        its buffer holds more than one line so we read it again and check each error before writing"
+            .split(' ')
+            .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..bytes / TURN_BYTES).map(move |turn| {
+        let mut text = String::new();
+        while text.len() < TURN_BYTES * 93 / 100 {
+            let [a, b, c, d, e, f] = [(); 6].map(|()| words[random.usize(..words.len())]);
+            text +=
+                &format!("So {a} {b} {c} {d} {e} {f}:\n    let {c} = {e}_{a}(\"{f}\", {turn})?;\n");
+        }
+        json!({"role": if turn % 2 == 0 { "user" } else { "assistant" }, "content": text})
+    })
+}

@@ -1,0 +1,256 @@
+//! Clients that ask again as soon as they are answered, and check every answer word for word.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use memchr::memmem::Finder;
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use crate::engine::TOKENS;
+use crate::prompt::Prompt;
+use crate::wire::Wire;
+
+const REPLY_WAIT_MAX: Duration = Duration::from_secs(120);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+
+pub struct Plan {
+    pub address: SocketAddr,
+    pub prompt: Prompt,
+    /// The length of a complete answer.
+    pub tokens: usize,
+    pub connections: usize,
+    /// The connections start evenly over this time.
+    pub ramp: Duration,
+}
+
+/// What the clients have seen.
+#[derive(Clone)]
+pub struct Tally {
+    pub complete: u64,
+    pub tokens: u64,
+    /// Tokens of replies that then failed.
+    pub tokens_wasted: u64,
+    /// Replies that have given a token and not ended.
+    pub open: usize,
+    pub failures: BTreeMap<String, u64>,
+    pub first_token_ns: Histogram<u64>,
+    pub longest_gap: Duration,
+}
+
+impl Tally {
+    pub fn failed(&self) -> u64 {
+        self.failures.values().sum()
+    }
+}
+
+pub struct Traffic {
+    runtime: Handle,
+    shared: Arc<Shared>,
+    clients: Vec<JoinHandle<()>>,
+}
+
+struct Shared {
+    plan: Plan,
+    tally: Mutex<Tally>,
+    stopping: AtomicBool,
+}
+
+impl Traffic {
+    pub fn start(runtime: &Handle, plan: Plan) -> Self {
+        let tally = Tally {
+            complete: 0,
+            tokens: 0,
+            tokens_wasted: 0,
+            open: 0,
+            failures: BTreeMap::new(),
+            first_token_ns: Histogram::new(3).unwrap(),
+            longest_gap: Duration::ZERO,
+        };
+        let shared = Arc::new(Shared {
+            plan,
+            tally: tally.into(),
+            stopping: false.into(),
+        });
+        let Plan {
+            connections, ramp, ..
+        } = shared.plan;
+        let delays = (0..connections).map(|index| ramp.mul_f64(index as f64 / connections as f64));
+        let clients = delays
+            .map(|delay| runtime.spawn(client(shared.clone(), delay)))
+            .collect();
+        Self {
+            runtime: runtime.clone(),
+            shared,
+            clients,
+        }
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.shared.tally.lock().unwrap().clone()
+    }
+
+    /// Forgets the warm-up's times.
+    pub fn reset_times(&self) {
+        let mut tally = self.shared.tally.lock().unwrap();
+        tally.first_token_ns.reset();
+        tally.longest_gap = Duration::ZERO;
+    }
+
+    /// No client asks again. Each asks at least once.
+    pub fn stop(&self) {
+        self.shared.stopping.store(true, Ordering::Relaxed);
+    }
+
+    /// Stops, and waits for the replies under way.
+    pub fn finish(mut self) -> Tally {
+        self.stop();
+        for client in self.clients.drain(..) {
+            self.runtime.block_on(client).expect("no client panics");
+        }
+        self.tally()
+    }
+}
+
+async fn client(shared: Arc<Shared>, delay: Duration) {
+    sleep(delay).await;
+    let mut prompt = shared.plan.prompt.clone();
+    let mut connection = None;
+    loop {
+        let mut reply = Reply::new(&shared);
+        let asked = timeout(
+            REPLY_WAIT_MAX,
+            ask(&mut connection, &mut prompt, &mut reply),
+        )
+        .await;
+        let outcome = asked.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        reply.record(&outcome);
+        if outcome.is_err() {
+            sleep(PAUSE_AFTER_FAILURE).await;
+        }
+        if shared.stopping.load(Ordering::Relaxed) {
+            return;
+        }
+    }
+}
+
+/// Leaves the connection in `kept` if it can be used again.
+async fn ask(
+    kept: &mut Option<Wire>,
+    prompt: &mut Prompt,
+    reply: &mut Reply<'_>,
+) -> io::Result<()> {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    let mut wire = match kept.take() {
+        Some(wire) => wire,
+        None => Wire::new(TcpStream::connect(reply.shared.plan.address).await?)?,
+    };
+    wire.write(prompt.numbered(SERIAL.fetch_add(1, Ordering::Relaxed)))
+        .await?;
+    let head = wire.read_head().await?;
+    wire.read_body(&head, |piece| reply.feed(piece)).await?;
+    reply.read_lines(reply.unread.len());
+    *kept = (!head.closes).then_some(wire);
+    if head.subject != "200" {
+        Err(io::Error::other(format!("status {}", head.subject)))
+    } else if reply.garbled {
+        Err(io::Error::other("wrong text"))
+    } else if !reply.finished || reply.tokens != reply.shared.plan.tokens {
+        Err(io::Error::other("incomplete answer"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Follows one reply, in either API and streamed or not, without parsing its JSON.
+struct Reply<'a> {
+    shared: &'a Shared,
+    unread: Vec<u8>,
+    tokens: usize,
+    garbled: bool,
+    finished: bool,
+    /// When the request was sent, or the last token came.
+    since: Instant,
+}
+
+impl<'a> Reply<'a> {
+    fn new(shared: &'a Shared) -> Self {
+        let since = Instant::now();
+        Self {
+            shared,
+            unread: Vec::new(),
+            tokens: 0,
+            garbled: false,
+            finished: false,
+            since,
+        }
+    }
+
+    fn feed(&mut self, piece: &[u8]) {
+        self.unread.extend(piece);
+        if let Some(last_break) = memchr::memrchr(b'\n', &self.unread) {
+            self.read_lines(last_break + 1);
+        }
+    }
+
+    fn read_lines(&mut self, length: usize) {
+        static TEXTS: LazyLock<[Finder; 2]> =
+            LazyLock::new(|| [r#""content":""#, r#""delta":""#].map(Finder::new));
+        static ENDINGS: LazyLock<[Finder; 2]> =
+            LazyLock::new(|| [r#""finish_reason":"stop""#, "response.completed"].map(Finder::new));
+
+        let before = self.tokens;
+        let lines = &self.unread[..length];
+        for opening in TEXTS.iter() {
+            for at in opening.find_iter(lines) {
+                let mut text = &lines[at + opening.needle().len()..];
+                while let Some(rest) = TOKENS
+                    .get(self.tokens)
+                    .and_then(|token| text.strip_prefix(token.as_bytes()))
+                {
+                    text = rest;
+                    self.tokens += 1;
+                }
+                self.garbled |= !text.starts_with(b"\"");
+            }
+        }
+        let whole = self.tokens == self.shared.plan.tokens;
+        self.finished |= whole && ENDINGS.iter().any(|ending| ending.find(lines).is_some());
+        self.unread.drain(..length);
+        if self.tokens > before {
+            self.record_tokens(before);
+        }
+    }
+
+    fn record_tokens(&mut self, before: usize) {
+        let now = Instant::now();
+        let waited = now - std::mem::replace(&mut self.since, now);
+        let mut tally = self.shared.tally.lock().unwrap();
+        tally.tokens += (self.tokens - before) as u64;
+        if before == 0 {
+            tally.open += 1;
+            tally.first_token_ns += waited.as_nanos() as u64;
+        } else {
+            tally.longest_gap = tally.longest_gap.max(waited);
+        }
+    }
+
+    fn record(self, outcome: &io::Result<()>) {
+        let mut tally = self.shared.tally.lock().unwrap();
+        tally.open -= usize::from(self.tokens > 0);
+        match outcome {
+            Ok(()) => tally.complete += 1,
+            Err(error) => {
+                tally.tokens_wasted += self.tokens as u64;
+                *tally.failures.entry(error.to_string()).or_default() += 1;
+            }
+        }
+    }
+}
