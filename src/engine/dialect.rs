@@ -130,6 +130,8 @@ pub struct Dialect {
     pub send_stop: bool,
     /// Obeys a `tool_choice` that names a tool.
     pub named_tool_choice: bool,
+    /// Enforces a schema but not `json_object`, so that is sent as the schema of any object.
+    pub json_object_as_schema: bool,
     /// Call ids must be nine letters or digits.
     pub short_call_ids: bool,
     /// The template takes a system message after the conversation has begun.

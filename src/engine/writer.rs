@@ -104,7 +104,7 @@ fn write_constraints(
     }
     let must_call = request.offers_tools() && request.tool_choice != ToolChoice::Auto;
     if constrained && !must_call {
-        write_format(body, &request.format);
+        write_format(body, dialect, &request.format);
     }
 }
 
@@ -155,9 +155,14 @@ fn write_tool(entry: &mut Object<'_>, tool: &Tool) {
     });
 }
 
-fn write_format(body: &mut Object<'_>, format: &OutputFormat) {
+fn write_format(body: &mut Object<'_>, dialect: &Dialect, format: &OutputFormat) {
+    const ANY_OBJECT: &[u8] =
+        br#"{"type":"json_schema","json_schema":{"name":"object","schema":{"type":"object"}}}"#;
     match format {
         OutputFormat::Text => {}
+        OutputFormat::JsonObject if dialect.json_object_as_schema => {
+            body.raw("response_format", ANY_OBJECT);
+        }
         OutputFormat::JsonObject => body.raw("response_format", br#"{"type":"json_object"}"#),
         OutputFormat::JsonSchema {
             name,

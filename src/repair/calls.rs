@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::is_json_object;
+use super::validate::is_json_object;
 use crate::canonical::{Escaped, Text, ToolCall};
 
 const CALLS_MAX: usize = 256;

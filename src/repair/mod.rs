@@ -13,5 +13,4 @@ pub use cap::Cap;
 pub(crate) use seam::Seam;
 pub use stop::Stop;
 pub(crate) use think::{Piece, Start, ThinkTags};
-pub(crate) use validate::is_json_object;
 pub use validate::{Invalid, check_schemas, validate, validation_is_slow};

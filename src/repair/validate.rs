@@ -89,11 +89,14 @@ pub fn validate(
             .last()
             .filter(|it| it.role == Role::Assistant);
         let prefill = last.ok_or(invalid)?.texts().map(Text::decode);
-        check_format(&request.format, &(prefill.collect::<String>() + &content))
+        check_format(
+            &request.format,
+            &(prefill.collect::<Vec<_>>().join("\n") + &content),
+        )
     })
 }
 
-pub fn is_json_object(text: &str) -> bool {
+pub(super) fn is_json_object(text: &str) -> bool {
     text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 

@@ -1,1 +1,168 @@
-//! Tests.
+//! Probes against imagined engines that honour, ignore or refuse what they are asked.
+
+use super::*;
+use crate::canonical::{FinishReason, OutputFormat, Role, ToolCall};
+use crate::engine::{Ending, TokenLogprobs};
+
+/// Says the same whatever is asked.
+fn deaf(_: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
+    if order.request.choices > 1 {
+        return Err(Fault::Broken);
+    }
+    let mut answer = Answer::default();
+    answer.content = "Hello there".into();
+    answer.tokens = vec!["Hello".into(), " there".into()];
+    answer.completion.usage.prompt = Some(10);
+    answer.completion.choices.push(Ending {
+        reason: FinishReason::Stop,
+        calls: Vec::new(),
+    });
+    Ok(answer)
+}
+
+fn obedient(target: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
+    let request = order.request;
+    let mut one_choice = request.clone();
+    one_choice.choices = 1;
+    let mut answer = deaf(target, &Order::new(&one_choice))?;
+    answer.completion.usage.prompt =
+        Some((request.prompt_bytes() + request.images().count()) as u32);
+    answer.completion.usage.cached = Some(0);
+    if request.offers_tools() {
+        answer.completion.choices[0].calls.push(ToolCall {
+            id: "a".into(),
+            name: request.tools[0].name.clone(),
+            arguments: "{}".into(),
+        });
+    }
+    if request.format != OutputFormat::Text {
+        answer.content = "{\n \"city\": \"Ro".into();
+    }
+    if request.sampling.logit_bias.is_some() {
+        answer.tokens = vec!["()".into(); 4];
+    }
+    if let Some(count) = request.logprobs {
+        let token = |top_logprobs| TokenLogprobs {
+            token: "a".into(),
+            logprob: -1.0,
+            bytes: vec![b'a'],
+            top_logprobs,
+        };
+        answer
+            .logprobs
+            .push(token(vec![token(Vec::new()); count as usize]));
+    }
+    if order.resume.is_some() {
+        (answer.reasoning, answer.content) = (" six".into(), " six seven".into());
+    }
+    Ok(answer)
+}
+
+fn probed(
+    engine: Engine,
+    model: &str,
+    complete: impl FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>,
+) -> (Findings, Target) {
+    let mut target = Target::new(model, engine.dialect());
+    let findings = run(&target, complete).unwrap();
+    findings.apply(&mut target);
+    (findings, target)
+}
+
+fn probed_abilities() -> Abilities {
+    Probe::ALL.into_iter().map(Probe::abilities).collect()
+}
+
+#[test]
+fn a_generic_route_earns_what_it_shows() {
+    let (findings, target) = probed(Engine::Generic, "qwen3", obedient);
+    assert_eq!(
+        findings.outcomes,
+        Probe::ALL.map(|probe| (probe, Outcome::Yes))
+    );
+    assert!(target.dialect.abilities.contains(probed_abilities()));
+}
+
+#[test]
+fn a_route_loses_what_it_ignores_at_200() {
+    let (findings, target) = probed(Engine::LlamaCpp, "qwen3", deaf);
+    assert_eq!(
+        findings.outcomes,
+        Probe::ALL.map(|probe| (probe, Outcome::No))
+    );
+    assert!(!target.dialect.abilities.intersects(probed_abilities()));
+    assert!(!target.dialect.late_system);
+}
+
+#[test]
+fn a_refusal_is_a_no_and_names_the_missing_flag() {
+    let (findings, _) = probed(Engine::Vllm, "m", |target, order| {
+        let late_system = order.request.messages.last().unwrap().role == Role::System;
+        if order.request.offers_tools() || late_system {
+            return Err(Fault::Rejected);
+        }
+        obedient(target, order)
+    });
+    assert_eq!(
+        [Probe::Tools, Probe::LateSystem].map(|it| findings.outcome(it)),
+        [Outcome::No; 2]
+    );
+    assert!(
+        Probe::Tools
+            .advice(Engine::Vllm)
+            .unwrap()
+            .contains("--enable-auto-tool-choice")
+    );
+}
+
+#[test]
+fn a_route_that_falls_sick_keeps_its_table() {
+    let mut answered = false;
+    let (findings, target) = probed(Engine::Vllm, "m", |target, order| {
+        if std::mem::replace(&mut answered, true) {
+            Err(Fault::Broken)
+        } else {
+            deaf(target, order)
+        }
+    });
+    assert!(
+        findings
+            .outcomes
+            .iter()
+            .all(|(_, outcome)| *outcome == Outcome::Inconclusive)
+    );
+    assert_eq!(target.dialect.abilities, Engine::Vllm.dialect().abilities);
+    assert_eq!(
+        run(&target, |_, _| Err(Fault::Unreachable)),
+        Err(Fault::Unreachable)
+    );
+}
+
+#[test]
+fn a_model_that_sees_tools_and_does_not_call_proves_nothing() {
+    let saying = |text: &'static str| {
+        let (findings, _) = probed(Engine::Sglang, "m", |target, order| {
+            let mut answer = obedient(target, order)?;
+            answer.content = text.into();
+            answer.completion.choices[0] = Ending {
+                reason: FinishReason::Length,
+                calls: Vec::new(),
+            };
+            Ok(answer)
+        });
+        findings.outcome(Probe::Tools)
+    };
+    assert_eq!(saying("Paris is"), Outcome::Inconclusive);
+    assert_eq!(saying("<tool_call>{\"name\": \"get_weather\""), Outcome::No);
+}
+
+#[test]
+fn stop_is_entrusted_only_to_a_route_that_shows_no_trace() {
+    assert!(probed(Engine::Vllm, "m", deaf).1.dialect.send_stop);
+    let (_, target) = probed(Engine::Vllm, "m", |target, order| {
+        let mut answer = deaf(target, order)?;
+        answer.reasoning = "Okay".into();
+        Ok(answer)
+    });
+    assert!(!target.dialect.send_stop && target.reasoning.is_some());
+}

@@ -17,7 +17,11 @@ const RECITED: &str = "one two three four five";
 const RED_SQUARE: &str = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC";
 
 const FEW_TOKENS: u32 = 4;
-const CALL_TOKENS: u32 = 48;
+const JSON_TOKENS: u32 = 8;
+/// Enough to reach the name of a call.
+const CALL_TOKENS: u32 = 24;
+/// More than switching thinking off adds to a prompt, and less than any tool does.
+const TOOL_PROMPT_TOKENS_MIN: u32 = 10;
 /// Added for a model that must think before it answers.
 const TRACE_TOKENS: u32 = 512;
 
@@ -77,11 +81,16 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
         if left_unparsed {
             return Ok(Some(false));
         }
-        Ok(match (self.forced_tool(), self.prompt_grew(&answer)) {
-            (Ok(Some(true)), _) => Some(true),
-            (_, Some(false)) | (Ok(Some(false)), None) => Some(false),
-            _ => None,
-        })
+        Ok(
+            match (
+                self.forced_tool(),
+                self.prompt_grew(&answer, TOOL_PROMPT_TOKENS_MIN),
+            ) {
+                (Ok(Some(true)), _) => Some(true),
+                (_, Some(false)) | (Ok(Some(false)), None) => Some(false),
+                _ => None,
+            },
+        )
     }
 
     /// The question gives no reason to call, so only an engine that enforces the choice does.
@@ -98,7 +107,8 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
             return Ok(Some(true));
         }
         // A grammar may allow text before the call, so an answer that was cut proves little.
-        let ignored = !was_cut(&answer) || self.prompt_grew(&answer) == Some(false);
+        let ignored =
+            !was_cut(&answer) || self.prompt_grew(&answer, TOOL_PROMPT_TOKENS_MIN) == Some(false);
         Ok(ignored.then_some(false))
     }
 
@@ -110,7 +120,7 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
         };
         let answer = self.send(&Request {
             format,
-            ..self.answerable(question, CALL_TOKENS / 3)
+            ..self.answerable(question, JSON_TOKENS)
         })?;
         let compact: String = answer.content.split_whitespace().collect();
         let undecided = compact.len() < opening.len() && opening.starts_with(&compact);
@@ -161,7 +171,7 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
             detail: None,
         }));
         let answer = self.send(&request)?;
-        Ok(self.prompt_grew(&answer))
+        Ok(self.prompt_grew(&answer, 1))
     }
 
     /// Some templates refuse a late system message, and some drop it.
@@ -173,7 +183,7 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
         let mut target = self.target.clone();
         target.dialect.late_system = true;
         let answer = (self.complete)(&target, &Order::new(&request))?;
-        Ok(self.prompt_grew(&answer))
+        Ok(self.prompt_grew(&answer, 1))
     }
 
     fn continuation(&mut self) -> Judgement {
@@ -240,8 +250,12 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
         }
     }
 
-    fn prompt_grew(&self, answer: &Answer) -> Option<bool> {
-        Some(answer.completion.usage.prompt? > self.plain.completion.usage.prompt?)
+    fn prompt_grew(&self, answer: &Answer, tokens_min: u32) -> Option<bool> {
+        let (prompt, plain) = (
+            answer.completion.usage.prompt?,
+            self.plain.completion.usage.prompt?,
+        );
+        Some(prompt.saturating_sub(plain) >= tokens_min)
     }
 }
 

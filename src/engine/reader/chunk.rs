@@ -155,6 +155,7 @@ impl Chunks {
         let Some(choice) = self.choices.get_mut(index as usize) else {
             return Ok(None);
         };
+        let is_piece = !delta.is_blank();
         // A `message` after deltas only sums them up.
         let delta = if choice.has_output() {
             delta
@@ -192,17 +193,17 @@ impl Chunks {
         choice.unchecked_text(Channel::Reasoning, trace, &[], &mut outlet)?;
         read_parts(choice, content, &mut outlet)?;
         choice.unchecked_text(Channel::Content, answer, &logprobs, &mut outlet)?;
-        for call in calls.items() {
+        for (position, call) in (0..).zip(calls.items()) {
             let [index, id, function] = call.pick(["index", "id", "function"]);
+            // A whole message lists whole calls, whatever it numbers them.
+            let index = if is_piece {
+                index.raw().parse().ok()
+            } else {
+                Some(position)
+            };
             read_call(choice, index, id, function, &mut outlet)?;
         }
-        read_call(
-            choice,
-            Json::default(),
-            Json::default(),
-            legacy_call,
-            &mut outlet,
-        )?;
+        read_call(choice, None, Json::default(), legacy_call, &mut outlet)?;
         if let Some(reason) = finish {
             self.unfinished -= usize::from(!choice.is_finished());
             choice.finish(reason, &mut outlet);
@@ -256,7 +257,7 @@ fn read_parts(
 
 fn read_call(
     choice: &mut Choice,
-    index: Json<'_>,
+    index: Option<i64>,
     id: Json<'_>,
     function: Json<'_>,
     outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
@@ -264,7 +265,7 @@ fn read_call(
     let [name, arguments] = function.pick(["name", "arguments"]);
     let as_string = arguments.is_object().then(|| Text::encode(arguments.raw()));
     let fragment = Fragment {
-        index: index.raw().parse().ok(),
+        index,
         id: id.inside().as_bytes(),
         name: name.inside().as_bytes(),
         arguments: as_string

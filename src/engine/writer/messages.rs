@@ -6,7 +6,6 @@ use super::object::{List, Object};
 use crate::canonical::{Image, Message, Part, Role, Text, ToolCall};
 use crate::engine::order::{Opening, Prefill};
 use crate::engine::{Continuation, Dialect, ReasoningField, Target};
-use crate::repair;
 
 const SHORT_ID_LEN: usize = 9;
 
@@ -152,17 +151,12 @@ fn write_prefill(list: &mut List<'_>, dialect: &Dialect, prefill: &Prefill, pre_
     });
 }
 
-/// Engines parse replayed arguments, and one broken call would fail every later turn.
 fn write_call(entry: &mut Object<'_>, dialect: &Dialect, call: &ToolCall) {
     entry.text("id", &call_id(dialect, &call.id));
     entry.value("type", "function");
     entry.object("function", |function| {
         function.text("name", &call.name);
-        if repair::is_json_object(&call.arguments.decode()) {
-            function.text("arguments", &call.arguments);
-        } else {
-            function.value("arguments", "{}");
-        }
+        function.text("arguments", &call.arguments);
     });
 }
 

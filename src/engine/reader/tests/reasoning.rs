@@ -1,0 +1,142 @@
+//! The trace, in its fields and in tags.
+
+use super::*;
+use crate::canonical::{Effort, OutputFormat, Thinking};
+
+/// However `text` is cut into deltas, it gives this trace and answer, and each delta counts once.
+#[track_caller]
+fn check(case: &Case, text: &str, expected: [&str; 2]) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let halves = text
+        .char_indices()
+        .skip(1)
+        .map(|(at, _)| vec![&text[..at], &text[at..]]);
+    for pieces in halves.chain((0..20).map(|_| split(&mut rng, text))) {
+        let body = String::from_iter(pieces.iter().map(|piece| content(piece))) + DONE;
+        for body in [body.replace('<', r"\u003c").replace('/', r"\/"), body] {
+            let read = case.read_pieces([body.as_bytes()]);
+            assert_eq!(read.texts(), expected, "{pieces:?}");
+            assert_eq!(read.tokens as usize, pieces.len(), "{pieces:?}");
+        }
+    }
+}
+
+fn pre_opened() -> Case {
+    Case::on(Engine::Vllm, "qwen3.5")
+}
+
+#[test]
+fn a_think_block_moves_to_the_trace_wherever_it_is_split() {
+    let case = Case::plain();
+    check(&case, "<think>hm</think>ok", ["hm", "ok"]);
+    check(
+        &case,
+        "\n<think>a < b</t é</think>\n\n ok\n",
+        ["a < b</t é", " ok\n"],
+    );
+    check(&case, "<mm:think>hm</mm:think>ok", ["hm", "ok"]);
+    check(&case, "<think></think>ok", ["", "ok"]);
+    check(&case, "</think>\nok", ["", "ok"]);
+}
+
+#[test]
+fn what_only_resembles_a_block_is_kept() {
+    let case = Case::plain();
+    for text in ["<th", " \n", " <thing>", "say <think>hm</think> aloud"] {
+        check(&case, text, ["", text]);
+    }
+    check(&case, "<think>hm</thi", ["hm</thi", ""]);
+    check(&case, "<think>a</think>b</think>", ["a", "b</think>"]);
+}
+
+#[test]
+fn a_pre_opened_block_needs_only_its_closing_tag() {
+    check(&pre_opened(), "hm</think>ok", ["hm", "ok"]);
+    check(&pre_opened(), "<think>hm</think>ok", ["hm", "ok"]);
+
+    let mut configured = Case::plain();
+    configured.target.dialect.pre_opened = Some(true);
+    check(&configured, "hm</think>ok", ["hm", "ok"]);
+}
+
+#[test]
+fn a_pre_opened_model_does_not_lose_its_answer() {
+    assert_eq!(
+        pre_opened().answer([trace("hm"), content("ok")]).texts(),
+        ["hm", "ok"]
+    );
+    check(&pre_opened(), "no tag", ["no tag", "no tag"]);
+    assert_eq!(
+        pre_opened()
+            .read(content("cut") + &finish("length"))
+            .texts(),
+        ["cut", ""]
+    );
+
+    let mut off = pre_opened();
+    off.request.thinking = Thinking::Effort(Effort::None);
+    check(&off, "ok", ["", "ok"]);
+
+    let mut constrained = pre_opened();
+    constrained.request.format = OutputFormat::JsonObject;
+    check(&constrained, "{}", ["", "{}"]);
+    check(&constrained, "hm</think>{}", ["hm", "{}"]);
+}
+
+#[test]
+fn a_chunk_that_may_end_in_a_tag_is_held_whole() {
+    let read = read(&[&content("<think>"), &content("a"), &content(" b<")]);
+    assert_eq!((read.reasoning.as_str(), read.tokens), ("a", 3));
+}
+
+#[test]
+fn holding_is_bounded() {
+    let body = content("<think>") + &content("<").repeat(3000);
+    assert!(Case::plain().read_pieces([body.as_bytes()]).reasoning.len() > 1900);
+    let body = content(" ").repeat(3000);
+    assert_eq!(
+        Case::plain().read_pieces([body.as_bytes()]).content.len(),
+        3000
+    );
+}
+
+#[test]
+fn either_field_name_gives_one_copy() {
+    let read = Case::plain().answer([
+        delta(json!({"reasoning": "a"})),
+        delta(json!({"reasoning_content": "b", "reasoning": null})),
+        delta(json!({"reasoning": "c", "reasoning_content": "c"})),
+        delta(json!({"reasoning": "d", "reasoning_content": "d"})),
+        delta(json!({"reasoning": "e", "reasoning_content": "", "content": "\n\nok"})),
+    ]);
+    assert_eq!((read.texts(), read.tokens), (["abcde", "ok"], 5));
+}
+
+#[test]
+fn content_may_be_an_array_of_parts() {
+    let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]});
+    let read = Case::plain().answer([
+        delta(json!({"content": [thinking]})),
+        delta(json!({"content": [thinking, {"type": "text", "text": "o"}]})),
+        content("k"),
+    ]);
+    assert_eq!(read.texts(), ["hmhm", "ok"]);
+}
+
+#[test]
+fn logprobs_cover_the_answer_alone() {
+    let mut case = Case::plain();
+    case.request.logprobs = Some(0);
+    let tokens_with_logprobs = |tokens: &[&str]| {
+        let read = case.answer(tokens.iter().map(|token| {
+            let logprobs = json!({"content": [{"token": token, "logprob": -1}]});
+            event(json!({"choices": [{"delta": {"content": token}, "logprobs": logprobs}]}))
+        }));
+        Vec::from_iter(read.logprobs.iter().map(|entry| entry["token"].clone()))
+    };
+    assert_eq!(
+        tokens_with_logprobs(&["<think>", "hm", "</think>", "\n\n", "ok"]),
+        ["ok"]
+    );
+    assert_eq!(tokens_with_logprobs(&[" ", "<", "b>"]), [" ", "<", "b>"]);
+}
