@@ -134,6 +134,8 @@ pub struct Dialect {
     pub json_object_as_schema: bool,
     /// Call ids must be nine letters or digits.
     pub short_call_ids: bool,
+    /// Refuses a replayed call that has no result.
+    pub calls_need_results: bool,
     /// The template takes a system message after the conversation has begun.
     pub late_system: bool,
 
@@ -143,6 +145,8 @@ pub struct Dialect {
     /// Refuses a forced tool while thinking.
     pub forcing_needs_thinking_off: bool,
     pub thinking_switch: ThinkingSwitch,
+    /// A continued trace comes in a reasoning field, rather than as content up to a closing tag.
+    pub splits_trace: bool,
     /// Replaces what the model's family says.
     pub pre_opened: Option<bool>,
 

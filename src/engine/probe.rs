@@ -38,6 +38,8 @@ pub struct Findings {
     pub outcomes: Vec<(Probe, Outcome)>,
     /// A plain question brought a trace.
     pub reasons: bool,
+    /// See [`super::Dialect::splits_trace`].
+    pub splits_trace: bool,
 }
 
 /// Runs every probe through `complete`. Fails if the route cannot answer a plain question.
@@ -53,6 +55,7 @@ pub fn run(
     Ok(Findings {
         outcomes: probes.map(|probe| (probe, trials.run(probe))).collect(),
         reasons,
+        splits_trace: trials.splits_trace,
     })
 }
 
@@ -70,6 +73,7 @@ impl Findings {
                 dialect.late_system &= works;
             }
         }
+        dialect.splits_trace = self.splits_trace;
         dialect.send_stop = !self.reasons;
         if self.reasons {
             target.reasoning.get_or_insert_with(Reasoning::switched);

@@ -61,7 +61,7 @@ impl ThinkTags {
             },
             held: String::new(),
             held_logprobs: Vec::new(),
-            assumed: None,
+            assumed: (start == Start::InTrace).then(Vec::new),
         }
     }
 
@@ -69,6 +69,7 @@ impl ThinkTags {
     pub fn push_reasoning(&mut self, text: Escaped<'_>, emit: &mut impl FnMut(Piece<'_>)) {
         if matches!(self.state, State::Undecided(_) | State::Trace) {
             self.state = State::AfterField;
+            self.assumed = None;
         }
         emit(Piece::Trace(text));
     }

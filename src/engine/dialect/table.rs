@@ -27,6 +27,7 @@ pub(super) fn row(engine: Engine) -> Dialect {
     let generic = generic(engine);
     let hosted = Dialect {
         retains_data: true,
+        calls_need_results: true,
         named_tool_choice: true,
         ..generic.clone()
     };
@@ -171,11 +172,13 @@ fn generic(engine: Engine) -> Dialect {
         named_tool_choice: false,
         json_object_as_schema: false,
         short_call_ids: false,
+        calls_need_results: false,
         late_system: true,
         reasoning_field: ReasoningField::ReasoningContent,
         calls_need_reasoning: false,
         forcing_needs_thinking_off: false,
         thinking_switch: ThinkingSwitch::Effort,
+        splits_trace: true,
         pre_opened: None,
         continuation: Continuation::Automatic,
         trims_prefill: true,

@@ -157,6 +157,23 @@ fn a_model_that_sees_tools_and_does_not_call_proves_nothing() {
 }
 
 #[test]
+fn a_trace_that_goes_on_as_content_is_read_up_to_its_tag_from_then_on() {
+    assert!(
+        probed(Engine::Vllm, "qwen3", obedient)
+            .1
+            .dialect
+            .splits_trace
+    );
+    let (findings, target) = probed(Engine::Vllm, "qwen3", |target, order| {
+        let mut answer = obedient(target, order)?;
+        answer.reasoning.clear();
+        Ok(answer)
+    });
+    assert_eq!(findings.outcome(Probe::TraceContinuation), Outcome::Yes);
+    assert!(!target.dialect.splits_trace);
+}
+
+#[test]
 fn stop_is_entrusted_only_to_a_route_that_shows_no_trace() {
     assert!(probed(Engine::Vllm, "m", deaf).1.dialect.send_stop);
     let (_, target) = probed(Engine::Vllm, "m", |target, order| {

@@ -32,6 +32,7 @@ pub(super) struct Trials<'a, C> {
     plain: Answer,
     /// Two probes judge the answer to a forced call.
     forced: Option<Result<Answer, Fault>>,
+    pub splits_trace: bool,
 }
 
 impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
@@ -42,6 +43,7 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
             complete,
             plain,
             forced: None,
+            splits_trace: true,
         })
     }
 
@@ -194,7 +196,10 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
     fn trace_continuation(&mut self) -> Judgement {
         let answer = self.resume(RECITED, "")?;
         // A trace that begins anew opens with words of its own.
-        Ok(Some(goes_on(&answer.reasoning) == Some(true)))
+        let [in_field, in_content] =
+            [&answer.reasoning, &answer.content].map(|it| goes_on(it) == Some(true));
+        self.splits_trace = in_field || !in_content;
+        Ok(Some(in_field || in_content))
     }
 
     /// Engines that report only hits need a repeated prompt that fills a cache block.
@@ -219,7 +224,9 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
             reasoning: Escaped::trusted(reasoning.as_bytes()),
             content: Escaped::trusted(content.as_bytes()),
         });
-        (self.complete)(self.target, &order)
+        let mut target = self.target.clone();
+        target.dialect.splits_trace = true;
+        (self.complete)(&target, &order)
     }
 
     fn send(&mut self, request: &Request) -> Result<Answer, Fault> {

@@ -2,8 +2,8 @@
 
 use super::{Delta, Ending};
 use crate::canonical::{Escaped, Fault, FinishReason, OutputFormat, Request, Text};
+use crate::engine::Dialect;
 use crate::engine::order::Opening;
-use crate::engine::{Continuation, Dialect};
 use crate::repair::{Calls, Fragment, Piece, Seam, Start, ThinkTags};
 
 /// The field that text arrived in.
@@ -33,7 +33,7 @@ impl Choice {
     pub fn new(dialect: &Dialect, request: &Request, opening: &Opening<'_>) -> Self {
         let start = match &opening.prefill {
             Some(_) if opening.continues_answer() => Start::InAnswer,
-            Some(_) if dialect.continuation == Continuation::FieldFlags => Start::Closed,
+            Some(_) if dialect.splits_trace => Start::Closed,
             Some(_) => Start::InTrace,
             None if !opening.pre_opened => Start::Closed,
             None if request.format == OutputFormat::Text => Start::Open,

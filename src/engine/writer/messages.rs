@@ -1,5 +1,7 @@
 //! Writes the conversation in the plainest form, which every chat template takes.
 
+use std::collections::HashSet;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::object::{List, Object};
@@ -20,13 +22,24 @@ pub(super) fn write(body: &mut Object<'_>, target: &Target, opening: &Opening<'_
             let message = Message::text(Role::System, system.clone());
             write_message(list, dialect, Role::System, &[message]);
         }
-        for run in rest.chunk_by(|a, b| belong_together(dialect, a.role, b.role)) {
+        let mut runs = rest
+            .chunk_by(|a, b| belong_together(dialect, a.role, b.role))
+            .peekable();
+        while let Some(run) = runs.next() {
             match run[0].role {
                 Role::Tool => write_results(list, dialect, run),
                 Role::System if !dialect.late_system => {
                     write_message(list, dialect, Role::User, run)
                 }
                 role => write_message(list, dialect, role, run),
+            }
+            if dialect.calls_need_results {
+                write_missing_results(
+                    list,
+                    dialect,
+                    &run[0].calls,
+                    runs.peek().unwrap_or(&&[][..]),
+                );
             }
         }
         if let Some(prefill) = &opening.prefill {
@@ -120,6 +133,21 @@ fn write_results(list: &mut List<'_>, dialect: &Dialect, results: &[Message]) {
             Role::User,
             &[Message::new(Role::User, images)],
         );
+    }
+}
+
+/// A client leaves a call without a result when its user interrupts the tool.
+fn write_missing_results(
+    list: &mut List<'_>,
+    dialect: &Dialect,
+    calls: &[ToolCall],
+    next: &[Message],
+) {
+    let answered: HashSet<_> = next.iter().filter_map(|it| it.call_id.as_ref()).collect();
+    for call in calls.iter().filter(|call| !answered.contains(&call.id)) {
+        let mut result = Message::text(Role::Tool, "No result.");
+        result.call_id = Some(call.id.clone());
+        write_results(list, dialect, &[result]);
     }
 }
 

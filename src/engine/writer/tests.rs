@@ -200,6 +200,31 @@ fn mistral_gets_the_same_short_id_in_a_call_and_its_result() {
 }
 
 #[test]
+fn a_call_with_no_result_gets_one_where_it_would_be_refused() {
+    let mut fields = tool_loop(None, json!("ok"));
+    assert_eq!(
+        sent(Engine::DeepSeek, fields.clone())["messages"].get(3),
+        None
+    );
+    fields["messages"][2] = user("Never mind");
+    let roles = |engine| {
+        let body = sent(engine, fields.clone());
+        Vec::from_iter(
+            body["messages"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| it["role"].clone()),
+        )
+    };
+    assert_eq!(
+        roles(Engine::DeepSeek),
+        ["user", "assistant", "tool", "user"]
+    );
+    assert_eq!(roles(Engine::Vllm), ["user", "assistant", "user"]);
+}
+
+#[test]
 fn parts_are_flattened_and_a_results_image_follows_as_the_users() {
     let text = |text| json!({"type": "text", "text": text});
     let image = |url| json!({"type": "image_url", "image_url": {"url": url}});

@@ -76,7 +76,11 @@ fn a_trace_goes_on_in_its_field_or_up_to_its_closing_tag() {
         by_field.answer([trace(" see"), content("ok")]).texts(),
         [" see", "ok"]
     );
-    let by_tag = resuming(Engine::Sglang, "Let me", "");
+    assert_eq!(by_field.answer([content("ok")]).texts(), ["", "ok"]);
+
+    let mut by_tag = resuming(Engine::Sglang, "Let me", "");
+    by_tag.target.dialect.splits_trace = false;
+    assert_eq!(by_tag.answer([content("ok")]).content, "ok");
     assert_eq!(
         by_tag.answer([content(" see</think>ok")]).texts(),
         [" see", "ok"]
