@@ -59,6 +59,11 @@ impl Request {
         !self.tools.is_empty() && self.tool_choice != ToolChoice::None
     }
 
+    /// Whether the turn has to end in a call.
+    pub fn must_call(&self) -> bool {
+        self.offers_tools() && self.tool_choice != ToolChoice::Auto
+    }
+
     pub fn images(&self) -> impl Iterator<Item = &Image> {
         let parts = self.messages.iter().flat_map(|message| &message.content);
         parts.filter_map(|part| match part {
@@ -87,10 +92,6 @@ impl Request {
             logit_bias,
         } = &self.sampling;
         let tools = self.offers_tools();
-        let forced = matches!(
-            self.tool_choice,
-            ToolChoice::Required | ToolChoice::Named(_)
-        );
         let schema = matches!(self.format, OutputFormat::JsonSchema { .. });
         let logprobs = self.logprobs.is_some();
         let needs = [
@@ -107,7 +108,7 @@ impl Request {
             (Abilities::LOGPROBS, logprobs),
             (Abilities::TOP_LOGPROBS, self.logprobs > Some(0)),
             (Abilities::TOOLS, tools),
-            (Abilities::FORCED_TOOL, tools && forced),
+            (Abilities::FORCED_TOOL, self.must_call()),
             (Abilities::LOGPROBS_WITH_TOOLS, tools && logprobs),
             (
                 Abilities::JSON_OBJECT,

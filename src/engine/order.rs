@@ -2,9 +2,7 @@
 
 use super::reasoning::Setting;
 use super::{Dialect, Reasoning};
-use crate::canonical::{
-    Abilities, Effort, Escaped, Message, Request, Role, Text, Thinking, ToolChoice,
-};
+use crate::canonical::{Abilities, Effort, Escaped, Message, Request, Role, Text, Thinking};
 
 /// A model on a route.
 #[derive(Clone, Debug, PartialEq)]
@@ -102,10 +100,10 @@ impl<'a> Opening<'a> {
             String::new()
         };
 
-        let forced = !matches!(request.tool_choice, ToolChoice::Auto | ToolChoice::None);
         let may_reason = target.reasoning.is_some() || !prefill.reasoning.is_empty();
         let past_trace = may_reason && !prefill.is_in_trace();
-        let thinking = if past_trace || (forced && dialect.forcing_needs_thinking_off) {
+        let thinking = if past_trace || (request.must_call() && dialect.forcing_needs_thinking_off)
+        {
             Thinking::Effort(Effort::None)
         } else {
             request.thinking

@@ -35,7 +35,13 @@ pub fn write_request(target: &Target, order: &Order<'_>, out: &mut Vec<u8>) {
         body.optional(cap_field, order.max_tokens);
         write_sampling(body, dialect, request);
         write_stop(body, target, request);
-        write_constraints(body, dialect, request, &opening);
+        if request.offers_tools() {
+            write_tools(body, dialect, request);
+        }
+        // After a prefill a grammar would start again from `{`, so there the output is only checked.
+        if !request.must_call() && !opening.continues_answer() {
+            write_format(body, dialect, &request.format);
+        }
         write_thinking(body, target, opening.thinking);
         write_continuation(body, dialect, &opening);
         if let Some(field) = dialect.cache_salt {
@@ -91,25 +97,8 @@ fn write_stop(body: &mut Object<'_>, target: &Target, request: &Request) {
     }
 }
 
-/// A grammar would start from its first state after a prefill, so there the output is only checked.
-fn write_constraints(
-    body: &mut Object<'_>,
-    dialect: &Dialect,
-    request: &Request,
-    opening: &Opening<'_>,
-) {
-    let constrained = !opening.continues_answer();
-    if request.offers_tools() {
-        write_tools(body, dialect, request, constrained);
-    }
-    let must_call = request.offers_tools() && request.tool_choice != ToolChoice::Auto;
-    if constrained && !must_call {
-        write_format(body, dialect, &request.format);
-    }
-}
-
-fn write_tools(body: &mut Object<'_>, dialect: &Dialect, request: &Request, constrained: bool) {
-    let by_name = dialect.named_tool_choice && constrained;
+fn write_tools(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
+    let by_name = dialect.named_tool_choice;
     let is_offered = |tool: &&Tool| match &request.tool_choice {
         ToolChoice::Named(name) if !by_name => tool.name.decode() == name.decode(),
         _ => true,
@@ -124,10 +113,10 @@ fn write_tools(body: &mut Object<'_>, dialect: &Dialect, request: &Request, cons
             choice.value("type", "function");
             choice.object("function", |function| function.text("name", name));
         }),
-        ToolChoice::Named(_) | ToolChoice::Required if constrained => {
+        ToolChoice::Named(_) | ToolChoice::Required => {
             body.value("tool_choice", "required");
         }
-        _ => {}
+        ToolChoice::Auto | ToolChoice::None => {}
     }
     if !request.parallel_tool_calls {
         body.value("parallel_tool_calls", false);

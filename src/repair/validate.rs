@@ -75,7 +75,7 @@ pub fn validate(
             .iter()
             .try_for_each(|call| check_call(request, call));
     }
-    if request.offers_tools() && request.tool_choice != ToolChoice::Auto {
+    if request.must_call() {
         return Err(Invalid::MissingCall);
     }
     if request.format == OutputFormat::Text {

@@ -334,6 +334,15 @@ fn a_resume_with_no_text_is_the_original_request() {
 }
 
 #[test]
+fn a_resumed_turn_must_still_end_in_its_call() {
+    let fields = json!({"tools": tools(), "tool_choice": "required"});
+    assert_eq!(
+        resumed(Engine::LlamaCpp, "m", fields, ["", "Let me"])["tool_choice"],
+        "required"
+    );
+}
+
+#[test]
 fn a_resumed_answer_follows_the_clients_prefill_with_no_grammar_or_thinking() {
     let fields = json!({
         "messages": [user("Hi"), {"role": "assistant", "content": "{"}],
