@@ -34,6 +34,30 @@ pub enum Outcome {
     InvalidOutput,
 }
 
+impl Outcome {
+    pub const ALL: [Self; 5] = [
+        Self::Completed,
+        Self::OutOfFunds,
+        Self::ClientLeft,
+        Self::Interrupted,
+        Self::InvalidOutput,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::OutOfFunds => "out_of_funds",
+            Self::ClientLeft => "client_left",
+            Self::Interrupted => "interrupted",
+            Self::InvalidOutput => "invalid_output",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.as_str() == name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct AttemptRecord {
     pub route: Arc<str>,

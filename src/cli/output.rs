@@ -7,6 +7,8 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::billing::export::spreadsheet_safe;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -146,14 +148,8 @@ fn table_cell(value: &Value) -> String {
     }
 }
 
-/// A spreadsheet would run text that begins like a formula.
 fn csv_cell(value: &Value) -> String {
-    let text = plain(value);
-    let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
-    if is_formula && text.parse::<f64>().is_err() {
-        return format!("'{text}");
-    }
-    text
+    spreadsheet_safe(plain(value))
 }
 
 fn plain(value: &Value) -> String {

@@ -1,0 +1,256 @@
+//! The money that one request has set aside, from its admission to its charge.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use futures_channel::oneshot;
+
+use super::keeper::{Message, Settlement, Waiter};
+use super::ledger::unavailable;
+use super::purse::{Purse, Stake};
+use super::rationing::{Claim, Shortage};
+use super::store::{Budget, Entry};
+use super::{Caller, Charge, Outcome};
+use crate::canonical::{Error, ErrorCode, Money};
+
+/// How long a running stream waits for a ledger that is down.
+const OUTAGE_WAIT_MAX: Duration = Duration::from_secs(30);
+/// The longest wait for money, even in a queue that moves.
+const QUEUE_WAIT_MAX: Duration = Duration::from_secs(120);
+
+/// Dropping it gives back everything.
+pub struct Hold {
+    caller: Caller,
+    /// In the key's spend cap and in the workspace's balance. Always drawn on in this order, so
+    /// that two newcomers never wait for each other.
+    shares: [Option<Share>; 2],
+    /// What the request needed to start, once it has.
+    first_need: Option<Money>,
+    waiting_since: Option<Instant>,
+    /// What the token limit has counted; `None` once the request has left it.
+    counted_tokens: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cover {
+    /// The total now held: at least the need, and [`Money::MAX`] where nothing limits spending.
+    Held(Money),
+    /// A lease is on its way, or the money is only tied up in other holds. The waker will fire,
+    /// unless the database hangs: ask again every second too.
+    Pending,
+    Refused(Error),
+}
+
+/// Ready when the charge is synced. The charge is written even if this is dropped.
+pub struct Receipt(oneshot::Receiver<()>);
+
+struct Share {
+    purse: Arc<Purse>,
+    stake: Option<Stake>,
+    reply: Option<oneshot::Receiver<Result<Stake, Shortage>>>,
+}
+
+impl Hold {
+    pub(super) fn new(caller: Caller, prompt_tokens: u32) -> Self {
+        let account = &caller.grant.account;
+        let balance = account.metered.load(Relaxed).then_some(&account.balance);
+        let share = |purse: &Arc<Purse>| Share {
+            purse: purse.clone(),
+            stake: None,
+            reply: None,
+        };
+        Self {
+            shares: [caller.grant.cap.as_ref().map(share), balance.map(share)],
+            caller,
+            first_need: None,
+            waiting_since: None,
+            counted_tokens: Some(prompt_tokens),
+        }
+    }
+
+    /// Holds `want` if it can and at least `need`, both totals for the request. It is cheap when
+    /// that is held already.
+    pub fn cover(&mut self, now: Instant, need: Money, want: Money, waker: &Waker) -> Cover {
+        // An empty balance buys nothing, even at a price of zero.
+        let need = need.max(Money(1));
+        let mut held = Money::MAX;
+        for index in 0..self.shares.len() {
+            match self.cover_share(index, now, need, want.min(held).max(need), waker) {
+                Cover::Held(amount) => held = held.min(amount),
+                Cover::Pending => return self.keep_waiting(index, now),
+                refused @ Cover::Refused(_) => return refused,
+            }
+        }
+        self.first_need.get_or_insert(need);
+        self.waiting_since = None;
+        Cover::Held(held)
+    }
+
+    pub fn settle(mut self, now: Instant, charge: Charge) -> Receipt {
+        let cost = charge.usage.cost;
+        self.leave_limits(now, charge.usage.tokens.total());
+        let first_need = self.first_need;
+        let first_need = first_need.filter(|_| charge.outcome == Outcome::Completed);
+        let (written, receipt) = oneshot::channel();
+        let settlement = Settlement {
+            purses: std::mem::take(&mut self.shares).map(|share| Some(share?.pay(cost))),
+            growth: first_need.map(|need| cost - need),
+            at: now,
+            written,
+        };
+        let entry = Entry {
+            workspace: self.caller.workspace(),
+            key: self.caller.grant.key,
+            charge,
+        };
+        self.caller.shared.submit(entry, settlement);
+        Receipt(receipt)
+    }
+
+    fn cover_share(
+        &mut self,
+        index: usize,
+        now: Instant,
+        need: Money,
+        want: Money,
+        waker: &Waker,
+    ) -> Cover {
+        let (shared, running) = (&self.caller.shared, self.first_need.is_some());
+        let Some(share) = &mut self.shares[index] else {
+            return Cover::Held(Money::MAX);
+        };
+        if let Some(unanswered) = share.collect_reply(waker) {
+            return unanswered;
+        }
+        // Once the lease has lapsed, other nodes may have the money that this hold counts on.
+        let held = share.held();
+        if shared.leases_hold(now) {
+            if held >= want || (held >= need && !running) {
+                return Cover::Held(held);
+            }
+            if let Some(more) = share.purse.take(want - held) {
+                share.add(more);
+                if share.purse.ran_low() {
+                    shared.send(Message::RanLow(share.purse.clone()));
+                }
+                return Cover::Held(want);
+            }
+            if held >= need {
+                return Cover::Held(held);
+            }
+        }
+        let (reply, receiver) = oneshot::channel();
+        share.reply = Some(receiver);
+        let purse = share.purse.clone();
+        // A newcomer has spent none of its stake, so others do well to wait for it.
+        let stakes = self.shares.iter().flatten().filter(|_| running);
+        let stalls = stakes.filter_map(|share| share.stake.as_ref().map(Stake::stall));
+        let waiter = Waiter {
+            claim: Claim {
+                need: (need - held).max(Money::ZERO),
+                want: (want - held).max(Money::ZERO),
+                running,
+                since: now,
+            },
+            _stalls: stalls.collect(),
+            reply,
+        };
+        shared.send(Message::Wait(purse, waiter));
+        self.cover_share(index, now, need, want, waker)
+    }
+
+    fn keep_waiting(&mut self, index: usize, now: Instant) -> Cover {
+        let waited = now.saturating_duration_since(*self.waiting_since.get_or_insert(now));
+        let is_out_of_time = self.first_need.is_none() || waited >= OUTAGE_WAIT_MAX;
+        let refusal = match &self.shares[index] {
+            _ if is_out_of_time && !self.caller.shared.is_available(now) => unavailable(),
+            Some(share) if waited >= QUEUE_WAIT_MAX => share.refusal(Shortage::TiedUp),
+            _ => return Cover::Pending,
+        };
+        Cover::Refused(refusal)
+    }
+
+    fn leave_limits(&mut self, now: Instant, used_tokens: u64) {
+        if let Some(counted) = self.counted_tokens.take() {
+            let limiter = &self.caller.grant.account.limiter;
+            let more = used_tokens as i64 - i64::from(counted);
+            limiter.leave(self.caller.shared.nanos(now), more);
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // Giving tokens back does not depend on the time.
+        self.leave_limits(self.caller.shared.started, 0);
+    }
+}
+
+impl Share {
+    fn held(&self) -> Money {
+        self.stake.as_ref().map_or(Money::ZERO, Stake::amount)
+    }
+
+    fn add(&mut self, more: Stake) {
+        match &mut self.stake {
+            Some(stake) => stake.absorb(more),
+            None => self.stake = Some(more),
+        }
+    }
+
+    /// Takes in what the ledger thread has granted. Anything else is returned.
+    fn collect_reply(&mut self, waker: &Waker) -> Option<Cover> {
+        let reply = Pin::new(self.reply.as_mut()?).poll(&mut Context::from_waker(waker));
+        let Poll::Ready(reply) = reply else {
+            return Some(Cover::Pending);
+        };
+        self.reply = None;
+        let refusal = match reply {
+            Ok(Ok(stake)) => {
+                self.add(stake);
+                return None;
+            }
+            Ok(Err(shortage)) => self.refusal(shortage),
+            Err(oneshot::Canceled) => unavailable(),
+        };
+        Some(Cover::Refused(refusal))
+    }
+
+    fn pay(self, cost: Money) -> Arc<Purse> {
+        let stake = self.stake.unwrap_or_else(|| self.purse.stake(Money::ZERO));
+        stake.pay(cost);
+        self.purse
+    }
+
+    fn refusal(&self, shortage: Shortage) -> Error {
+        let message = match (self.purse.budget, shortage) {
+            (Budget::Workspace(_), Shortage::Spent) => {
+                "The workspace's balance does not cover this request. Add credit."
+            }
+            (Budget::Workspace(_), Shortage::TiedUp) => {
+                "Running requests hold the rest of the workspace's balance. \
+                 Add credit, or try again when they end."
+            }
+            (Budget::Key(_), Shortage::Spent) => {
+                "This key's spend cap does not cover this request. Use another key."
+            }
+            (Budget::Key(_), Shortage::TiedUp) => {
+                "Running requests hold the rest of this key's spend cap. \
+                 Use another key, or try again when they end."
+            }
+        };
+        Error::new(ErrorCode::InsufficientQuota, message)
+    }
+}
+
+impl Future for Receipt {
+    type Output = Result<(), Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let written = Pin::new(&mut self.0).poll(context);
+        written.map_err(|_| unavailable())
+    }
+}

@@ -1,0 +1,212 @@
+//! A workspace's limits on requests, tokens and concurrency, shared by all shards without a lock.
+
+use std::io::Write;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use crate::canonical::{Error, ErrorCode};
+
+const MINUTE_NANOS: u64 = 60_000_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Limits {
+    pub requests_per_minute: Option<u32>,
+    pub tokens_per_minute: Option<u32>,
+    pub concurrent_requests: Option<u32>,
+}
+
+/// Times are nanoseconds since any fixed moment. A limit of zero is no limit.
+#[derive(Default)]
+pub struct Limiter {
+    requests: Bucket,
+    tokens: Bucket,
+    running: AtomicU32,
+    running_max: AtomicU32,
+}
+
+impl Limiter {
+    pub fn set(&self, limits: Limits) {
+        self.requests.set(limits.requests_per_minute.unwrap_or(0));
+        self.tokens.set(limits.tokens_per_minute.unwrap_or(0));
+        let running_max = limits.concurrent_requests.unwrap_or(0);
+        self.running_max.store(running_max, Relaxed);
+    }
+
+    /// A refused request uses up nothing. An admitted one must [`Self::leave`].
+    pub fn enter(&self, now: u64, prompt_tokens: u32) -> Result<(), Error> {
+        let running_max = self.running_max.load(Relaxed);
+        let join = |running| (running_max == 0 || running < running_max).then_some(running + 1);
+        if self.running.fetch_update(Relaxed, Relaxed, join).is_err() {
+            return Err(refusal(format!(
+                "This workspace may run {running_max} requests at once. Try again when one ends."
+            )));
+        }
+        let taken = self.requests.take(now, 1, "requests").and_then(|()| {
+            let taken = self.tokens.take(now, prompt_tokens, "tokens");
+            taken.inspect_err(|_| self.requests.adjust(now, -1))
+        });
+        taken.inspect_err(|_| self.leave(now, 0))
+    }
+
+    /// `more_tokens` is what the request used beyond what it entered with.
+    pub fn leave(&self, now: u64, more_tokens: i64) {
+        self.tokens.adjust(now, more_tokens);
+        self.running.fetch_sub(1, Relaxed);
+    }
+
+    pub fn write_headers(&self, now: u64, out: &mut Vec<u8>) {
+        self.requests.write_headers(now, "requests", out);
+        self.tokens.write_headers(now, "tokens", out);
+        if let limit @ 1.. = self.running_max.load(Relaxed) {
+            let remaining = limit.saturating_sub(self.running.load(Relaxed));
+            write_header(out, "limit", "concurrency", limit);
+            write_header(out, "remaining", "concurrency", remaining);
+        }
+    }
+}
+
+/// Holds a minute's allowance and refills evenly. Its whole state is the time when it will be full.
+#[derive(Default)]
+struct Bucket {
+    per_minute: AtomicU32,
+    full_at: AtomicU64,
+}
+
+impl Bucket {
+    fn set(&self, per_minute: u32) {
+        if self.per_minute.swap(per_minute, Relaxed) != per_minute {
+            self.full_at.store(0, Relaxed);
+        }
+    }
+
+    fn take(&self, now: u64, count: u32, unit: &str) -> Result<(), Error> {
+        let limit = self.per_minute.load(Relaxed);
+        if limit == 0 {
+            return Ok(());
+        }
+        if count > limit {
+            let refusal = refusal(format!(
+                "This request has about {count} {unit}, and the workspace may use {limit} a \
+                 minute. Shorten it, or ask for a higher limit."
+            ));
+            return Err(refusal.with_retry_after(Duration::from_nanos(MINUTE_NANOS)));
+        }
+        let refill = refill_time(count.into(), limit);
+        let after = |full_at: u64| full_at.max(now).saturating_add(refill);
+        let fits = |full_at| Some(after(full_at)).filter(|&after| after <= now + MINUTE_NANOS);
+        let taken = self.full_at.fetch_update(Relaxed, Relaxed, fits);
+        taken.map(drop).map_err(|full_at| {
+            let wait = Duration::from_nanos(after(full_at) - now - MINUTE_NANOS);
+            let message = format!("This workspace may use {limit} {unit} a minute. Slow down.");
+            refusal(message).with_retry_after(wait)
+        })
+    }
+
+    /// Takes even what is not there, or gives back.
+    fn adjust(&self, now: u64, count: i64) {
+        let limit = self.per_minute.load(Relaxed);
+        if limit == 0 || count == 0 {
+            return;
+        }
+        let refill = refill_time(count.unsigned_abs(), limit);
+        self.full_at
+            .update(Relaxed, Relaxed, |full_at| match count {
+                1.. => full_at.max(now).saturating_add(refill),
+                _ => full_at.saturating_sub(refill),
+            });
+    }
+
+    fn write_headers(&self, now: u64, unit: &str, out: &mut Vec<u8>) {
+        let limit = self.per_minute.load(Relaxed);
+        if limit == 0 {
+            return;
+        }
+        let until_full = self.full_at.load(Relaxed).saturating_sub(now);
+        let filled = MINUTE_NANOS.saturating_sub(until_full);
+        let remaining = u128::from(filled) * u128::from(limit) / u128::from(MINUTE_NANOS);
+        let seconds = until_full.div_ceil(1_000_000_000);
+        write_header(out, "limit", unit, limit);
+        write_header(out, "remaining", unit, remaining);
+        write_header(out, "reset", unit, format_args!("{seconds}s"));
+    }
+}
+
+fn refill_time(count: u64, per_minute: u32) -> u64 {
+    let nanos = u128::from(count) * u128::from(MINUTE_NANOS) / u128::from(per_minute);
+    u64::try_from(nanos).unwrap_or(u64::MAX)
+}
+
+fn write_header(out: &mut Vec<u8>, figure: &str, unit: &str, value: impl std::fmt::Display) {
+    write!(out, "x-ratelimit-{figure}-{unit}: {value}\r\n").expect("a Vec takes any write");
+}
+
+fn refusal(message: String) -> Error {
+    Error::new(ErrorCode::RateLimitExceeded, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    fn limiter(requests: Option<u32>, tokens: Option<u32>, concurrent: Option<u32>) -> Limiter {
+        let limiter = Limiter::default();
+        limiter.set(Limits {
+            requests_per_minute: requests,
+            tokens_per_minute: tokens,
+            concurrent_requests: concurrent,
+        });
+        limiter
+    }
+
+    fn wait(limiter: &Limiter, now: u64, tokens: u32) -> Option<u64> {
+        limiter.enter(now, tokens).err()?.retry_after_secs()
+    }
+
+    fn headers(limiter: &Limiter, now: u64) -> String {
+        let mut out = Vec::new();
+        limiter.write_headers(now, &mut out);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_minutes_requests_may_come_at_once_and_then_return_evenly() {
+        let limiter = limiter(Some(3), None, None);
+        let waits = [0, 0, 0, 0, 19, 20, 20].map(|at| wait(&limiter, at * SECOND, 1));
+        assert_eq!(waits, [None, None, None, Some(20), Some(1), None, Some(20)]);
+    }
+
+    #[test]
+    fn output_counts_once_it_is_known() {
+        let limiter = limiter(None, Some(600), None);
+        assert_eq!(wait(&limiter, 0, 100), None);
+        limiter.leave(0, 700);
+        assert_eq!(wait(&limiter, 0, 100), Some(30));
+        assert_eq!(wait(&limiter, 30 * SECOND, 100), None);
+        assert_eq!(wait(&limiter, 900 * SECOND, 601), Some(60));
+    }
+
+    #[test]
+    fn a_refusal_uses_up_nothing() {
+        let limiter = limiter(Some(2), Some(10), Some(1));
+        assert!(limiter.enter(0, 11).is_err());
+        assert!(limiter.enter(0, 5).is_ok());
+        assert!(limiter.enter(0, 5).is_err());
+        assert_eq!(
+            headers(&limiter, 0),
+            "x-ratelimit-limit-requests: 2\r\nx-ratelimit-remaining-requests: 1\r\n\
+             x-ratelimit-reset-requests: 30s\r\nx-ratelimit-limit-tokens: 10\r\n\
+             x-ratelimit-remaining-tokens: 5\r\nx-ratelimit-reset-tokens: 30s\r\n\
+             x-ratelimit-limit-concurrency: 1\r\nx-ratelimit-remaining-concurrency: 0\r\n"
+        );
+        limiter.leave(0, 0);
+        assert!(limiter.enter(0, 5).is_ok());
+    }
+
+    #[test]
+    fn no_limits_give_no_headers() {
+        assert_eq!(headers(&Limiter::default(), 0), "");
+    }
+}

@@ -1,0 +1,103 @@
+//! Proves every stored total against the entries that it sums.
+
+use serde::Serialize;
+
+use super::sql::Sql;
+use super::{Result, Store};
+use crate::canonical::Money;
+
+/// What is checked, and a query for its subject, the stored amount and the sum of its entries.
+const CHECKS: [(&str, &str); 6] = [
+    (
+        "credits of workspace",
+        "SELECT name AS subject, credited AS stored,
+                (SELECT SUM(amount) FROM credits WHERE workspace_id = workspaces.id) AS proven
+         FROM workspaces",
+    ),
+    (
+        "charges of workspace",
+        "SELECT COALESCE(MAX(name), CAST(id AS TEXT)) AS subject,
+                SUM(stored) AS stored, SUM(proven) AS proven
+         FROM (SELECT id, name, charged AS stored, 0 AS proven FROM workspaces UNION ALL
+               SELECT workspace_id, NULL, 0, SUM(cost) FROM charges GROUP BY workspace_id) AS sides
+         GROUP BY id",
+    ),
+    (
+        "spending of key",
+        "SELECT CAST(id AS TEXT) AS subject, spent AS stored,
+                (SELECT SUM(cost) FROM charges
+                 WHERE workspace_id = keys.workspace_id AND key_id = keys.id) AS proven
+         FROM keys",
+    ),
+    (
+        "daily usage of key",
+        "SELECT key_id || ', ' || model || ', day ' || day AS subject,
+                SUM(stored) AS stored, SUM(proven) AS proven
+         FROM (SELECT key_id, model, day, cost AS stored, 0 AS proven FROM daily_usage UNION ALL
+               SELECT key_id, model, requested_at / 86400000, 0, cost FROM charges) AS sides
+         GROUP BY key_id, model, day",
+    ),
+    (
+        "a request charged more than once in workspace",
+        "SELECT CAST(workspace_id AS TEXT) AS subject, SUM(cost) AS stored, MAX(cost) AS proven
+         FROM charges GROUP BY workspace_id, requested_at, request_id HAVING COUNT(*) > 1",
+    ),
+    (
+        "refund",
+        "SELECT CAST(credits.id AS TEXT) AS subject, amount AS stored, cost AS proven
+         FROM credits LEFT JOIN (SELECT workspace_id, request_id, cost FROM charges
+                                 WHERE request_id IN (SELECT refund_of FROM credits)) AS refunded
+             ON request_id = refund_of AND refunded.workspace_id = credits.workspace_id
+         WHERE refund_of IS NOT NULL",
+    ),
+];
+const DISCREPANCIES_PER_CHECK_MAX: u32 = 100;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Audit {
+    pub workspaces: u64,
+    pub credits: u64,
+    pub charges: u64,
+    /// Empty when the ledger is sound.
+    pub discrepancies: Vec<Discrepancy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Discrepancy {
+    pub subject: String,
+    pub stored: Money,
+    /// What the entries add up to.
+    pub proven: Money,
+}
+
+impl Store {
+    /// Safe beside running gateways: it reads one moment of the ledger.
+    pub fn audit(&mut self) -> Result<Audit> {
+        self.sql.snapshot(audit)
+    }
+}
+
+pub(super) fn audit(sql: &mut Sql) -> Result<Audit> {
+    let mut discrepancies = Vec::new();
+    for (what, check) in CHECKS {
+        let statement = format!(
+            "SELECT subject, CAST(stored AS BIGINT), CAST(COALESCE(proven, 0) AS BIGINT)
+             FROM ({check}) AS checked WHERE stored <> COALESCE(proven, 0)
+             LIMIT {DISCREPANCIES_PER_CHECK_MAX}"
+        );
+        discrepancies.extend(sql.query(&statement, &[], |row| {
+            Ok(Discrepancy {
+                subject: format!("{what} {}", row.take::<String>()?),
+                stored: row.take()?,
+                proven: row.take()?,
+            })
+        })?);
+    }
+    let mut count = |table| sql.value(&format!("SELECT COUNT(*) FROM {table}"), &[]);
+    Ok(Audit {
+        workspaces: count("workspaces")?,
+        credits: count("credits")?,
+        charges: count("charges")?,
+        discrepancies,
+    })
+}

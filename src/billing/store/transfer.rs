@@ -1,0 +1,90 @@
+//! Backs a ledger up, or moves it to another database.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use super::sql::{Dialect, Sql, create_private};
+use super::{Audit, Result, Store, StoreError, audit};
+
+const ROWS_PER_READ_MAX: u64 = 10_000;
+
+/// Every table that outlives a process, with the columns that order it.
+const TABLES: [(&str, &[&str]); 8] = [
+    ("workspaces", &["id"]),
+    ("keys", &["id"]),
+    ("credits", &["id"]),
+    ("charges", &["id"]),
+    ("daily_usage", &["workspace_id", "day", "key_id", "model"]),
+    ("daily_routes", &["day", "model", "route"]),
+    ("models", &["id"]),
+    ("route_verdicts", &["route"]),
+];
+
+impl Store {
+    /// Writes one moment of a live SQLite ledger to a new file.
+    pub fn backup(&mut self, file: &Path) -> Result<()> {
+        if self.sql.dialect() == Dialect::Postgres {
+            let advice = "this ledger is on PostgreSQL: back it up with pg_dump";
+            return Err(StoreError::Invalid(advice.into()));
+        }
+        // An absolute path cannot be taken for a `file:` URI.
+        let file = std::path::absolute(file)?;
+        let failed =
+            |error| StoreError::Invalid(format!("cannot make {}: {error}", file.display()));
+        let name = file.to_str().ok_or_else(|| failed("not UTF-8".into()))?;
+        create_private(&file).map_err(|error| failed(error.to_string()))?;
+        if let Err(error) = self.sql.execute("VACUUM INTO ?1", &[name.into()]) {
+            fs::remove_file(&file)?;
+            return Err(error);
+        }
+        Ok(File::open(&file)?.sync_all()?)
+    }
+
+    /// Copies everything into an empty ledger, in one transaction, and audits the copy.
+    pub fn copy_to(&mut self, target: &mut Self) -> Result<Audit> {
+        if self.nodes_before(u64::MAX)? > 0 {
+            let advice = "a gateway is using this ledger, and its next charges would be left \
+                          behind: stop it first (a killed one counts for 10 seconds more)";
+            return Err(StoreError::Conflict(advice.into()));
+        }
+        self.sql.snapshot(|from| {
+            target.sql.write(|to| {
+                if to.next_id("workspaces")? > 1 || to.next_id("keys")? > 1 {
+                    let advice = "the target already has workspaces or keys: use an empty database";
+                    return Err(StoreError::Conflict(advice.into()));
+                }
+                to.script("DELETE FROM ledger; DELETE FROM models; DELETE FROM route_verdicts")?;
+                for row in from.query("SELECT * FROM ledger", &[], |row| Ok(row.take_rest()))? {
+                    to.insert("ledger", row.len(), &row)?;
+                }
+                for (table, order) in TABLES {
+                    copy_table(from, to, table, order)?;
+                }
+                audit::audit(to)
+            })
+        })
+    }
+}
+
+fn copy_table(from: &mut Sql, to: &mut Sql, table: &str, order: &[&str]) -> Result<()> {
+    let (columns, marks) = (order.join(", "), vec!["?"; order.len()].join(", "));
+    let (mut condition, mut last) = (String::new(), Vec::new());
+    loop {
+        let statement = format!(
+            "SELECT {columns}, {table}.* FROM {table} {condition}
+             ORDER BY {columns} LIMIT {ROWS_PER_READ_MAX}"
+        );
+        let rows = from.query(&statement, &last, |row| Ok(row.take_rest()))?;
+        let Some(last_row) = rows.last() else {
+            return Ok(());
+        };
+        last = last_row[..order.len()].to_vec();
+        condition = format!("WHERE ({columns}) > ({marks})");
+        let width = last_row.len() - order.len();
+        let values = rows.into_iter();
+        let values: Vec<_> = values
+            .flat_map(|row| row.into_iter().skip(order.len()))
+            .collect();
+        to.insert(table, width, &values)?;
+    }
+}

@@ -1,0 +1,59 @@
+//! `keln ledger`: proving, saving and moving the ledger.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::{Format, output};
+use crate::billing::{Audit, Database, Store};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Prove every balance and total against the entries. Exits with 1 if one differs
+    Audit,
+    /// Copy a SQLite ledger to a new file, while gateways use it
+    Backup { file: PathBuf },
+    /// Copy the ledger into an empty database, with its gateways stopped
+    Copy {
+        /// A postgres:// URL, or the path of a SQLite file
+        target: String,
+    },
+}
+
+impl Command {
+    pub fn run(self, database: &Database, format: Format) -> Result<()> {
+        let mut store = Store::open_existing(database)?;
+        match self {
+            Self::Audit => report(&store.audit()?, format),
+            Self::Backup { file } => {
+                store.backup(&file)?;
+                eprintln!("Saved the ledger to {}.", file.display());
+                Ok(())
+            }
+            Self::Copy { target } => {
+                let target = Database::parse(&target, Path::new(""));
+                let audit = store.copy_to(&mut Store::open(&target)?)?;
+                eprintln!("Copied the ledger. Set `database` in the config to {target}.");
+                report(&audit, format)
+            }
+        }
+    }
+}
+
+fn report(audit: &Audit, format: Format) -> Result<()> {
+    let is_sound = audit.discrepancies.is_empty();
+    match format {
+        Format::Json => output::object(format, audit)?,
+        Format::Table if is_sound => output::line(format_args!(
+            "The ledger is sound. Workspaces: {}. Credits: {}. Charges: {}.",
+            audit.workspaces, audit.credits, audit.charges
+        ))?,
+        _ => output::rows(
+            format,
+            &["subject", "stored", "proven"],
+            &audit.discrepancies,
+        )?,
+    }
+    ensure!(is_sound, "the ledger's totals do not match its entries");
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! `keln workspace`: who has a balance, and what it may use.
+
+use anyhow::Result;
+
+use super::{Format, output};
+use crate::billing::{Database, Settings, Store, WorkspaceKind};
+use crate::canonical::{Money, RequestId};
+
+const COLUMNS: [&str; 7] = [
+    "name",
+    "kind",
+    "metered",
+    "balance",
+    "requests_per_minute",
+    "tokens_per_minute",
+    "concurrent_requests",
+];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a workspace with an empty balance
+    Create {
+        name: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List the workspaces
+    List,
+    /// Change a workspace's metering or limits
+    Set {
+        name: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Top up a balance
+    #[command(allow_negative_numbers = true)]
+    Credit {
+        name: String,
+        usd: Money,
+        /// A payment's id: the same reference is credited only once
+        #[arg(long)]
+        reference: Option<String>,
+    },
+    /// Give back the cost of one request
+    Refund { name: String, request_id: RequestId },
+    /// Show a workspace and its balance
+    Show { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Record its charges, but never refuse it for its balance
+    #[arg(long, conflicts_with = "metered")]
+    unmetered: bool,
+    /// Refuse it when its balance is empty, as a new workspace is
+    #[arg(long)]
+    metered: bool,
+    /// Whether it belongs to one person or a team
+    #[arg(long, value_enum, ignore_case = true)]
+    kind: Option<WorkspaceKind>,
+    /// Requests a minute, or "none"
+    #[arg(long, visible_alias = "rpm", value_name = "N", value_parser = limit)]
+    requests_per_minute: Option<Limit>,
+    /// Prompt and output tokens a minute, or "none"
+    #[arg(long, visible_alias = "tpm", value_name = "N", value_parser = limit)]
+    tokens_per_minute: Option<Limit>,
+    /// Requests at once, or "none"
+    #[arg(long, visible_alias = "concurrent", value_name = "N", value_parser = limit)]
+    concurrent_requests: Option<Limit>,
+}
+
+type Limit = Option<u32>;
+
+impl Command {
+    pub fn run(self, database: &Database, format: Format) -> Result<()> {
+        let mut store = match self {
+            Self::Create { .. } | Self::List => Store::open(database)?,
+            _ => Store::open_existing(database)?,
+        };
+        match self {
+            Self::Create { name, options } => {
+                let settings = options.apply(Settings::default());
+                output::object(format, &store.create_workspace(&name, &settings)?)
+            }
+            Self::List => output::rows(format, &COLUMNS, store.workspaces()?),
+            Self::Set { name, options } => {
+                let workspace = store.workspace_named(&name)?;
+                let settings = options.apply(workspace.settings);
+                output::object(format, &store.update_workspace(workspace.id, &settings)?)
+            }
+            Self::Credit {
+                name,
+                usd,
+                reference,
+            } => {
+                let id = store.workspace_named(&name)?.id;
+                output::object(format, &store.credit(id, usd, reference.as_deref())?)
+            }
+            Self::Refund { name, request_id } => {
+                let id = store.workspace_named(&name)?.id;
+                output::object(format, &store.refund(id, request_id)?)
+            }
+            Self::Show { name } => output::object(format, &store.workspace_named(&name)?),
+        }
+    }
+}
+
+impl Options {
+    fn apply(self, mut settings: Settings) -> Settings {
+        settings.kind = self.kind.unwrap_or(settings.kind);
+        settings.metered = self.metered || (settings.metered && !self.unmetered);
+        let limits = &mut settings.limits;
+        for (limit, typed) in [
+            (&mut limits.requests_per_minute, self.requests_per_minute),
+            (&mut limits.tokens_per_minute, self.tokens_per_minute),
+            (&mut limits.concurrent_requests, self.concurrent_requests),
+        ] {
+            *limit = typed.unwrap_or(*limit);
+        }
+        settings
+    }
+}
+
+fn limit(typed: &str) -> Result<Limit, &'static str> {
+    match typed.trim().parse() {
+        Ok(limit @ 1..) => Ok(Some(limit)),
+        _ if typed.trim().eq_ignore_ascii_case("none") => Ok(None),
+        _ => Err("write a whole number from 1 to 4294967295, or \"none\""),
+    }
+}
