@@ -10,4 +10,5 @@ pub mod net;
 pub mod repair;
 pub mod routing;
 pub mod search;
+pub mod shard;
 pub mod tokens;

@@ -27,7 +27,10 @@ fn parse(typed: &str, now: Timestamp, direct: fn(Span) -> Span) -> Option<Timest
         return TimeZone::UTC.to_timestamp(civil).ok();
     }
     let span = direct(typed.to_lowercase().parse().ok()?);
-    let moved = now.to_zoned_datetime(TimeZone::UTC).checked_add(span).ok()?;
+    let moved = now
+        .to_zoned_datetime(TimeZone::UTC)
+        .checked_add(span)
+        .ok()?;
     Some(moved.timestamp())
 }
 

@@ -155,10 +155,3 @@ impl Budget {
         self.spent + self.prices.cost(&tokens)
     }
 }
-
-/// The ledger's answer to a claim.
-pub enum Cover {
-    Held(Money),
-    Pending,
-    Refused(crate::canonical::Error),
-}

@@ -21,12 +21,12 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 pub use admission::{PromptSize, screen};
-pub use budget::{Claim, Cover};
+pub use budget::Claim;
 pub use offering::{Offering, Route};
 pub use race::AttemptId;
 pub use review::{Findings, Review};
 
-use crate::billing::{Charge, Outcome};
+use crate::billing::{Charge, Cover, Outcome};
 use crate::canonical::{
     Abilities, Error, ErrorCode, Event, Money, Request, RequestId, SearchOptions, SearchOutcome,
     Source, Text, Usage,

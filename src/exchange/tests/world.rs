@@ -6,13 +6,12 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::engine::{Conduct, Story, Wire};
-use crate::billing::Charge;
+use crate::billing::{Charge, Cover};
 use crate::canonical::{
     Abilities, Error, ErrorCode, Event, FinishReason, Message, Money, Prices, Request, RequestId,
     Role, Tool, Usage,
 };
 use crate::engine::{Engine, Reader, Target};
-use crate::exchange::Cover;
 use crate::exchange::{Action, Admission, AttemptId, Exchange, Offering, PromptSize, Route};
 use crate::routing::{Learner, RouteId, RouteSpec};
 
@@ -93,7 +92,7 @@ impl World {
     pub fn new(routes: &[Abilities]) -> Self {
         let now = Instant::now();
         let mut learner = Learner::new(now, [7; 32]);
-        let dialect = Engine::LlamaCpp.dialect();
+        let dialect = Engine::Vllm.dialect();
         let specs = routes.iter().enumerate().map(|(index, &continues)| {
             let mut capability = dialect.capability(8192);
             capability.abilities = (capability.abilities - CONTINUES_ALL) | continues;

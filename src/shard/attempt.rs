@@ -1,0 +1,115 @@
+//! One attempt's I/O: sends the request, and feeds the reply to the exchange.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::flight::Flight;
+use super::local::Local;
+use crate::canonical::Fault;
+use crate::engine::{Delta, Reader};
+use crate::exchange::AttemptId;
+use crate::net::{Endpoint, Outgoing, Reply, UpstreamError};
+
+/// For the usage that follows the finish reason. Some upstreams never send it, and never close.
+const USAGE_WAIT_MAX: Duration = Duration::from_secs(1);
+
+pub struct Attempt<'a> {
+    pub flight: &'a Flight,
+    pub local: &'a Rc<Local>,
+    pub id: AttemptId,
+    pub route: &'a str,
+    pub reader: Reader,
+}
+
+/// Why reading stopped.
+enum Pause {
+    Over,
+    AwaitingUsage,
+    Ended { clean: bool },
+}
+
+impl Attempt<'_> {
+    /// Dropping the future closes the connection, which cancels the upstream's work.
+    pub async fn run(mut self, endpoint: &Endpoint, request: Outgoing) {
+        let mut reply = match Reply::fetch(endpoint, &self.local.pool, request).await {
+            Ok((head, reply)) => {
+                self.reader.head(head.status.as_u16(), &head.headers);
+                reply
+            }
+            Err(error) => {
+                self.warn(&error);
+                let fault = match error {
+                    UpstreamError::Connect(_) => Fault::Unreachable,
+                    _ => Fault::Broken,
+                };
+                let failed = Delta::Failed(fault);
+                return self
+                    .flight
+                    .tell(|it, now, client| it.handle_delta(now, self.id, failed, client));
+            }
+        };
+
+        let mut pause = self.read(&mut reply).await;
+        if let Pause::AwaitingUsage = pause {
+            let rest = Box::pin(monoio::time::timeout(USAGE_WAIT_MAX, self.read(&mut reply)));
+            pause = rest.await.unwrap_or(Pause::Ended { clean: false });
+        }
+        if let Pause::Ended { clean } = pause {
+            self.relay(|reader, sink| reader.end(clean, sink));
+        }
+        if let Pause::Over | Pause::Ended { clean: true } = pause
+            && let Some(trailing) = reply.release(&self.local.pool)
+        {
+            let local = self.local.clone();
+            monoio::spawn(async move { trailing.finish(&local.pool).await });
+        }
+    }
+
+    async fn read(&mut self, reply: &mut Reply) -> Pause {
+        let mut awaits_usage = false;
+        loop {
+            let more = match reply.buffered(self.flight.appetite().await) {
+                Ok(Some(run)) => {
+                    awaits_usage |= self.relay(|reader, sink| reader.feed(run, sink));
+                    if self.reader.is_over() {
+                        return Pause::Over;
+                    }
+                    continue;
+                }
+                Ok(None) if awaits_usage => return Pause::AwaitingUsage,
+                Ok(None) => reply.fill().await,
+                Err(error) => Err(error),
+            };
+            match more {
+                Ok(true) => {}
+                Ok(false) => return Pause::Ended { clean: true },
+                Err(_) => return Pause::Ended { clean: false },
+            }
+        }
+    }
+
+    /// Gives the exchange what the reader makes of a step. True if only the usage is left.
+    fn relay(&mut self, step: impl FnOnce(&mut Reader, &mut &mut dyn FnMut(Delta<'_>))) -> bool {
+        let (mut awaits_usage, mut failure) = (false, None);
+        self.flight.tell(|exchange, now, client| {
+            let mut sink: &mut dyn FnMut(Delta<'_>) = &mut |delta| {
+                match delta {
+                    Delta::AwaitingUsage => awaits_usage = true,
+                    Delta::Failed(fault) => failure = Some(fault),
+                    _ => {}
+                }
+                exchange.handle_delta(now, self.id, delta, client);
+            };
+            step(&mut self.reader, &mut sink);
+        });
+        if let Some(fault) = failure {
+            self.warn(&fault);
+        }
+        awaits_usage
+    }
+
+    fn warn(&self, error: &dyn std::fmt::Display) {
+        let request_id = self.flight.tell(|exchange, _, _| exchange.id());
+        tracing::warn!(%request_id, route = self.route, %error, "an attempt failed");
+    }
+}

@@ -1,0 +1,204 @@
+//! A completion's way in: its key, its body, and everything that can refuse it before dispatch.
+
+use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_lite::FutureExt;
+use http::header::AUTHORIZATION;
+
+use super::connection::{CLIENT_WAIT_MAX, Connection, Sequel, Unread};
+use super::flight::{self, Ticket};
+use super::local::Local;
+use super::outbox::Outbox;
+use super::quota::Share;
+use super::reply::Reply;
+use super::workers::{internal, on_own_thread, overloaded};
+use crate::api::{self, Api};
+use crate::billing::Caller;
+use crate::canonical::{Error, ErrorCode, Image, Money, Request};
+use crate::exchange::{self, Admission, Exchange, PromptSize};
+use crate::net::{self, RequestHead};
+use crate::tokens;
+
+/// A larger body is parsed off the shard.
+const INLINE_DECODE_BYTES_MAX: usize = 512 * 1024;
+/// Bodies up to this size are bounded by the number of connections alone.
+const UNMETERED_BODY_BYTES_MAX: usize = 8 * 1024;
+/// A body is held once as it came, and once as it goes upstream.
+const COPIES_OF_BODY: usize = 2;
+
+pub fn authenticate(local: &Local, head: &RequestHead) -> Result<Caller, Error> {
+    let header = head.parts.headers.get(AUTHORIZATION);
+    match header.and_then(|header| header.as_bytes().split_at_checked(b"Bearer ".len())) {
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"Bearer ") => {
+            local.shared.ledger.authenticate(key.trim_ascii())
+        }
+        _ => Err(Error::new(
+            ErrorCode::InvalidApiKey,
+            "Send your API key in the header `Authorization: Bearer sk-keln-...`.",
+        )),
+    }
+}
+
+pub async fn serve(
+    connection: &mut Connection,
+    (api, caller): (Api, Caller),
+    head: RequestHead,
+    mut reply: Reply<'_>,
+) -> Sequel {
+    let local = connection.seat.local.clone();
+    let mut memory = local.shared.body_memory.share(caller.workspace());
+    let bytes_max = local.shared.limits.body_bytes_max;
+    let body = connection
+        .read_body(&head, bytes_max, |len| make_room(&mut memory, len))
+        .await;
+    drop(head);
+    let body = match body {
+        Ok(body) => body,
+        Err(Unread::Gone) => return Sequel::Close,
+        Err(Unread::Refused(error)) => return connection.refuse(reply, &error).await,
+    };
+
+    let admitted = {
+        let admitting = pin!(admit(&local, (api, &caller), body, &mut memory, &mut reply));
+        AssertUnwindSafe(admitting)
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|_| {
+                local.note_panic();
+                Err(internal())
+            })
+    };
+    caller.write_limit_headers(Instant::now(), &mut reply.lines);
+    let ticket = match admitted {
+        Ok(ticket) => ticket,
+        Err(error) => {
+            let bytes = reply.error(&error, None);
+            return connection.answer(bytes, reply.manner).await;
+        }
+    };
+
+    // The read that notices the client leaving is also the read of its next request.
+    let Connection {
+        seat,
+        inbound,
+        outlet,
+    } = connection;
+    let mut next_request = pin!(inbound.next_request());
+    let heard = Cell::new(None);
+    let has_left = |cx: &mut std::task::Context<'_>| {
+        if heard.get().is_none()
+            && let Poll::Ready(arrived) = next_request.as_mut().poll(cx)
+        {
+            heard.set(Some(arrived));
+        }
+        matches!(heard.get(), Some(Err(_)))
+    };
+    local.tally.in_flight.fetch_add(1, Relaxed);
+    let delivered = flight::fly(seat, outlet, &mut reply, ticket, has_left).await;
+    local.tally.in_flight.fetch_sub(1, Relaxed);
+    drop((memory, caller));
+
+    if !delivered || !reply.manner.keep_alive {
+        return Sequel::Close;
+    }
+    let arrived = match heard.get() {
+        None => seat.idle(CLIENT_WAIT_MAX, next_request).await,
+        heard => heard,
+    };
+    match arrived {
+        Some(Ok(())) => Sequel::NextRequest,
+        _ => Sequel::Close,
+    }
+}
+
+async fn admit(
+    local: &Local,
+    (api, caller): (Api, &Caller),
+    body: Bytes,
+    memory: &mut Share<'_>,
+    reply: &mut Reply<'_>,
+) -> Result<Box<Ticket>, Error> {
+    let (shared, arrived, body_bytes) = (&local.shared, Instant::now(), body.len());
+    let (mut request, encoder) = match body_bytes {
+        ..=INLINE_DECODE_BYTES_MAX => api::decode(api, body)?,
+        _ => {
+            shared
+                .computing
+                .run(move || api::decode(api, body))
+                .await??
+        }
+    };
+    let (model, search) = {
+        let catalog = shared.catalog.load();
+        let search = request.search.as_ref().and_then(|_| catalog.search.clone());
+        (catalog.find(&request.model)?.clone(), search)
+    };
+    let offering = model.offering.clone();
+    let screened = exchange::screen(&offering, &mut request, search.is_some());
+    if let Some(inert) = request.inert.header_value() {
+        reply.add_header("x-keln-inert-params", inert.as_bytes());
+    }
+    screened?;
+    let hold = caller.admit(arrived, &offering.id, tokens::estimate_prompt(&request))?;
+
+    let prompt;
+    if PromptSize::is_slow_to_measure(&offering, &request) {
+        let offering = offering.clone();
+        let measure = move || Ok((PromptSize::measure(&offering, &request)?, request));
+        (prompt, request) = shared.computing.run(measure).await??;
+    } else {
+        prompt = PromptSize::measure(&offering, &request)?;
+    }
+    if request
+        .images()
+        .any(|image| matches!(image, Image::Remote { .. }))
+    {
+        request = Box::pin(fetch_images(local, caller, request)).await?;
+        let urls = request
+            .images()
+            .map(|(Image::Inline { url, .. } | Image::Remote { url, .. })| url.len());
+        if !make_room(memory, body_bytes + urls.sum::<usize>()) {
+            return Err(overloaded());
+        }
+    }
+
+    let outbox = Outbox::new(encoder, request.stream);
+    let admission = Admission {
+        id: reply.id,
+        workspace: caller.workspace(),
+        offering,
+        request,
+        prompt,
+        search_price: search.as_ref().map_or(Money::ZERO, |search| search.price),
+    };
+    Ok(Box::new(Ticket {
+        exchange: Exchange::new(arrived, admission),
+        outbox,
+        hold,
+        model,
+        search: search.map(|search| search.backend),
+        workspace: caller.workspace(),
+    }))
+}
+
+async fn fetch_images(
+    local: &Local,
+    caller: &Caller,
+    mut request: Request,
+) -> Result<Request, Error> {
+    let mut turn = local.shared.fetches.share(caller.workspace());
+    if !turn.grow_to(1) {
+        return Err(overloaded());
+    }
+    on_own_thread(move || net::image::inline_all(&mut request).map(|()| request)).await?
+}
+
+fn make_room(memory: &mut Share<'_>, body_bytes: usize) -> bool {
+    body_bytes <= UNMETERED_BODY_BYTES_MAX || memory.grow_to(COPIES_OF_BODY * body_bytes)
+}

@@ -1,0 +1,331 @@
+//! Drives one exchange: carries out its actions, and writes its reply.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use super::connection::CLIENT_WAIT_MAX;
+use super::local::{Local, Seat};
+use super::outbox::Outbox;
+use super::reply::Reply;
+use super::workers::on_own_thread;
+use super::{Model, attempt};
+use crate::billing::{Charge, Hold};
+use crate::canonical::{Error, ErrorCode, SearchOptions, Source};
+use crate::engine;
+use crate::exchange::{Action, AttemptId, Client, Exchange, Start};
+use crate::net::Outlet;
+use crate::search::Backend;
+
+type Task<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
+
+/// An admitted request.
+pub struct Ticket {
+    pub exchange: Exchange,
+    pub outbox: Outbox,
+    pub hold: Hold,
+    pub model: Arc<Model>,
+    pub search: Option<Arc<Backend>>,
+    pub workspace: u64,
+}
+
+/// What the driver shares with the futures that it polls.
+pub struct Flight {
+    exchange: RefCell<Exchange>,
+    outbox: RefCell<Outbox>,
+    /// Read once each time the task wakes.
+    now: Cell<Instant>,
+    /// An attempt has bytes to give, and waits for the exchange to want them.
+    starved: Cell<bool>,
+}
+
+impl Flight {
+    /// Brings the exchange news.
+    pub fn tell<T>(&self, news: impl FnOnce(&mut Exchange, Instant, &mut Client) -> T) -> T {
+        let mut outbox = self.outbox.borrow_mut();
+        let client = &mut |event: crate::canonical::Event<'_>| outbox.push(event);
+        news(&mut self.exchange.borrow_mut(), self.now.get(), client)
+    }
+
+    /// How many bytes an attempt may give now. It needs no waker: the driver polls it again.
+    pub fn appetite(&self) -> impl Future<Output = usize> {
+        poll_fn(|_| match self.exchange.borrow().appetite() {
+            0 => {
+                self.starved.set(true);
+                Poll::Pending
+            }
+            bytes => Poll::Ready(bytes),
+        })
+    }
+}
+
+/// Runs a request to its end. True if the client was sent all of the reply.
+pub async fn fly(
+    seat: &Seat,
+    outlet: &mut Outlet,
+    reply: &mut Reply<'_>,
+    ticket: Box<Ticket>,
+    mut has_left: impl FnMut(&mut Context<'_>) -> bool,
+) -> bool {
+    let flight = Flight {
+        exchange: RefCell::new(ticket.exchange),
+        outbox: RefCell::new(ticket.outbox),
+        now: Cell::new(Instant::now()),
+        starved: Cell::new(false),
+    };
+    let mut driver = Some(Driver {
+        flight: &flight,
+        local: &seat.local,
+        hold: Some(ticket.hold),
+        model: &ticket.model,
+        search: ticket.search,
+        workspace: ticket.workspace,
+        attempts: Vec::new(),
+        chore: None,
+    });
+    let write_due = Cell::new(None);
+    let mut delivery = pin!(deliver(&flight, outlet, reply, &write_due));
+    let mut delivered = None;
+
+    poll_fn(|cx| {
+        loop {
+            let now = Instant::now();
+            flight.now.set(now);
+            let write_due_now = || write_due.get().map(|due| seat.within_drain(due));
+            if delivered.is_none()
+                && (has_left(cx) || write_due_now().is_some_and(|due| due <= now))
+            {
+                delivered = Some(false);
+            }
+            if let Some(running) = &mut driver {
+                let gone = delivered == Some(false);
+                match catch_unwind(AssertUnwindSafe(|| running.advance(cx, gone))) {
+                    Ok(Poll::Pending) => {}
+                    Ok(Poll::Ready(())) => driver = None,
+                    Err(_) => {
+                        driver = None;
+                        seat.local.note_panic();
+                        flight.outbox.borrow_mut().abandon();
+                    }
+                }
+            }
+            if delivered.is_none()
+                && let Poll::Ready(whole) = delivery.as_mut().poll(cx)
+            {
+                delivered = Some(whole);
+                continue;
+            }
+
+            let due = match (&driver, delivered) {
+                (None, Some(whole)) => return Poll::Ready(whole),
+                (Some(driver), _) if driver.can_read_again() => continue,
+                (driver, _) => driver.as_ref().and_then(Driver::wake_at),
+            };
+            let due = [due, write_due_now().filter(|_| delivered.is_none())];
+            match due.into_iter().flatten().min() {
+                Some(due) if seat.alarm.poll(due, cx).is_ready() => {}
+                _ => return Poll::Pending,
+            }
+        }
+    })
+    .await
+}
+
+/// Everything that one read produced leaves in one write. False if the client has gone.
+async fn deliver(
+    flight: &Flight,
+    outlet: &mut Outlet,
+    reply: &mut Reply<'_>,
+    write_due: &Cell<Option<Instant>>,
+) -> bool {
+    let progressed = || write_due.set(Some(flight.now.get() + CLIENT_WAIT_MAX));
+    let mut wire = Vec::new();
+    loop {
+        write_due.set(None);
+        // No waker is needed: this is polled after everything that could bring news.
+        poll_fn(|_| match flight.outbox.borrow().has_news() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await;
+        let last = flight.outbox.borrow_mut().take(reply, &mut wire);
+        progressed();
+        let sent;
+        (sent, wire) = outlet.send(wire, 0, progressed).await;
+        if last || sent.is_err() {
+            return sent.is_ok();
+        }
+    }
+}
+
+struct Driver<'a> {
+    flight: &'a Flight,
+    local: &'a Rc<Local>,
+    /// Until it is settled.
+    hold: Option<Hold>,
+    model: &'a Model,
+    search: Option<Arc<Backend>>,
+    workspace: u64,
+    attempts: Vec<(AttemptId, Task<'a>)>,
+    /// A review, a search or the wait for the ledger.
+    chore: Option<Task<'a>>,
+}
+
+impl<'a> Driver<'a> {
+    /// Does all that can be done now. Ready when the exchange is over.
+    fn advance(&mut self, cx: &mut Context<'_>, client_gone: bool) -> Poll<()> {
+        let flight = self.flight;
+        if client_gone {
+            flight.tell(|exchange, now, _| exchange.handle_departure(now));
+        } else if self
+            .drain_deadline()
+            .is_some_and(|deadline| deadline <= flight.now.get())
+        {
+            flight.tell(|exchange, now, client| exchange.fail(now, shutting_down(), client));
+        }
+        loop {
+            flight.starved.set(false);
+            self.attempts
+                .retain_mut(|(_, attempt)| attempt.as_mut().poll(cx).is_pending());
+            self.chore
+                .take_if(|chore| chore.as_mut().poll(cx).is_ready());
+            self.cover(cx);
+
+            let mut started = false;
+            while let Some(action) =
+                flight.tell(|it, now, client| it.poll_action(now, cx.waker(), client))
+            {
+                started |= !matches!(action, Action::Cancel(_));
+                self.carry_out(action);
+            }
+            if flight.exchange.borrow().is_over() {
+                return Poll::Ready(());
+            }
+            if !started {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    /// Passes on whether the client has caught up. True if that, or money, frees an attempt.
+    fn can_read_again(&self) -> bool {
+        let mut exchange = self.flight.exchange.borrow_mut();
+        exchange.set_backlogged(
+            self.flight.now.get(),
+            self.flight.outbox.borrow().is_backlogged(),
+        );
+        self.flight.starved.get() && exchange.appetite() > 0
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        let drained = self
+            .drain_deadline()
+            .filter(|&deadline| self.flight.now.get() < deadline);
+        let due = [self.flight.exchange.borrow().wake_at(), drained];
+        due.into_iter().flatten().min()
+    }
+
+    fn drain_deadline(&self) -> Option<Instant> {
+        self.local.drain_deadline()
+    }
+
+    fn cover(&mut self, cx: &Context<'_>) {
+        self.flight.tell(|exchange, now, client| {
+            if let (Some(hold), Some(claim)) = (&mut self.hold, exchange.claim()) {
+                let cover = hold.cover(now, claim.need, claim.want, cx.waker());
+                exchange.handle_cover(now, cover, client);
+            }
+        });
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        let (flight, local) = (self.flight, self.local);
+        match action {
+            Action::Start(start) => self.start(start),
+            Action::Cancel(id) => self.attempts.retain(|&(live, _)| live != id),
+            Action::Review(review) => {
+                self.chore = Some(Box::pin(async move {
+                    let findings = local.shared.computing.run_anyway(|| review.run()).await;
+                    flight.tell(|it, now, client| it.handle_findings(now, findings, client));
+                }));
+            }
+            Action::Search(query, options) => {
+                let found = search(local, self.workspace, self.search.clone(), query, *options);
+                self.chore = Some(Box::pin(async move {
+                    let found = found.await;
+                    flight.tell(|it, now, client| it.handle_search(now, found, client));
+                }));
+            }
+            Action::Settle(charge) => self.settle(*charge),
+        }
+    }
+
+    fn start(&mut self, start: Start) {
+        let endpoint = &self.model.endpoints[start.route];
+        let (request, reader) = self
+            .flight
+            .exchange
+            .borrow()
+            .dispatch(start, |target, order| {
+                endpoint.post(engine::CHAT_PATH, |body| {
+                    engine::write_request(target, order, body)
+                })
+            });
+        let attempt = attempt::Attempt {
+            flight: self.flight,
+            local: self.local,
+            id: start.attempt,
+            route: &self.model.offering.routes[start.route].name,
+            reader,
+        };
+        self.attempts
+            .push((start.attempt, Box::pin(attempt.run(endpoint, request))));
+    }
+
+    fn settle(&mut self, charge: Charge) {
+        tracing::debug!(
+            request_id = %charge.request_id,
+            model = &*charge.model,
+            outcome = ?charge.outcome,
+            attempts = charge.attempts.len(),
+            cost = %charge.usage.cost,
+            "charged"
+        );
+        let flight = self.flight;
+        let hold = self.hold.take().expect("an exchange settles once");
+        let receipt = hold.settle(flight.now.get(), charge);
+        self.chore = Some(Box::pin(async move {
+            let written = receipt.await;
+            flight.tell(|exchange, _, client| exchange.handle_receipt(written, client));
+        }));
+    }
+}
+
+async fn search(
+    local: &Local,
+    workspace: u64,
+    backend: Option<Arc<Backend>>,
+    query: String,
+    options: SearchOptions,
+) -> Option<Vec<Source>> {
+    let mut turn = local.shared.fetches.share(workspace);
+    let backend = backend.filter(|_| turn.grow_to(1))?;
+    let found = on_own_thread(move || backend.search(&query, &options))
+        .await
+        .ok()?;
+    found
+        .inspect_err(|error| tracing::warn!(%error, "a search failed"))
+        .ok()
+}
+
+fn shutting_down() -> Error {
+    Error::new(
+        ErrorCode::Overloaded,
+        "The gateway is shutting down. Send the request again.",
+    )
+}
