@@ -94,23 +94,19 @@ impl Backend {
 
     /// Blocks.
     pub fn search(&self, query: &str, options: &SearchOptions) -> Result<Vec<Source>, SearchError> {
-        let domains: Vec<_> = options
-            .allowed_domains
-            .iter()
-            .map(|typed| domain(typed))
-            .collect();
+        let domains = &options.allowed_domains;
         let wanted = options
             .results_max
             .unwrap_or(RESULTS_DEFAULT)
             .clamp(1, RESULTS_MAX);
-        let query = within_sites(query, &domains);
+        let query = within_sites(query, domains);
         let hits = match &self.kind {
             Kind::Searxng => self.ask_searxng(&query)?,
             Kind::Brave { key } if domains.is_empty() => self.ask_brave(&query, key, wanted)?,
             Kind::Brave { key } => self.ask_brave(&query, key, RESULTS_MAX)?,
         };
         let mut sources = Vec::<Source>::new();
-        for source in hits.into_iter().filter_map(|hit| hit.into_source(&domains)) {
+        for source in hits.into_iter().filter_map(|hit| hit.into_source(domains)) {
             if sources.len() < wanted as usize && sources.iter().all(|seen| seen.url != source.url)
             {
                 sources.push(source);
@@ -219,18 +215,6 @@ impl From<ureq::Error> for SearchError {
             _ => Self::Unreachable,
         }
     }
-}
-
-/// The host in what a client calls a domain, which is often a URL or a wildcard.
-fn domain(typed: &str) -> String {
-    let typed = typed.trim();
-    let rest = typed.split_once("://").map_or(typed, |(_, rest)| rest);
-    let host = rest
-        .split('/')
-        .next()
-        .unwrap_or(rest)
-        .trim_start_matches(['*', '.']);
-    url::Host::parse(host).map_or_else(|_| host.to_owned(), |host| host.to_string())
 }
 
 /// Steers the engines to the allowed domains, if the query has room. Results are filtered anyway.

@@ -32,6 +32,13 @@ enum ContentForm {
     Parts,
 }
 
+/// How a template reads a call's arguments. DeepSeek's take the string, and fail on an object.
+#[derive(Clone, Copy)]
+enum ArgumentForm {
+    Object,
+    String,
+}
+
 impl Template {
     pub fn load(folder: &Path) -> anyhow::Result<Self> {
         let json = |name| -> anyhow::Result<Map<String, Value>> {
@@ -91,6 +98,16 @@ impl Template {
 
     /// The error may quote the prompt.
     pub fn render(&self, request: &Request, switches: &[(&str, Value)]) -> Result<String, Error> {
+        self.render_with(request, switches, ArgumentForm::Object)
+            .or_else(|_| self.render_with(request, switches, ArgumentForm::String))
+    }
+
+    fn render_with(
+        &self,
+        request: &Request,
+        switches: &[(&str, Value)],
+        arguments: ArgumentForm,
+    ) -> Result<String, Error> {
         let (history, prefill) = match request.messages.split_last() {
             Some((last, history)) if last.role == Role::Assistant && last.calls.is_empty() => {
                 (history, Some(last))
@@ -99,13 +116,7 @@ impl Template {
         };
         let mut context = self.special_tokens.clone();
         context.insert("add_generation_prompt".into(), true.into());
-        context.insert(
-            "messages".into(),
-            history
-                .iter()
-                .map(|message| self.message(message))
-                .collect(),
-        );
+        context.insert("messages".into(), self.messages(history, arguments));
         let tools = request
             .offers_tools()
             .then(|| request.tools.iter().map(tool).collect::<Value>());
@@ -144,7 +155,16 @@ impl Template {
         self.render(&Request::new("", messages.collect()), &[])
     }
 
-    fn message(&self, message: &Message) -> Value {
+    /// Leading system messages become one, as they do on their way to an engine.
+    fn messages(&self, history: &[Message], arguments: ArgumentForm) -> Value {
+        let leading = history.iter().take_while(|message| message.role == Role::System);
+        let system: Vec<_> = leading.map(joined_text).collect();
+        let merged = (!system.is_empty()).then(|| Message::text(Role::System, &*system.join("\n\n")));
+        let messages = merged.iter().chain(&history[system.len()..]);
+        messages.map(|message| self.message(message, arguments)).collect()
+    }
+
+    fn message(&self, message: &Message, arguments: ArgumentForm) -> Value {
         let mut fields = json!({"role": message.role.as_str()});
         fields["content"] = match self.content {
             ContentForm::String => joined_text(message).into(),
@@ -160,7 +180,11 @@ impl Template {
             }
         }
         if !message.calls.is_empty() {
-            fields["tool_calls"] = message.calls.iter().map(call).collect();
+            fields["tool_calls"] = message
+                .calls
+                .iter()
+                .map(|made| call(made, arguments))
+                .collect();
         }
         fields
     }
@@ -174,9 +198,12 @@ fn joined_text(message: &Message) -> String {
         .join("\n")
 }
 
-fn call(call: &ToolCall) -> Value {
+fn call(call: &ToolCall, form: ArgumentForm) -> Value {
     let text = call.arguments.decode();
-    let arguments = serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text));
+    let arguments = match form {
+        ArgumentForm::Object => serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text)),
+        ArgumentForm::String => text.into(),
+    };
     let function = json!({"name": call.name.decode(), "arguments": arguments});
     json!({"type": "function", "function": function, "id": call.id.decode()})
 }
@@ -206,6 +233,10 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.set_fuel(Some(FUEL_MAX));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", python_json::tojson);
+    // As in Python, and unlike in minijinja, `none` is not iterable.
+    environment.add_test("iterable", |value: &minijinja::Value| {
+        !value.is_none() && value.try_iter().is_ok()
+    });
     environment.add_function("raise_exception", |message: String| {
         Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
     });
@@ -279,6 +310,24 @@ mod tests {
     fn a_template_that_reads_parts_gets_parts() {
         let template = template("{% for part in messages[0].content %}{{ part.text }}{% endfor %}");
         assert_eq!(template.render_texts(&[(Role::User, "hi")]).unwrap(), "hi");
+    }
+
+    #[test]
+    fn absent_tools_are_not_iterable_and_arguments_may_be_a_string() {
+        let template = template(
+            "{% if tools is iterable %}{{ tools | length }}{% endif %}{% for m in messages %}\
+             {{ m.content }}{% for c in m.tool_calls %}{{ '=' + c.function.arguments }}{% endfor %}{% endfor %}",
+        );
+        let mut turn = Message::text(Role::Assistant, "f");
+        turn.calls = vec![ToolCall {
+            id: "1".into(),
+            name: "f".into(),
+            arguments: "{}".into(),
+        }];
+        assert_eq!(
+            template.render(&Request::new("", vec![turn]), &[]).unwrap(),
+            "f={}"
+        );
     }
 
     #[test]

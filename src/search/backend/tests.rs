@@ -77,7 +77,7 @@ fn brave_is_asked_again_after_a_short_rate_limit_and_keeps_to_allowed_domains() 
     let limited = reply("429 Too Many\r\nx-ratelimit-reset: 0, 86400", "{}");
     let server = Server::start(vec![limited, reply("200 OK", page.to_string())]);
     let options = SearchOptions {
-        allowed_domains: vec![" https://A.example/".into()],
+        allowed_domains: vec!["a.example".into()],
         ..Default::default()
     };
     let sources = brave(&server).search("rust", &options).unwrap();
