@@ -4,7 +4,9 @@ pub mod api;
 pub mod billing;
 pub mod canonical;
 pub mod cli;
+pub mod console;
 pub mod engine;
+
 pub mod exchange;
 pub mod net;
 pub mod repair;

@@ -157,11 +157,16 @@ impl Template {
 
     /// Leading system messages become one, as they do on their way to an engine.
     fn messages(&self, history: &[Message], arguments: ArgumentForm) -> Value {
-        let leading = history.iter().take_while(|message| message.role == Role::System);
+        let leading = history
+            .iter()
+            .take_while(|message| message.role == Role::System);
         let system: Vec<_> = leading.map(joined_text).collect();
-        let merged = (!system.is_empty()).then(|| Message::text(Role::System, &*system.join("\n\n")));
+        let merged =
+            (!system.is_empty()).then(|| Message::text(Role::System, &*system.join("\n\n")));
         let messages = merged.iter().chain(&history[system.len()..]);
-        messages.map(|message| self.message(message, arguments)).collect()
+        messages
+            .map(|message| self.message(message, arguments))
+            .collect()
     }
 
     fn message(&self, message: &Message, arguments: ArgumentForm) -> Value {

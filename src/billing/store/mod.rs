@@ -6,6 +6,7 @@ mod charges;
 mod credits;
 mod keys;
 mod nodes;
+mod reports;
 mod schema;
 mod sql;
 mod transfer;
@@ -21,6 +22,7 @@ pub use credits::{Credit, Posted};
 pub use keys::{Identity, Key, NewKey};
 pub(super) use keys::{KeyHash, hash_key};
 pub(super) use nodes::{Budget, Changes, Lease, Market, Node, Trading};
+pub use reports::{Day, Group, RevenueBy, RevenueRow, UsageBy, UsageRow};
 use sql::Sql;
 pub use workspaces::{Settings, Workspace, WorkspaceKind};
 

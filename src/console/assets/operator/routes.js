@@ -1,0 +1,109 @@
+// Every route, live.
+
+import { div, html } from "../ui/dom.js";
+import * as format from "../ui/format.js";
+import { inform } from "../ui/forms.js";
+import { badge, card, empty, facts, heading, meter, name, noted, stat, table } from "../ui/widgets.js";
+
+/** @import { Route } from "../shared/types.js" */
+/** @import { Tone } from "../ui/widgets.js" */
+
+/** @type {Record<string, Tone>} */
+const TONES = {
+  healthy: "good",
+  measuring: "good",
+  full: "warn",
+  cooling: "warn",
+  suspected: "warn",
+  ejected: "bad",
+  excluded: "bad",
+  reference: "good",
+  pass: "good",
+  fail: "bad",
+};
+const OUT_OF_ROTATION = ["ejected", "drained", "excluded"];
+
+/** @type {import("../shared/shell.js").View} */
+export const routes = {
+  title: "Routes",
+  icon: "pulse",
+  refreshMs: 2000,
+  async render({ api }) {
+    /** @type {Route[]} */
+    const all = await api.list("/routes");
+    const title = heading("Routes", "As this gateway sees them. Counts run from its start.", badge("Live", "good"));
+    if (all.length === 0) {
+      return [title, div("card", empty("pulse", "No routes yet", "Add a model and its routes to keln.toml, then reload the gateway."))];
+    }
+    const byModel = [...Map.groupBy(all, (route) => route.model)];
+    return [title, summary(all), ...byModel.map(([model, its]) => card(model, null, routeTable(its)))];
+  },
+};
+
+/** @param {Route[]} all */
+function summary(all) {
+  /** @param {(route: Route) => number} figure */
+  const sum = (figure) => all.reduce((total, route) => total + figure(route), 0);
+  const out = sum((route) => Number(OUT_OF_ROTATION.includes(route.state)));
+  const attempts = sum(({ totals }) => totals.attempts);
+  const hedges = sum(({ totals }) => totals.hedges);
+  return div(
+    "stats",
+    stat("In rotation", `${all.length - out} of ${all.length}`, out > 0 ? `${format.plural(out, "route")} not serving` : "Every route serves", out > 0 ? "warn" : undefined),
+    stat("In flight", format.count(sum((route) => route.in_flight)), `${format.count(sum(({ load }) => load?.waiting ?? 0))} waiting in engines`),
+    stat("Hedges", format.count(hedges), `${format.percent(hedges / attempts || 0)} of ${format.plural(attempts, "attempt")}`),
+    stat("Failovers", format.count(sum(({ totals }) => totals.failovers)), "Streams taken over midway"),
+  );
+}
+
+/** @param {Route[]} its */
+function routeTable(its) {
+  return table(
+    [
+      { title: "Route", cell: (route) => noted(html("strong", {}, name(route.route)), [route.engine, route.overflow && "overflow"].filter(Boolean).join(" · ")) },
+      { title: "State", cell: (route) => noted(toned(route.state), route.reason && div("note", route.reason)) },
+      { title: "Load", cell: load },
+      { title: "First token", number: true, cell: ({ ttft_ms }) => noted(format.duration(ttft_ms?.p50), ttft_ms && `p99 ${format.duration(ttft_ms.p99)}`) },
+      { title: "Tokens/s", number: true, cell: ({ tokens_per_second: speed }) => (speed ? format.compact(speed.p50) : format.NONE) },
+      { title: "Errors", number: true, cell: (route) => format.percent(route.error_rate) },
+      { title: "Hedges", number: true, cell: ({ totals }) => format.count(totals.hedges) },
+      { title: "Failovers", number: true, cell: ({ totals }) => format.count(totals.failovers) },
+      { title: "Verification", cell: verification },
+    ],
+    its,
+    "routes",
+  );
+}
+
+/** @param {string} state */
+function toned(state) {
+  return badge(format.words(state), TONES[state]);
+}
+
+/** @param {Route} route */
+function load({ in_flight, max_concurrent, load }) {
+  const cache = load?.kv_usage;
+  const notes = [load?.waiting && `${load.waiting} waiting`, typeof cache === "number" && `KV cache ${Math.round(cache * 100)}%`];
+  const own = max_concurrent ? div("row", meter(in_flight / max_concurrent), `${in_flight} of ${max_concurrent}`) : `${in_flight} in flight`;
+  return noted(own, notes.filter(Boolean).join(" · "));
+}
+
+/** @param {Route} route */
+function verification({ route, verification }) {
+  if (!verification) return toned("unverified");
+  const click = () => inform(`Verification of ${route}`, [facts(evidence(verification))]);
+  return html("button", { class: "link", title: "Show the evidence", click }, toned(verification.verdict));
+}
+
+/**
+ * Whatever the verdict rests on, as labels and values.
+ * @param {object} fields
+ * @returns {[string, string][]}
+ */
+function evidence(fields) {
+  return Object.entries(fields).flatMap(([label, value]) => {
+    if (value === null || value === "") return [];
+    if (typeof value === "object") return evidence(value);
+    return [[format.words(label), typeof value === "number" ? format.count(value) : String(value)]];
+  });
+}

@@ -1,0 +1,140 @@
+// The small parts that views are made of.
+
+import { div, html, icon } from "./dom.js";
+
+/** @import { Child, IconName } from "./dom.js" */
+/** @typedef {"good" | "warn" | "bad" | "muted"} Tone */
+
+/**
+ * @template Row
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {(row: Row) => Child} cell
+ * @property {boolean} [number] Set flush right.
+ * @property {boolean} [optional] Left out on a narrow screen.
+ */
+
+/**
+ * @param {string} title
+ * @param {Child} subtitle
+ * @param {Child[]} controls
+ */
+export function heading(title, subtitle, ...controls) {
+  const text = div("", html("h1", {}, title), html("p", { class: "muted" }, subtitle));
+  return html("header", { class: "heading" }, text, div("row", ...controls));
+}
+
+/**
+ * @param {string} title
+ * @param {Child} controls
+ * @param {Child[]} body
+ */
+export function card(title, controls, ...body) {
+  const header = html("header", {}, html("h2", {}, title), controls);
+  return html("section", { class: "card" }, header, ...body);
+}
+
+/**
+ * @param {string} label
+ * @param {string} value
+ * @param {Child} note
+ * @param {Tone} [tone]
+ */
+export function stat(label, value, note, tone) {
+  return div("card stat", div("muted", label), html("strong", { class: tone }, value), div("muted small", note));
+}
+
+/**
+ * @param {string} text
+ * @param {Tone} [tone]
+ */
+export function badge(text, tone = "muted") {
+  return html("span", { class: `badge ${tone}` }, text);
+}
+
+/**
+ * A name of any length, cut to fit.
+ * @param {string} text
+ */
+export function name(text) {
+  return html("span", { class: "name", title: text }, text);
+}
+
+/**
+ * @param {Child} main
+ * @param {Child} note
+ */
+export function noted(main, note) {
+  return div("", main, note && div("muted small", note));
+}
+
+/**
+ * @param {number} share From 0 to 1.
+ * @param {string} [colour]
+ */
+export function meter(share, colour = "") {
+  const level = html("span");
+  level.style.width = `${Math.min(share || 0, 1) * 100}%`;
+  return html("span", { class: `meter ${colour}` }, level);
+}
+
+/** @param {([Child, Child] | false)[]} pairs */
+export function facts(pairs) {
+  const items = pairs.flatMap((pair) => (pair ? [html("dt", {}, pair[0]), html("dd", {}, pair[1])] : []));
+  return html("dl", { class: "facts" }, ...items);
+}
+
+/**
+ * @param {IconName} symbol
+ * @param {string} title
+ * @param {string} advice
+ * @param {Child} [action]
+ */
+export function empty(symbol, title, advice, action) {
+  return div("empty", icon(symbol), html("h2", {}, title), html("p", {}, advice), action);
+}
+
+/**
+ * @param {string} label
+ * @param {() => unknown} click
+ * @param {{ kind?: "primary" | "quiet", symbol?: IconName, disabled?: boolean }} [options]
+ */
+export function button(label, click, { kind, symbol, disabled } = {}) {
+  const attributes = { type: "button", class: `button ${kind ?? ""}`, disabled, click };
+  return html("button", attributes, symbol && icon(symbol), label);
+}
+
+/**
+ * One choice among a few.
+ * @template {string} Choice
+ * @param {string} label
+ * @param {Record<Choice, string>} choices
+ * @param {string} chosen
+ * @param {(choice: Choice) => unknown} choose
+ */
+export function segmented(label, choices, chosen, choose) {
+  const buttons = /** @type {Choice[]} */ (Object.keys(choices)).map((choice) => {
+    const click = () => {
+      for (const other of buttons) other.ariaPressed = String(other === self);
+      choose(choice);
+    };
+    const self = html("button", { type: "button", "aria-pressed": String(choice === chosen), click }, choices[choice]);
+    return self;
+  });
+  return html("div", { class: "segmented", role: "group", "aria-label": label }, ...buttons);
+}
+
+/**
+ * @template Row
+ * @param {(Column<Row> | false)[]} wanted
+ * @param {Row[]} rows
+ * @param {string} [layout] A class that sets the widths of the columns.
+ */
+export function table(wanted, rows, layout) {
+  const columns = wanted.flatMap((column) => column || []);
+  /** @param {Column<Row>} column */
+  const style = ({ number, optional }) => ({ class: `${number ? "number" : ""} ${optional ? "optional" : ""}` });
+  const head = html("tr", {}, ...columns.map((column) => html("th", style(column), column.title)));
+  const body = rows.map((row) => html("tr", {}, ...columns.map((column) => html("td", style(column), column.cell(row)))));
+  return div("scroller", html("table", { class: layout }, html("thead", {}, head), html("tbody", {}, ...body)));
+}
