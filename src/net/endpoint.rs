@@ -78,6 +78,10 @@ impl Endpoint {
         Ok(())
     }
 
+    pub fn addresses(&self) -> Arc<Vec<SocketAddr>> {
+        self.addresses.load_full()
+    }
+
     /// A POST to `path` below the base URL, with the body that `write_body` appends.
     pub fn post(&self, path: &str, write_body: impl FnOnce(&mut Vec<u8>)) -> Outgoing {
         const LENGTH_DIGITS_MAX: usize = 20;

@@ -163,6 +163,11 @@ impl Learner {
         })
     }
 
+    pub fn in_flight(&mut self, model: &str, route: &str) -> u32 {
+        let record = self.record(model, route);
+        record.map_or(0, |record| record.route.in_flight())
+    }
+
     /// Each trial is given once; answer it with [`Self::trial_ended`].
     pub fn trials_due(&mut self, now: Instant) -> Vec<Trial> {
         let at = self.commons.epoch.micros(now);
