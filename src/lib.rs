@@ -4,9 +4,10 @@ pub mod api;
 pub mod billing;
 pub mod canonical;
 pub mod cli;
+pub mod config;
 pub mod console;
+pub mod control;
 pub mod engine;
-
 pub mod exchange;
 pub mod net;
 pub mod repair;

@@ -1,10 +1,86 @@
 //! The `keln` commands.
 
-pub mod key;
-pub mod ledger;
+mod check;
+mod key;
+mod ledger;
 mod moment;
 pub mod output;
-pub mod usage;
-pub mod workspace;
+mod routes;
+mod serve;
+mod usage;
+mod workspace;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
 
 pub use output::Format;
+
+use crate::config::Config;
+use crate::control::say;
+
+/// A self-hosted, OpenAI-compatible inference gateway
+#[derive(Parser)]
+#[command(name = "keln", version)]
+struct Arguments {
+    /// The config file [default: keln.toml, if there is one]
+    #[arg(long, short, global = true, value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+    /// How to print data
+    #[arg(long, global = true, value_enum, default_value_t)]
+    #[arg(ignore_case = true, display_order = 100)]
+    format: Format,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway
+    Serve(serve::Command),
+    /// Check the config file, and with --live its routes
+    Check(check::Command),
+    /// Show the live state of every route
+    Routes(routes::Command),
+    /// Create, credit and change workspaces
+    #[command(subcommand)]
+    Workspace(workspace::Command),
+    /// Create, list and revoke API keys
+    #[command(subcommand)]
+    Key(key::Command),
+    /// List a workspace's charges
+    Usage(usage::Command),
+    /// Audit, back up or move the ledger
+    #[command(subcommand)]
+    Ledger(ledger::Command),
+}
+
+/// Runs the command that the process was given.
+pub fn run() -> ExitCode {
+    match Arguments::parse().run() {
+        Err(error) if !error.is::<output::ClosedPipe>() => {
+            say(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+impl Arguments {
+    fn run(self) -> Result<()> {
+        let format = self.format;
+        let config = || Config::load(self.config.as_deref());
+        let database = || config()?.database();
+        match self.command {
+            Command::Serve(command) => command.run(self.config),
+            Command::Check(command) => command.run(config()?, format),
+            Command::Routes(command) => command.run(&config()?, format),
+            Command::Workspace(command) => command.run(&database()?, format),
+            Command::Key(command) => command.run(&database()?, format),
+            Command::Usage(command) => command.run(&database()?, format),
+            Command::Ledger(command) => command.run(&database()?, format),
+        }
+    }
+}

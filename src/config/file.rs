@@ -1,0 +1,203 @@
+//! The top level of the file, as written.
+
+use std::net::Ipv4Addr;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+use tracing::Level;
+
+use super::model::{self, ModelTable};
+use super::problem::Problem;
+use super::values::{Address, AnyCase, Count, FilePath, Size, Usd, WebUrl};
+use super::{Config, DatabaseSource, LogFormat, Process, Search, SearchBackend, Secret, Tls};
+use crate::billing::Database;
+use crate::shard::Limits;
+
+const PORT_DEFAULT: u16 = 8080;
+const ADMIN_PORT_DEFAULT: u16 = 8081;
+const DRAIN_SECONDS_DEFAULT: u32 = 300;
+const SHARDS_MAX: u32 = 1024;
+
+/// TOML gives a key to the table above it, so these are easily misplaced.
+pub const TOP_LEVEL_KEYS: [&str; 10] = [
+    "listen",
+    "admin_listen",
+    "shards",
+    "database",
+    "database_url_env",
+    "database_url_file",
+    "cache_dir",
+    "log_level",
+    "log_format",
+    "drain_seconds",
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    listen: Option<Address>,
+    admin_listen: Option<Spanned<Address>>,
+    shards: Option<Spanned<Count>>,
+    database: Option<Spanned<String>>,
+    database_url_env: Option<Spanned<String>>,
+    database_url_file: Option<FilePath>,
+    cache_dir: Option<FilePath>,
+    log_level: Option<Spanned<String>>,
+    log_format: Option<AnyCase<LogFormat>>,
+    drain_seconds: Option<u32>,
+    limits: Option<Spanned<LimitsTable>>,
+    tls: Option<TlsTable>,
+    search: Option<Spanned<SearchTable>>,
+    #[serde(default)]
+    models: Vec<ModelTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [limits] table")]
+struct LimitsTable {
+    connections: Option<Count>,
+    body_bytes: Option<Size>,
+    body_memory_bytes: Option<Size>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [tls] table")]
+struct TlsTable {
+    cert: FilePath,
+    key: FilePath,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [search] table")]
+struct SearchTable {
+    backend: AnyCase<BackendName>,
+    url: Option<WebUrl>,
+    api_key_env: Option<Spanned<String>>,
+    api_key_file: Option<FilePath>,
+    #[serde(default)]
+    price: Usd,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum BackendName {
+    Searxng,
+    Brave,
+}
+
+pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, Problem> {
+    let document = toml::Deserializer::parse(text).map_err(|e| Problem::syntax(&e, text))?;
+    let file = File::deserialize(document).map_err(|error| Problem::content(&error))?;
+    let folder = path.and_then(Path::parent).unwrap_or(Path::new(""));
+
+    let loopback = |port| Address((Ipv4Addr::LOCALHOST, port).into());
+    let Address(listen) = file.listen.unwrap_or(loopback(PORT_DEFAULT));
+    let Address(admin_listen) = match file.admin_listen {
+        Some(admin) if admin.get_ref().0 == listen && listen.port() != 0 => {
+            let message = "`admin_listen` is the same as `listen`; give it another port";
+            return Err(Problem::at(&admin, message));
+        }
+        Some(admin) => admin.into_inner(),
+        None => loopback(ADMIN_PORT_DEFAULT),
+    };
+    let (variable, secret_file) = (file.database_url_env, file.database_url_file);
+    let database_url = Secret::from_keys("database_url", variable, secret_file, folder)?;
+    let process = Process {
+        listen,
+        admin_listen,
+        shards: file.shards.map(shards).transpose()?,
+        database: database(file.database, database_url, folder)?,
+        log_level: file.log_level.map_or(Ok(Level::INFO), log_level)?,
+        log_format: file.log_format.map(|name| name.0).unwrap_or_default(),
+        limits: file.limits.map_or(Ok(Limits::default()), limits)?,
+    };
+    let cache_dir = file.cache_dir.unwrap_or(FilePath("keln-cache".into()));
+    Ok(Config {
+        path: path.map(Path::to_owned),
+        process,
+        drain: Duration::from_secs(file.drain_seconds.unwrap_or(DRAIN_SECONDS_DEFAULT).into()),
+        cache_dir: cache_dir.within(folder),
+        tls: file.tls.map(|tls| Tls {
+            cert: tls.cert.within(folder),
+            key: tls.key.within(folder),
+        }),
+        search: file.search.map(|table| search(table, folder)).transpose()?,
+        models: model::check_all(file.models, folder)?,
+    })
+}
+
+fn shards(count: Spanned<Count>) -> Result<NonZeroUsize, Problem> {
+    NonZeroUsize::new(count.get_ref().0 as usize)
+        .filter(|_| count.get_ref().0 <= SHARDS_MAX)
+        .ok_or_else(|| Problem::at(&count, format!("`shards` can be {SHARDS_MAX} at most")))
+}
+
+fn database(
+    typed: Option<Spanned<String>>,
+    secret_url: Option<Secret>,
+    folder: &Path,
+) -> Result<DatabaseSource, Problem> {
+    let Some(typed) = typed else {
+        let default = DatabaseSource::Written(Database::parse("keln.db", folder));
+        return Ok(secret_url.map_or(default, DatabaseSource::Secret));
+    };
+    if secret_url.is_some() {
+        let message = "remove `database`, since its URL is also given as a secret";
+        return Err(Problem::at(&typed, message));
+    }
+    let text = typed.get_ref().trim();
+    match Database::parse(text, folder) {
+        postgres @ Database::Postgres(_) => Ok(DatabaseSource::Written(postgres)),
+        _ if !text.contains("://") && !matches!(text, "" | ":memory:") => {
+            let path = FilePath(text.into()).within(folder);
+            Ok(DatabaseSource::Written(Database::Sqlite(path)))
+        }
+        _ => Err(Problem::at(
+            &typed,
+            "`database` is the path of a SQLite file, such as \"keln.db\", or a postgres:// URL",
+        )),
+    }
+}
+
+fn log_level(typed: Spanned<String>) -> Result<Level, Problem> {
+    let advice = "`log_level` is one of error, warn, info, debug and trace";
+    let level = typed.get_ref().trim().parse();
+    level.map_err(|_| Problem::at(&typed, advice))
+}
+
+fn limits(table: Spanned<LimitsTable>) -> Result<Limits, Problem> {
+    let (typed, default) = (table.get_ref(), Limits::default());
+    let bytes = |size: Option<Size>| size.map(|Size(bytes)| bytes);
+    let memory = bytes(typed.body_memory_bytes).unwrap_or(default.body_memory_bytes_max);
+    let body = bytes(typed.body_bytes).unwrap_or(default.body_bytes_max.min(memory));
+    if body > memory {
+        let message = "`body_bytes` is more than all bodies may hold; raise `body_memory_bytes`";
+        return Err(Problem::at(&table, message));
+    }
+    let connections = typed.connections.map(|Count(count)| count as usize);
+    Ok(Limits {
+        connections_max: connections.unwrap_or(default.connections_max),
+        body_bytes_max: body,
+        body_memory_bytes_max: memory,
+    })
+}
+
+fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<Search, Problem> {
+    let (span, table) = (table.span(), table.into_inner());
+    let api_key = Secret::from_keys("api_key", table.api_key_env, table.api_key_file, folder)?;
+    let url = table.url.map(|WebUrl(url)| url);
+    let backend = match (table.backend.0, url, api_key) {
+        (BackendName::Searxng, Some(url), None) => Ok(SearchBackend::Searxng { url }),
+        (BackendName::Searxng, None, _) => Err("SearXNG needs `url`; add it"),
+        (BackendName::Searxng, _, Some(_)) => Err("SearXNG takes no API key; remove it"),
+        (BackendName::Brave, url, Some(api_key)) => Ok(SearchBackend::Brave { url, api_key }),
+        (BackendName::Brave, _, None) => Err("Brave needs `api_key_env` or `api_key_file`"),
+    };
+    Ok(Search {
+        backend: backend.map_err(|message| Problem::within(span, message))?,
+        price: table.price.0,
+    })
+}

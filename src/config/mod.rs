@@ -1,0 +1,142 @@
+//! `keln.toml`, read into checked settings. `docs/configuration.md` describes every key.
+
+mod file;
+mod model;
+mod problem;
+mod secret;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, Result, anyhow, bail};
+use tracing::Level;
+use url::Url;
+
+pub use model::{Model, Route, VerdictOverride};
+pub use secret::Secret;
+pub use values::{Address, BaseUrl, ability_names};
+
+use crate::billing::Database;
+use crate::canonical::Money;
+use crate::shard::Limits;
+
+#[derive(Clone)]
+pub struct Config {
+    /// `None` when there is no file and the defaults apply.
+    pub path: Option<PathBuf>,
+    pub process: Process,
+    /// How long streams may go on after `SIGTERM`.
+    pub drain: Duration,
+    /// Where downloaded tokenizers are kept.
+    pub cache_dir: PathBuf,
+    pub tls: Option<Tls>,
+    pub search: Option<Search>,
+    pub models: Vec<Model>,
+}
+
+/// The settings that hold for the life of a process: a reload leaves them as they are.
+#[derive(Clone, PartialEq)]
+pub struct Process {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub shards: Option<NonZeroUsize>,
+    database: DatabaseSource,
+    pub log_level: Level,
+    pub log_format: LogFormat,
+    pub limits: Limits,
+}
+
+#[derive(Clone, PartialEq)]
+enum DatabaseSource {
+    Written(Database),
+    /// A PostgreSQL URL.
+    Secret(Secret),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Search {
+    pub backend: SearchBackend,
+    /// Per thousand searches.
+    pub price: Money,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SearchBackend {
+    Searxng { url: Url },
+    Brave { url: Option<Url>, api_key: Secret },
+}
+
+impl Config {
+    pub const DEFAULT_PATH: &str = "keln.toml";
+    const FILE_BYTES_MAX: u64 = 16 << 20;
+
+    /// Reads the named file; with none named, `keln.toml` if there is one, else the defaults.
+    pub fn load(named: Option<&Path>) -> Result<Self> {
+        let path = named.unwrap_or(Path::new(Self::DEFAULT_PATH));
+        match read_text(path, Self::FILE_BYTES_MAX) {
+            Ok(text) => Self::parse(&text, Some(path)),
+            Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => {
+                Self::parse("", None)
+            }
+            Err(error) => Err(error).with_context(|| {
+                let path = path.display();
+                format!("cannot read {path}; give the path of a keln.toml with --config")
+            }),
+        }
+    }
+
+    fn parse(text: &str, path: Option<&Path>) -> Result<Self> {
+        file::parse(text, path).map_err(|problem| {
+            let path = path.unwrap_or(Path::new(Self::DEFAULT_PATH));
+            anyhow!(problem.describe(path, text))
+        })
+    }
+
+    pub fn database(&self) -> Result<Database> {
+        let secret = match &self.process.database {
+            DatabaseSource::Written(database) => return Ok(database.clone()),
+            DatabaseSource::Secret(secret) => secret,
+        };
+        let url = secret.read().context("cannot read the database URL")?;
+        match Database::parse(&url, Path::new("")) {
+            Database::Sqlite(_) => bail!("the database URL must begin with postgres://"),
+            postgres => Ok(postgres),
+        }
+    }
+}
+
+/// A UTF-8 file's text, without its byte order mark.
+fn read_text(path: &Path, bytes_max: u64) -> io::Result<String> {
+    use io::Read;
+
+    let mut bytes = Vec::new();
+    let file = fs::File::open(path)?;
+    if file.take(bytes_max + 1).read_to_end(&mut bytes)? as u64 > bytes_max {
+        let message = format!("the file is larger than {bytes_max} bytes");
+        return Err(io::Error::other(message));
+    }
+    match str::from_utf8(&bytes) {
+        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
+        _ => Err(io::Error::other("the file is not UTF-8; save it as UTF-8")),
+    }
+}

@@ -1,0 +1,263 @@
+//! Models and their routes: as written, and checked.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Secret;
+use super::problem::Problem;
+use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
+use crate::canonical::{Abilities, Prices};
+use crate::engine::{Engine, Overrides, Reasoning, detect};
+use crate::tokens::Source;
+
+const NAME_BYTES_MAX: usize = 256;
+/// A client's suffix is taken off or refused before the model is looked up.
+const RESERVED_SUFFIXES: [&str; 4] = [":nitro", ":floor", ":free", ":online"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Model {
+    /// Lowercase, as are the aliases.
+    pub id: String,
+    pub aliases: Vec<String>,
+    pub context_length: u32,
+    pub prices: Prices,
+    pub tokenizer: Option<Source>,
+    pub reasoning: Option<Reasoning>,
+    pub routes: Vec<Route>,
+}
+
+impl Model {
+    /// A model with every optional key left out.
+    pub fn new(id: String, context_length: u32, prices: Prices, routes: Vec<Route>) -> Self {
+        // An id such as `team-chat` says nothing of the family, but an upstream's name for it may.
+        let upstream_names = routes.iter().map(|route| route.model.as_str());
+        let reasoning = upstream_names.chain([&*id]).find_map(Reasoning::infer);
+        Self {
+            reasoning,
+            id,
+            aliases: Vec::new(),
+            context_length,
+            prices,
+            tokenizer: None,
+            routes,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub name: String,
+    pub url: BaseUrl,
+    /// `None` to detect it.
+    pub engine: Option<Engine>,
+    /// The upstream's name for the model.
+    pub model: String,
+    pub api_key: Option<Secret>,
+    pub ca_file: Option<PathBuf>,
+    pub dialect: Overrides,
+    /// `None` for what the engine reports, else the model's.
+    pub context_length: Option<u32>,
+    pub supported: Abilities,
+    pub unsupported: Abilities,
+    /// `None` for what the dialect says.
+    pub retains_data: Option<bool>,
+    pub max_concurrent: Option<u32>,
+    pub overflow: bool,
+    pub cost: Option<Prices>,
+    pub probe: bool,
+    pub reference: bool,
+    pub verdict: Option<VerdictOverride>,
+    pub drain: bool,
+}
+
+impl Route {
+    /// A route with every optional key left out.
+    pub fn new(name: String, url: BaseUrl, model: String) -> Self {
+        Self {
+            name,
+            url,
+            engine: None,
+            model,
+            api_key: None,
+            ca_file: None,
+            dialect: Overrides::default(),
+            context_length: None,
+            supported: Abilities::empty(),
+            unsupported: Abilities::empty(),
+            retains_data: None,
+            max_concurrent: None,
+            overflow: false,
+            cost: None,
+            probe: true,
+            reference: false,
+            verdict: None,
+            drain: false,
+        }
+    }
+
+    /// The engine, where it is known without asking the route.
+    pub fn presumed_engine(&self) -> Option<Engine> {
+        let hosted = || detect::hosted(self.url.url().host_str()?);
+        self.engine.or_else(hosted)
+    }
+}
+
+/// The operator's word on a route, in place of verification's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum VerdictOverride {
+    Pass,
+    Fail,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[models]] table")]
+pub struct ModelTable {
+    id: Spanned<String>,
+    #[serde(default)]
+    aliases: Vec<Spanned<String>>,
+    context_length: Count,
+    price: PriceTable,
+    tokenizer: Option<String>,
+    reasoning: Option<Reasoning>,
+    #[serde(default)]
+    routes: Vec<RouteTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[models.routes]] table")]
+struct RouteTable {
+    name: Spanned<String>,
+    url: BaseUrl,
+    engine: Option<Engine>,
+    model: Option<Spanned<String>>,
+    api_key_env: Option<Spanned<String>>,
+    api_key_file: Option<FilePath>,
+    ca_file: Option<FilePath>,
+    #[serde(default)]
+    dialect: Overrides,
+    context_length: Option<Count>,
+    #[serde(default)]
+    supported: Vec<AbilityName>,
+    #[serde(default)]
+    unsupported: Vec<AbilityName>,
+    retains_data: Option<bool>,
+    max_concurrent: Option<Count>,
+    #[serde(default)]
+    overflow: bool,
+    cost: Option<PriceTable>,
+    probe: Option<bool>,
+    #[serde(default)]
+    reference: bool,
+    verdict: Option<AnyCase<VerdictOverride>>,
+    #[serde(default)]
+    drain: bool,
+}
+
+pub fn check_all(tables: Vec<ModelTable>, folder: &Path) -> Result<Vec<Model>, Problem> {
+    let mut taken = HashSet::new();
+    let models = tables.into_iter();
+    models
+        .map(|table| table.check(&mut taken, folder))
+        .collect()
+}
+
+impl ModelTable {
+    fn check(self, taken: &mut HashSet<String>, folder: &Path) -> Result<Model, Problem> {
+        let id = model_name(&self.id, taken)?;
+        let aliases = self.aliases.iter().map(|alias| model_name(alias, taken));
+        let aliases = aliases.collect::<Result<_, _>>()?;
+        if self.routes.is_empty() {
+            let message = format!(
+                "model `{id}` has no route; add a [[models.routes]] table with `name` and `url`"
+            );
+            return Err(Problem::at(&self.id, message));
+        }
+        let mut routes = Vec::new();
+        for table in self.routes {
+            let span = table.name.span();
+            let route = table.check(self.id.get_ref().trim(), folder)?;
+            if let Some(message) = conflict(&route, &routes) {
+                return Err(Problem::within(span, message));
+            }
+            routes.push(route);
+        }
+        let plain = Model::new(id, self.context_length.0, self.price.into(), routes);
+        Ok(Model {
+            aliases,
+            tokenizer: self.tokenizer.map(|typed| Source::new(&typed, folder)),
+            reasoning: self.reasoning.or(plain.reasoning),
+            ..plain
+        })
+    }
+}
+
+fn model_name(typed: &Spanned<String>, taken: &mut HashSet<String>) -> Result<String, Problem> {
+    let name = name(typed)?.to_lowercase();
+    let message = if let Some(suffix) = RESERVED_SUFFIXES.iter().find(|&s| name.ends_with(s)) {
+        format!("a model's name cannot end in `{suffix}`; put that in its route's `model`")
+    } else if !taken.insert(name.clone()) {
+        format!(
+            "`{name}` already names a model (letter case does not count); \
+             rename it, or list all its routes under one [[models]]"
+        )
+    } else {
+        return Ok(name);
+    };
+    Err(Problem::at(typed, message))
+}
+
+fn name(typed: &Spanned<String>) -> Result<String, Problem> {
+    let name = typed.get_ref().trim();
+    if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
+        let message = format!("write a name of 1 to {NAME_BYTES_MAX} bytes, on one line");
+        return Err(Problem::at(typed, message));
+    }
+    Ok(name.into())
+}
+
+/// What is wrong with a route in itself, or beside the model's earlier ones.
+fn conflict(route: &Route, earlier: &[Route]) -> Option<String> {
+    let name = &route.name;
+    let is_namesake = |other: &Route| other.name.eq_ignore_ascii_case(name);
+    let both = super::ability_names(route.supported & route.unsupported);
+    Some(if earlier.iter().any(is_namesake) {
+        format!("this model already has a route named `{name}`; rename one")
+    } else if route.reference && earlier.iter().any(|other| other.reference) {
+        format!("`{name}` is this model's second `reference`; keep one")
+    } else if route.reference && route.verdict.is_some() {
+        format!("`{name}` is the `reference`, which has no `verdict`; remove one of the two")
+    } else {
+        let ability = both.first()?;
+        format!("`{name}` has `{ability}` as both supported and unsupported; remove one")
+    })
+}
+
+impl RouteTable {
+    fn check(self, model_id: &str, folder: &Path) -> Result<Route, Problem> {
+        let union = |names: Vec<AbilityName>| names.into_iter().map(|name| name.0).collect();
+        Ok(Route {
+            name: name(&self.name)?,
+            url: self.url,
+            engine: self.engine,
+            model: self.model.as_ref().map_or(Ok(model_id.into()), name)?,
+            api_key: Secret::from_keys("api_key", self.api_key_env, self.api_key_file, folder)?,
+            ca_file: self.ca_file.map(|path| path.within(folder)),
+            dialect: self.dialect,
+            context_length: self.context_length.map(|count| count.0),
+            supported: union(self.supported),
+            unsupported: union(self.unsupported),
+            retains_data: self.retains_data,
+            max_concurrent: self.max_concurrent.map(|count| count.0),
+            overflow: self.overflow,
+            cost: self.cost.map(Prices::from),
+            probe: self.probe.unwrap_or(true),
+            reference: self.reference,
+            verdict: self.verdict.map(|name| name.0),
+            drain: self.drain,
+        })
+    }
+}

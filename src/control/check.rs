@@ -1,0 +1,140 @@
+//! What `keln check` finds: in the file alone, or by asking the routes too.
+
+use std::thread;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::plan::{Member, Plan};
+use super::profile::Profile;
+use super::watch;
+use crate::config::{Config, ability_names};
+use crate::engine::Engine;
+use crate::engine::probe::{Outcome, Probe};
+
+const LISTED_MODELS_SHOWN_MAX: usize = 5;
+
+#[derive(Serialize)]
+pub struct Checkup {
+    pub model: String,
+    pub route: String,
+    pub url: String,
+    /// `None` if it has yet to be detected.
+    pub engine: Option<Engine>,
+    pub context_length: u32,
+    pub abilities: Vec<&'static str>,
+    /// Each probe's name and outcome; empty if none was sent.
+    pub probes: serde_json::Map<String, serde_json::Value>,
+    pub cached_tokens: Option<Outcome>,
+    /// Why the route cannot serve.
+    pub problem: Option<String>,
+    pub advice: Vec<String>,
+}
+
+/// Fails for whatever would stop a gateway from loading the config.
+pub fn check(config: Config, live: bool) -> Result<Vec<Checkup>> {
+    let plan = Plan::prepare(config, None)?;
+    if !live {
+        return Ok(plan.members().map(|it| checkup(&it.profile())).collect());
+    }
+    thread::scope(|scope| {
+        let start = |member| thread::Builder::new().spawn_scoped(scope, move || examine(member));
+        let running = plan.members().map(start).collect::<Result<Vec<_>, _>>()?;
+        let joined = running.into_iter().map(|thread| thread.join());
+        let checkups = joined.collect::<Result<_, _>>();
+        checkups.map_err(|_| anyhow::anyhow!("a check panicked"))
+    })
+}
+
+fn examine(member: Member<'_>) -> Checkup {
+    let problem = try_out(member).err().map(|error| error.to_string());
+    let profile = member.profile();
+    let mut advice = Vec::from_iter(model_advice(&profile));
+    if problem.is_none() {
+        advice.extend(context_advice(&profile));
+        advice.extend(metrics_advice(member));
+        advice.extend(probe_advice(&profile));
+    }
+    Checkup {
+        problem,
+        advice,
+        ..checkup(&profile)
+    }
+}
+
+fn try_out(member: Member<'_>) -> Result<()> {
+    let Member { link, route, .. } = member;
+    if link.upstream.endpoint.resolve().is_err() {
+        anyhow::bail!("cannot look up the host; check its spelling");
+    }
+    link.survey(route)?;
+    watch::check_health(link, &member.profile().target().dialect)?;
+    if route.probe {
+        member.probe()?;
+    }
+    Ok(())
+}
+
+fn checkup(profile: &Profile<'_>) -> Checkup {
+    let findings = profile.knowledge.findings.as_ref();
+    let outcomes = findings.into_iter().flat_map(|it| &it.outcomes);
+    let probes = outcomes.map(|(probe, outcome)| (probe.name().into(), serde_json::json!(outcome)));
+    Checkup {
+        model: profile.model.id.clone(),
+        route: profile.route.name.clone(),
+        url: profile.route.url.to_string(),
+        engine: profile.engine(),
+        context_length: profile.context_length(),
+        abilities: ability_names(profile.spec().capability.abilities),
+        probes: probes.collect(),
+        cached_tokens: findings.map(|it| it.outcome(Probe::CachedTokens)),
+        problem: None,
+        advice: Vec::new(),
+    }
+}
+
+fn model_advice(profile: &Profile<'_>) -> Option<String> {
+    let listed = &profile.knowledge.server.as_ref()?.models;
+    let shown = listed.iter().take(LISTED_MODELS_SHOWN_MAX);
+    let shown: Vec<_> = shown.map(|model| format!("{:?}", model.id)).collect();
+    (!listed.is_empty() && profile.listing().is_none()).then(|| {
+        let (wanted, shown) = (&profile.route.model, shown.join(", "));
+        format!("the engine does not list {wanted:?}; set the route's `model` to one of {shown}")
+    })
+}
+
+fn context_advice(profile: &Profile<'_>) -> Option<String> {
+    let (reported, promised) = (
+        profile.listing()?.context_length?,
+        profile.model.context_length,
+    );
+    (reported < profile.route.context_length.unwrap_or(promised)).then(|| {
+        format!("the engine holds only {reported} tokens; raise that, or lower `context_length`")
+    })
+}
+
+fn metrics_advice(member: Member<'_>) -> Option<String> {
+    let dialect = member.profile().target().dialect;
+    let remedy = match dialect.engine {
+        Engine::LlamaCpp => "start llama-server with --metrics",
+        Engine::Sglang => "start SGLang with --enable-metrics",
+        Engine::Vllm => "start vLLM without --disable-log-stats, and let /metrics through",
+        _ => return None,
+    };
+    let is_missing = watch::read_load(member.link, &dialect) == Ok(None);
+    is_missing.then(|| format!("no load figures: {remedy}"))
+}
+
+fn probe_advice(profile: &Profile<'_>) -> Vec<String> {
+    let (Some(findings), Some(engine)) = (&profile.knowledge.findings, profile.engine()) else {
+        return Vec::new();
+    };
+    let settled = profile.route.supported | profile.route.unsupported;
+    let failed = findings.outcomes.iter().filter(|(probe, outcome)| {
+        *outcome == Outcome::No && !settled.intersects(probe.abilities())
+    });
+    let advised = failed.filter_map(|(probe, _)| Some((probe.name(), probe.advice(engine)?)));
+    advised
+        .map(|(name, remedy)| format!("no {name}: {remedy}"))
+        .collect()
+}

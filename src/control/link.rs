@@ -1,0 +1,88 @@
+//! The way to a route, and what has been found out about it. A link outlives reloads.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use super::lock;
+use super::upstream::{Miss, Upstream};
+use crate::canonical::Fault;
+use crate::config;
+use crate::engine::Engine;
+use crate::engine::detect::{self, Server};
+use crate::engine::probe::Findings;
+
+const SURVEY_WAIT_MAX: Duration = Duration::from_secs(10);
+
+pub struct Link {
+    pub model: Arc<str>,
+    pub route: Arc<str>,
+    pub upstream: Upstream,
+    knowledge: Mutex<Knowledge>,
+}
+
+#[derive(Clone, Default)]
+pub struct Knowledge {
+    /// What the engine says of itself.
+    pub server: Option<Server>,
+    /// The engine has been down since it said so.
+    pub is_stale: bool,
+    pub findings: Option<Findings>,
+    /// Why the last health check failed, if it did.
+    pub outage: Option<Miss>,
+}
+
+impl Link {
+    pub fn new(model: &str, route: &str, upstream: Upstream) -> Self {
+        Self {
+            model: model.into(),
+            route: route.into(),
+            upstream,
+            knowledge: Mutex::default(),
+        }
+    }
+
+    pub fn knowledge(&self) -> MutexGuard<'_, Knowledge> {
+        lock(&self.knowledge)
+    }
+
+    /// Asks the engine what it is, unless the operator has said so and forbidden probes.
+    pub fn survey(&self, route: &config::Route) -> Result<(), Miss> {
+        let server = match route.engine {
+            Some(engine) if !route.probe => reticent(engine),
+            engine => match survey(&self.upstream, engine) {
+                Ok(server) => server,
+                // A server need not list its models to serve them.
+                Err(Miss::Status(200 | 400 | 404 | 405 | 501)) => {
+                    reticent(route.presumed_engine().unwrap_or(Engine::Generic))
+                }
+                Err(miss) => return Err(miss),
+            },
+        };
+        let mut knowledge = self.knowledge();
+        (knowledge.server, knowledge.is_stale) = (Some(server), false);
+        Ok(())
+    }
+}
+
+/// A model list that cannot be read is `Miss::Status(200)`.
+pub fn survey(upstream: &Upstream, engine: Option<Engine>) -> Result<Server, Miss> {
+    let host = upstream.url.url().host_str().unwrap_or_default();
+    let mut last_miss = Miss::Status(200);
+    let server = detect::survey(host, engine, |path| {
+        upstream.get(path, SURVEY_WAIT_MAX).map_err(|miss| {
+            last_miss = miss;
+            Fault::from(&last_miss)
+        })
+    });
+    server.map_err(|_| last_miss)
+}
+
+fn reticent(engine: Engine) -> Server {
+    Server {
+        engine,
+        models: Vec::new(),
+        slots: None,
+        images: None,
+        tools: None,
+    }
+}
