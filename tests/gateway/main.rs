@@ -4,3 +4,8 @@
 pub mod support;
 
 mod fixtures;
+mod commands;
+mod health;
+mod observability;
+mod reload;
+mod shutdown;

@@ -1,5 +1,6 @@
 //! What the end-to-end tests stand on. `docs/testing.md` shows how to use it.
 
+mod admin;
 mod client;
 mod config;
 mod engine;
