@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod failover;
 mod fixtures;
 mod commands;
 mod health;
