@@ -20,6 +20,8 @@ mod record;
 mod report;
 mod route;
 mod status;
+#[cfg(test)]
+mod tests;
 
 pub use dispatch::{Dispatch, Verdict};
 pub use learner::{Learner, TICK, Trial};

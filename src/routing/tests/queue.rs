@@ -1,0 +1,160 @@
+//! Waiting when every route is full.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Wake;
+
+use super::super::placement::QUEUE_WAIT_MAX;
+use super::super::queue::QUEUE_REQUESTS_MAX;
+use super::*;
+
+#[derive(Default)]
+struct Alarm(AtomicU32);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+/// Routes of one slot each, all taken.
+fn full(routes: usize) -> (Rig, Vec<Dispatch>) {
+    let mut rig = Rig::with(routes, |specs| {
+        specs.iter_mut().for_each(|it| it.max_concurrent = Some(1));
+    });
+    let held = (0..routes).map(|route| rig.send_to(route, 0, 10)).collect();
+    (rig, held)
+}
+
+fn waiter(rig: &mut Rig, workspace: u64) -> Placement {
+    let mut placement = rig.place(workspace, 10);
+    assert!(waits(rig.first_pick(&mut placement)));
+    placement
+}
+
+#[test]
+fn a_freed_slot_wakes_the_waiter_and_no_newcomer_can_take_it() {
+    for routes in 1..=3 {
+        let (mut rig, mut held) = full(routes);
+        let (alarm, mut first) = (Arc::new(Alarm::default()), rig.place(1, 10));
+        let ask = Ask::new(Purpose::First);
+        assert!(waits(first.pick(rig.now, &ask, &alarm.clone().into())));
+        assert_eq!((rig.state(0), rig.pool.queued()), (RouteState::Full, 1));
+
+        held.pop();
+        assert_eq!(alarm.0.load(SeqCst), 1);
+        let _newcomer = waiter(&mut rig, 2);
+        assert_eq!(go(rig.first_pick(&mut first)).route(), routes - 1);
+    }
+}
+
+#[test]
+fn workspaces_take_turns() {
+    let (mut rig, held) = full(1);
+    let arrivals = [1, 1, 1, 1, 2, 2, 3];
+    let mut waiters = Vec::from(arrivals.map(|it| (it, waiter(&mut rig, it))));
+    drop(held);
+    let mut served = Vec::new();
+    while !waiters.is_empty() {
+        waiters.retain_mut(|(workspace, placement)| {
+            let waited = waits(rig.first_pick(placement));
+            served.extend((!waited).then_some(*workspace));
+            waited
+        });
+    }
+    assert_eq!(served, [1, 2, 3, 1, 2, 1, 1]);
+}
+
+#[test]
+fn a_full_queue_refuses_its_heaviest_user_and_admits_others() {
+    let (mut rig, _held) = full(1);
+    let crowd = (0..QUEUE_REQUESTS_MAX).map(|_| waiter(&mut rig, 1));
+    let mut crowd: Vec<_> = crowd.collect();
+    let mut one_more = rig.place(1, 10);
+    assert!(matches!(rig.first_pick(&mut one_more), Pick::Overloaded));
+
+    let _other = waiter(&mut rig, 2);
+    let displaced = crowd.last_mut().unwrap();
+    assert!(matches!(rig.first_pick(displaced), Pick::Overloaded));
+    assert_eq!(rig.pool.queued(), QUEUE_REQUESTS_MAX);
+}
+
+#[test]
+fn the_wait_is_bounded_even_between_refused_asks() {
+    let (mut rig, _held) = full(1);
+    let mut placement = waiter(&mut rig, 1);
+    rig.now += QUEUE_WAIT_MAX - ms(1);
+    let elsewhere = Ask {
+        barred: &[0],
+        ..Ask::new(Purpose::Retry)
+    };
+    assert!(matches!(
+        rig.pick(&mut placement, &elsewhere),
+        Pick::Nowhere
+    ));
+    assert!(waits(rig.first_pick(&mut placement)));
+    rig.pass(1);
+    assert!(matches!(rig.first_pick(&mut placement), Pick::Overloaded));
+}
+
+#[test]
+fn a_slot_skips_waiters_that_cannot_use_it_or_have_left() {
+    let (mut rig, mut held) = full(2);
+    let mut choosy = rig.place(1, 10);
+    let not_b = Ask {
+        barred: &[1],
+        ..Ask::new(Purpose::First)
+    };
+    assert!(waits(rig.pick(&mut choosy, &not_b)));
+    let (leaving, mut last) = (waiter(&mut rig, 1), waiter(&mut rig, 1));
+    held.pop();
+    drop(leaving);
+    assert_eq!(go(rig.first_pick(&mut last)).route(), 1);
+    assert_eq!((rig.status(1).in_flight, rig.pool.queued()), (0, 1));
+}
+
+#[test]
+fn a_broken_stream_goes_ahead_of_its_workspaces_new_requests() {
+    let (mut rig, held) = full(1);
+    let (mut new, mut broken) = (waiter(&mut rig, 1), rig.place(1, 10));
+    let resume = Ask::new(Purpose::Resume);
+    assert!(waits(rig.pick(&mut broken, &resume)));
+    drop(held);
+    assert!(waits(rig.first_pick(&mut new)));
+    go(rig.pick(&mut broken, &resume));
+}
+
+#[test]
+fn a_healthy_route_is_waited_for_rather_than_an_ejected_one_used() {
+    let (mut rig, mut held) = full(2);
+    held.pop();
+    rig.eject(1);
+    let mut placement = waiter(&mut rig, 1);
+    drop(held);
+    assert_eq!(go(rig.first_pick(&mut placement)).route(), 0);
+}
+
+#[test]
+fn threads_never_pass_the_limit_or_leak_a_slot() {
+    let rig = Rig::with(1, |specs| specs[0].max_concurrent = Some(2));
+    let inside = AtomicU32::new(0);
+    let serve = |workspace| {
+        let mut placement = rig.place_request(workspace, &chat(&["hello"]));
+        let _dispatch = loop {
+            match rig.first_pick(&mut placement) {
+                Pick::Wait { .. } => std::thread::yield_now(),
+                pick => break go(pick),
+            }
+        };
+        assert!(inside.fetch_add(1, SeqCst) < 2);
+        std::thread::yield_now();
+        inside.fetch_sub(1, SeqCst);
+    };
+    std::thread::scope(|scope| {
+        for workspace in 0..4 {
+            scope.spawn(move || (0..100).for_each(|_| serve(workspace)));
+        }
+    });
+    assert_eq!((rig.status(0).in_flight, rig.pool.queued()), (0, 0));
+}
