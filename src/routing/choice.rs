@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::cache::Prospect;
 use super::index::Warmth;
 use super::placement::{Ask, Claim};
 use super::predictor::{Job, Prediction};
@@ -14,15 +15,22 @@ const NEAR_RATIO: f32 = 1.1;
 const NEAR_SECONDS: f32 = 0.02;
 /// What a failed attempt is taken to cost, beyond its own time.
 const ERROR_SECONDS: f32 = 0.5;
+/// New text in a crowded cache pushes out prompts that must then be read again, turn after turn.
+/// The allowance for that is bounded, so that the longest prompts still get the fastest routes.
+const EVICTION_FACTOR: f32 = 15.0;
+const EVICTION_SECONDS_MAX: f32 = 4.0;
+/// The hit rates from which the prediction, and the window, count on a cache hit.
+const HIT_LIKELY: f32 = 0.5;
+const HIT_SURE: f32 = 0.9;
 /// The length of answer by which routes' costs are compared.
 const TYPICAL_COMPLETION_TOKENS: u32 = 256;
 /// A request that gives up more cached tokens than this is a costly way to measure a route.
 const MEASURING_TOKENS_MAX: u32 = 256;
-/// One pick in so many measures a stale route, or gives up a warm cache to measure any.
+/// So is one whose prefill takes this much longer. It also bounds how much later a hedge comes.
+const MEASURING_SECONDS_MAX: f32 = 0.5;
+/// One pick in so many measures a stale route, or measures any in a costly way.
 const STALE_PICKS: u32 = 16;
 const COSTLY_PICKS: u32 = 64;
-/// A request that measures a route is hedged at most this much later than on the best one.
-const MEASURING_SECONDS_MAX: f32 = 0.5;
 
 /// A route is used only if there is none of a better standing, or those are away for long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,11 +47,12 @@ pub(super) struct Candidate {
     pub limit: Option<u32>,
     pub salted: bool,
     pub warmth: Warmth,
+    pub prospect: Prospect,
     pub job: Job,
     pub prediction: Prediction,
     pub window: f32,
     pub stall_window: f32,
-    /// The prediction, plus allowances for errors and for signs of a hang.
+    /// The prediction, plus allowances for errors, signs of a hang and what it would evict.
     expected: f32,
     standing: Standing,
     overflow: bool,
@@ -154,18 +163,25 @@ impl Chooser<'_> {
         let prompt = self.demand().prompt_tokens;
         let backlog = route.backlog.left(self.now);
         let ahead = backlog.unwrap_or(0.0);
-        let mut job = Job::new(prompt, ahead.max(0.0), in_flight, &snapshot.pressure);
-        job.cached_tokens = forecast.cached_tokens(&warmth, self.claim.demand.prompt_tokens);
-        let prediction = forecast.predict(&job);
+        let job = Job::new(prompt, ahead.max(0.0), in_flight, &snapshot.pressure);
+        let cache = &snapshot.cache;
+        let prospect = cache.prospect(&warmth, route.odometer(), self.claim.demand.prompt_tokens);
+        let mean_job = job.with_cached(prospect.tokens * prospect.hit_rate);
+        let likely_job = job.with_cached(prospect.tokens_at(HIT_LIKELY));
+        let cautious_job = job.with_cached(prospect.tokens_at(HIT_SURE));
+        let mean = forecast.predict(&mean_job);
 
-        let overdue = (-ahead - prediction.first_token).max(0.0);
-        let mut expected = prediction.first_token + overdue.max(route.doubt(self.now));
+        let overdue = (-ahead - mean.first_token).max(0.0);
+        let eviction = EVICTION_FACTOR * cache.crowding * mean.prefill;
+        let mut expected = mean.first_token
+            + overdue.max(route.doubt(self.now))
+            + eviction.min(EVICTION_SECONDS_MAX);
         if snapshot.errors_of.contains(self.claim.workspace) {
             expected += snapshot.error_rate * (expected + ERROR_SECONDS);
         }
         let tokens = Tokens {
             prompt,
-            cached: job.cached_tokens as u32,
+            cached: mean_job.cached_tokens as u32,
             completion: TYPICAL_COMPLETION_TOKENS,
             reasoning: 0,
         };
@@ -174,9 +190,13 @@ impl Chooser<'_> {
             limit: spec.max_concurrent,
             salted: spec.salted,
             warmth,
-            job,
-            prediction,
-            window: forecast.window(prediction.first_token),
+            prospect,
+            job: likely_job,
+            prediction: Prediction {
+                first_token: forecast.predict(&likely_job).first_token,
+                ..mean
+            },
+            window: forecast.window(forecast.predict(&cautious_job).first_token + overdue),
             stall_window: forecast.stall_window(),
             expected,
             standing,
@@ -218,8 +238,11 @@ impl Chooser<'_> {
         });
         let pupil = unknown.min_by_key(|it| (it.acquaintance, it.route == best.route))?;
         let forgone = best.warmth.tokens.saturating_sub(pupil.warmth.tokens);
+        let slower = pupil.prediction.prefill - best.prediction.prefill;
+        let costly =
+            forgone > MEASURING_TOKENS_MAX || best.warmth.keyed || slower > MEASURING_SECONDS_MAX;
         let picks = match pupil.acquaintance {
-            _ if forgone > MEASURING_TOKENS_MAX || best.warmth.keyed => COSTLY_PICKS,
+            _ if costly => COSTLY_PICKS,
             Acquaintance::New => 1,
             _ => STALE_PICKS,
         };

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::cache::Prospect;
 use super::choice::Candidate;
-use super::index::Warmth;
 use super::placement::{Ask, Claim};
 use super::predictor::Job;
 use super::report::{Finish, News, Report};
@@ -37,8 +37,10 @@ pub struct Dispatch {
     claim: Arc<Claim>,
     route: RouteId,
     started: Micros,
+    /// Equal to `started` until the attempt is ended.
+    ended: Micros,
     job: Job,
-    warmth: Warmth,
+    prospect: Prospect,
     predicted: f32,
     window: f32,
     stall_window: f32,
@@ -72,7 +74,7 @@ impl Dispatch {
         let route = &claim.pool.routes[chosen.route];
         let work = micros(Duration::from_secs_f32(chosen.prediction.prefill)).max(1);
         route.backlog.add(started, work);
-        route.note_user(claim.workspace);
+        route.note_prompt(claim.workspace, claim.demand.prompt_tokens);
         count(&route.totals.attempts, 1);
         match ask.purpose {
             Purpose::First => {}
@@ -86,8 +88,9 @@ impl Dispatch {
             claim,
             route: chosen.route,
             started,
+            ended: started,
             job: chosen.job,
-            warmth: chosen.warmth,
+            prospect: chosen.prospect,
             predicted: chosen.prediction.first_token,
             window: chosen.window,
             stall_window: chosen.stall_window,
@@ -128,12 +131,11 @@ impl Dispatch {
         route.strikes.clear();
         route.note_token(now);
         let index = &model.commons.index;
-        index.insert(now, &self.claim.prefix, route.tag);
+        index.insert(now, &self.claim.prefix, route.tag, route.odometer());
         if racing {
             model.budget.end_race();
         }
-        let awaits_usage =
-            self.warmth.keyed || self.warmth.tokens as f32 > self.job.prompt_tokens / 4.0;
+        let awaits_usage = self.prospect.is_large();
         if !awaits_usage {
             self.report_first_token(now);
         }
@@ -166,6 +168,7 @@ impl Dispatch {
 
     pub fn end(mut self, now: Instant, verdict: Verdict) {
         let now = self.claim.epoch().micros(now);
+        self.ended = now;
         match verdict {
             Verdict::Finished {
                 tokens,
@@ -197,8 +200,7 @@ impl Dispatch {
         let each_choice = tokens.completion as f32 / self.claim.demand.choices.max(1) as f32;
         self.report(News::Finished(Finish {
             started: self.claim.epoch().instant(self.started),
-            warmth: self.warmth,
-            prompt_tokens: self.claim.demand.prompt_tokens,
+            prospect: self.prospect,
             cached_share: cached_reported.then_some(cached_share),
             longest_gap: (stream.filter(|it| it.last > it.first)).map(|it| seconds(it.longest_gap)),
             tokens_per_second: stream.and_then(|it| it.speed(self.started, each_choice)),
@@ -269,7 +271,7 @@ impl Drop for Dispatch {
         let (route, model) = (self.shared(), &self.claim.pool.model);
         match self.phase {
             Phase::Waiting { work, racing } => {
-                route.backlog.withdraw(work);
+                route.backlog.withdraw(self.ended, self.started, work);
                 if racing {
                     model.budget.end_race();
                 }

@@ -96,7 +96,6 @@ pub(super) struct Health {
     outage: Option<Outage>,
     back_off: Duration,
     readmitted: Instant,
-    reviewed: Instant,
     missed_health_check: bool,
     wants_trial: bool,
 }
@@ -118,7 +117,6 @@ impl Health {
             outage: None,
             back_off: Duration::ZERO,
             readmitted: now,
-            reviewed: now,
             missed_health_check: false,
             wants_trial: false,
         }
@@ -166,8 +164,8 @@ impl Health {
         }
     }
 
-    pub fn review(&mut self, now: Instant, strikes: &Strikes, trials: bool) {
-        self.fade_errors(now);
+    pub fn review(&mut self, now: Instant, elapsed: Duration, strikes: &Strikes, trials: bool) {
+        self.fade_errors(elapsed);
         let mut accusers = self.shunned_by().and(strikes.shunned_by());
         if self.error_rate > ERROR_RATE_MAX {
             accusers = accusers.and(self.errors_of);
@@ -231,9 +229,7 @@ impl Health {
         strikes.clear();
     }
 
-    fn fade_errors(&mut self, now: Instant) {
-        let elapsed = now.saturating_duration_since(self.reviewed);
-        self.reviewed = now;
+    fn fade_errors(&mut self, elapsed: Duration) {
         self.error_rate *= 0.5f32.powf(elapsed.div_duration_f32(ERROR_RATE_HALF_LIFE));
         if self.error_rate < ERROR_RATE_FORGOTTEN {
             (self.error_rate, self.errors_of) = (0.0, Workspaces::NONE);

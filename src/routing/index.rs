@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::prefix::Prefix;
 use super::route::{Micros, Tag};
 
-/// With 8 ways, half a million entries in 6 MiB.
+/// With 8 ways, half a million entries in 8 MiB.
 const BUCKETS: usize = 1 << 16;
 const WAYS: usize = 8;
 /// A lookup names no more routes than this, those with the longest prefixes first.
@@ -21,6 +21,8 @@ struct Bucket {
     entries: [AtomicU64; WAYS],
     /// Where an entry stands for a whole prompt, the engine's count of its tokens; else 0.
     tokens: [AtomicU32; WAYS],
+    /// The route's odometer when it last saw the prefix.
+    odometers: [AtomicU32; WAYS],
 }
 
 /// What one route has seen of a prompt.
@@ -30,22 +32,13 @@ pub(super) struct Warmth {
     /// The length of the longest prefix, in bytes and in estimated tokens.
     pub bytes: usize,
     pub tokens: u32,
+    /// When the route last saw it: by the clock, and by the route's odometer.
     pub age_seconds: u32,
+    pub odometer: u32,
     /// The engine's count for the longest earlier prompt that this one extends.
     pub counted_tokens: u32,
     /// It has served the request's cache key.
     pub keyed: bool,
-}
-
-impl Warmth {
-    pub fn is_most_of(&self, prompt_tokens: u32) -> bool {
-        self.tokens > prompt_tokens / 2
-    }
-
-    /// Whether the cache key says more than the hashes do.
-    pub fn rests_on_key(&self, prompt_tokens: u32) -> bool {
-        self.keyed && !self.is_most_of(prompt_tokens)
-    }
 }
 
 impl Index {
@@ -59,7 +52,7 @@ impl Index {
         let marks = marks.map(|mark| (mark.hash, Some(mark.bytes)));
         for (hash, bytes) in marks.chain(prefix.key.map(|key| (key, None))) {
             let bucket = self.bucket(hash);
-            for (entry, tokens) in bucket.entries.iter().zip(&bucket.tokens) {
+            for (way, entry) in bucket.entries.iter().enumerate() {
                 let entry = Entry(entry.load(Relaxed));
                 if !entry.is_for(hash) {
                     continue;
@@ -73,11 +66,13 @@ impl Index {
                         bytes,
                         tokens: prefix.tokens_within(bytes, prompt_tokens),
                         age_seconds: entry.age_seconds(now),
+                        odometer: bucket.odometers[way].load(Relaxed),
                         ..Warmth::default()
                     });
                 }
                 if let Some(warmth) = found.get_mut(at) {
-                    warmth.counted_tokens = warmth.counted_tokens.max(tokens.load(Relaxed));
+                    let counted = bucket.tokens[way].load(Relaxed);
+                    warmth.counted_tokens = warmth.counted_tokens.max(counted);
                     warmth.keyed |= bytes.is_none();
                 }
             }
@@ -85,22 +80,23 @@ impl Index {
         found
     }
 
-    pub fn insert(&self, now: Micros, prefix: &Prefix, route: Tag) {
+    pub fn insert(&self, now: Micros, prefix: &Prefix, route: Tag, odometer: u32) {
         for hash in prefix.marks.iter().map(|mark| mark.hash).chain(prefix.key) {
-            self.renew(now, hash, route);
+            let (bucket, way) = self.renew(now, hash, route);
+            bucket.odometers[way].store(odometer, Relaxed);
         }
     }
 
     /// Keeps the engine's count of the whole prompt's tokens.
     pub fn insert_count(&self, now: Micros, prefix: &Prefix, route: Tag, prompt_tokens: u32) {
         if let Some(whole) = prefix.marks.last() {
-            let tokens = self.renew(now, whole.hash, route);
-            tokens.store(prompt_tokens, Relaxed);
+            let (bucket, way) = self.renew(now, whole.hash, route);
+            bucket.tokens[way].store(prompt_tokens, Relaxed);
         }
     }
 
-    /// Stamps the entry, or puts it in place of the bucket's oldest. Returns its token count.
-    fn renew(&self, now: Micros, hash: u64, route: Tag) -> &AtomicU32 {
+    /// Stamps the entry, or puts it in place of the bucket's oldest. Returns where it is.
+    fn renew(&self, now: Micros, hash: u64, route: Tag) -> (&Bucket, usize) {
         let (bucket, fresh) = (self.bucket(hash), Entry::new(now, hash, route));
         let (mut oldest_way, mut oldest_age) = (0, 0);
         for (way, slot) in bucket.entries.iter().enumerate() {
@@ -109,7 +105,7 @@ impl Index {
                 if entry != fresh {
                     slot.store(fresh.0, Relaxed);
                 }
-                return &bucket.tokens[way];
+                return (bucket, way);
             }
             if entry.age_seconds(now) > oldest_age {
                 (oldest_way, oldest_age) = (way, entry.age_seconds(now));
@@ -117,7 +113,7 @@ impl Index {
         }
         bucket.tokens[oldest_way].store(0, Relaxed);
         bucket.entries[oldest_way].store(fresh.0, Relaxed);
-        &bucket.tokens[oldest_way]
+        (bucket, oldest_way)
     }
 
     fn bucket(&self, hash: u64) -> &Bucket {

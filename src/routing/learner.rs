@@ -95,6 +95,7 @@ impl Learner {
     }
 
     pub fn tick(&mut self, now: Instant) {
+        let elapsed = now.saturating_duration_since(self.last_tick);
         self.last_tick = now;
         for model in self.models.values_mut() {
             model.pace.age(now);
@@ -109,7 +110,7 @@ impl Learner {
             }
         }
         for route in self.routes.values_mut() {
-            route.tick(now);
+            route.tick(now, elapsed);
         }
         for model in self.models.values_mut() {
             model.publish(now);

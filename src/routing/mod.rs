@@ -5,6 +5,7 @@
 //! is random or reads a clock: the same calls with the same secret give the same picks.
 
 mod budget;
+mod cache;
 mod choice;
 mod dispatch;
 mod health;

@@ -10,12 +10,14 @@ use super::index::Warmth;
 use super::pool::Pool;
 use super::prefix::Prefix;
 use super::queue::{Call, Ticket};
-use super::route::{Epoch, Micros, RouteId, Tag, micros};
+use super::route::{Epoch, Micros, RouteId, Tag, micros, seconds};
 use crate::canonical::{Abilities, Demand, Purpose};
 
 pub(super) const QUEUE_WAIT_MAX: Duration = Duration::from_secs(30);
 /// A waiter looks again this often, since a route may have been readmitted or enlarged.
 const QUEUE_RECHECK: Duration = Duration::from_millis(250);
+/// A hedge starts no sooner than this share of its own predicted time after the attempt before it.
+const HEDGE_PATIENCE: f32 = 0.75;
 const RACE_RECHECK: Duration = Duration::from_millis(50);
 
 /// What an attempt is for, and where it should not go.
@@ -61,6 +63,7 @@ pub enum Pick {
 
 pub struct Placement {
     claim: Arc<Claim>,
+    last_dispatch: Option<Micros>,
     ticket: Option<Ticket>,
     /// A slot that the queue has handed over.
     granted: Option<Tag>,
@@ -96,6 +99,7 @@ impl Placement {
         budget.begin_request(claim.epoch().micros(now));
         Self {
             claim: Arc::new(claim),
+            last_dispatch: None,
             ticket: None,
             granted: None,
             deadline: None,
@@ -139,6 +143,7 @@ impl Placement {
         let model = &self.claim.pool.model;
         match self.chooser(at, ask).choose() {
             Choice::Nowhere => return Pick::Nowhere,
+            Choice::Take(candidate) if self.is_too_early(at, ask, &candidate) => {}
             Choice::Take(candidate) if model.budget.begin_race(at) => {
                 if self.claim.pool.routes[candidate.route].take_slot(candidate.limit) {
                     return self.go(now, ask, &candidate);
@@ -149,6 +154,13 @@ impl Placement {
         }
         let until = now + RACE_RECHECK;
         Pick::Wait { until }
+    }
+
+    /// A slow hedge would most likely lose to an attempt that is only a little late.
+    fn is_too_early(&self, now: Micros, ask: &Ask, hedge: &Candidate) -> bool {
+        let waited = self.last_dispatch.map(|at| seconds(now.saturating_sub(at)));
+        let patience = hedge.prediction.first_token * HEDGE_PATIENCE;
+        ask.purpose == Purpose::Hedge && waited.is_some_and(|waited| waited < patience)
     }
 
     fn pick_or_queue(&mut self, now: Instant, ask: &Ask, waker: &Waker) -> Pick {
@@ -208,6 +220,7 @@ impl Placement {
     }
 
     fn go(&mut self, now: Instant, ask: &Ask, candidate: &Candidate) -> Pick {
+        self.last_dispatch = Some(self.claim.epoch().micros(now));
         if !candidate.salted {
             self.unsalted.retain(|&(id, _)| id != candidate.route);
             self.unsalted.reserve_exact(1);

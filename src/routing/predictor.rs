@@ -6,7 +6,6 @@
 use std::array;
 use std::time::{Duration, Instant};
 
-use super::index::Warmth;
 use super::route::Pressure;
 
 const TERMS: usize = 8;
@@ -47,12 +46,6 @@ const STALL_WINDOW_MIN: f32 = 2.0;
 const STALL_GAPS: f32 = 3.0;
 const GAP_PRIOR: f32 = 0.3;
 
-/// Prefixes are classed by age: under 4 s, then by doubling.
-const AGES: usize = 12;
-const HIT_RATE_WEIGHT: f32 = 0.1;
-/// A warm route keeps a slight edge, so that a cache that starts to work is noticed.
-const HIT_RATE_MIN: f32 = 0.05;
-
 type Terms = [f32; TERMS];
 
 /// One attempt's work, and what stands before it on a route.
@@ -78,6 +71,13 @@ impl Job {
             queued: pressure.queued(in_flight) as f32,
             running: in_flight as f32 + pressure.foreign as f32,
             kv_pressure: (kv_usage - Self::KV_RELAXED).max(0.0) / (1.01 - kv_usage),
+        }
+    }
+
+    pub fn with_cached(self, cached_tokens: f32) -> Self {
+        Self {
+            cached_tokens,
+            ..self
         }
     }
 
@@ -107,10 +107,6 @@ pub(super) struct Forecast {
     window_ratio: f32,
     /// A high estimate of a stream's longest gap between tokens.
     gap: f32,
-    /// How much of a prefix that the route has seen is still cached, by its age.
-    hit_rates: [f32; AGES],
-    /// How much of a prompt is cached when only its cache key is known there.
-    key_hit_rate: f32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -121,14 +117,6 @@ pub(super) struct Prediction {
 }
 
 impl Forecast {
-    pub fn cached_tokens(&self, warmth: &Warmth, prompt_tokens: u32) -> f32 {
-        let by_prefix = warmth.tokens as f32 * self.hit_rates[age_class(warmth)];
-        match warmth.rests_on_key(prompt_tokens) {
-            true => by_prefix.max(prompt_tokens as f32 * self.key_hit_rate),
-            false => by_prefix,
-        }
-    }
-
     pub fn predict(&self, job: &Job) -> Prediction {
         let terms = self.terms(job);
         Prediction {
@@ -155,10 +143,6 @@ impl Forecast {
     }
 }
 
-fn age_class(warmth: &Warmth) -> usize {
-    ((warmth.age_seconds / 2).max(1).ilog2() as usize).min(AGES - 1)
-}
-
 #[derive(Debug)]
 pub(super) struct Predictor {
     pub forecast: Forecast,
@@ -178,8 +162,6 @@ impl Predictor {
                 rates: PRIOR_RATES,
                 window_ratio: WINDOW_RATIO_MAX,
                 gap: GAP_PRIOR,
-                hit_rates: [1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.9, 0.8, 0.7, 0.5, 0.4, 0.3],
-                key_hit_rate: 0.5,
             },
             covariance: prior_covariance(),
             noise: NOISE_PRIOR,
@@ -228,20 +210,6 @@ impl Predictor {
         }
         let ratio = (WINDOW_DEVIATIONS * self.noise.sqrt()).exp();
         self.forecast.window_ratio = ratio.clamp(WINDOW_RATIO_MIN, WINDOW_RATIO_MAX);
-    }
-
-    pub fn learn_cache(&mut self, warmth: &Warmth, prompt_tokens: u32, cached_share: f32) {
-        let forecast = &mut self.forecast;
-        let (rate, seen) = if warmth.rests_on_key(prompt_tokens) {
-            (&mut forecast.key_hit_rate, cached_share)
-        } else if warmth.is_most_of(prompt_tokens) {
-            let known_share = warmth.tokens as f32 / prompt_tokens as f32;
-            let rate = &mut forecast.hit_rates[age_class(warmth)];
-            (rate, cached_share / known_share)
-        } else {
-            return;
-        };
-        *rate += (seen.clamp(HIT_RATE_MIN, 1.0) - *rate) * HIT_RATE_WEIGHT;
     }
 
     /// Follows a stream's longest gap: quickly at first, then more readily up than down.

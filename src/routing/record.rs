@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::cache::Cache;
 use super::health::{Health, Workspaces};
 use super::predictor::Predictor;
 use super::recent::{Pace, Recent};
@@ -26,6 +27,7 @@ pub(super) struct Record {
     pub drained: bool,
     pub invalid_outputs_taken: u64,
     predictor: Predictor,
+    cache: Cache,
     samples: u32,
     last_sample: Instant,
     poll: Option<Poll>,
@@ -55,6 +57,7 @@ impl Record {
             acquaintance: Acquaintance::New,
             pressure: Pressure::default(),
             forecast: predictor.forecast,
+            cache: Cache::new(),
         };
         Self {
             model,
@@ -65,6 +68,7 @@ impl Record {
             drained: false,
             invalid_outputs_taken: 0,
             predictor,
+            cache: Cache::new(),
             samples: 0,
             last_sample: now,
             poll: None,
@@ -97,8 +101,7 @@ impl Record {
                 let strikes = &self.route.strikes;
                 self.health.note_success(now, finish.started, strikes);
                 if let Some(share) = finish.cached_share {
-                    let predictor = &mut self.predictor;
-                    predictor.learn_cache(&finish.warmth, finish.prompt_tokens, share);
+                    self.cache.learn(&finish.prospect, share);
                 }
                 // Some engines leave the figure out when it is 0.
                 let reported = Some(finish.cached_share.is_some());
@@ -133,9 +136,10 @@ impl Record {
         });
     }
 
-    pub fn tick(&mut self, now: Instant) {
+    pub fn tick(&mut self, now: Instant, elapsed: Duration) {
         let (strikes, trials) = (&self.route.strikes, self.spec.trials);
-        self.health.review(now, strikes, trials);
+        self.cache.age(elapsed);
+        self.health.review(now, elapsed, strikes, trials);
         self.pace.age(now);
         self.prediction_error.age(now);
         self.publish(now);
@@ -170,6 +174,7 @@ impl Record {
             },
             pressure: pressure.unwrap_or_default(),
             forecast: self.predictor.forecast,
+            cache: self.cache,
         }));
     }
 

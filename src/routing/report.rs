@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::index::Warmth;
+use super::cache::Prospect;
 use super::predictor::Job;
 use super::route::Tag;
 use crate::canonical::Fault;
@@ -36,9 +36,7 @@ pub(super) enum News {
 
 pub(super) struct Finish {
     pub started: Instant,
-    pub warmth: Warmth,
-    /// The count that `warmth` was scaled to.
-    pub prompt_tokens: u32,
+    pub prospect: Prospect,
     pub cached_share: Option<f32>,
     pub longest_gap: Option<f32>,
     pub tokens_per_second: Option<f32>,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
+use super::cache::Cache;
 use super::health::{Strikes, Workspaces};
 use super::predictor::Forecast;
 use super::status::Totals;
@@ -60,6 +61,7 @@ pub(super) struct Snapshot {
     pub acquaintance: Acquaintance,
     pub pressure: Pressure,
     pub forecast: Forecast,
+    pub cache: Cache,
 }
 
 /// How well a route's speed is known.
@@ -128,6 +130,8 @@ pub(super) struct Route {
     pub backlog: Backlog,
     pub totals: Totals<AtomicU64>,
     in_flight: AtomicU32,
+    /// The prompt tokens that it has been sent, wrapping.
+    odometer: AtomicU32,
     /// The [`Workspaces`] that have sent it a prompt.
     users: AtomicU64,
     cooling_until: AtomicU64,
@@ -154,6 +158,7 @@ impl Route {
             backlog: Backlog::default(),
             totals: Totals::default(),
             in_flight: AtomicU32::new(0),
+            odometer: AtomicU32::new(0),
             users: AtomicU64::new(Workspaces::NONE.0),
             cooling_until: AtomicU64::new(0),
             doubted_until: AtomicU64::new(0),
@@ -175,7 +180,12 @@ impl Route {
         self.in_flight.fetch_sub(1, SeqCst);
     }
 
-    pub fn note_user(&self, workspace: u64) {
+    pub fn odometer(&self) -> u32 {
+        self.odometer.load(Relaxed)
+    }
+
+    pub fn note_prompt(&self, workspace: u64, tokens: u32) {
+        self.odometer.fetch_add(tokens, Relaxed);
         Workspaces::add_to(&self.users, Workspaces::only(workspace));
     }
 
@@ -242,10 +252,13 @@ impl Backlog {
 
     pub fn serve(&self, now: Micros, work: Micros) {
         self.since.store(now, Relaxed);
-        self.withdraw(work);
+        self.work.fetch_sub(work, Relaxed);
     }
 
-    pub fn withdraw(&self, work: Micros) {
+    /// Time that the engine may have spent on this attempt no longer counts toward the others.
+    pub fn withdraw(&self, now: Micros, started: Micros, work: Micros) {
+        let spent = |since: Micros| (started <= since).then(|| (since + work).min(now.max(since)));
+        _ = self.since.try_update(Relaxed, Relaxed, spent);
         self.work.fetch_sub(work, Relaxed);
     }
 

@@ -106,6 +106,35 @@ fn a_cache_that_keeps_missing_stops_attracting() {
 }
 
 #[test]
+fn a_prefix_is_given_up_once_the_route_has_been_sent_more_than_it_holds() {
+    let request = chat(&[&words('a', 10_000)]);
+    let mut rig = warmed(&request);
+    let flood = |rig: &mut Rig| drop(rig.send_to(1, 2, 150_000));
+    for _ in 0..30 {
+        flood(&mut rig);
+        serve(&mut rig, 1, 1, &request, finished(10_000, Some(0)));
+    }
+    assert_eq!(route_of(&rig, 1, &request), 1);
+    flood(&mut rig);
+    assert_eq!(route_of(&rig, 1, &request), 0);
+}
+
+#[test]
+fn new_prompts_avoid_a_crowded_cache_for_a_while() {
+    let request = chat(&[&words('a', 10_000)]);
+    for (first_cached, route) in [(10_000, 0), (0, 1)] {
+        let mut rig = Rig::new(2).taught(&[400, 50]);
+        let misses = std::iter::repeat_n(0, 20);
+        for cached in [0, first_cached].into_iter().chain(misses) {
+            serve(&mut rig, 1, 1, &request, finished(10_000, Some(cached)));
+        }
+        assert_eq!(rig.send(1, 10_000).route(), route);
+        rig.pass(7_200_000);
+        assert_eq!(rig.send(1, 10_000).route(), 1);
+    }
+}
+
+#[test]
 fn an_attempt_with_no_token_warms_nothing() {
     let request = chat(&[&words('a', 10_000)]);
     let rig = Rig::new(2).taught(&[30, 80]);
@@ -190,7 +219,7 @@ fn a_crowded_index_forgets_the_oldest() {
     };
     let second = 1_000_000;
     for number in 0..20 {
-        index.insert(number * second, &in_one_bucket(number), 1);
+        index.insert(number * second, &in_one_bucket(number), 1, 0);
     }
     let is_known = |&number: &u64| {
         !index

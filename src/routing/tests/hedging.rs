@@ -73,6 +73,8 @@ fn a_fifth_of_the_requests_may_race_and_at_least_three() {
         assert!(waits(rig.pick(&mut delayed[0], &hedge(&[0]))));
 
         go(rig.pick(&mut delayed[0], &Ask::new(Purpose::Retry)));
+        rig.pass(1000);
+        assert!(waits(rig.pick(&mut delayed[0], &hedge(&[0]))));
         hedges[0].first_token(rig.now);
         go(rig.pick(&mut delayed[0], &hedge(&[0])));
     }
@@ -82,15 +84,19 @@ fn a_fifth_of_the_requests_may_race_and_at_least_three() {
 fn only_wasted_hedges_empty_the_budget_and_time_refills_it() {
     let mut rig = Rig::new(2);
     let mut placement = rig.place(1, 10);
+    let resume = Ask {
+        purpose: Purpose::Resume,
+        ..hedge(&[0])
+    };
     for _ in 0..100 {
-        go(rig.pick(&mut placement, &hedge(&[0]))).first_token(rig.now);
+        go(rig.pick(&mut placement, &resume)).first_token(rig.now);
     }
     for _ in 0..10 {
-        go(rig.pick(&mut placement, &hedge(&[0]))).end(rig.now, Verdict::Lost);
+        go(rig.pick(&mut placement, &resume)).end(rig.now, Verdict::Lost);
     }
-    assert!(waits(rig.pick(&mut placement, &hedge(&[0]))));
+    assert!(waits(rig.pick(&mut placement, &resume)));
     rig.pass(1000);
-    go(rig.pick(&mut placement, &hedge(&[0])));
+    go(rig.pick(&mut placement, &resume));
 }
 
 #[test]
@@ -137,4 +143,15 @@ fn anyones_token_or_a_health_answer_is_a_sign_of_life() {
     rig.pass(5000);
     rig.learner.observe_alive(rig.now, MODEL, "a");
     assert_eq!(silent.last_sign_of_life(), rig.now);
+}
+
+#[test]
+fn a_hedge_that_would_be_slow_itself_starts_later() {
+    let mut rig = Rig::new(2).taught(&[50, 4000]);
+    let mut placement = rig.place(1, 10);
+    let late = go(rig.first_pick(&mut placement));
+    rig.now += late.window();
+    assert!(waits(rig.pick(&mut placement, &hedge(&[0]))));
+    rig.pass(3000);
+    assert_eq!(go(rig.pick(&mut placement, &hedge(&[0]))).route(), 1);
 }
