@@ -1,0 +1,196 @@
+//! What decides where attempts go: keln's own race and routing, or a baseline.
+
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use keln::canonical::{Abilities, Capability, Message, Request, Role};
+use keln::exchange::race::{AttemptId, Footing, Lead, Race, Step};
+use keln::routing::{Learner, Load, Pool, RouteSpec, Verdict};
+
+use crate::engine::{Attempt, Token};
+use crate::parameters::*;
+use crate::traffic::Turn;
+
+const MODEL: &str = "fleet";
+
+pub enum Order {
+    Start { number: u32, route: usize },
+    Cancel { number: u32 },
+    WakeAt(f64),
+}
+
+pub trait Policy {
+    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<Order>;
+    /// `None` if the attempt had been cancelled.
+    fn hear(&mut self, now: f64, route: usize, token: &Token) -> Option<Vec<Order>>;
+    fn wake(&mut self, _now: f64, _turn: usize) -> Vec<Order> {
+        Vec::new()
+    }
+    fn tick(&mut self, _now: f64) {}
+    fn observe(&mut self, _now: f64, _route: usize, _load: Load) {}
+}
+
+pub struct RoundRobin;
+
+impl Policy for RoundRobin {
+    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<Order> {
+        let route = index % SPEEDS.len();
+        vec![Order::Start { number: 0, route }]
+    }
+
+    fn hear(&mut self, _now: f64, _route: usize, _token: &Token) -> Option<Vec<Order>> {
+        Some(Vec::new())
+    }
+}
+
+#[derive(Default)]
+pub struct LeastInFlight([u32; SPEEDS.len()]);
+
+impl Policy for LeastInFlight {
+    /// Ties go round.
+    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<Order> {
+        let routes = (index..index + SPEEDS.len()).map(|route| route % SPEEDS.len());
+        let route = routes.min_by_key(|&route| self.0[route]).expect("routes");
+        self.0[route] += 1;
+        vec![Order::Start { number: 0, route }]
+    }
+
+    fn hear(&mut self, _now: f64, route: usize, token: &Token) -> Option<Vec<Order>> {
+        self.0[route] -= u32::from(token.usage.is_some());
+        Some(Vec::new())
+    }
+}
+
+pub struct Keln {
+    epoch: Instant,
+    learner: Learner,
+    pool: Pool,
+    races: Vec<Option<Race>>,
+    errors: Vec<(f64, f64)>,
+    /// Without it, the router is shown a prompt that shares nothing with any other.
+    pub affinity: bool,
+    /// Without it, a race is never woken.
+    pub hedging: bool,
+}
+
+impl Keln {
+    pub fn new() -> Self {
+        let epoch = Instant::now();
+        let capability = Capability {
+            abilities: Abilities::all(),
+            choices_max: 1,
+            top_logprobs_max: 0,
+            context_length: 2 * PROMPT_TOKENS_MAX,
+        };
+        let specs = (0..SPEEDS.len()).map(|route| RouteSpec::new(route.to_string(), capability));
+        let mut learner = Learner::new(epoch, [0; 32]);
+        Self {
+            epoch,
+            pool: learner.pool(epoch, MODEL, specs.collect()),
+            learner,
+            races: Vec::new(),
+            errors: Vec::new(),
+            affinity: true,
+            hedging: true,
+        }
+    }
+
+    /// The routes' own medians, averaged over the run and weighted by their traffic.
+    pub fn prediction_error(&self) -> f64 {
+        let weighted = self.errors.iter().map(|(error, weight)| error * weight);
+        weighted.sum::<f64>() / self.errors.iter().map(|(_, weight)| weight).sum::<f64>()
+    }
+
+    fn sample_errors(&mut self, now: Instant) {
+        let statuses = self.learner.status(now);
+        let finished: u64 = statuses.iter().map(|it| it.totals.finished).sum();
+        self.errors.extend(statuses.iter().filter_map(|it| {
+            let share = it.totals.finished as f64 / finished as f64;
+            Some((it.prediction_error?.p50, share))
+        }));
+    }
+
+    fn instant(&self, now: f64) -> Instant {
+        self.epoch + Duration::from_secs_f64(now)
+    }
+
+    fn poll(&mut self, now: Instant, turn: usize) -> Vec<Order> {
+        let mut orders = Vec::new();
+        let Some(race) = &mut self.races[turn] else {
+            return orders;
+        };
+        while let Some(step) = race.poll(now, Footing::FRESH, Waker::noop()) {
+            orders.push(match step {
+                Step::Start { attempt, route, .. } => Order::Start {
+                    number: attempt.0,
+                    route,
+                },
+                Step::Cancel(attempt) => Order::Cancel { number: attempt.0 },
+                Step::GiveUp(_) => unreachable!("no route of the fleet ever fails"),
+            });
+        }
+        if let Some(at) = race
+            .wake_at()
+            .filter(|_| self.hedging && race.leader().is_none())
+        {
+            // A little late, so that rounding cannot make it early.
+            orders.push(Order::WakeAt((at - self.epoch).as_secs_f64() + 1e-6));
+        }
+        orders
+    }
+}
+
+impl Policy for Keln {
+    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<Order> {
+        let now = self.instant(now);
+        if index >= WARM_UP_REQUESTS && index.is_multiple_of(WARM_UP_REQUESTS) {
+            self.sample_errors(now);
+        }
+        let unrelated = Request::new(MODEL, vec![Message::text(Role::User, &*index.to_string())]);
+        let request = if self.affinity {
+            &turn.request
+        } else {
+            &unrelated
+        };
+        let demand = request.demand(turn.prompt_tokens);
+        let placement = self.pool.place(now, turn.workspace(), demand, request);
+        self.races.push(Some(Race::new(placement, Vec::new())));
+        self.poll(now, index)
+    }
+
+    fn hear(&mut self, now: f64, _route: usize, token: &Token) -> Option<Vec<Order>> {
+        let (now, Attempt { turn, number }) = (self.instant(now), token.attempt);
+        let race = self.races[turn].as_mut()?;
+        let orders = match race.handle_tokens(now, AttemptId(number), 1) {
+            Lead::Stale => return None,
+            Lead::Taken(_) => self.poll(now, turn),
+            Lead::Kept => Vec::new(),
+        };
+        if let Some(tokens) = token.usage {
+            let verdict = Verdict::Finished {
+                tokens,
+                cached_reported: true,
+            };
+            self.races[turn].take()?.conclude(now, verdict);
+        }
+        Some(orders)
+    }
+
+    /// The fleet's streams never stall, so only a race with no token yet is woken.
+    fn wake(&mut self, now: f64, turn: usize) -> Vec<Order> {
+        match &self.races[turn] {
+            Some(race) if race.leader().is_none() => self.poll(self.instant(now), turn),
+            _ => Vec::new(),
+        }
+    }
+
+    fn tick(&mut self, now: f64) {
+        self.learner.tick(self.instant(now));
+    }
+
+    fn observe(&mut self, now: f64, route: usize, load: Load) {
+        let (now, route) = (self.instant(now), route.to_string());
+        self.learner.observe_alive(now, MODEL, &route);
+        self.learner.observe_load(now, MODEL, &route, load);
+    }
+}

@@ -1,0 +1,202 @@
+//! Runs traffic through a policy and the fleet, jumping a virtual clock from event to event.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use fastrand::Rng;
+use keln::routing::TICK;
+
+use crate::engine::{Attempt, Engine};
+use crate::parameters::*;
+use crate::policy::{Order, Policy};
+use crate::traffic::{Turn, uniform};
+
+/// What became of the requests after the warm-up.
+pub struct Outcome {
+    /// Seconds, ascending.
+    pub first_tokens: Vec<f64>,
+    /// Attempts beyond the first, per request.
+    pub extra_attempts: f64,
+    /// The share of prompt tokens that were read from a cache.
+    pub cached: f64,
+    /// Requests finished per second, while requests were arriving.
+    pub throughput: f64,
+}
+
+impl Outcome {
+    pub fn quantile(&self, quantile: f64) -> f64 {
+        self.first_tokens[((self.first_tokens.len() - 1) as f64 * quantile).round() as usize]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    Arrival { turn: usize },
+    Delivery(Attempt),
+    StepEnd { route: usize },
+    Wake { turn: usize },
+    Tick,
+    Poll,
+}
+
+#[derive(Clone, Default)]
+struct Fate {
+    attempts: u32,
+    first_token: Option<f64>,
+    finished: f64,
+    cached_tokens: u32,
+}
+
+struct World<'a> {
+    now: f64,
+    /// By the bits of their times, which sort as the times do.
+    events: BinaryHeap<Reverse<(u64, Event)>>,
+    turns: &'a [Turn],
+    policy: &'a mut dyn Policy,
+    engines: Vec<Engine>,
+    /// The route of each attempt that has not been cancelled.
+    routes: BTreeMap<Attempt, usize>,
+    fates: Vec<Fate>,
+    unfinished: usize,
+}
+
+pub fn run(turns: &[Turn], cache_tokens: u32, policy: &mut dyn Policy) -> Outcome {
+    let engines = SPEEDS.iter().zip(0..);
+    let engines = engines.map(|(&speed, seed)| Engine::new(speed, cache_tokens, seed));
+    let mut world = World {
+        now: 0.0,
+        events: BinaryHeap::new(),
+        turns,
+        policy,
+        engines: engines.collect(),
+        routes: BTreeMap::new(),
+        fates: vec![Fate::default(); turns.len()],
+        unfinished: turns.len(),
+    };
+    world.schedule(turns[0].arrival, Event::Arrival { turn: 0 });
+    world.schedule(0.0, Event::Tick);
+    world.schedule(0.0, Event::Poll);
+    while world.unfinished > 0 {
+        let Reverse((at, event)) = world.events.pop().expect("ticks never end");
+        world.now = f64::from_bits(at);
+        world.handle(event);
+    }
+    world.outcome()
+}
+
+impl World<'_> {
+    fn handle(&mut self, event: Event) {
+        let now = self.now;
+        match event {
+            Event::Arrival { turn } => {
+                let orders = self.policy.arrive(now, turn, &self.turns[turn]);
+                self.obey(turn, orders);
+                if let Some(next) = self.turns.get(turn + 1) {
+                    self.schedule(next.arrival, Event::Arrival { turn: turn + 1 });
+                }
+            }
+            Event::Delivery(attempt) => {
+                if let Some(&route) = self.routes.get(&attempt) {
+                    self.engines[route].accept(attempt, &self.turns[attempt.turn]);
+                    self.begin_step(route);
+                }
+            }
+            Event::StepEnd { route } => {
+                self.end_step(route);
+                self.begin_step(route);
+            }
+            Event::Wake { turn } => {
+                let orders = self.policy.wake(now, turn);
+                self.obey(turn, orders);
+            }
+            Event::Tick => {
+                self.policy.tick(now);
+                self.schedule(now + TICK.as_secs_f64(), Event::Tick);
+            }
+            Event::Poll => {
+                for (route, engine) in self.engines.iter().enumerate() {
+                    self.policy.observe(now, route, engine.load());
+                }
+                self.schedule(now + METRICS_POLL_SECONDS, Event::Poll);
+            }
+        }
+    }
+
+    fn begin_step(&mut self, route: usize) {
+        if let Some(seconds) = self.engines[route].begin_step() {
+            self.schedule(self.now + seconds, Event::StepEnd { route });
+        }
+    }
+
+    fn end_step(&mut self, route: usize) {
+        for token in self.engines[route].end_step() {
+            let Some(orders) = self.policy.hear(self.now, route, &token) else {
+                continue;
+            };
+            let fate = &mut self.fates[token.attempt.turn];
+            fate.first_token.get_or_insert(self.now);
+            if let Some(usage) = token.usage {
+                (fate.finished, fate.cached_tokens) = (self.now, usage.cached);
+                self.unfinished -= 1;
+            }
+            self.obey(token.attempt.turn, orders);
+        }
+    }
+
+    fn obey(&mut self, turn: usize, orders: Vec<Order>) {
+        for order in orders {
+            match order {
+                Order::Start { number, route } => self.start(Attempt { turn, number }, route),
+                Order::Cancel { number } => {
+                    let attempt = Attempt { turn, number };
+                    if let Some(route) = self.routes.remove(&attempt) {
+                        self.engines[route].cancel(attempt);
+                    }
+                }
+                Order::WakeAt(at) => self.schedule(at, Event::Wake { turn }),
+            }
+        }
+    }
+
+    fn start(&mut self, attempt: Attempt, route: usize) {
+        let luck = self.turns[attempt.turn].luck;
+        let mut rng = Rng::with_seed(luck.wrapping_add(attempt.number.into()));
+        let hang = if rng.f64() < HANG_SHARE {
+            HANG_SECONDS
+        } else {
+            0.0
+        };
+        let delivery = self.now + uniform(&mut rng, TRANSIT_SECONDS) + hang;
+        self.schedule(delivery, Event::Delivery(attempt));
+        self.routes.insert(attempt, route);
+        self.fates[attempt.turn].attempts += 1;
+    }
+
+    fn schedule(&mut self, at: f64, event: Event) {
+        self.events.push(Reverse((at.to_bits(), event)));
+    }
+
+    fn outcome(&self) -> Outcome {
+        let (turns, fates) = (
+            &self.turns[WARM_UP_REQUESTS..],
+            &self.fates[WARM_UP_REQUESTS..],
+        );
+        let waits = turns.iter().zip(fates);
+        let mut first_tokens: Vec<_> = waits
+            .map(|(turn, fate)| fate.first_token.expect("all finished") - turn.arrival)
+            .collect();
+        first_tokens.sort_by(f64::total_cmp);
+
+        let attempts: f64 = fates.iter().map(|it| f64::from(it.attempts)).sum();
+        let cached: f64 = fates.iter().map(|it| f64::from(it.cached_tokens)).sum();
+        let prompts: f64 = turns.iter().map(|it| f64::from(it.prompt_tokens)).sum();
+        let span = turns[0].arrival..turns[turns.len() - 1].arrival;
+        let finished = self.fates.iter().filter(|it| span.contains(&it.finished));
+        Outcome {
+            first_tokens,
+            extra_attempts: attempts / fates.len() as f64 - 1.0,
+            cached: cached / prompts,
+            throughput: finished.count() as f64 / (span.end - span.start),
+        }
+    }
+}
