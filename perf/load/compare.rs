@@ -18,6 +18,8 @@ use crate::support::PATIENCE;
 use crate::traffic::{Plan, Tally, Traffic};
 use crate::workload::{Figure, HUGE_PROMPT_BYTES, Shape, Workload};
 
+const WARM_UP: Duration = Duration::from_secs(1);
+
 /// Connections that start in one second.
 const RAMP_RATE: f64 = 1000.0;
 
@@ -124,62 +126,55 @@ impl<'a> Run<'a> {
         let Shape {
             figure,
             connections,
+            history_bytes,
             answer,
             ..
         } = self.shape;
-        let idle = meter::usage(&self.gateway.process);
-        let traffic = self.traffic(connections, self.shape.history_bytes);
+        // A warm-up would leave freed memory behind, and hide what the streams need.
+        if figure != Figure::MemoryPerStream {
+            let warm_up = self.traffic(connections, history_bytes);
+            sleep(WARM_UP);
+            warm_up.finish();
+        }
+
+        let usage = || meter::usage(&self.gateway.process);
+        let (began, idle) = (Instant::now(), usage());
+        let traffic = self.traffic(connections, history_bytes);
         let huge_prompts =
             (figure == Figure::LongestPause).then(|| self.traffic(1, HUGE_PROMPT_BYTES));
-        sleep(ramp(connections) + Duration::from_secs(1));
-
-        traffic.reset_times();
-        let (began, usage_before, before) = (
-            Instant::now(),
-            meter::usage(&self.gateway.process),
-            traffic.tally(),
+        sleep(ramp(connections) + duration);
+        let (loaded, open) = (usage(), traffic.tally().open);
+        let mut tally = traffic.finish();
+        let (elapsed, cpu) = (began.elapsed(), usage().cpu - idle.cpu);
+        tally.failures.extend(
+            huge_prompts
+                .into_iter()
+                .flat_map(|huge| huge.finish().failures),
         );
-        sleep(duration);
-        let (elapsed, usage, after) = (
-            began.elapsed(),
-            meter::usage(&self.gateway.process),
-            traffic.tally(),
-        );
-        let mut failures = huge_prompts
-            .map(|huge| huge.finish().failures)
-            .unwrap_or_default();
-        let Tally {
-            tokens_wasted,
-            failures: mut own_failures,
-            ..
-        } = traffic.finish();
-        failures.append(&mut own_failures);
 
-        let cpu = usage.cpu - usage_before.cpu;
-        let replies = after.complete - before.complete;
-        let tokens = (after.tokens - before.tokens).saturating_sub(tokens_wasted);
-        let cpu_us_per = |count: u64| (count > 0).then(|| cpu.as_secs_f64() * 1e6 / count as f64);
+        let replies = tally.complete as f64;
         let value = match figure {
-            Figure::CpuPerRequest => cpu_us_per(replies),
-            Figure::CpuPerToken => cpu_us_per(tokens),
-            Figure::FirstToken => {
-                (replies > 0).then(|| after.first_token_ns.value_at_quantile(0.5) as f64 / 1e3)
+            _ if tally.complete == 0 => None,
+            Figure::CpuPerRequest => Some(cpu.as_secs_f64() * 1e6 / replies),
+            Figure::CpuPerToken => Some(cpu.as_secs_f64() * 1e6 / replies / answer.tokens as f64),
+            Figure::FirstToken => Some(tally.first_token_ns.value_at_quantile(0.5) as f64 / 1e3),
+            Figure::MemoryPerStream if open < connections * 99 / 100 => None,
+            Figure::MemoryPerStream => {
+                Some(loaded.resident_kib.saturating_sub(idle.resident_kib) as f64 / open as f64)
             }
-            Figure::MemoryPerStream => (after.open * 100 >= connections * 99).then(|| {
-                usage.resident_kib.saturating_sub(idle.resident_kib) as f64 / after.open as f64
-            }),
-            Figure::LongestPause => (replies > 0)
-                .then(|| after.longest_gap.saturating_sub(answer.gap).as_secs_f64() * 1e3),
+            Figure::LongestPause => {
+                Some(tally.longest_gap.saturating_sub(answer.gap).as_secs_f64() * 1e3)
+            }
         };
         eprintln!(
-            "{:>9.1} {:<4}{:>8.0} replies/s{:>9.0} tokens/s{:>5.0}% busy  failures: {failures:?}",
+            "{:>9.1} {:<4}{:>8.0} replies/s{:>5.0}% busy  failures: {:?}",
             value.unwrap_or(f64::NAN),
             figure.unit(),
-            replies as f64 / elapsed.as_secs_f64(),
-            tokens as f64 / elapsed.as_secs_f64(),
+            replies / elapsed.as_secs_f64(),
             100.0 * cpu.div_duration_f64(elapsed),
+            tally.failures,
         );
-        (value, failures.values().sum())
+        (value, tally.failed())
     }
 
     fn traffic(&self, connections: usize, history_bytes: usize) -> Traffic {

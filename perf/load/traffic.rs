@@ -35,9 +35,6 @@ pub struct Plan {
 #[derive(Clone)]
 pub struct Tally {
     pub complete: u64,
-    pub tokens: u64,
-    /// Tokens of replies that then failed.
-    pub tokens_wasted: u64,
     /// Replies that have given a token and not ended.
     pub open: usize,
     pub failures: BTreeMap<String, u64>,
@@ -67,8 +64,6 @@ impl Traffic {
     pub fn start(runtime: &Handle, plan: Plan) -> Self {
         let tally = Tally {
             complete: 0,
-            tokens: 0,
-            tokens_wasted: 0,
             open: 0,
             failures: BTreeMap::new(),
             first_token_ns: Histogram::new(3).unwrap(),
@@ -95,13 +90,6 @@ impl Traffic {
 
     pub fn tally(&self) -> Tally {
         self.shared.tally.lock().unwrap().clone()
-    }
-
-    /// Forgets the warm-up's times.
-    pub fn reset_times(&self) {
-        let mut tally = self.shared.tally.lock().unwrap();
-        tally.first_token_ns.reset();
-        tally.longest_gap = Duration::ZERO;
     }
 
     /// No client asks again. Each asks at least once.
@@ -233,7 +221,6 @@ impl<'a> Reply<'a> {
         let now = Instant::now();
         let waited = now - std::mem::replace(&mut self.since, now);
         let mut tally = self.shared.tally.lock().unwrap();
-        tally.tokens += (self.tokens - before) as u64;
         if before == 0 {
             tally.open += 1;
             tally.first_token_ns += waited.as_nanos() as u64;
@@ -248,7 +235,6 @@ impl<'a> Reply<'a> {
         match outcome {
             Ok(()) => tally.complete += 1,
             Err(error) => {
-                tally.tokens_wasted += self.tokens as u64;
                 *tally.failures.entry(error.to_string()).or_default() += 1;
             }
         }
