@@ -1,0 +1,37 @@
+//! Replays the fuzzers' corpora through their invariants.
+
+#[path = "../../fuzz/checks/http_framing.rs"]
+mod http_framing;
+#[path = "../../fuzz/checks/request.rs"]
+mod request;
+#[path = "../../fuzz/checks/stream_repair.rs"]
+mod stream_repair;
+
+use std::fs;
+
+use crate::support::tools::repository;
+
+#[test]
+fn http_framing() {
+    replay("http_framing", http_framing::check);
+}
+
+#[test]
+fn request() {
+    replay("request", request::check);
+}
+
+#[test]
+fn stream_repair() {
+    replay("stream_repair", stream_repair::check);
+}
+
+fn replay(target: &str, check: fn(&[u8])) {
+    let corpus = fs::read_dir(repository().join("fuzz/corpus").join(target)).unwrap();
+    let inputs: Vec<_> = corpus.map(|entry| entry.unwrap().path()).collect();
+    assert!(!inputs.is_empty());
+    for input in inputs {
+        println!("{}", input.display());
+        check(&fs::read(input).unwrap());
+    }
+}
