@@ -5,8 +5,16 @@ pub mod support;
 
 mod failover;
 mod fixtures;
+mod chat;
 mod commands;
+mod corpus;
+mod drivers;
+mod fixtures;
 mod health;
+mod http_clients;
+mod http_upstreams;
 mod observability;
+mod overload;
+mod privacy;
 mod reload;
 mod shutdown;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::wire::{self, Body, Transport};
 use super::{Certificate, Events, MODEL, PATIENCE, Reply};
 
-const CHAT: &str = "/v1/chat/completions";
+pub const CHAT: &str = "/v1/chat/completions";
 
 /// A chat request to the default model.
 pub fn ask(prompt: &str) -> Value {
@@ -97,6 +97,10 @@ impl Client {
 
     pub fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Reply {
         self.begin(method, path, body.as_ref()).reply()
+    }
+
+    pub fn encode_chat(&self, request: &Value) -> Vec<u8> {
+        self.encode("POST", CHAT, request.to_string().as_bytes())
     }
 
     /// A whole request as it goes on the wire.

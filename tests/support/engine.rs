@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -153,6 +154,7 @@ pub struct Recorded {
     pub json: Value,
     hung_up: Gate,
     finished: Gate,
+    bytes_sent: Arc<AtomicUsize>,
 }
 
 impl Recorded {
@@ -164,6 +166,15 @@ impl Recorded {
     /// Whether the script was played to its end.
     pub fn finished(&self) -> bool {
         self.finished.is_open()
+    }
+
+    /// Waits until the gateway has taken none of the body for a while, and tells how much it took.
+    pub fn bytes_sent_once_blocked(&self) -> usize {
+        wait_for("the engine to be held up", || {
+            let before = self.bytes_sent.load(Ordering::SeqCst);
+            thread::sleep(Duration::from_secs(3));
+            (before > 0 && self.bytes_sent.load(Ordering::SeqCst) == before).then_some(before)
+        })
     }
 
     /// The text of the final message, if that is the assistant's.
@@ -244,7 +255,9 @@ impl Peer {
         loop {
             while !self.has_input(POLL_INTERVAL * 10)? {}
             let (request, script) = self.receive()?;
-            let then = self.play(script).inspect_err(|_| request.hung_up.open())?;
+            let then = self
+                .play(script, &request)
+                .inspect_err(|_| request.hung_up.open())?;
             request.finished.open();
             if let Then::Close = then {
                 return Ok(());
@@ -277,6 +290,7 @@ impl Peer {
             json,
             hung_up: Gate::default(),
             finished: Gate::default(),
+            bytes_sent: Arc::default(),
         };
         record.push(request.clone());
         drop(record);
@@ -291,7 +305,7 @@ impl Peer {
         Ok((request, script))
     }
 
-    fn play(&mut self, script: Script) -> io::Result<Then> {
+    fn play(&mut self, script: Script, request: &Recorded) -> io::Result<Then> {
         let headers: String = script
             .headers
             .iter()
@@ -304,7 +318,10 @@ impl Peer {
         for step in script.steps {
             match step {
                 Step::Body(bytes) if bytes.is_empty() => self.send(&mut head, &[])?,
-                Step::Body(bytes) => self.send(&mut head, &wire::chunk(&bytes))?,
+                Step::Body(bytes) => {
+                    self.send(&mut head, &wire::chunk(&bytes))?;
+                    request.bytes_sent.fetch_add(bytes.len(), Ordering::SeqCst);
+                }
                 Step::Wire(bytes) => {
                     frames_itself = true;
                     self.send(&mut String::new(), &bytes)?;

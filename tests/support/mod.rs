@@ -17,7 +17,7 @@ use std::net::TcpListener;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use client::{Client, Connection, ask, ask_streamed};
+pub use client::{CHAT, Client, Connection, ask, ask_streamed};
 pub use config::{Config, MODEL, Model, Route};
 pub use engine::{Engine, Recorded};
 pub use gateway::{Gateway, Home, Outcome, WORKSPACE};

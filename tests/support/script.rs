@@ -229,6 +229,28 @@ impl Script {
         self
     }
 
+    /// Everything so far, this many times over.
+    pub fn repeated(self, times: usize) -> Self {
+        let starts = (0..times).map(|round| round * self.steps.len());
+        let token_ends = starts
+            .flat_map(|start| self.token_ends.iter().map(move |end| start + end))
+            .collect();
+        Self {
+            steps: vec![self.steps; times].concat(),
+            token_ends,
+            ..self
+        }
+    }
+
+    /// The body's text, for a test that frames it itself.
+    pub fn body(&self) -> String {
+        let pieces = self.steps.iter().filter_map(|step| match step {
+            Step::Body(bytes) => Some(String::from_utf8_lossy(bytes)),
+            _ => None,
+        });
+        pieces.collect()
+    }
+
     /// Sleeps after every token.
     pub fn paced(self, gap: Duration) -> Self {
         (1..=self.token_ends.len())

@@ -1,0 +1,236 @@
+//! HTTP/1.1 and TLS as upstreams speak them, well or badly.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+const HEAD: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n";
+
+fn events(text: &str) -> String {
+    Script::answer(text).body()
+}
+
+fn sized(text: &str) -> String {
+    let body = events(text);
+    format!("{HEAD}content-length: {}\r\n\r\n{body}", body.len())
+}
+
+fn raw(bytes: impl Into<Vec<u8>>) -> Script {
+    Script::stream().wire(bytes)
+}
+
+/// Asks twice of an engine whose first reply, "first", is this script. Returns what it received.
+#[track_caller]
+fn ask_twice(first: Script) -> Vec<Recorded> {
+    let engine = Engine::playing([first, Script::answer("second")]);
+    let gateway = Gateway::before([&engine]);
+    assert_eq!(gateway.chat(&ask("1")).content(), "first");
+    assert_eq!(gateway.chat(&ask("2")).content(), "second");
+    engine.requests()
+}
+
+#[test]
+fn a_connection_is_used_again() {
+    let requests = ask_twice(raw(sized("first")));
+    assert_eq!(requests[0].connection, requests[1].connection);
+}
+
+#[test]
+fn interim_replies_are_skipped() {
+    let interim = raw("HTTP/1.1 100 Continue\r\n\r\n").sleep(Duration::from_millis(50));
+    ask_twice(
+        interim
+            .wire("HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n")
+            .wire(sized("first")),
+    );
+}
+
+#[test]
+fn a_body_with_no_length_is_read_until_the_close() {
+    ask_twice(raw(format!("{HEAD}\r\n")).wire(events("first")).close());
+}
+
+#[test]
+fn chunk_extensions_and_trailers_are_ignored() {
+    let body = events("first");
+    let chunks = format!(
+        "{:X};name=value\r\n{body}\r\n0\r\nx-sum: 1\r\n\r\n",
+        body.len()
+    );
+    let requests = ask_twice(raw(format!(
+        "{HEAD}transfer-encoding: chunked\r\n\r\n{chunks}"
+    )));
+    assert_eq!(requests[0].connection, requests[1].connection);
+}
+
+#[test]
+fn a_reply_may_arrive_a_byte_at_a_time() {
+    let trickle = |script: Script, byte| script.wire([byte]).sleep(Duration::ZERO);
+    ask_twice(sized("first").bytes().fold(Script::stream(), trickle));
+}
+
+#[test]
+fn bytes_after_a_reply_never_reach_the_next_client() {
+    ask_twice(raw(sized("first") + &sized("not yours")));
+
+    let late = Gate::default();
+    let first = raw(sized("first")).wait(&late).wire(sized("not yours"));
+    let engine = Engine::playing([first, Script::answer("second")]);
+    let gateway = Gateway::before([&engine]);
+    assert_eq!(gateway.chat(&ask("1")).content(), "first");
+    late.open();
+    eventually("the stray reply", || {
+        engine.request(0).finished() || engine.request(0).hung_up()
+    });
+    assert_eq!(gateway.chat(&ask("2")).content(), "second");
+}
+
+#[test]
+fn a_connection_that_was_to_be_closed_is_not_used_again() {
+    for reply in [
+        sized("first").replacen("\r\n", "\r\nConnection: close\r\n", 1),
+        sized("first").replace("HTTP/1.1", "HTTP/1.0"),
+    ] {
+        let requests = ask_twice(raw(reply));
+        assert_ne!(requests[0].connection, requests[1].connection);
+    }
+}
+
+#[test]
+fn a_pooled_connection_that_the_upstream_closes_is_not_the_clients_problem() {
+    ask_twice(raw(sized("first")).close());
+
+    for close_as_the_request_arrives in [Script::close, Script::reset] {
+        let closing = close_as_the_request_arrives(Script::stream());
+        let engine = Engine::playing([raw(sized("first")), closing, Script::answer("second")]);
+        let gateway = Gateway::before([&engine]);
+        assert_eq!(gateway.chat(&ask("1")).content(), "first");
+        assert_eq!(gateway.chat(&ask("2")).content(), "second");
+        assert_eq!(gateway.charges().len(), 2);
+    }
+}
+
+#[test]
+fn a_malformed_reply_is_a_failed_attempt() {
+    let wrong = events("wrong");
+    let framed = |headers: &str| {
+        format!(
+            "{HEAD}{headers}\r\n{:x}\r\n{wrong}\r\n0\r\n\r\n",
+            wrong.len()
+        )
+    };
+    let chunked = "transfer-encoding: chunked\r\n";
+
+    for reply in [
+        "SSH-2.0-OpenSSH\r\n\r\n".to_owned(),
+        sized("wrong").replace("\r\n", "\n"),
+        framed(&format!("{chunked}content-length: 5\r\n")),
+        framed("content-length: 5\r\ncontent-length: 6\r\n"),
+        framed(&format!("{chunked}{}: y\r\n", "x".repeat(65_536))),
+        framed(&format!("{chunked}{}", "x: y\r\n".repeat(97))),
+        format!("{HEAD}{chunked}\r\n\r\n\r\n"),
+        "HTTP/1.1 100 Continue\r\n\r\n".repeat(1000),
+        "HTTP/1.1 204 No Content\r\ncontent-length: 5\r\n\r\n".to_owned(),
+        "HTTP/1.1 304 Not Modified\r\n\r\n".to_owned(),
+    ] {
+        let engine = Engine::playing([raw(reply.clone()), Script::answer("right")]);
+        let gateway = Gateway::before([&engine]);
+        assert_eq!(gateway.chat(&ask("Hi")).content(), "right", "{reply:.200}");
+    }
+}
+
+#[test]
+fn a_redirect_is_not_followed() {
+    let elsewhere = Engine::telling("wrong");
+    let location = format!("{}/chat/completions", elsewhere.url());
+    let engine = Engine::playing([Script::status(307).header("location", &location)]);
+
+    Gateway::before([&engine])
+        .chat(&ask("Hi"))
+        .assert_error(503, "no_capacity");
+
+    assert!(elsewhere.requests().is_empty());
+}
+
+#[test]
+fn a_host_name_is_resolved_and_sent() {
+    let engine = Engine::telling("Hello");
+    let url = engine.url().replace("127.0.0.1", "localhost");
+    let gateway = Gateway::start(Config::routes([Route::new("a", url)]));
+
+    assert_eq!(gateway.chat(&ask("Hi")).content(), "Hello");
+    assert_eq!(
+        engine.request(0).headers["host"],
+        format!("localhost:{}", engine.address().port())
+    );
+}
+
+fn behind_tls(engine: &Engine, authority: &str) -> Gateway {
+    let home = Home::new(Config::routes([
+        Route::new("a", engine.url()).with("ca_file = 'ca.pem'")
+    ]));
+    home.write("ca.pem", authority);
+    home.start()
+}
+
+#[test]
+fn https_works_with_a_routes_own_authority() {
+    let certificate = Certificate::for_loopback();
+    let answer = "word ".repeat(2000);
+    let engine = Engine::with_tls(&certificate, Script::answer(&answer));
+    let gateway = behind_tls(&engine, &certificate.authority);
+    let mut request = ask("Hi");
+    request["messages"][0]["content"] = "long ".repeat(2000).into();
+
+    for _ in 0..3 {
+        assert_eq!(gateway.stream(&request).finish().complete_content(), answer);
+    }
+}
+
+#[test]
+fn https_works_with_the_systems_authorities() {
+    let certificate = Certificate::for_loopback();
+    let engine = Engine::with_tls(&certificate, Script::answer("Hello"));
+    let home = Home::new(Config::routes([Route::new("a", engine.url())]));
+    let roots = home.write("roots.pem", &certificate.authority);
+
+    let gateway = home
+        .with_env("SSL_CERT_FILE", roots.to_str().unwrap())
+        .start();
+
+    assert_eq!(gateway.chat(&ask("Hi")).content(), "Hello");
+}
+
+#[test]
+fn nothing_is_sent_to_an_upstream_whose_certificate_is_wrong() {
+    let (ours, misnamed) = (
+        Certificate::for_loopback(),
+        Certificate::for_hosts(&["other.test"]),
+    );
+    for (shown, trusted) in [
+        (&Certificate::for_loopback(), &ours),
+        (&misnamed, &misnamed),
+    ] {
+        let engine = Engine::with_tls(shown, Script::answer("Hello"));
+        let mut gateway = behind_tls(&engine, &trusted.authority);
+
+        gateway.chat(&ask("Hi")).assert_error(503, "no_capacity");
+
+        assert!(engine.requests().is_empty() && engine.page_requests().is_empty());
+        gateway.process.wait_for_log("certificate");
+    }
+}
+
+#[test]
+fn a_client_that_leaves_cancels_an_https_upstream() {
+    let certificate = Certificate::for_loopback();
+    let engine = Engine::with_tls(&certificate, Script::answer("a b").after(1, Script::hang));
+    let gateway = behind_tls(&engine, &certificate.authority);
+
+    for number in 0..2 {
+        assert_eq!(gateway.stream(&ask("Hi")).take_content(1), "a");
+        eventually("the upstream to be cancelled", || {
+            engine.request(number).hung_up()
+        });
+    }
+}
