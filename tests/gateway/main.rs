@@ -17,4 +17,5 @@ mod observability;
 mod overload;
 mod privacy;
 mod reload;
+mod routing;
 mod shutdown;
