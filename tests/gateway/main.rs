@@ -3,12 +3,12 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
-mod failover;
-mod fixtures;
 mod chat;
+mod codex;
 mod commands;
 mod corpus;
 mod drivers;
+mod failover;
 mod fixtures;
 mod health;
 mod http_clients;
@@ -18,4 +18,6 @@ mod overload;
 mod privacy;
 mod reload;
 mod routing;
+mod requests;
+mod sdks;
 mod shutdown;

@@ -1,0 +1,150 @@
+//! The real Codex CLI, set up from `docs/codex.md`.
+
+use std::fs;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::support::*;
+
+const ANSWER: &str = "I wrote the note, and [A](https://a.example/) agrees.";
+
+/// Everything with which Codex would reach beyond the gateway.
+const OFFLINE: &[&str] = &[
+    "check_for_update_on_startup=false",
+    "analytics.enabled=false",
+    "feedback.enabled=false",
+    "features.plugins=false",
+    "features.remote_plugin=false",
+    "features.apps=false",
+    "features.daemon_auto_start=false",
+    "features.daemon_updates=false",
+    "otel.exporter=none",
+    "otel.trace_exporter=none",
+    "otel.metrics_exporter=none",
+];
+
+#[test]
+fn codex_finishes_a_task_and_never_notices_a_route_dying() {
+    let has_died = Arc::new(AtomicBool::new(false));
+    let engines = [(); 2].map(|()| {
+        let has_died = has_died.clone();
+        Engine::new(move |request| next_step(request, &has_died))
+    });
+    let search = Engine::telling("");
+    let results =
+        json!([{"url": "https://a.example/", "title": "A", "content": "Notes are good."}]);
+    search.set_page("/search", Script::json(200, json!({"results": results})));
+    let routes = [
+        Route::new("a", engines[0].url()),
+        Route::new("b", engines[1].url()),
+    ];
+    let model = Model::new("qwen/qwen3-32b", routes).with("context_length = 131072");
+    let backend = format!(
+        "search = {{ backend = 'searxng', url = 'http://{}' }}",
+        search.address()
+    );
+    let gateway = Gateway::start(Config::new([model]).with(&backend));
+
+    let work = Home::empty();
+    let events = codex_exec(
+        &gateway,
+        &work,
+        "Write a note, check the goal, then search.",
+    );
+
+    let items = events
+        .iter()
+        .filter(|event| event["type"] == "item.completed");
+    let items: Vec<_> = items.map(|event| &event["item"]).collect();
+    let field = |kind: &str, name: &str| -> Vec<_> {
+        let of_kind = items.iter().filter(|item| item["type"] == kind);
+        of_kind.map(|item| item[name].clone()).collect()
+    };
+    assert_eq!(
+        fs::read_to_string(work.path().join("note.txt")).unwrap(),
+        "hello\n"
+    );
+    assert_eq!(field("reasoning", "text"), ["Write it first."]);
+    assert_eq!(field("web_search", "query"), ["notes"]);
+    assert_eq!(field("agent_message", "text"), [ANSWER]);
+    assert_eq!(events.last().unwrap()["type"], "turn.completed");
+    assert!(
+        events.iter().all(|event| event["type"] != "error"),
+        "{events:?}"
+    );
+
+    let mut requests = engines.iter().flat_map(Engine::requests);
+    let resumed = requests
+        .find(|request| !request.prefill().is_empty())
+        .unwrap();
+    assert_eq!(resumed.prefill(), "I wrote the");
+    let goal: Value = serde_json::from_str(&results_of(&resumed)[1]).expect("the goal tool ran");
+    assert!(goal.get("goal").is_some(), "{goal}");
+    let messages = resumed.json["messages"].as_array().unwrap();
+    assert_eq!(
+        messages.iter().filter(|it| it["role"] == "system").count(),
+        1
+    );
+    assert_eq!(gateway.charges().len(), 3, "Codex retried nothing");
+}
+
+/// The model's side of the task. The first route to give the final answer dies in it.
+fn next_step(request: &Recorded, has_died: &AtomicBool) -> Script {
+    let turn = Script::stream().role();
+    let call = match results_of(request).len() {
+        0 => {
+            let command = r#"{"cmd":"echo hello > note.txt","login":false}"#;
+            turn.reasoning("Write it first.")
+                .call(0, "exec_command", command)
+        }
+        1 => turn.call(1, "goals__get_goal", "{}"),
+        2 => turn.call(2, "web_search", r#"{"query":"notes"}"#),
+        _ if has_died.swap(true, Ordering::SeqCst) => return Script::telling(request, ANSWER),
+        _ => return Script::answer(ANSWER).after(3, Script::close),
+    };
+    call.end("tool_calls")
+}
+
+fn results_of(request: &Recorded) -> Vec<String> {
+    let messages = request.json["messages"].as_array().unwrap();
+    let results = messages.iter().filter(|message| message["role"] == "tool");
+    results
+        .map(|it| it["content"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+/// Only the address in the documented block is changed.
+fn codex_exec(gateway: &Gateway, work: &Home, task: &str) -> Vec<Value> {
+    let page = fs::read_to_string(tools::repository().join("docs/codex.md")).unwrap();
+    let (_, block) = page.split_once("```toml\n").unwrap();
+    let (block, _) = block.split_once("```").unwrap();
+    assert!(block.contains("model_context_window = "));
+    let home = Home::empty();
+    home.write(
+        "config.toml",
+        block.replace("http://127.0.0.1:8080/v1", &gateway.url()),
+    );
+
+    let mut command = Command::new(tools::node_modules().join(".bin/codex"));
+    command
+        .args([
+            "exec",
+            "--json",
+            "--skip-git-repo-check",
+            "--sandbox",
+            "workspace-write",
+        ])
+        .args(OFFLINE.iter().flat_map(|setting| ["-c", setting]))
+        .arg(task)
+        .current_dir(work.path())
+        .env("CODEX_HOME", home.path())
+        .env("KELN_API_KEY", &gateway.key)
+        .env("no_proxy", "127.0.0.1");
+    let mut codex = Process::spawn(&mut command);
+    assert!(codex.wait().success());
+    let log = codex.log();
+    log.lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
+}
