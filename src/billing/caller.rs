@@ -20,6 +20,11 @@ impl Caller {
         self.grant.account.workspace
     }
 
+    /// Whether another workspace may have used the routes, through this gateway or any other.
+    pub fn has_neighbours(&self) -> bool {
+        self.shared.has_several_workspaces()
+    }
+
     /// Checks all but money: the hold is empty until its first [`Hold::cover`].
     pub fn admit(&self, now: Instant, model: &str, prompt_tokens: u32) -> Result<Hold, Error> {
         let models = self.grant.models.as_ref();

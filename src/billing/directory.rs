@@ -37,6 +37,10 @@ pub struct Directory {
 }
 
 impl Directory {
+    pub fn workspace_count(&self) -> usize {
+        self.accounts.len()
+    }
+
     pub fn apply(&mut self, changes: Changes, keyring: &mut Keyring) {
         for workspace in changes.workspaces {
             let account = self.accounts.entry(workspace.id).or_insert_with(|| {

@@ -48,6 +48,7 @@ pub(super) struct Status {
     pub keyring: ArcSwap<Keyring>,
     /// Leased money may be spent until then.
     pub spend_until: AtomicU64,
+    pub has_several_workspaces: AtomicBool,
     pub is_down: AtomicBool,
     pub pending: AtomicU64,
     pub written: AtomicU64,
@@ -127,6 +128,10 @@ impl Ledger {
 impl Shared {
     pub fn nanos(&self, now: Instant) -> u64 {
         nanos_between(self.started, now)
+    }
+
+    pub fn has_several_workspaces(&self) -> bool {
+        self.status.has_several_workspaces.load(Relaxed)
     }
 
     pub fn leases_hold(&self, now: Instant) -> bool {

@@ -58,7 +58,7 @@ impl Exchange {
         }
 
         if let Some(race) = &mut self.race {
-            if let Some(route) = race.leader() {
+            if let Some(route) = race.leader().filter(|_| self.has_neighbours) {
                 let explained = race
                     .placement()
                     .explained_cached_tokens(route, tokens.prompt);

@@ -49,6 +49,7 @@ pub type Client<'a> = dyn FnMut(Event<'_>) + 'a;
 pub struct Exchange {
     id: RequestId,
     workspace: u64,
+    has_neighbours: bool,
     offering: Arc<Offering>,
     request: Arc<Request>,
     prompt: PromptSize,
@@ -73,6 +74,8 @@ pub struct Exchange {
 pub struct Admission {
     pub id: RequestId,
     pub workspace: u64,
+    /// Other workspaces share the routes, and their caches.
+    pub has_neighbours: bool,
     pub offering: Arc<Offering>,
     pub request: Request,
     pub prompt: PromptSize,
@@ -120,6 +123,7 @@ impl Exchange {
         let Admission {
             id,
             workspace,
+            has_neighbours,
             offering,
             mut request,
             mut prompt,
@@ -136,6 +140,7 @@ impl Exchange {
         Self {
             id,
             workspace,
+            has_neighbours,
             phase: Phase::Admitting,
             race: None,
             transcript: Transcript::new(&request, cap),

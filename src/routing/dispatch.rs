@@ -74,7 +74,7 @@ impl Dispatch {
         let route = &claim.pool.routes[chosen.route];
         let work = micros(Duration::from_secs_f32(chosen.prediction.prefill)).max(1);
         route.backlog.add(started, work);
-        route.note_prompt(claim.workspace, claim.demand.prompt_tokens);
+        route.note_prompt(claim.demand.prompt_tokens);
         count(&route.totals.attempts, 1);
         match ask.purpose {
             Purpose::First => {}

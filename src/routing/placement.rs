@@ -125,16 +125,16 @@ impl Placement {
         self.claim.demand
     }
 
-    /// The most cached tokens that may be reported for an attempt on this route.
+    /// The most cached tokens that this workspace's own prompts explain on this route.
     ///
     /// Where workspaces share a cache, a higher figure would confirm a guess at another's prompt.
     pub fn explained_cached_tokens(&self, route: RouteId, prompt_tokens: u32) -> u32 {
-        let Claim { pool, prefix, .. } = &*self.claim;
+        let prefix = &self.claim.prefix;
         match self.unsalted.iter().find(|&&(id, _)| id == route) {
-            Some((_, warmth)) if pool.routes[route].is_shared() => prefix
+            Some((_, warmth)) => prefix
                 .tokens_surely_within(warmth.bytes, prompt_tokens)
                 .max(warmth.counted_tokens),
-            _ => u32::MAX,
+            None => u32::MAX,
         }
     }
 

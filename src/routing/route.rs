@@ -132,8 +132,6 @@ pub(super) struct Route {
     in_flight: AtomicU32,
     /// The prompt tokens that it has been sent, wrapping.
     odometer: AtomicU32,
-    /// The [`Workspaces`] that have sent it a prompt.
-    users: AtomicU64,
     cooling_until: AtomicU64,
     doubted_until: AtomicU64,
     last_token: AtomicU64,
@@ -159,7 +157,6 @@ impl Route {
             totals: Totals::default(),
             in_flight: AtomicU32::new(0),
             odometer: AtomicU32::new(0),
-            users: AtomicU64::new(Workspaces::NONE.0),
             cooling_until: AtomicU64::new(0),
             doubted_until: AtomicU64::new(0),
             last_token: AtomicU64::new(0),
@@ -184,13 +181,8 @@ impl Route {
         self.odometer.load(Relaxed)
     }
 
-    pub fn note_prompt(&self, workspace: u64, tokens: u32) {
+    pub fn note_prompt(&self, tokens: u32) {
         self.odometer.fetch_add(tokens, Relaxed);
-        Workspaces::add_to(&self.users, Workspaces::only(workspace));
-    }
-
-    pub fn is_shared(&self) -> bool {
-        Workspaces(self.users.load(Relaxed)) == Workspaces::ALL
     }
 
     pub fn cool(&self, now: Micros, retry_after: Option<Duration>) {

@@ -172,6 +172,7 @@ async fn admit(
     let admission = Admission {
         id: reply.id,
         workspace: caller.workspace(),
+        has_neighbours: caller.has_neighbours(),
         offering,
         request,
         prompt,

@@ -10,6 +10,7 @@ mod corpus;
 mod drivers;
 mod failover;
 mod fixtures;
+mod fixtures;
 mod health;
 mod http_clients;
 mod http_upstreams;

@@ -20,9 +20,7 @@ fn cached_tokens(gateway: &Gateway) -> Value {
 
 fn as_another_workspace(gateway: Gateway) -> Gateway {
     let key = gateway.home.workspace("other", "100");
-    let gateway = gateway.with_key(&key);
-    eventually("the new key", || gateway.get("/v1/models").status == 200);
-    gateway
+    gateway.with_key(&key)
 }
 
 #[test]
@@ -32,7 +30,9 @@ fn a_shared_cache_confirms_no_guess_at_anothers_prompt() {
     let gateway = Gateway::start(Config::routes([route]));
     assert_eq!(cached_tokens(&gateway), 992);
 
-    let guesser = as_another_workspace(gateway);
+    // The engine's cache outlives the gateway's memory of who filled it.
+    let mut guesser = as_another_workspace(gateway);
+    guesser.restart();
     assert_eq!(cached_tokens(&guesser), 0);
     assert_eq!(cached_tokens(&guesser), 992);
 }

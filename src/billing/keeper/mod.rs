@@ -224,6 +224,8 @@ impl Keeper {
         if let Some(changes) = self.store.changes_since(self.directory.revision)? {
             let mut keyring = (**self.status.keyring.load()).clone();
             self.directory.apply(changes, &mut keyring);
+            let several = self.directory.workspace_count() > 1;
+            self.status.has_several_workspaces.store(several, Relaxed);
             self.status.keyring.store(Arc::new(keyring));
             // Whoever made the change is waiting to hear that it is in force.
             self.next_renewal = self.started;

@@ -148,6 +148,7 @@ impl World {
         let admission = Admission {
             id: RequestId(1),
             workspace: 1,
+            has_neighbours: true,
             offering: self.offering.clone(),
             prompt: PromptSize::measure(&self.offering, &request).unwrap(),
             request,

@@ -152,11 +152,11 @@ fn a_new_route_is_measured_even_if_all_traffic_is_warm_elsewhere() {
 }
 
 #[test]
-fn cached_tokens_are_limited_only_on_an_unsalted_route_that_is_shared() {
+fn cached_tokens_are_limited_only_on_an_unsalted_route() {
     let secret = chat(&[&words('s', 1000)]);
     let mut rig = Rig::with(3, |specs| specs[1].salted = true);
-    for route in 0..3 {
-        assert_eq!(explained(&rig, route, 1, &secret, 1000), u32::MAX);
+    for (route, limit) in [(0, 0), (1, u32::MAX), (2, 0)] {
+        assert_eq!(explained(&rig, route, 1, &secret, 1000), limit);
     }
     assert_eq!(explained(&rig, 0, 2, &secret, 1000), 0);
     assert_eq!(explained(&rig, 0, 2, &secret, 1000), 1000);
@@ -170,7 +170,6 @@ fn cached_tokens_are_limited_only_on_an_unsalted_route_that_is_shared() {
 fn an_earlier_turn_explains_exactly_its_own_tokens() {
     let (opening, follow_up) = (words('a', 1000), words('b', 500));
     let mut rig = Rig::new(1);
-    rig.route_for(2);
     serve(&mut rig, 0, 1, &chat(&[&opening]), finished(1007, Some(0)));
     let next_turn = chat(&[&opening, "an answer", &follow_up]);
     assert_eq!(explained(&rig, 0, 1, &next_turn, 1520), 1007);
@@ -180,7 +179,6 @@ fn an_earlier_turn_explains_exactly_its_own_tokens() {
 fn dense_padding_does_not_stretch_what_a_known_prefix_explains() {
     let known = words('a', 1000);
     let mut rig = Rig::new(1);
-    rig.route_for(2);
     serve(&mut rig, 0, 1, &chat(&[&known, "x"]), finished(1005, None));
     let padded = chat(&[&known, &format!("a guess {}", "§".repeat(4000))]);
     let limit = explained(&rig, 0, 1, &padded, 9000);
