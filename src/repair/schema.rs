@@ -14,9 +14,10 @@ const SCHEMA_BYTES_MAX: usize = 1 << 20;
 /// All of a request's schemas together, if they are to be compiled on a shard.
 const QUICK_BYTES_MAX: usize = 2 << 10;
 const PATTERN_BACKTRACKS_MAX: usize = 100_000;
-const PATTERN_BYTES_MAX: usize = 2 << 20;
+/// Compiled size, shared among all of a schema's patterns.
+const PATTERNS_BYTES_MAX: usize = 16 << 20;
 const CACHE_ENTRIES_MAX: usize = 64;
-/// Larger schemas are compiled each time.
+/// Larger schemas are compiled each time, as are those with patterns, which may compile large.
 const CACHED_BYTES_MAX: usize = 32 << 10;
 
 thread_local! {
@@ -29,7 +30,9 @@ thread_local! {
 pub(super) enum Problem {
     #[error("is larger than 1 MiB")]
     TooLarge,
-    #[error("is not valid; check its keywords and patterns, and that each $ref points inside it")]
+    #[error(
+        "is not valid; check its keywords, the size of its patterns, and that each $ref points inside it"
+    )]
     Malformed,
 }
 
@@ -55,8 +58,13 @@ pub(super) fn compiled(schema: &RawJson) -> Result<Rc<Validator>, Problem> {
     if let Some(validator) = CACHE.with_borrow(|cache| cache.get(json).cloned()) {
         return Ok(validator);
     }
-    let validator = Rc::new(compile(json)?);
-    if json.len() <= CACHED_BYTES_MAX {
+    if json.len() > SCHEMA_BYTES_MAX {
+        return Err(Problem::TooLarge);
+    }
+    let schema: Value = serde_json::from_slice(json).map_err(|_| Problem::Malformed)?;
+    let patterns = count_patterns(&schema);
+    let validator = Rc::new(compile(&schema, patterns)?);
+    if json.len() <= CACHED_BYTES_MAX && patterns == 0 {
         CACHE.with_borrow_mut(|cache| {
             if cache.len() == CACHE_ENTRIES_MAX {
                 cache.clear();
@@ -67,19 +75,31 @@ pub(super) fn compiled(schema: &RawJson) -> Result<Rc<Validator>, Problem> {
     Ok(validator)
 }
 
-fn compile(json: &[u8]) -> Result<Validator, Problem> {
-    if json.len() > SCHEMA_BYTES_MAX {
-        return Err(Problem::TooLarge);
-    }
-    let schema: Value = serde_json::from_slice(json).map_err(|_| Problem::Malformed)?;
+fn compile(schema: &Value, patterns: usize) -> Result<Validator, Problem> {
     // Look-ahead is common in generated schemas, so backtracking is bounded rather than refused.
-    let patterns = PatternOptions::fancy_regex()
+    let options = PatternOptions::fancy_regex()
         .backtrack_limit(PATTERN_BACKTRACKS_MAX)
-        .size_limit(PATTERN_BYTES_MAX);
+        .size_limit(PATTERNS_BYTES_MAX / patterns.max(1));
     jsonschema::options()
         .offline()
         .should_validate_formats(false)
-        .with_pattern_options(patterns)
-        .build(&schema)
+        .with_pattern_options(options)
+        .build(schema)
         .map_err(|_| Problem::Malformed)
+}
+
+fn count_patterns(value: &Value) -> usize {
+    let own = |name: &str, member: &Value| match (name, member) {
+        ("pattern", Value::String(_)) => 1,
+        ("patternProperties", Value::Object(patterns)) => patterns.len(),
+        _ => 0,
+    };
+    match value {
+        Value::Array(items) => items.iter().map(count_patterns).sum(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(name, it)| own(name, it) + count_patterns(it))
+            .sum(),
+        _ => 0,
+    }
 }

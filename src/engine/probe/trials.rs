@@ -17,7 +17,8 @@ const RECITED: &str = "one two three four five";
 const RED_SQUARE: &str = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC";
 
 const FEW_TOKENS: u32 = 4;
-const JSON_TOKENS: u32 = 8;
+/// A grammar may allow several tokens of whitespace first.
+const JSON_TOKENS: u32 = 16;
 /// Enough to reach the name of a call.
 const CALL_TOKENS: u32 = 24;
 /// More than switching thinking off adds to a prompt, and less than any tool does.

@@ -180,6 +180,17 @@ fn schemas_built_to_explode_come_to_an_end() {
 }
 
 #[test]
+fn patterns_share_one_bound_on_their_size() {
+    let words = |count: usize| {
+        let word = |n| json!({"pattern": format!(r"^\p{{L}}{{20}}{n}$")});
+        check_schemas(&with_schema(
+            json!({"anyOf": Vec::from_iter((0..count).map(word))}),
+        ))
+    };
+    assert!(words(1).is_ok() && words(500).is_err());
+}
+
+#[test]
 fn only_costly_checks_leave_the_shard() {
     assert!(!validation_is_slow(&request(json!({})), 1 << 20));
     assert!(!validation_is_slow(&with_tools(json!("auto")), 100));
