@@ -3,16 +3,12 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod abilities;
 mod chat;
 mod codex;
 mod commands;
 mod corpus;
 mod drivers;
-mod failover;
-mod fixtures;
-mod fixtures;
-mod abilities;
-mod commands;
 mod failover;
 mod fixtures;
 mod health;
@@ -22,8 +18,8 @@ mod observability;
 mod overload;
 mod privacy;
 mod reload;
-mod routing;
-mod requests;
-mod sdks;
 mod repair;
+mod requests;
+mod routing;
+mod sdks;
 mod shutdown;
