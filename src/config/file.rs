@@ -14,11 +14,14 @@ use super::problem::Problem;
 use super::values::{Address, AnyCase, Count, FilePath, Size, Usd, WebUrl};
 use super::{Config, DatabaseSource, LogFormat, Process, Search, SearchBackend, Secret, Tls};
 use crate::billing::Database;
+use crate::canonical::Money;
 use crate::shard::Limits;
 
 const PORT_DEFAULT: u16 = 8080;
 const ADMIN_PORT_DEFAULT: u16 = 8081;
 const DRAIN_SECONDS_DEFAULT: u32 = 300;
+/// Ten dollars a thousand.
+const SEARCH_PRICE_DEFAULT: Money = Money(10_000_000_000);
 const SHARDS_MAX: u32 = 1024;
 
 /// TOML gives a key to the table above it, so these are easily misplaced.
@@ -77,8 +80,7 @@ struct SearchTable {
     url: Option<WebUrl>,
     api_key_env: Option<Spanned<String>>,
     api_key_file: Option<FilePath>,
-    #[serde(default)]
-    price: Usd,
+    price: Option<Usd>,
 }
 
 #[derive(Deserialize)]
@@ -198,6 +200,6 @@ fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<Search, Problem>
     };
     Ok(Search {
         backend: backend.map_err(|message| Problem::within(span, message))?,
-        price: table.price.0,
+        price: table.price.map_or(SEARCH_PRICE_DEFAULT, |price| price.0),
     })
 }
