@@ -5,6 +5,7 @@ pub mod support;
 
 mod chart;
 mod compare;
+mod dashboard;
 mod engine;
 mod failover;
 mod meter;
@@ -41,6 +42,8 @@ struct Arguments {
 enum Command {
     /// CPU, memory and delay beside other proxies
     Compare(compare::Options),
+    /// The dashboard on a ledger of 5 million charges
+    Dashboard(dashboard::Options),
     /// How long a client waits when its route hangs, stalls or dies
     Failover(failover::Options),
     /// Many streams through route failures, reloads and an upgrade
@@ -52,6 +55,7 @@ fn main() -> anyhow::Result<()> {
     let rig = Rig::new(arguments.keln)?;
     match arguments.command {
         Command::Compare(options) => compare::run(&rig, &options),
+        Command::Dashboard(options) => dashboard::run(&rig, &options),
         Command::Failover(options) => failover::run(&rig, &options),
         Command::Soak(options) => soak::run(&rig, &options),
     }

@@ -4,10 +4,13 @@
 pub mod support;
 
 mod abilities;
+mod admin_api;
 mod chat;
 mod codex;
 mod commands;
+mod context;
 mod corpus;
+mod dashboard;
 mod drivers;
 mod failover;
 mod fixtures;
@@ -22,4 +25,5 @@ mod repair;
 mod requests;
 mod routing;
 mod sdks;
+mod search;
 mod shutdown;

@@ -26,7 +26,7 @@ export const revenue = {
       { name: "Cost", colour: "series-5", values: daily(days, byDay, (row) => row.cost) },
     ];
     const chart = barChart({ label: "Revenue and cost by day", days, series, layout: "beside", tick: format.axisMoney, value: format.money });
-    return [title, summary(byDay), card("Daily revenue and cost", null, chart), breakdown("By model", byModel), breakdown("By route", byRoute)];
+    return [title, summary(byDay), card("Daily revenue and cost", null, chart), breakdown("model", byModel), breakdown("route", byRoute)];
   },
 };
 
@@ -44,11 +44,11 @@ function summary(rows) {
 }
 
 /**
- * @param {string} title
+ * @param {"model" | "route"} by
  * @param {Revenue[]} rows
  */
-function breakdown(title, rows) {
-  const hasRoutes = "route" in rows[0];
+function breakdown(by, rows) {
+  const hasRoutes = by === "route";
   /** @param {Revenue} row */
   const margin = (row) => Number(row.revenue) - Number(row.cost);
   const list = table(
@@ -64,5 +64,5 @@ function breakdown(title, rows) {
     ],
     rows.toSorted((a, b) => Number(b.revenue) - Number(a.revenue)),
   );
-  return card(title, null, list);
+  return card(`By ${by}`, null, list);
 }

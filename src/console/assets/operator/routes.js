@@ -21,7 +21,6 @@ const TONES = {
   pass: "good",
   fail: "bad",
 };
-const OUT_OF_ROTATION = ["ejected", "drained", "excluded"];
 
 /** @type {import("../shared/shell.js").View} */
 export const routes = {
@@ -44,15 +43,17 @@ export const routes = {
 function summary(all) {
   /** @param {(route: Route) => number} figure */
   const sum = (figure) => all.reduce((total, route) => total + figure(route), 0);
-  const out = sum((route) => Number(OUT_OF_ROTATION.includes(route.state)));
+  const troubled = sum((route) => Number(TONES[route.state] !== "good"));
   const attempts = sum(({ totals }) => totals.attempts);
   const hedges = sum(({ totals }) => totals.hedges);
   return div(
     "stats",
-    stat("In rotation", `${all.length - out} of ${all.length}`, out > 0 ? `${format.plural(out, "route")} not serving` : "Every route serves", out > 0 ? "warn" : undefined),
+    troubled > 0
+      ? stat("Healthy", `${all.length - troubled} of ${all.length}`, `${format.plural(troubled, "route")} to look at`, "warn")
+      : stat("Healthy", `${all.length} of ${all.length}`, "Every route serves"),
     stat("In flight", format.count(sum((route) => route.in_flight)), `${format.count(sum(({ load }) => load?.waiting ?? 0))} waiting in engines`),
     stat("Hedges", format.count(hedges), `${format.percent(hedges / attempts || 0)} of ${format.plural(attempts, "attempt")}`),
-    stat("Failovers", format.count(sum(({ totals }) => totals.failovers)), "Streams taken over midway"),
+    stat("Failovers", format.count(sum(({ totals }) => totals.failovers)), "Streams taken over"),
   );
 }
 
@@ -61,7 +62,7 @@ function routeTable(its) {
   return table(
     [
       { title: "Route", cell: (route) => noted(html("strong", {}, name(route.route)), [route.engine, route.overflow && "overflow"].filter(Boolean).join(" · ")) },
-      { title: "State", cell: (route) => noted(toned(route.state), route.reason && div("note", route.reason)) },
+      { title: "State", cell: (route) => noted(toned(route.state), route.reason && div("note", format.sentence(route.reason))) },
       { title: "Load", cell: load },
       { title: "First token", number: true, cell: ({ ttft_ms }) => noted(format.duration(ttft_ms?.p50), ttft_ms && `p99 ${format.duration(ttft_ms.p99)}`) },
       { title: "Tokens/s", number: true, cell: ({ tokens_per_second: speed }) => (speed ? format.compact(speed.p50) : format.NONE) },

@@ -70,7 +70,7 @@ export function settingsFields(current) {
   const billing = current?.metered === false ? "unmetered" : "prepaid";
   return [
     select("Kind", "kind", [["personal", "Personal"], ["team", "Team"]], current?.kind),
-    select("Billing", "billing", [["prepaid", "Prepaid: stops when the balance is empty"], ["unmetered", "Unmetered: charged, but never stopped"]], billing),
+    select("Billing", "billing", [["prepaid", "Prepaid: stops at zero"], ["unmetered", "Unmetered: never stops"]], billing),
     ...LIMITS.map((name) => input(format.words(name), { name, type: "number", min: 1, placeholder: "No limit", value: current?.[name] ?? "" })),
   ];
 }

@@ -43,9 +43,10 @@ export async function chargeList(visit, api, refund) {
   });
 
   const download = async () => {
-    exporter.disabled = true;
+    const busy = button("Exporting…", () => {}, { symbol: "download", disabled: true });
+    exporter.replaceWith(busy);
     await api.download("charges.csv", filter).catch((error) => inform("The export failed", [html("p", {}, explain(error))]));
-    exporter.disabled = false;
+    busy.replaceWith(exporter);
   };
   const exporter = button("Export CSV", download, { symbol: "download" });
   return { exporter, list: div("card", form, results) };
@@ -66,9 +67,9 @@ function filterForm(filter, keys, models) {
     select("Model", "model", [["", "All models"], ...[...ids].map((id) => /** @type {Option} */ ([id, id]))], filter.model),
     select("Key", "key_id", [["", "All keys"], ...keys.map((key) => /** @type {Option} */ ([String(key.id), key.name]))], filter.key_id),
     select("Outcome", "outcome", [["", "Any outcome"], ...Object.keys(OUTCOMES).map((it) => /** @type {Option} */ ([it, format.words(it)]))], filter.outcome),
+    input("Request", { name: "request_id", placeholder: "req_…", value: filter.request_id }),
     input("From", { name: "since", type: "date", value: filter.since }),
     input("To", { name: "until", type: "date", value: filter.until }),
-    input("Request", { name: "request_id", placeholder: "req_…", value: filter.request_id }),
   );
 }
 

@@ -2,7 +2,7 @@
 
 import { div, html } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { badge, empty, heading, name, noted, table } from "../ui/widgets.js";
+import { badge, empty, heading } from "../ui/widgets.js";
 
 /** @import { Model } from "./types.js" */
 
@@ -18,27 +18,28 @@ export const models = {
     const listed = await api.list("/models");
     return [
       heading("Models", "Prices are per million tokens. Speed is the median of the last few minutes."),
-      div("card", listed.length > 0 ? modelTable(listed) : empty("model", "No models yet", "They appear here once the gateway serves them.")),
+      listed.length > 0
+        ? div("columns models", ...listed.map(modelCard))
+        : div("card", empty("model", "No models yet", "They appear here once the gateway serves them.")),
     ];
   },
 };
 
-/** @param {Model[]} listed */
-function modelTable(listed) {
+/** @param {Model} model */
+function modelCard(model) {
+  const { pricing, performance } = model;
   /** @param {string} perToken */
   const price = (perToken) => format.exactMoney(Number(perToken) * 1e6);
-  return table(
-    [
-      { title: "Model", cell: (model) => noted(html("strong", {}, name(model.id)), `${format.count(model.context_length)} tokens of context`) },
-      { title: "Input", number: true, cell: ({ pricing }) => price(pricing.prompt) },
-      { title: "Cached", number: true, cell: ({ pricing }) => price(pricing.input_cache_read) },
-      { title: "Output", number: true, cell: ({ pricing }) => price(pricing.completion) },
-      { title: "First token", number: true, cell: ({ performance }) => format.duration(performance?.ttft_p50_ms) },
-      { title: "Tokens/s", number: true, cell: ({ performance }) => (performance ? format.compact(performance.tps_p50) : format.NONE) },
-      { title: "Capabilities", cell: capabilities },
-    ],
-    listed,
-  );
+  const figures = Object.entries({
+    Input: price(pricing.prompt),
+    "Cached input": price(pricing.input_cache_read),
+    Output: price(pricing.completion),
+    Context: format.count(model.context_length),
+    "First token": format.duration(performance?.ttft_p50_ms),
+    Speed: performance ? `${format.compact(performance.tps_p50)} tokens/s` : format.NONE,
+  }).map(([label, value]) => div("", html("dt", { class: "muted small" }, label), html("dd", {}, value)));
+  const header = html("header", {}, html("h2", {}, model.id), capabilities(model));
+  return html("article", { class: "card" }, header, html("dl", { class: "padded" }, ...figures));
 }
 
 /** @param {Model} model */

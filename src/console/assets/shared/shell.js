@@ -2,7 +2,7 @@
 
 import { div, fill, html, icon } from "../ui/dom.js";
 import { explain, form, input } from "../ui/forms.js";
-import { badge, button, empty } from "../ui/widgets.js";
+import { badge, button, empty, heading } from "../ui/widgets.js";
 import { search } from "./api.js";
 
 /** @import { Child, IconName } from "../ui/dom.js" */
@@ -109,7 +109,7 @@ function showFrame(page, account) {
         change: (changes) => location.assign(address(changes)),
         remember: (changes) => history.replaceState(null, "", address(changes)),
       })
-      .catch((error) => [div("card", empty("alert", "This could not be loaded", explain(error), button("Try again", reload)))]);
+      .catch((error) => [heading(view.title, null), div("card", empty("alert", "This could not be loaded", explain(error), button("Try again", reload)))]);
     if (turn !== latest) return;
     replaceInPlace(main, content);
     main.ariaBusy = "false";

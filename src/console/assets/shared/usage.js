@@ -131,7 +131,7 @@ function breakdown(kind, groups, figure) {
     [
       { title: kind, cell: (group) => name(group.name) },
       { title: "", optional: true, cell: ({ rows, colour }) => meter(sum(rows, figure) / most, colour) },
-      { title: "Requests", number: true, optional: true, cell: ({ rows }) => format.compact(sum(rows, (row) => row.requests)) },
+      { title: "Requests", number: true, optional: true, cell: ({ rows }) => format.count(sum(rows, (row) => row.requests)) },
       { title: "Tokens", number: true, cell: ({ rows }) => format.compact(sum(rows, tokens)) },
       { title: "Spend", number: true, cell: ({ rows }) => format.money(sum(rows, spend)) },
     ],

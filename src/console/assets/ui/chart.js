@@ -34,7 +34,7 @@ export function barChart(plot) {
   const tooltip = html("div", { class: "tooltip", role: "status", hidden: true });
   const chart = div("chart", canvas, tooltip, div("legend", ...series.map(swatch)));
 
-  const slot = () => (chart.clientWidth - left) / days.length;
+  const slot = () => Math.max(chart.clientWidth - left, 1) / days.length;
   /** @type {Scale} */
   const scale = {
     slot,

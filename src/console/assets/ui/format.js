@@ -17,13 +17,13 @@ function dates(options) {
 export const count = numbers({});
 export const compact = numbers({ notation: "compact", maximumSignificantDigits: 3 });
 export const percent = numbers({ style: "percent", maximumFractionDigits: 1 });
-export const axisMoney = dollars({ notation: "compact", maximumSignificantDigits: 3 });
 
 export const day = dates({ month: "short", day: "numeric" });
 export const date = dates({ dateStyle: "medium" });
 export const time = dates({ month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
 
 const cents = dollars({});
+const rounded = dollars({ notation: "compact", maximumSignificantDigits: 3 });
 const belowCents = dollars({ maximumSignificantDigits: 2 });
 const micros = dollars({ minimumFractionDigits: 6 });
 const nanos = dollars({ maximumFractionDigits: 9 });
@@ -35,6 +35,11 @@ const nanos = dollars({ maximumFractionDigits: 9 });
 export function money(usd) {
   const amount = Number(usd);
   return amount !== 0 && Math.abs(amount) < 0.01 ? belowCents(amount) : cents(amount);
+}
+
+/** @param {number} usd */
+export function axisMoney(usd) {
+  return Number.isInteger(usd) ? rounded(usd) : money(usd);
 }
 
 /**
@@ -64,10 +69,15 @@ export function plural(amount, noun) {
   return `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
+/** @param {string} text */
+export function sentence(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
 /**
  * `out_of_funds` as "Out of funds".
  * @param {string} identifier
  */
 export function words(identifier) {
-  return identifier.charAt(0).toUpperCase() + identifier.slice(1).replaceAll("_", " ");
+  return sentence(identifier.replaceAll("_", " "));
 }

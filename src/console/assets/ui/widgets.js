@@ -133,7 +133,10 @@ export function segmented(label, choices, chosen, choose) {
 export function table(wanted, rows, layout) {
   const columns = wanted.flatMap((column) => column || []);
   /** @param {Column<Row>} column */
-  const style = ({ number, optional }) => ({ class: `${number ? "number" : ""} ${optional ? "optional" : ""}` });
+  const style = ({ title, number, optional }) => ({
+    class: `${number ? "number" : ""} ${optional ? "optional" : ""}`,
+    "data-title": title,
+  });
   const head = html("tr", {}, ...columns.map((column) => html("th", style(column), column.title)));
   const body = rows.map((row) => html("tr", {}, ...columns.map((column) => html("td", style(column), column.cell(row)))));
   return div("scroller", html("table", { class: layout }, html("thead", {}, head), html("tbody", {}, ...body)));
