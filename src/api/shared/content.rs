@@ -5,6 +5,13 @@ use crate::canonical::{Error, Escaped, Image, Message, Part, Role, Text};
 
 /// Room for a `data:` URL's media type and its parameters.
 const DATA_URL_HEAD_BYTES_MAX: usize = 256;
+/// Engines know only the first three. Codex sends the fourth.
+const DETAILS: [(&str, &str); 4] = [
+    ("auto", "auto"),
+    ("low", "low"),
+    ("high", "high"),
+    ("original", "high"),
+];
 
 pub fn role(field: Value) -> Result<Role, Error> {
     field.keyword(&[
@@ -117,7 +124,8 @@ fn image(part: Object) -> Result<Image, Error> {
     } else {
         (source, part)
     };
-    let detail = options.optional("detail", Value::text)?;
+    let detail = options.optional("detail", |field| field.keyword(&DETAILS))?;
+    let detail = detail.map(Text::encode);
     let url = field.text()?;
     let head = &url.as_bytes()[..url.len().min(DATA_URL_HEAD_BYTES_MAX)];
     let head = String::from_utf8_lossy(head).replace(r"\/", "/");

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::api::Api;
 use crate::api::testing::{accepted, inert, merged, refused, transcript};
-use crate::canonical::{Effort, OutputFormat, Request, Role, Thinking, ToolChoice};
+use crate::canonical::{Effort, Image, OutputFormat, Request, Role, Thinking, ToolChoice};
 
 fn body(more: Value) -> Value {
     merged(json!({"model": "m", "input": "hi"}), more)
@@ -86,7 +86,8 @@ fn state_and_hosted_tools_are_refused_by_name() {
 #[test]
 fn the_items_of_one_turn_become_one_message() {
     let part = |kind: &str, text: &str| json!([{"type": kind, "text": text}]);
-    let image = json!([{"type": "input_image", "image_url": "data:image/png;base64,AA=="}]);
+    let image = json!([{"type": "input_image", "image_url": "data:image/png;base64,AA==",
+        "detail": "original"}]);
     let request = request(json!({"input": [
         {"type": "message", "role": "developer", "content": part("input_text", "rules")},
         {"role": "user", "content": "go"},
@@ -109,7 +110,8 @@ fn the_items_of_one_turn_become_one_message() {
         "tool done for b",
     ];
     assert_eq!(transcript(&request), expected);
-    assert_eq!(request.images().count(), 1);
+    let (url, detail) = ("data:image/png;base64,AA==".into(), Some("high".into()));
+    assert!(request.images().eq([&Image::Inline { url, detail }]));
     assert_eq!(request.inert.header_value(), None);
 }
 
