@@ -64,9 +64,13 @@ impl Document {
         if body.starts_with(BYTE_ORDER_MARK) {
             body = body.slice(BYTE_ORDER_MARK.len()..);
         }
+        if body.trim_ascii().is_empty() {
+            return Err(invalid_json("is empty; send a JSON object"));
+        }
         let body = mend_escapes(body).ok_or_else(|| invalid_json(r"has a malformed \u escape"))?;
         let text = simdutf8::basic::from_utf8(&body).map_err(|_| invalid_json("is not UTF-8"))?;
         let mut scanner = Scanner {
+            json: &body,
             parser: Parser::new(Read::from(text)),
             nodes: Vec::with_capacity(64),
             unescaped_keys: Vec::new(),
@@ -143,6 +147,7 @@ impl Document {
 
 /// Walks the brackets, and leaves strings, numbers and white space to sonic-rs.
 struct Scanner<'a> {
+    json: &'a [u8],
     parser: Parser<Read<'a>>,
     nodes: Vec<Node>,
     unescaped_keys: Vec<u8>,
@@ -231,8 +236,12 @@ impl<'a> Scanner<'a> {
     }
 
     fn malformed(&self) -> Error {
-        let offset = self.parser.offset();
-        invalid_json(&format!("is not valid JSON near byte {offset}"))
+        let before = &self.json[..self.parser.offset().min(self.json.len())];
+        let line = memchr::memchr_iter(b'\n', before).count() + 1;
+        let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
+        invalid_json(&format!(
+            "is not valid JSON near line {line}, column {column}"
+        ))
     }
 }
 
@@ -273,6 +282,12 @@ mod tests {
         for body in bodies {
             assert_eq!(code(body), Some(ErrorCode::InvalidJson), "{body:?}");
         }
+    }
+
+    #[test]
+    fn a_syntax_error_says_where_it_is() {
+        let error = Document::parse("{\r\n  \"a\": [1, NaN]\r\n}".into()).err();
+        assert!(error.unwrap().message.ends_with("line 2, column 12."));
     }
 
     #[test]
