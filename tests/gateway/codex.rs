@@ -50,7 +50,7 @@ fn codex_finishes_a_task_and_never_notices_a_route_dying() {
     let events = codex_exec(
         &gateway,
         &work,
-        "Write a note, check the goal, then search.",
+        &["Write a note, check the goal, then search."],
     );
 
     let items = events
@@ -89,6 +89,22 @@ fn codex_finishes_a_task_and_never_notices_a_route_dying() {
     assert_eq!(gateway.charges().len(), 3, "Codex retried nothing");
 }
 
+/// Codex offers its freeform patch tool only to models whose name it knows.
+#[test]
+fn codex_applies_a_patch_through_a_custom_tool() {
+    let patch = "*** Begin Patch\n*** Add File: note.txt\n+a \"café\"\n*** End Patch\n";
+    let call = Script::stream().call(0, "apply_patch", &json!({"input": patch}).to_string());
+    let engine = Engine::playing([call.end("tool_calls"), Script::answer("Done.")]);
+    let model = Model::new("gpt-5.5", [Route::new("a", engine.url())]);
+    let gateway = Gateway::start(Config::new([model.with("context_length = 131072")]));
+
+    let work = Home::empty();
+    codex_exec(&gateway, &work, &["--model", "gpt-5.5", "Write a note."]);
+    let note = fs::read_to_string(work.path().join("note.txt"));
+    assert_eq!(note.unwrap(), "a \"café\"\n");
+    assert!(results_of(&engine.request(1))[0].contains("Success"));
+}
+
 /// The model's side of the task. The first route to give the final answer dies in it.
 fn next_step(request: &Recorded, has_died: &AtomicBool) -> Script {
     let turn = Script::stream().role();
@@ -115,7 +131,7 @@ fn results_of(request: &Recorded) -> Vec<String> {
 }
 
 /// Only the address in the documented block is changed.
-fn codex_exec(gateway: &Gateway, work: &Home, task: &str) -> Vec<Value> {
+fn codex_exec(gateway: &Gateway, work: &Home, arguments: &[&str]) -> Vec<Value> {
     let page = fs::read_to_string(tools::repository().join("docs/codex.md")).unwrap();
     let (_, block) = page.split_once("```toml\n").unwrap();
     let (block, _) = block.split_once("```").unwrap();
@@ -136,7 +152,7 @@ fn codex_exec(gateway: &Gateway, work: &Home, task: &str) -> Vec<Value> {
             "workspace-write",
         ])
         .args(OFFLINE.iter().flat_map(|setting| ["-c", setting]))
-        .arg(task)
+        .args(arguments)
         .current_dir(work.path())
         .env("CODEX_HOME", home.path())
         .env("KELN_API_KEY", &gateway.key)
