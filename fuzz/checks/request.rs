@@ -1,6 +1,7 @@
 //! Any body, through both decoders and on to an engine's request and the client's reply.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use keln::api::{self, Api, Encoder};
@@ -139,7 +140,10 @@ fn check_reply(request: &Request, mut encoder: Box<dyn Encoder>) {
             choice,
             reason: FinishReason::Stop,
         },
-        Event::Done(&Usage::default()),
+        Event::Done {
+            usage: &Usage::default(),
+            duration: Duration::ZERO,
+        },
     ] {
         encoder.encode(event, &mut out);
     }

@@ -1,5 +1,7 @@
 //! What the tests of every API share.
 
+use std::time::Duration;
+
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
@@ -18,6 +20,11 @@ pub const USAGE: Usage = Usage {
     },
     searches: None,
     cost: Money(120),
+};
+
+pub const DONE: Event = Event::Done {
+    usage: &USAGE,
+    duration: Duration::from_millis(1900),
 };
 
 pub fn seeded(cases: u32) -> Config {

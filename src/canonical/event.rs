@@ -1,5 +1,7 @@
 //! What a client is told, whichever API it speaks.
 
+use std::time::Duration;
+
 use super::{Error, Escaped, RequestId, ToolCall, Usage};
 
 /// One step of a reply.
@@ -46,7 +48,11 @@ pub enum Event<'a> {
     /// A stream has been silent for a while.
     KeepAlive,
     /// The charge is on disk.
-    Done(&'a Usage),
+    Done {
+        usage: &'a Usage,
+        /// From admission to the end of the output.
+        duration: Duration,
+    },
     Failed {
         error: &'a Error,
         /// Present if the failure was charged.

@@ -99,7 +99,13 @@ impl Exchange {
     }
 
     pub fn handle_receipt(&mut self, written: Result<(), Error>, client: &mut Client) {
-        let Phase::Settling { usage, failure, .. } = replace(&mut self.phase, Phase::Over) else {
+        let Phase::Settling {
+            usage,
+            duration,
+            failure,
+            ..
+        } = replace(&mut self.phase, Phase::Over)
+        else {
             return;
         };
         if let Some(error) = failure.or(written.err()) {
@@ -119,7 +125,10 @@ impl Exchange {
             let reason = *reason;
             client(Event::Finish { choice, reason });
         }
-        client(Event::Done(&usage));
+        client(Event::Done {
+            usage: &usage,
+            duration,
+        });
     }
 
     pub(super) fn handle_fault(
@@ -329,6 +338,7 @@ impl Exchange {
         self.phase = Phase::Settling {
             since: now,
             usage: charge.usage,
+            duration: charge.duration,
             failure,
         };
         self.action = Some(Action::Settle(Box::new(charge)));

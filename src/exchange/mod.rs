@@ -113,6 +113,7 @@ enum Phase {
     Settling {
         since: Instant,
         usage: Usage,
+        duration: Duration,
         failure: Option<Error>,
     },
     Over,

@@ -42,7 +42,7 @@ impl Outbox {
                 self.ending = Some(Ending::Refusal(Box::new((error.clone(), usage.copied()))));
                 return;
             }
-            Event::Failed { .. } | Event::Done(_) => self.ending = Some(Ending::Encoded),
+            Event::Failed { .. } | Event::Done { .. } => self.ending = Some(Ending::Encoded),
             _ => {}
         }
         self.encoder.encode(event, &mut self.unsent);

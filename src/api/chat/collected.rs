@@ -63,7 +63,7 @@ impl Encoder for Collected {
             Event::Finish { choice, reason } => {
                 self.update(choice, |choice| choice.reason = Some(reason));
             }
-            Event::Done(usage) => {
+            Event::Done { usage, .. } => {
                 put!(out, Raw(&self.opening));
                 for (index, choice) in self.choices.iter().enumerate() {
                     put!(out, if index == 0 { "" } else { "," });

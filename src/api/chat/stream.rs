@@ -69,7 +69,7 @@ impl Encoder for Stream {
                 put!(out, r#"},"finish_reason":""#, reason.as_str(), "\"}]}\n\n");
             }
             Event::KeepAlive => put!(out, ": keep-alive\n\n"),
-            Event::Done(usage) => {
+            Event::Done { usage, .. } => {
                 put!(out, Raw(&self.opening), r#"],"usage":"#, ChatUsage(usage));
                 put!(out, "}\n\n", DONE);
             }

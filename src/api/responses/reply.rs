@@ -1,5 +1,7 @@
 //! Builds a response's items from events, and reports each step if the reply is streamed.
 
+use std::time::Duration;
+
 use super::events::Events;
 use super::item::{Body, Call, Item, ItemId, OutputText, Search, Status};
 use super::request::Settings;
@@ -19,6 +21,7 @@ pub struct Reply {
     /// They wait for the finish reason, which says whether they are whole.
     calls: Vec<Call>,
     incomplete_reason: Option<&'static str>,
+    completed_at: Option<u64>,
 }
 
 impl Encoder for Reply {
@@ -43,7 +46,14 @@ impl Encoder for Reply {
                 self.calls = calls.iter().map(|call| Call::new(call, origins)).collect();
             }
             Event::Finish { reason, .. } => self.finish(reason, out),
-            Event::Done(usage) => self.end(None, Some(usage), out),
+            Event::Done { usage, duration } => {
+                let done_at = Duration::from_millis(self.id.unix_millis()) + duration;
+                self.completed_at = self
+                    .incomplete_reason
+                    .is_none()
+                    .then_some(done_at.as_secs());
+                self.end(None, Some(usage), out);
+            }
             Event::Failed { error, usage } => self.end(Some(error), usage, out),
         }
     }
@@ -59,6 +69,7 @@ impl Reply {
             items: Vec::new(),
             calls: Vec::new(),
             incomplete_reason: None,
+            completed_at: None,
         }
     }
 
@@ -248,7 +259,8 @@ impl Put for Response<'_> {
             r#"","object":"response""#
         );
         put!(out, r#","created_at":"#, reply.id.unix_millis() / 1000);
-        put!(out, r#","completed_at":null,"status":""#, status.as_str());
+        put!(out, r#","completed_at":"#, reply.completed_at);
+        put!(out, r#","status":""#, status.as_str());
         put!(out, r#"","model":"#, Quoted(&reply.model));
         put!(out, r#","error":"#, self.error, r#","incomplete_details":"#);
         match reply

@@ -344,7 +344,7 @@ impl Report {
             }
             Event::Finish { reason, .. } => assert_eq!(self.finish.replace(reason), None),
             Event::KeepAlive => self.keep_alives += 1,
-            Event::Done(usage) => self.endings.push((None, Some(*usage))),
+            Event::Done { usage, .. } => self.endings.push((None, Some(*usage))),
             Event::Failed { error, usage } => self.endings.push((Some(error.code), usage.copied())),
             _ => {}
         }

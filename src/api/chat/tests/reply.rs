@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::testing::{
-    USAGE, call, citation, content, escaped, finish, merged, reasoning, reply,
+    DONE, USAGE, call, citation, content, escaped, finish, merged, reasoning, reply,
 };
 use crate::api::{Api, error_body};
 use crate::canonical::{Error, ErrorCode, Event, FinishReason};
@@ -51,7 +51,7 @@ fn a_stream_has_one_role_dense_calls_and_usage_last() {
         content(r"a\nb"),
         Event::Calls { choice: 0, calls },
         finish(FinishReason::ToolCalls),
-        Event::Done(&USAGE),
+        DONE,
     ];
     let chunk = |delta: Value, reason: Option<&str>| {
         let choices = json!([{"index": 0, "delta": delta, "finish_reason": reason}]);
@@ -84,7 +84,7 @@ fn a_collected_reply_is_the_same_events_joined() {
         reasoning("m"),
         Event::Calls { choice: 0, calls },
         finish(FinishReason::ToolCalls),
-        Event::Done(&USAGE),
+        DONE,
     ];
     let message = json!({
         "role": "assistant", "content": null, "refusal": null,
@@ -108,12 +108,7 @@ fn each_choice_keeps_its_own_role_text_and_logprobs() {
         text: escaped(text),
         logprobs: br#"{"logprob":-1}"#,
     };
-    let events = [
-        token(1, "b"),
-        token(0, "a"),
-        token(1, "c"),
-        Event::Done(&USAGE),
-    ];
+    let events = [token(1, "b"), token(0, "a"), token(1, "c"), DONE];
     let more = json!({"n": 2, "logprobs": true});
 
     let choices = &collected(more.clone(), &events)["choices"];
@@ -147,13 +142,7 @@ fn citations_of_every_round_arrive_as_one_list() {
         citations,
     };
     let stop = finish(FinishReason::Stop);
-    let events = [
-        content("ab"),
-        cite(&first),
-        cite(&second),
-        stop,
-        Event::Done(&USAGE),
-    ];
+    let events = [content("ab"), cite(&first), cite(&second), stop, DONE];
     let expected = json!(
         [0, 1].map(|start| json!({"type": "url_citation", "url_citation": {
             "start_index": start, "end_index": start + 1,

@@ -5,11 +5,9 @@ use serde_json::{Value, json};
 
 use crate::api::Api;
 use crate::api::testing::{
-    USAGE, call, citation, content, escaped, finish, merged, reasoning, reply, seeded,
+    DONE, USAGE, call, citation, content, escaped, finish, merged, reasoning, reply, seeded,
 };
 use crate::canonical::{Error, ErrorCode, Event, FinishReason, SearchOutcome, Source};
-
-const DONE: Event = Event::Done(&USAGE);
 
 fn body(more: Value) -> Value {
     merged(json!({"model": "m", "input": "hi"}), more)
@@ -113,6 +111,10 @@ fn the_response_object_has_every_required_key() {
     assert_eq!(last["tools"], json!([tool]));
     assert_eq!(last["metadata"], json!({"a": "b"}));
     assert_eq!(last["usage"], usage);
+    assert_eq!(
+        [&last["created_at"], &last["completed_at"]],
+        [1_700_000_000, 1_700_000_002]
+    );
 }
 
 #[test]
