@@ -1,20 +1,15 @@
 //! `keln check`.
 
 use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 
 use super::{Format, output};
 use crate::config::Config;
-use crate::control::{self, say};
+use crate::control::{self, Checkup, say};
 
 const COLUMNS: [&str; 5] = ["model", "route", "url", "engine", "context_length"];
-const LIVE_COLUMNS: [&str; 6] = [
-    "model",
-    "route",
-    "engine",
-    "context_length",
-    "cached_tokens",
-    "abilities",
-];
+/// In a table, `--live` has a line for each route and probe.
+const LIVE_COLUMNS: [&str; 5] = ["model", "route", "engine", "probe", "works"];
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -28,8 +23,11 @@ impl Command {
         config.database()?;
         let notes = notes(&config);
         let checkups = control::check(config, self.live)?;
-        let columns: &[_] = if self.live { &LIVE_COLUMNS } else { &COLUMNS };
-        output::rows(format, columns, &checkups)?;
+        if self.live && format != Format::Json {
+            output::rows(format, &LIVE_COLUMNS, checkups.iter().flat_map(probe_rows))?;
+        } else {
+            output::rows(format, &COLUMNS, &checkups)?;
+        }
 
         notes.iter().for_each(say);
         for checkup in &checkups {
@@ -44,6 +42,21 @@ impl Command {
         say("The config is valid.");
         Ok(())
     }
+}
+
+fn probe_rows(checkup: &Checkup) -> impl Iterator<Item = Value> {
+    let Checkup {
+        model,
+        route,
+        engine,
+        ..
+    } = checkup;
+    let answers = json!(checkup.problem.as_ref().map_or("yes", |_| "no"));
+    let probes = checkup.probes.clone().into_iter();
+    let all = [("answers".into(), answers)].into_iter().chain(probes);
+    all.map(move |(probe, works)| {
+        json!({"model": model, "route": route, "engine": engine, "probe": probe, "works": works})
+    })
 }
 
 /// What is allowed, but may not be what the operator expects.

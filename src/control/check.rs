@@ -10,7 +10,7 @@ use super::profile::Profile;
 use super::watch;
 use crate::config::{Config, ability_names};
 use crate::engine::Engine;
-use crate::engine::probe::{Outcome, Probe};
+use crate::engine::probe::Outcome;
 
 const LISTED_MODELS_SHOWN_MAX: usize = 5;
 
@@ -25,7 +25,6 @@ pub struct Checkup {
     pub abilities: Vec<&'static str>,
     /// Each probe's name and outcome; empty if none was sent.
     pub probes: serde_json::Map<String, serde_json::Value>,
-    pub cached_tokens: Option<Outcome>,
     /// Why the route cannot serve.
     pub problem: Option<String>,
     pub advice: Vec<String>,
@@ -87,7 +86,6 @@ fn checkup(profile: &Profile<'_>) -> Checkup {
         context_length: profile.context_length(),
         abilities: ability_names(profile.spec().capability.abilities),
         probes: probes.collect(),
-        cached_tokens: findings.map(|it| it.outcome(Probe::CachedTokens)),
         problem: None,
         advice: Vec::new(),
     }

@@ -66,6 +66,8 @@ impl Trust {
 pub enum Miss {
     #[error("cannot connect ({0}); start the engine, or correct the URL")]
     Unreachable(String),
+    #[error("the connection broke ({0}); check the URL's scheme and port, and the engine's log")]
+    Broken(String),
     #[error("TLS failed ({0}); check the URL's scheme, or name the authority in `ca_file`")]
     Untrusted(String),
     #[error("no answer in time; check that the engine is running and the URL is right")]
@@ -91,6 +93,7 @@ fn advice(status: u16) -> &'static str {
 
 impl From<ureq::Error> for Miss {
     fn from(error: ureq::Error) -> Self {
+        use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
         use ureq::{Error, Timeout};
         match error {
             Error::Timeout(Timeout::Connect) => Self::Unreachable("timed out".into()),
@@ -99,8 +102,14 @@ impl From<ureq::Error> for Miss {
             Error::Io(error) if error.get_ref().is_some_and(|e| e.is::<rustls::Error>()) => {
                 Self::Untrusted(error.to_string())
             }
-            Error::Io(error) => Self::Unreachable(error.kind().to_string()),
-            other => Self::Unreachable(other.to_string()),
+            Error::Io(error) => match error.kind() {
+                kind @ (UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe) => {
+                    Self::Broken(kind.to_string())
+                }
+                kind => Self::Unreachable(kind.to_string()),
+            },
+            Error::HostNotFound | Error::ConnectionFailed => Self::Unreachable(error.to_string()),
+            other => Self::Broken(other.to_string()),
         }
     }
 }
@@ -111,7 +120,7 @@ impl From<&Miss> for Fault {
             Miss::Unreachable(_) | Miss::Untrusted(_) => Self::Unreachable,
             Miss::Slow => Self::Silent,
             Miss::Status(status @ ..500) => Self::Misconfigured { status },
-            Miss::Status(_) => Self::Broken,
+            Miss::Status(_) | Miss::Broken(_) => Self::Broken,
         }
     }
 }
@@ -148,6 +157,14 @@ impl Upstream {
     }
 
     pub fn get(&self, path: Path, wait: Duration) -> Result<Vec<u8>, Miss> {
+        match self.get_once(path, wait) {
+            // The engine may have been closing the idle connection just then.
+            Err(Miss::Broken(_)) => self.get_once(path, wait),
+            outcome => outcome,
+        }
+    }
+
+    fn get_once(&self, path: Path, wait: Duration) -> Result<Vec<u8>, Miss> {
         let url = match path {
             Path::Base(path) => [self.url.as_str(), path].concat(),
             Path::Root(path) => [self.url.root(), path].concat(),

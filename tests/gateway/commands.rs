@@ -23,7 +23,7 @@ fn one_route(engine: &Engine) -> Config {
 
 #[test]
 fn one_command_serves_the_models_of_several_engines_and_shows_a_key_once() {
-    let engines = [Engine::telling("a b"), Engine::telling("a b")];
+    let engines = [(); 2].map(|()| Engine::playing([Script::answer("a b")]));
     let (home, bare) = (Home::empty(), format!("{}/", engines[1].address()));
     let gateway = serve_upstreams(&home, &[&engines[0].url(), &bare]);
     let [key] = &keys_shown(&gateway)[..] else {
@@ -56,7 +56,7 @@ fn real_llama_cpp_is_detected_probed_and_served() {
     let route = &checked.json()[0];
     assert_eq!(route["engine"], "llamacpp");
     assert_eq!(route["context_length"], 1024);
-    assert_eq!(route["cached_tokens"], "yes");
+    assert_eq!(route["probes"]["cached_tokens"], "yes");
     assert_eq!(route["probes"]["continuation"], "yes");
     assert_eq!(route["probes"]["tools"], "no");
     assert!(checked.stderr.contains("--chat-template-file"));
@@ -168,7 +168,12 @@ fn paths_start_at_the_configs_folder_and_options_go_on_either_side() {
 
 #[test]
 fn a_live_check_names_the_missing_flag_the_wrong_name_and_the_dead_route() {
-    let (engine, mut dead) = (Engine::telling("a b c"), Engine::telling("a"));
+    // One probe that breaks the engine's connection does not void the others.
+    let engine = Engine::new(|request| match request.contains("logit_bias") {
+        true => Script::stream().close(),
+        false => Script::answer("a b c"),
+    });
+    let mut dead = Engine::telling("a");
     dead.stop();
     let home = Home::new(Config::routes([
         Route::new("a", engine.url()).with("probe = true\nmodel = 'typo'"),
@@ -183,7 +188,14 @@ fn a_live_check_names_the_missing_flag_the_wrong_name_and_the_dead_route() {
     ] {
         assert!(outcome.failure().contains(remark), "{outcome:?}");
     }
-    assert!(outcome.stdout.starts_with("MODEL"));
+    let table = outcome
+        .stdout
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    for row in ["a vllm logit_bias inconclusive", "b vllm answers no"] {
+        assert!(table.contains(row), "{table}");
+    }
 }
 
 #[test]

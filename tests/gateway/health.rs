@@ -21,9 +21,9 @@ fn set_loading(engine: &Engine, is_loading: bool) {
     ] {
         engine.set_page(path, if is_loading { loading() } else { page });
     }
-    engine.set_behaviour(move |request| match is_loading {
+    engine.set_behaviour(move |_| match is_loading {
         true => loading(),
-        false => Script::telling(request, "back"),
+        false => Script::answer("back"),
     });
 }
 
@@ -50,7 +50,8 @@ fn a_route_that_is_down_at_the_start_is_detected_when_it_appears() {
 
 #[test]
 fn a_route_is_ejected_and_readmitted_with_no_client_to_try_it() {
-    let (failing, steady) = (Engine::telling("back"), Engine::telling("steady"));
+    let failing = Engine::playing([Script::answer("back")]);
+    let steady = Engine::telling("steady");
     let gateway = Gateway::start(Config::routes([
         Route::new("a", failing.url()).with("probe = true"),
         Route::new("b", steady.url()).with("overflow = true"),
