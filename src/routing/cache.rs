@@ -37,7 +37,7 @@ enum Ground {
     Key,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Cache {
     /// The share of returning prompts that it has lately lost.
     pub crowding: f32,

@@ -161,7 +161,7 @@ impl Record {
             slots: self.slots,
             kv_usage: poll.load.kv_usage.unwrap_or(0.0),
         });
-        self.route.snapshot.store(Arc::new(Snapshot {
+        let snapshot = Snapshot {
             spec: self.spec.clone(),
             closed: self.drained || self.excluded.is_some(),
             shunned_by: self.health.shunned_by(),
@@ -175,7 +175,11 @@ impl Record {
             pressure: pressure.unwrap_or_default(),
             forecast: self.predictor.forecast,
             cache: self.cache,
-        }));
+        };
+        // A store has to visit every thread, and an idle route has nothing new to say.
+        if **self.route.snapshot.load() != snapshot {
+            self.route.snapshot.store(Arc::new(snapshot));
+        }
     }
 
     pub fn status(&self, now: Instant, epoch: Epoch) -> RouteStatus {

@@ -19,7 +19,7 @@ pub type RouteId = usize;
 /// Names a route across models and reloads. Never 0.
 pub(super) type Tag = u16;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RouteSpec {
     pub name: Arc<str>,
     pub capability: Capability,
@@ -49,7 +49,7 @@ impl RouteSpec {
 }
 
 /// What the learner last published.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Snapshot {
     pub spec: RouteSpec,
     /// Excluded or drained: it gets nothing, whatever the state of the others.
