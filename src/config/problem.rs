@@ -42,6 +42,10 @@ impl Problem {
             "; use straight quotes (\")"
         } else if line.starts_with('\u{a0}') {
             "; replace the no-break space with an ordinary one"
+        } else if text.trim_start().starts_with("```") {
+            "; remove the ``` lines that were pasted with it"
+        } else if error.message().contains("carriage return") {
+            "; save the file with Unix or Windows line endings"
         } else if error.message().contains("duplicate key") {
             "; keep one, and start each model with [[models]] and each route with [[models.routes]]"
         } else {

@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use super::link::Link;
 use super::plan::{Member, Plan};
 use super::{lock, watch};
-use crate::canonical::{Message, Request, Role};
+use crate::canonical::{Fault, Message, Request, Role};
 use crate::config::VerdictOverride;
 use crate::engine::Order;
 use crate::exchange::{self, Offering};
@@ -31,21 +31,17 @@ pub struct State {
 
 impl Fleet {
     /// `added` has, for each model, the time at which it first joined.
-    pub fn start(plan: Plan, added: &[u64], secret: [u8; 32]) -> Arc<Self> {
+    pub fn new(plan: Plan, added: &[u64], secret: [u8; 32]) -> Arc<Self> {
         let mut learner = Learner::new(Instant::now(), secret);
         let models = enrol(&mut learner, &plan, added);
-        let plan = Arc::new(plan);
-        let fleet = Arc::new(Self {
+        Arc::new(Self {
             catalog: Arc::new(ArcSwap::from_pointee(catalog(&plan, &models))),
             state: Mutex::new(State {
                 learner,
-                plan: plan.clone(),
+                plan: Arc::new(plan),
                 models,
             }),
-        });
-        plan.members()
-            .for_each(|member| watch::start(&fleet, member));
-        fleet
+        })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -57,15 +53,11 @@ impl Fleet {
     }
 
     /// Requests in flight keep the catalog that they began with.
-    pub fn replace(self: &Arc<Self>, plan: Plan, added: &[u64]) {
-        let plan = Arc::new(plan);
+    pub fn replace(&self, plan: Plan, added: &[u64]) {
         let mut state = self.state();
         state.models = enrol(&mut state.learner, &plan, added);
         self.catalog.store(catalog(&plan, &state.models).into());
-        let former = std::mem::replace(&mut state.plan, plan.clone());
-        drop(state);
-        let new = plan.members().filter(|it| former.member(it.link).is_none());
-        new.for_each(|member| watch::start(self, member));
+        state.plan = Arc::new(plan);
     }
 
     /// Puts into effect what has just been found out about a route.
@@ -95,6 +87,7 @@ impl Fleet {
     }
 
     pub fn tick(self: &Arc<Self>, now: Instant) {
+        watch::start_due_rounds(self, &self.plan(), now);
         let mut state = self.state();
         state.learner.tick(now);
         for trial in state.learner.trials_due(now) {
@@ -114,7 +107,11 @@ impl Fleet {
         let mut request = Request::new(&*trial.model, vec![Message::text(Role::User, "Hi")]);
         request.max_tokens = Some(1);
         let (upstream, target) = (&member.link.upstream, member.profile().target());
-        let result = upstream.complete(&target, &Order::new(&request)).map(drop);
+        let result = match upstream.complete(&target, &Order::new(&request)) {
+            // An engine that is merely full passes its health check. One that is loading does not.
+            Err(Fault::Busy { .. }) if member.link.is_down() => Err(Fault::Broken),
+            result => result.map(drop),
+        };
         let learner = &mut self.state().learner;
         learner.trial_ended(Instant::now(), trial, result);
     }

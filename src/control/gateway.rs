@@ -68,7 +68,7 @@ impl Gateway {
         let added = join_times(&mut store, &plan)?;
         plan.introduce();
         let tls = plan.tls.clone();
-        let fleet = Fleet::start(plan, &added, store.secret()?);
+        let fleet = Fleet::new(plan, &added, store.secret()?);
         drop(store);
 
         before_accepting()?;

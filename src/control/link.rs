@@ -1,10 +1,11 @@
 //! The way to a route, and what has been found out about it. A link outlives reloads.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::lock;
 use super::upstream::{Miss, Upstream};
+use super::watch::Schedule;
 use crate::canonical::Fault;
 use crate::config;
 use crate::engine::Engine;
@@ -17,6 +18,7 @@ pub struct Link {
     pub model: Arc<str>,
     pub route: Arc<str>,
     pub upstream: Upstream,
+    pub schedule: Mutex<Schedule>,
     knowledge: Mutex<Knowledge>,
 }
 
@@ -37,12 +39,18 @@ impl Link {
             model: model.into(),
             route: route.into(),
             upstream,
+            schedule: Mutex::new(Schedule::new(Instant::now())),
             knowledge: Mutex::default(),
         }
     }
 
     pub fn knowledge(&self) -> MutexGuard<'_, Knowledge> {
         lock(&self.knowledge)
+    }
+
+    /// Whether the last health check failed outright, rather than for being slow.
+    pub fn is_down(&self) -> bool {
+        !matches!(self.knowledge().outage, None | Some(Miss::Slow))
     }
 
     /// Asks the engine what it is, unless the operator has said so and forbidden probes.

@@ -23,6 +23,8 @@ use crate::{net, shard};
 
 /// A route that takes longer than this to say what it is begins with the cautious dialect.
 const INTRODUCTION_WAIT_MAX: Duration = Duration::from_secs(3);
+/// Lets the thread of a quick route end before the next starts, so that few are alive at once.
+const INTRODUCTION_SPACING: Duration = Duration::from_millis(1);
 
 pub struct Plan {
     pub config: Config,
@@ -109,11 +111,12 @@ impl Plan {
             if link.knowledge().server.is_none() {
                 let (route, link, done) = (route.clone(), link.clone(), done.clone());
                 thread::spawn(move || {
-                    // The route's watcher tries again, and reports what is wrong.
+                    // The route's next round tries again, and reports what is wrong.
                     link.upstream.endpoint.resolve().ok();
                     link.survey(&route).ok();
                     drop(done);
                 });
+                thread::sleep(INTRODUCTION_SPACING);
             }
         }
         drop(done);

@@ -11,6 +11,14 @@ use crate::routing::RouteSpec;
 const VOUCHED_CHOICES_MAX: u32 = 128;
 const VOUCHED_TOP_LOGPROBS_MAX: u32 = 20;
 
+/// Abilities that mean nothing without another, and so must not be listed without it.
+const DEPENDENCIES: [(Abilities, Abilities); 4] = [
+    (Abilities::TOOLS, Abilities::FORCED_TOOL),
+    (Abilities::TOOLS, Abilities::LOGPROBS_WITH_TOOLS),
+    (Abilities::LOGPROBS, Abilities::TOP_LOGPROBS),
+    (Abilities::LOGPROBS, Abilities::LOGPROBS_WITH_TOOLS),
+];
+
 pub struct Profile<'a> {
     pub model: &'a Model,
     pub route: &'a Route,
@@ -42,6 +50,11 @@ impl Profile<'_> {
         let route = self.route;
         let mut dialect = dialect.with(&route.dialect);
         dialect.abilities = (dialect.abilities | route.supported) - route.unsupported;
+        for (basis, resting_on_it) in DEPENDENCIES {
+            if !dialect.abilities.contains(basis) {
+                dialect.abilities -= resting_on_it;
+            }
+        }
         dialect.retains_data = route.retains_data.unwrap_or(dialect.retains_data);
         if route.supported.contains(Abilities::CHOICES) && dialect.choices_max < 2 {
             dialect.choices_max = VOUCHED_CHOICES_MAX;
@@ -136,13 +149,13 @@ mod tests {
     #[test]
     fn the_operator_has_the_last_word() {
         let told = capability(|route| {
-            route.supported = Abilities::LOGPROBS | Abilities::CHOICES;
+            route.supported = Abilities::LOGPROBS | Abilities::CHOICES | Abilities::FORCED_TOOL;
             route.unsupported = Abilities::TOOLS;
             route.retains_data = Some(true);
             route.context_length = Some(2048);
         });
         assert!(told.abilities.contains(Abilities::LOGPROBS) && told.choices_max > 1);
-        let denied = Abilities::TOOLS | Abilities::ZERO_RETENTION;
+        let denied = Abilities::TOOLS | Abilities::FORCED_TOOL | Abilities::ZERO_RETENTION;
         assert!(!told.abilities.intersects(denied));
         assert_eq!(told.context_length, 2048);
     }

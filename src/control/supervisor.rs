@@ -98,9 +98,9 @@ impl Supervisor {
 
     fn run(mut self, mut signals: Signals) -> Result<()> {
         while !self.is_over() {
+            self.gateway.fleet.tick(Instant::now());
             thread::sleep(TICK);
             signals.pending().for_each(|signal| self.obey(signal));
-            self.gateway.fleet.tick(Instant::now());
             if self.phase == Phase::Serving && self.gateway.has_lost_a_shard() {
                 error!("a shard has ended unbidden");
                 self.lost_a_shard = true;

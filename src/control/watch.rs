@@ -1,8 +1,9 @@
-//! Keeps an eye on one route: its address, health, load and abilities.
+//! Keeps an eye on the routes: their addresses, health, load and abilities.
 //!
-//! Each route has a thread that mostly sleeps, so that one that hangs delays no other.
+//! Each round of each route runs on a short-lived thread, so that a route that hangs delays no
+//! other. A lasting thread for every route would cost far more memory, and slow every snapshot.
 
-use std::sync::Arc;
+use std::sync::{Arc, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,8 @@ use tracing::{debug, info, warn};
 
 use super::fleet::Fleet;
 use super::link::Link;
-use super::plan::Member;
+use super::lock;
+use super::plan::{Member, Plan};
 use super::upstream::Miss;
 use crate::config::ability_names;
 use crate::engine::detect::Path;
@@ -28,31 +30,70 @@ const DNS_INTERVAL: Duration = Duration::from_secs(30);
 const HEALTH_WAIT_MAX: Duration = Duration::from_secs(10);
 const METRICS_WAIT_MAX: Duration = Duration::from_secs(3);
 const STUDY_BACK_OFF_MAX: Duration = Duration::from_secs(300);
+/// Spreads out the routes that join together, and so bounds the threads that start at once.
+const ROUNDS_PER_TICK_MAX: usize = 32;
 
-/// The thread ends when a reload removes or replaces the route.
-pub fn start(fleet: &Arc<Fleet>, member: Member<'_>) {
-    let now = Instant::now();
-    let watcher = Watcher {
-        fleet: fleet.clone(),
-        link: member.link.clone(),
-        resolve_at: now,
-        health_at: now,
-        metrics_at: now,
-        study: Study::due(now),
-    };
-    let named = thread::Builder::new().name("keln-watch".into());
-    if let Err(error) = named.spawn(|| watcher.run()) {
-        warn!(route = member.route.name, %error, "cannot start a thread to watch the route");
-    }
-}
-
-struct Watcher {
-    fleet: Arc<Fleet>,
-    link: Arc<Link>,
+/// When each of a route's chores is next due. It is locked for as long as a round runs.
+pub struct Schedule {
+    round_at: Instant,
     resolve_at: Instant,
     health_at: Instant,
     metrics_at: Instant,
     study: Study,
+}
+
+impl Schedule {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            round_at: now,
+            resolve_at: now,
+            health_at: now,
+            metrics_at: now,
+            study: Study::due(now),
+        }
+    }
+}
+
+pub fn start_due_rounds(fleet: &Arc<Fleet>, plan: &Arc<Plan>, now: Instant) {
+    let due = plan.members().filter_map(|Member { link, .. }| {
+        let schedule = match link.schedule.try_lock() {
+            Ok(schedule) => schedule,
+            Err(TryLockError::Poisoned(after_panic)) => after_panic.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        (schedule.round_at <= now).then_some((schedule, link))
+    });
+    let mut due: Vec<_> = due.collect();
+    due.sort_by_key(|(schedule, _)| schedule.round_at);
+    for (mut schedule, link) in due.into_iter().take(ROUNDS_PER_TICK_MAX) {
+        // This stands if the thread cannot start, or panics.
+        schedule.round_at = now + POLL_IDLE;
+        drop(schedule);
+        let (fleet, plan, link) = (fleet.clone(), plan.clone(), link.clone());
+        let named = thread::Builder::new().name("keln-watch".into());
+        named.spawn(move || run_round(&fleet, &plan, &link)).ok();
+    }
+}
+
+fn run_round(fleet: &Arc<Fleet>, plan: &Plan, link: &Arc<Link>) {
+    let Some(member) = plan.member(link) else {
+        return;
+    };
+    let schedule = &mut *lock(&link.schedule);
+    let mut round = Round {
+        fleet,
+        link,
+        schedule,
+    };
+    let pause = round.run(member);
+    // Routes that joined together should not stay in step.
+    schedule.round_at = Instant::now() + pause.mul_f32(1.0 - fastrand::f32() / 8.0);
+}
+
+struct Round<'a> {
+    fleet: &'a Arc<Fleet>,
+    link: &'a Arc<Link>,
+    schedule: &'a mut Schedule,
 }
 
 /// Finding out what the route is and can do. It has its own thread, since polls must go on.
@@ -75,21 +116,12 @@ impl Study {
     }
 }
 
-impl Watcher {
-    fn run(mut self) {
-        while let Some(pause) = self.round() {
-            // Routes that joined together should not stay in step.
-            thread::sleep(pause.mul_f32(1.0 - fastrand::f32() / 8.0));
-        }
-    }
-
+impl Round<'_> {
     /// Returns the time until the next round.
-    fn round(&mut self) -> Option<Duration> {
-        let plan = self.fleet.plan();
-        let member = plan.member(&self.link)?;
+    fn run(&mut self, member: Member<'_>) -> Duration {
         let (now, dialect) = (Instant::now(), member.profile().target().dialect);
-        if now >= self.resolve_at {
-            self.resolve_at = now + DNS_INTERVAL;
+        if now >= self.schedule.resolve_at {
+            self.schedule.resolve_at = now + DNS_INTERVAL;
             if let Err(error) = self.link.upstream.endpoint.resolve() {
                 debug!(route = &*self.link.route, %error, "cannot look up the route's host");
             }
@@ -97,12 +129,12 @@ impl Watcher {
         let was_up = self.link.knowledge().outage.is_none();
         let has_load = was_up && self.read_load(&dialect);
         let has_health_page = dialect.health_path.is_some();
-        if !was_up || now >= self.health_at || (has_health_page && !has_load) {
-            self.health_at = now + HEALTH_INTERVAL_MAX;
+        if !was_up || now >= self.schedule.health_at || (has_health_page && !has_load) {
+            self.schedule.health_at = now + HEALTH_INTERVAL_MAX;
             if !self.check_health(&dialect) {
                 // It may have moved.
-                self.resolve_at = now;
-                return Some(POLL_BUSY);
+                self.schedule.resolve_at = now;
+                return POLL_BUSY;
             }
         }
         if !member.route.drain {
@@ -110,12 +142,12 @@ impl Watcher {
         }
         let learner = &mut self.fleet.state().learner;
         let is_idle = learner.in_flight(&self.link.model, &self.link.route) == 0;
-        Some(if is_idle { POLL_IDLE } else { POLL_BUSY })
+        if is_idle { POLL_IDLE } else { POLL_BUSY }
     }
 
     fn check_health(&mut self, dialect: &Dialect) -> bool {
         let (model, route) = (&*self.link.model, &*self.link.route);
-        let outage = check_health(&self.link, dialect).err();
+        let outage = check_health(self.link, dialect).err();
         let former = std::mem::replace(&mut self.link.knowledge().outage, outage.clone());
         let learner = &mut self.fleet.state().learner;
         match &outage {
@@ -134,9 +166,9 @@ impl Watcher {
                 // It has been restarted, perhaps with other flags or as another engine.
                 if miss != Miss::Slow {
                     self.link.knowledge().is_stale = true;
-                    self.metrics_at = Instant::now();
-                    if !matches!(self.study, Study::Running { .. }) {
-                        self.study = Study::due(Instant::now());
+                    self.schedule.metrics_at = Instant::now();
+                    if !matches!(self.schedule.study, Study::Running { .. }) {
+                        self.schedule.study = Study::due(Instant::now());
                     }
                 }
             }
@@ -146,18 +178,18 @@ impl Watcher {
     }
 
     fn read_load(&mut self, dialect: &Dialect) -> bool {
-        if Instant::now() < self.metrics_at {
+        if Instant::now() < self.schedule.metrics_at {
             return false;
         }
-        match read_load(&self.link, dialect) {
+        match read_load(self.link, dialect) {
             Ok(Some(load)) => {
-                let (now, Link { model, route, .. }) = (Instant::now(), &*self.link);
+                let (now, Link { model, route, .. }) = (Instant::now(), &**self.link);
                 let learner = &mut self.fleet.state().learner;
                 learner.observe_load(now, model, route, load);
                 learner.observe_alive(now, model, route);
                 return true;
             }
-            Ok(None) => self.metrics_at = Instant::now() + METRICS_RETRY,
+            Ok(None) => self.schedule.metrics_at = Instant::now() + METRICS_RETRY,
             Err(_) => {}
         }
         false
@@ -165,7 +197,7 @@ impl Watcher {
 
     fn advance_study(&mut self) {
         let now = Instant::now();
-        self.study = match std::mem::replace(&mut self.study, Study::Done) {
+        self.schedule.study = match std::mem::replace(&mut self.schedule.study, Study::Done) {
             Study::Due { at, back_off } if now >= at => {
                 let (fleet, link) = (self.fleet.clone(), self.link.clone());
                 let named = thread::Builder::new().name("keln-probe".into());
