@@ -178,6 +178,8 @@ impl Tenancy {
                 true => Money(left.0 / PORTIONS).max(free).min(left),
                 false => left.min(Money::ZERO),
             };
+            // A debt beyond what is in use stays with the balance: no lease is below zero.
+            let spare = spare.max(Money::ZERO - in_use);
             if spare < free {
                 if !self.purse.lower(free, spare) {
                     continue;

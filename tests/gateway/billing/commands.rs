@@ -1,0 +1,152 @@
+//! `keln workspace`, `key` and `usage`, with no gateway running.
+
+use std::os::unix::fs::PermissionsExt;
+
+use keln::billing::Entry;
+
+use super::{Site, charge, usd};
+use crate::support::*;
+
+on_both_stores!(
+    workspaces_are_made_changed_and_credited,
+    keys_are_made_listed_and_revoked,
+    usage_is_listed_exported_and_refunded,
+);
+
+fn workspaces_are_made_changed_and_credited(site: Site) {
+    site.keln("workspace create Äcme --kind team --rpm 60").ok();
+    let taken = site.keln("workspace create äcme");
+    assert!(taken.failure().contains("already"));
+
+    let credit = "workspace credit ÄCME 12.50 --reference invoice-1";
+    assert_eq!(site.json(credit)["repeated"], false);
+    assert_eq!(site.json(credit)["repeated"], true);
+    let other_amount = site.keln("workspace credit äcme 1 --reference invoice-1");
+    assert!(other_amount.failure().contains("12.5"));
+    for _ in 0..2 {
+        site.keln("workspace credit äcme 0.000000001").ok();
+    }
+    site.keln("workspace set äcme --unmetered --rpm none --tpm 900")
+        .ok();
+    site.keln("workspace set äcme --concurrent 2").ok();
+
+    let mut shown = site.json("workspace show äcme");
+    assert_eq!(site.json("workspace list"), json!([shown]));
+    assert!(shown["created_at"].take().is_string());
+    let expected = json!({
+        "id": 1, "name": "Äcme", "balance": "12.500000002", "credited": "12.500000002",
+        "charged": "0", "kind": "team", "metered": false, "requests_per_minute": null,
+        "tokens_per_minute": 900, "concurrent_requests": 2, "created_at": null,
+    });
+    assert_eq!(shown, expected);
+}
+
+fn keys_are_made_listed_and_revoked(site: Site) {
+    site.keln("workspace create acme").ok();
+    let line = "key create acme --name ci --models A/b,c --spend-cap 5 --expires 2999-01-31";
+    let created = site.keln(line);
+    let secret = created.ok().strip_suffix('\n').unwrap();
+    assert!(secret.starts_with("sk-keln-") && secret.len() == 56);
+    site.keln("key create acme").ok();
+    site.keln("key create --admin").ok();
+
+    let listed = site.json("key list acme");
+    assert_eq!(listed.as_array().unwrap().len(), 2);
+    let fields = ["name", "workspace", "models", "spend_cap", "expires_at"];
+    assert_eq!(
+        json!(fields.map(|field| &listed[0][field])),
+        json!(["ci", "acme", ["a/b", "c"], "5", "2999-01-31T00:00:00Z"])
+    );
+    assert!(!listed.to_string().contains(&secret[8..40]));
+
+    let statuses = || {
+        let keys = site.json("key list");
+        json!([0, 1, 2].map(|index| &keys[index]["status"]))
+    };
+    assert_eq!(statuses(), json!(["active", "active", "admin"]));
+    site.keln(&format!("key revoke {secret}")).ok();
+    site.keln("key revoke 3").ok();
+    assert_eq!(statuses(), json!(["revoked", "active", "revoked"]));
+}
+
+fn usage_is_listed_exported_and_refunded(site: Site) {
+    site.fund("other", usd("1"));
+    let (workspace, _) = site.fund(WORKSPACE, usd("1"));
+    site.keln("key create acme --name =SUM(1,2)").ok();
+    let entry = |second: u64| Entry {
+        workspace,
+        key: 3,
+        charge: charge(second * 1_000, 2_000),
+    };
+    let entries: Vec<_> = (0..1_500).map(entry).collect();
+    site.store().import(&entries).unwrap();
+    let newest = entries[1_499].charge.request_id;
+
+    let charges = site.home.charges(WORKSPACE);
+    assert_eq!(charges.len(), 1_500);
+    assert_eq!(
+        charges[0]["attempts"],
+        json!([{"route": "gpu-a", "purpose": "first", "outcome": "finished", "cost": "0.000001"}])
+    );
+    assert_eq!(
+        site.keln("usage acme --format csv --limit 1").ok(),
+        format!(
+            "request_id,time,key_id,key_name,model,prompt_tokens,cached_tokens,completion_tokens,\
+             reasoning_tokens,searches,input_price,cached_price,output_price,search_price,cost,\
+             estimated,outcome,first_token_ms,duration_ms\n\
+             {newest},1970-01-01T00:24:59Z,3,\"'=SUM(1,2)\",test/model,10,4,7,3,1,1,0.1,2,10,\
+             0.000002,false,completed,20,300\n"
+        )
+    );
+    let table = site.keln("usage acme");
+    assert_eq!(table.ok().lines().count(), 101);
+    assert!(table.stderr.contains("--limit"));
+    let minute = site.json("usage acme --key 3 --since 1970-01-01T00:01 --until 1970-01-01T00:02");
+    assert_eq!(minute.as_array().unwrap().len(), 60);
+    assert_eq!(site.json("usage other"), json!([]));
+
+    let foreign = site.keln(&format!("workspace refund other {newest}"));
+    assert!(foreign.failure().contains("no charge"));
+    for repeated in [false, true] {
+        let refund = site.json(&format!("workspace refund acme {newest}"));
+        assert_eq!(refund["repeated"], repeated);
+    }
+    assert_eq!(site.home.balance(WORKSPACE), "0.997002");
+    site.assert_sound();
+}
+
+#[test]
+fn mistakes_are_named() {
+    let site = Site::sqlite();
+    assert!(site.keln("ledger audit").failure().contains("no ledger at"));
+    site.keln("workspace create acme").ok();
+    for (line, cause) in [
+        ("workspace show acne", "no workspace named \"acne\""),
+        ("workspace create a\u{1b}b", "control characters"),
+        ("workspace credit acme 0", "above zero"),
+        ("workspace credit acme -5", "digits"),
+        ("workspace credit acme 1,50", "decimal point"),
+        ("workspace credit acme 9000000000", "at most"),
+        ("workspace set acme --rpm 0", "whole number"),
+        ("workspace refund acme 12", "32 hexadecimal digits"),
+        ("key create acme --expires 2001-01-01", "future"),
+        ("key create acme --expires soon", "30d"),
+        ("key create acme --admin", "cannot be used with"),
+        ("key revoke 9", "no key 9"),
+        ("key revoke sk-keln-0", "no such key"),
+    ] {
+        let outcome = site.keln(line);
+        assert!(outcome.failure().contains(cause), "{line}: {outcome:?}");
+    }
+    assert_eq!(site.home.balance(WORKSPACE), "0");
+}
+
+#[test]
+fn a_ledger_is_private_and_holds_no_key() {
+    let home = Home::empty();
+    let key = home.workspace(WORKSPACE, "1");
+    let path = home.path().join("keln.db");
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let stored = String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned();
+    assert!(stored.contains(WORKSPACE) && !stored.contains(&key[8..40]));
+}

@@ -1,0 +1,190 @@
+//! Holds and leases, driven through the library as a shard drives them.
+
+use std::sync::Barrier;
+use std::task::{Poll, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use futures_lite::future::{block_on, poll_fn};
+use keln::billing::{Cover, Hold, Ledger, NewKey};
+use keln::canonical::{ErrorCode, Money};
+
+use super::{Site, charge};
+use crate::support::*;
+
+on_both_stores!(
+    parallel_holds_never_share_money,
+    an_idle_node_gives_up_its_lease,
+    an_active_workspace_needs_no_query,
+    streams_that_wait_for_each_other_are_ended,
+    a_spend_cap_holds_across_nodes,
+    no_ending_leaks_a_hold,
+);
+
+fn admit(ledger: &Ledger, key: &str) -> Hold {
+    let caller = ledger.authenticate(key.as_bytes()).unwrap();
+    wait_for("admission", || caller.admit(Instant::now(), MODEL, 1).ok())
+}
+
+fn try_cover(hold: &mut Hold, need: i64, want: i64) -> Cover {
+    hold.cover(Instant::now(), Money(need), Money(want), Waker::noop())
+}
+
+/// Relies on the waker alone.
+fn cover(hold: &mut Hold, need: i64, want: i64) -> Result<i64, ErrorCode> {
+    block_on(poll_fn(|context| {
+        match hold.cover(Instant::now(), Money(need), Money(want), context.waker()) {
+            Cover::Held(held) => Poll::Ready(Ok(held.0)),
+            Cover::Refused(error) => Poll::Ready(Err(error.code)),
+            Cover::Pending => Poll::Pending,
+        }
+    }))
+}
+
+fn settle(hold: Hold, cost: i64) {
+    block_on(hold.settle(Instant::now(), charge(1, cost))).unwrap();
+}
+
+fn two_nodes(site: &Site) -> [Ledger; 2] {
+    [(); 2].map(|()| Ledger::start(&site.database).unwrap())
+}
+
+fn parallel_holds_never_share_money(site: Site) {
+    let (_, key) = site.fund(WORKSPACE, Money(10));
+    let ledger = Ledger::start(&site.database).unwrap();
+    let mut holds = [(); 5].map(|()| admit(&ledger, &key));
+    assert_eq!(cover(&mut holds[0], 6, 6), Ok(6));
+    for hold in &mut holds[1..] {
+        assert_eq!(try_cover(hold, 6, 6), Cover::Pending);
+    }
+    assert_eq!(site.balance(), Money(10));
+
+    let [first, mut second, rest @ ..] = holds;
+    settle(first, 3);
+    assert_eq!(cover(&mut second, 6, 6), Ok(6));
+    settle(second, 6);
+    for mut hold in rest {
+        assert_eq!(cover(&mut hold, 6, 6), Err(ErrorCode::InsufficientQuota));
+    }
+    assert_eq!(site.balance(), Money(1));
+}
+
+fn an_idle_node_gives_up_its_lease(site: Site) {
+    let (_, key) = site.fund(WORKSPACE, Money(1_000));
+    let [idle, busy] = two_nodes(&site);
+    let mut hold = admit(&idle, &key);
+    assert_eq!(cover(&mut hold, 900, 900), Ok(900));
+    settle(hold, 100);
+    assert_eq!(cover(&mut admit(&busy, &key), 1, 5_000), Ok(900));
+}
+
+fn an_active_workspace_needs_no_query(site: Site) {
+    let (_, key) = site.fund(WORKSPACE, Money(1_000_000));
+    let ledger = Ledger::start(&site.database).unwrap();
+    assert_eq!(cover(&mut admit(&ledger, &key), 1, 100), Ok(100));
+    // Far more than the first lease, which is refilled ahead of need.
+    for _ in 0..60 {
+        let mut hold = admit(&ledger, &key);
+        assert_eq!(try_cover(&mut hold, 1, 10_000), Cover::Held(Money(10_000)));
+        settle(hold, 10_000);
+        thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(site.balance(), Money(400_000));
+}
+
+fn streams_that_wait_for_each_other_are_ended(site: Site) {
+    let (_, key) = site.fund(WORKSPACE, Money(100));
+    let nodes = two_nodes(&site);
+    let all_hold = Barrier::new(4);
+    thread::scope(|scope| {
+        for node in nodes.iter().cycle().take(4) {
+            scope.spawn(|| {
+                let mut hold = admit(node, &key);
+                assert_eq!(cover(&mut hold, 25, 25), Ok(25));
+                all_hold.wait();
+                let refusal = wait_for("an answer", || match try_cover(&mut hold, 26, 50) {
+                    Cover::Pending => None,
+                    Cover::Refused(error) => Some(error),
+                    held => panic!("{held:?}"),
+                });
+                // Had they only run out of patience, it would say that the money is held.
+                assert!(refusal.message.contains("does not cover"), "{refusal}");
+                settle(hold, 25);
+            });
+        }
+    });
+    assert_eq!(site.balance(), Money::ZERO);
+}
+
+fn a_spend_cap_holds_across_nodes(site: Site) {
+    let (workspace, uncapped) = site.fund(WORKSPACE, Money(1_000_000));
+    let new = NewKey {
+        spend_cap: Some(Money(1_000)),
+        ..NewKey::for_workspace(workspace)
+    };
+    let (_, capped) = site.store().create_key(&new).unwrap();
+    let nodes = two_nodes(&site);
+    thread::scope(|scope| {
+        for node in nodes.iter().cycle().take(40) {
+            scope.spawn(|| {
+                let mut hold = admit(node, &capped);
+                if cover(&mut hold, 100, 100).is_ok() {
+                    settle(hold, 100);
+                }
+            });
+        }
+    });
+    assert_eq!(site.balance(), Money(999_000));
+    assert_eq!(cover(&mut admit(&nodes[0], &uncapped), 100, 100), Ok(100));
+}
+
+/// Requests grow, settle and vanish at random on two nodes. Then every unit left can be held.
+fn no_ending_leaks_a_hold(site: Site) {
+    let (_, key) = site.fund(WORKSPACE, Money(3_000));
+    let nodes = two_nodes(&site);
+    let play = |node, seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..12 {
+            let mut hold = admit(node, &key);
+            let mut held = 0;
+            for _ in 0..random.u8(0..4) {
+                held = cover(&mut hold, held + 1, held + random.i64(1..600)).unwrap_or(held);
+            }
+            match random.u8(0..3) {
+                0 => drop(try_cover(&mut hold, held + 1, held + 500)),
+                1 => drop(hold.settle(Instant::now(), charge(1, held.min(20)))),
+                _ => settle(hold, held.min(20)),
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for (node, seed) in nodes.iter().cycle().zip(0..8) {
+            scope.spawn(move || play(node, seed));
+        }
+    });
+    nodes[1].shutdown().unwrap();
+    eventually("every charge", || nodes[0].stats().pending == 0);
+    let left = site.balance().0;
+    assert!((1_000..3_000).contains(&left), "{left}");
+    assert_eq!(cover(&mut admit(&nodes[0], &key), 1, 9_000), Ok(left));
+    site.assert_sound();
+}
+
+#[test]
+fn a_node_stops_spending_before_its_lease_expires() {
+    let site = Site::sqlite();
+    let (_, key) = site.fund(WORKSPACE, Money(1_000));
+    let ledger = Ledger::start(&site.database).unwrap();
+    let mut hold = admit(&ledger, &key);
+    assert_eq!(cover(&mut hold, 1, 100), Ok(100));
+
+    let _lock = site.lock();
+    let expiry = Instant::now() + Duration::from_secs(9);
+    let caller = ledger.authenticate(key.as_bytes()).unwrap();
+    let refusal = caller.admit(expiry, MODEL, 1).err().unwrap();
+    assert_eq!(refusal.code, ErrorCode::LedgerUnavailable);
+    let mut cover_at = |now| hold.cover(now, Money(2), Money(100), Waker::noop());
+    assert_eq!(cover_at(expiry), Cover::Pending);
+    let much_later = expiry + Duration::from_secs(30);
+    assert_eq!(cover_at(much_later), Cover::Refused(refusal));
+}

@@ -1,0 +1,190 @@
+//! Keys, money and the ledger. Whatever depends on the database runs on both.
+
+/// Runs each `fn(Site)` on SQLite and on PostgreSQL.
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::billing::Site;
+
+            #[test]
+            fn sqlite() {
+                super::$test(Site::sqlite());
+            }
+
+            #[test]
+            fn postgres() {
+                super::$test(Site::postgres());
+            }
+        }
+    )*};
+}
+
+mod access;
+mod charges;
+mod commands;
+mod holds;
+mod outages;
+mod races;
+mod records;
+mod transfer;
+
+use std::any::Any;
+use std::time::Duration;
+
+use keln::billing::{
+    AttemptOutcome, AttemptRecord, Charge, Database, NewKey, Outcome, Settings, Store,
+};
+use keln::canonical::{Money, Prices, Purpose, RequestId, Tokens, Usage};
+
+use crate::support::{self, *};
+
+/// A folder and an empty database, on which any number of gateways may run.
+pub struct Site {
+    home: Home,
+    database: Database,
+    postgres: Option<Postgres>,
+}
+
+impl Site {
+    fn sqlite() -> Self {
+        let home = Home::empty();
+        Self::at(Database::Sqlite(home.path().join("keln.db")), home, None)
+    }
+
+    fn postgres() -> Self {
+        let postgres = Postgres::start();
+        let database = Database::Postgres(postgres.url());
+        Self::at(database, Home::empty(), Some(postgres))
+    }
+
+    fn at(database: Database, home: Home, postgres: Option<Postgres>) -> Self {
+        let site = Self {
+            home,
+            database,
+            postgres,
+        };
+        site.configure(Config::routes([Route::new("a", "http://127.0.0.1:9/v1")]));
+        site
+    }
+
+    fn configure(&self, config: Config) {
+        let database = match &self.database {
+            Database::Sqlite(path) => path.display().to_string(),
+            Database::Postgres(url) => url.clone(),
+        };
+        self.home
+            .configure(config.with(&format!("database = {database:?}")));
+    }
+
+    /// Starts a gateway with two shards.
+    fn serve(&self, engine: &Engine, key: &str) -> Gateway {
+        self.configure(Config::routes([Route::new("a", engine.url())]).with("shards = 2"));
+        self.home.serve(&[]).with_key(key)
+    }
+
+    /// Runs a command line that has no quotes.
+    fn keln(&self, line: &str) -> support::Outcome {
+        self.home.keln(&line.split(' ').collect::<Vec<_>>())
+    }
+
+    fn json(&self, line: &str) -> Value {
+        self.keln(&format!("{line} --format json")).json()
+    }
+
+    fn store(&self) -> Store {
+        Store::open(&self.database).unwrap()
+    }
+
+    /// Makes a workspace with this balance, and returns its id and a key.
+    fn fund(&self, name: &str, amount: Money) -> (u64, String) {
+        let mut store = self.store();
+        let workspace = store.create_workspace(name, &Settings::default()).unwrap();
+        store.credit(workspace.id, amount, None).unwrap();
+        let new = NewKey::for_workspace(workspace.id);
+        (workspace.id, store.create_key(&new).unwrap().1)
+    }
+
+    fn balance(&self) -> Money {
+        self.store().workspace_named(WORKSPACE).unwrap().balance
+    }
+
+    #[track_caller]
+    fn assert_sound(&self) {
+        assert_eq!(self.store().audit().unwrap().discrepancies, []);
+    }
+
+    /// Runs statements behind keln's back, and returns the open connection.
+    fn sql(&self, statements: &str) -> Result<Box<dyn Any>, String> {
+        if let Some(postgres) = &self.postgres {
+            let mut client = postgres.connect();
+            let result = client.batch_execute(statements);
+            result.map_err(|error| format!("{error:?}"))?;
+            return Ok(Box::new(client));
+        }
+        let connection = rusqlite::Connection::open(self.home.path().join("keln.db")).unwrap();
+        connection.busy_timeout(PATIENCE).unwrap();
+        let result = connection.execute_batch(statements);
+        result.map_err(|error| error.to_string())?;
+        Ok(Box::new(connection))
+    }
+
+    /// Keeps every writer out until the result is dropped.
+    fn lock(&self) -> Box<dyn Any> {
+        let statements = match self.postgres {
+            Some(_) => "BEGIN; LOCK TABLE nodes IN EXCLUSIVE MODE",
+            None => "BEGIN IMMEDIATE",
+        };
+        self.sql(statements).unwrap()
+    }
+}
+
+/// What the test model charges, at 1 and 2 USD for a million tokens.
+fn price(prompt: usize, completion: usize) -> Money {
+    Money((prompt * 1_000 + completion * 2_000) as i64)
+}
+
+fn usd(typed: &str) -> Money {
+    typed.parse().unwrap()
+}
+
+/// `usage.cost`, which is a JSON number, in exact nano-dollars.
+fn cost_in(usage: &Value) -> Money {
+    Money((usage["cost"].as_f64().expect("a cost") * 1e9).round() as i64)
+}
+
+fn words(count: usize) -> String {
+    " word".repeat(count)
+}
+
+fn charge(unix_millis: u64, cost: i64) -> Charge {
+    Charge {
+        request_id: RequestId::new(unix_millis, fastrand::u128(..)),
+        model: MODEL.into(),
+        prices: Prices {
+            input: usd("1"),
+            cached: usd("0.1"),
+            output: usd("2"),
+        },
+        search_price: usd("10"),
+        usage: Usage {
+            tokens: Tokens {
+                prompt: 10,
+                cached: 4,
+                completion: 7,
+                reasoning: 3,
+            },
+            searches: Some(1),
+            cost: Money(cost),
+        },
+        estimated: false,
+        outcome: Outcome::Completed,
+        first_token: Some(Duration::from_millis(20)),
+        duration: Duration::from_millis(300),
+        attempts: vec![AttemptRecord {
+            route: "gpu-a".into(),
+            purpose: Purpose::First,
+            outcome: AttemptOutcome::Finished,
+            cost: Money(cost / 2),
+        }],
+    }
+}

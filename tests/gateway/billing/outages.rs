@@ -1,0 +1,230 @@
+//! Gateways and databases that die, lock or lose an answer: every charge is written exactly once.
+
+use std::collections::HashSet;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use futures_lite::future::block_on;
+use keln::billing::{Database, Ledger};
+use keln::canonical::Money;
+
+use super::{Site, charge, price, usd};
+use crate::support::*;
+
+on_both_stores!(
+    a_killed_gateway_has_charged_every_complete_reply,
+    a_locked_ledger_refuses_requests_and_then_catches_up,
+    a_dead_nodes_lease_returns,
+);
+
+const CLIENTS: usize = 8;
+
+/// The ids of the replies that clients saw complete.
+#[derive(Default)]
+struct Load {
+    completed: Mutex<Vec<String>>,
+}
+
+impl Load {
+    /// Keeps the clients busy while `events` runs.
+    fn during(&self, clients: &[Client], events: impl FnOnce()) {
+        let (is_over, deadline) = (AtomicBool::new(false), Instant::now() + PATIENCE);
+        thread::scope(|scope| {
+            for client in clients.iter().cycle().take(CLIENTS) {
+                scope.spawn(|| {
+                    while !is_over.load(SeqCst) && Instant::now() < deadline {
+                        match Self::complete_one(client) {
+                            Some(id) => self.completed.lock().unwrap().push(id),
+                            None => thread::sleep(Duration::from_millis(20)),
+                        }
+                    }
+                });
+            }
+            events();
+            is_over.store(true, SeqCst);
+        });
+    }
+
+    fn complete_one(client: &Client) -> Option<String> {
+        let body = ask_streamed("Hi").to_string();
+        let request = client.encode("POST", "/v1/chat/completions", body.as_bytes());
+        let mut connection = client.try_connect().ok()?;
+        connection.try_send(request).ok()?;
+        let reply = connection.try_reply().ok()?;
+        let is_complete = reply.status == 200 && reply.streamed().finish_reason() == "stop";
+        is_complete.then(|| reply.header("x-request-id").unwrap().to_owned())
+    }
+
+    fn wait_for_more(&self) {
+        let count = || self.completed.lock().unwrap().len();
+        let goal = count() + 100;
+        eventually("more replies", || count() >= goal);
+    }
+
+    fn assert_charged_once(&self, site: &Site) {
+        let charges = site.home.charges(WORKSPACE);
+        let ids = charges.iter().map(|charge| charge["request_id"].as_str());
+        let ids: HashSet<_> = ids.flatten().collect();
+        assert_eq!(ids.len(), charges.len());
+        for id in self.completed.lock().unwrap().iter() {
+            assert!(ids.contains(id.as_str()), "{id} was not charged");
+        }
+        let costs = charges.iter().map(|it| usd(it["cost"].as_str().unwrap()));
+        assert_eq!(site.balance(), usd("1") - costs.sum());
+        site.assert_sound();
+    }
+}
+
+fn a_killed_gateway_has_charged_every_complete_reply(site: Site) {
+    let (engine, load) = (Engine::telling("a b c"), Load::default());
+    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    for _ in 0..3 {
+        let mut gateway = site.serve(&engine, &key);
+        load.during(&[gateway.client.with_key(&key)], || {
+            load.wait_for_more();
+            gateway.process.kill();
+        });
+    }
+    load.assert_charged_once(&site);
+}
+
+#[test]
+fn two_nodes_outlast_a_crash_of_postgres() {
+    let (mut site, engine, load) = (Site::postgres(), Engine::telling("a b c"), Load::default());
+    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let mut gateways = [(); 2].map(|()| site.serve(&engine, &key));
+    let clients = gateways.each_ref().map(|it| it.client.with_key(&key));
+    let postgres = site.postgres.as_mut().unwrap();
+    let all_answer = |status| {
+        for gateway in &gateways {
+            eventually("readiness", || {
+                gateway.admin.get("/readyz").status == status
+            });
+        }
+    };
+    load.during(&clients, || {
+        load.wait_for_more();
+        postgres.crash();
+        all_answer(503);
+        clients[0]
+            .chat(&ask("Hi"))
+            .assert_error(503, "ledger_unavailable");
+        postgres.resume();
+        all_answer(200);
+        load.wait_for_more();
+    });
+    for gateway in &mut gateways {
+        gateway.process.signal(Signal::TERM);
+        assert!(gateway.process.wait().success());
+    }
+    load.assert_charged_once(&site);
+}
+
+fn a_locked_ledger_refuses_requests_and_then_catches_up(site: Site) {
+    let gate = Gate::default();
+    let script = Script::answer("a b c").after(1, |script| script.wait(&gate));
+    let engine = Engine::playing([script]);
+    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let mut gateway = site.serve(&engine, &key);
+    let mut stream = gateway.stream(&ask("Hi"));
+    stream.take_content(1);
+
+    let lock = site.lock();
+    gate.open();
+    gateway.process.wait_for_log("the ledger is unavailable");
+    let refusal = gateway.chat(&ask("Hi"));
+    refusal.assert_error(503, "ledger_unavailable");
+    assert_eq!(refusal.header("retry-after"), Some("1"));
+    // Its text does not wait for the ledger, but it cannot pass as complete without its charge.
+    let reply = stream.finish();
+    assert_eq!(reply.content(), "a b c");
+    assert_eq!(reply.finish_reason(), "error");
+    assert_eq!(site.balance(), usd("1"));
+
+    drop(lock);
+    eventually("service", || gateway.chat(&ask("Hi")).status == 200);
+    assert_eq!(site.balance(), usd("1") - price(2 * PROMPT_TOKENS, 6));
+    site.assert_sound();
+}
+
+fn a_dead_nodes_lease_returns(site: Site) {
+    let endless = Script::answer("a b c").after(1, Script::hang);
+    let engine = Engine::playing([endless, Script::answer("a b c")]);
+    // So little that one request holds all of it.
+    let (_, key) = site.fund(WORKSPACE, price(100, 100));
+    let mut gateway = site.serve(&engine, &key);
+    let mut stream = gateway.stream(&ask("Hi"));
+    stream.take_content(1);
+    gateway.restart();
+    assert_eq!(gateway.chat(&ask("Hi")).content(), "a b c");
+    assert_eq!(site.balance(), price(100 - PROMPT_TOKENS, 97));
+}
+
+#[test]
+fn a_ledger_that_takes_no_charges_is_unavailable_though_it_takes_other_writes() {
+    let site = Site::sqlite();
+    let (_, key) = site.fund(WORKSPACE, Money(100));
+    let ledger = Ledger::start(&site.database).unwrap();
+    let caller = ledger.authenticate(key.as_bytes()).unwrap();
+    let hold = caller.admit(Instant::now(), MODEL, 1).unwrap();
+    let full = "CREATE TRIGGER no_room BEFORE INSERT ON charges
+                BEGIN SELECT RAISE(ROLLBACK, 'database or disk is full'); END";
+    site.sql(full).unwrap();
+    drop(hold.settle(Instant::now(), charge(1, 7)));
+    eventually("refusal", || !ledger.is_available());
+    let stats = ledger.stats();
+    assert!(stats.pending == 1 && stats.failures > 0 && !stats.lag.is_zero());
+
+    site.sql("DROP TRIGGER no_room").unwrap();
+    ledger.shutdown().unwrap();
+    assert_eq!(site.balance(), Money(93));
+}
+
+#[test]
+fn a_commit_whose_answer_is_lost_is_not_repeated() {
+    let site = Site::postgres();
+    let (_, key) = site.fund(WORKSPACE, Money(100));
+    let server = site.postgres.as_ref().unwrap().port;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = Postgres::url_at(listener.local_addr().unwrap().port());
+    let connections = AtomicUsize::new(0);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for client in listener.incoming().take(2) {
+                let loses_answer = connections.fetch_add(1, SeqCst) == 0;
+                relay(&client.unwrap(), server, loses_answer);
+            }
+        });
+        let ledger = Ledger::start(&Database::Postgres(url)).unwrap();
+        let caller = ledger.authenticate(key.as_bytes()).unwrap();
+        let hold = caller.admit(Instant::now(), MODEL, 1).unwrap();
+        block_on(hold.settle(Instant::now(), charge(1, 7))).unwrap();
+        ledger.shutdown().unwrap();
+    });
+    assert_eq!(connections.into_inner(), 2);
+    assert_eq!(site.balance(), Money(93));
+}
+
+/// Passes a connection on. It may hang up on the client just as it passes on a charge's commit.
+fn relay(mut client: &TcpStream, port: u16, loses_answer: bool) {
+    let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    thread::scope(|scope| {
+        let (mut from, mut to) = (&server, client);
+        scope.spawn(move || io::copy(&mut from, &mut to));
+        let (mut buffer, mut has_charge) = ([0; 8192], false);
+        while let Ok(length @ 1..) = client.read(&mut buffer) {
+            let text = String::from_utf8_lossy(&buffer[..length]);
+            has_charge |= text.contains(MODEL);
+            if loses_answer && has_charge && text.contains("COMMIT") {
+                client.shutdown(Shutdown::Both).unwrap();
+            }
+            (&server).write_all(&buffer[..length]).unwrap();
+        }
+        let _ = server.shutdown(Shutdown::Write);
+    });
+}

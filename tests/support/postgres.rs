@@ -1,0 +1,121 @@
+//! A PostgreSQL server of a test's own, with TLS and a password.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::{Certificate, Outcome, Process, Signal, free_port};
+
+const PASSWORD: &str = "only-for-tests";
+
+pub struct Postgres {
+    server: Option<Process>,
+    folder: TempDir,
+    /// The user and group to run as, since PostgreSQL refuses root.
+    owner: Option<(u32, u32)>,
+    pub port: u16,
+}
+
+impl Postgres {
+    pub fn start() -> Self {
+        let id = |flag| {
+            let id = Outcome::of(Command::new("id").args([flag, "postgres"]));
+            id.ok().trim().parse().unwrap()
+        };
+        let is_root = rustix::process::geteuid().is_root();
+        let mut postgres = Self {
+            server: None,
+            folder: TempDir::new().unwrap(),
+            owner: is_root.then(|| (id("-u"), id("-g"))),
+            port: free_port(),
+        };
+        let certificate = Certificate::for_loopback();
+        postgres.hand_over(postgres.folder.path(), 0o700);
+        for (name, contents) in [
+            ("ca.pem", certificate.authority.as_str()),
+            ("cert.pem", &certificate.certificate),
+            ("key.pem", &certificate.key),
+            ("password", PASSWORD),
+        ] {
+            let path = postgres.folder.path().join(name);
+            fs::write(&path, contents).unwrap();
+            postgres.hand_over(&path, 0o600);
+        }
+        let options = "data --username=keln --pwfile=password --auth=scram-sha-256 \
+                       --encoding=UTF8 --no-locale --no-sync";
+        Outcome::of(postgres.command("initdb").args(options.split(' '))).ok();
+        postgres.resume();
+        postgres
+    }
+
+    /// With verified TLS.
+    pub fn url(&self) -> String {
+        let authority = self.folder.path().join("ca.pem");
+        let address = Self::url_at(self.port);
+        format!("{address}?sslrootcert={}", authority.display())
+    }
+
+    /// With no options, and so without TLS.
+    pub fn url_at(port: u16) -> String {
+        format!("postgres://keln:{PASSWORD}@127.0.0.1:{port}/postgres")
+    }
+
+    pub fn connect(&self) -> postgres::Client {
+        postgres::Client::connect(&Self::url_at(self.port), postgres::NoTls).unwrap()
+    }
+
+    /// Stops at once with no checkpoint, so that it has to recover.
+    pub fn crash(&mut self) {
+        if let Some(mut server) = self.server.take()
+            && server.exit().is_none()
+        {
+            server.signal(Signal::QUIT);
+            server.wait();
+        }
+    }
+
+    pub fn resume(&mut self) {
+        let options = format!(
+            "-D data -p {} --listen_addresses=127.0.0.1 --unix_socket_directories= --ssl=on \
+             --ssl_cert_file=../cert.pem --ssl_key_file=../key.pem --shared_buffers=16MB",
+            self.port
+        );
+        let mut server = Process::spawn(self.command("postgres").args(options.split(' ')));
+        server.wait_for_log("ready to accept connections");
+        self.server = Some(server);
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(programs().join(program));
+        command.current_dir(self.folder.path());
+        if let Some((user, group)) = self.owner {
+            command.uid(user).gid(group);
+        }
+        command
+    }
+
+    fn hand_over(&self, path: &Path, mode: u32) {
+        let (user, group) = self.owner.unzip();
+        chown(path, user, group).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    }
+}
+
+impl Drop for Postgres {
+    /// A killed server would leave its shared memory behind.
+    fn drop(&mut self) {
+        self.crash();
+    }
+}
+
+/// Where Debian keeps the newest installed version.
+fn programs() -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").expect("Debian's postgresql package");
+    let programs = versions.map(|version| version.unwrap().path().join("bin"));
+    let servers = programs.filter(|folder| folder.join("initdb").exists());
+    servers.max().expect("Debian's postgresql package")
+}
