@@ -22,6 +22,9 @@ pub struct Budget {
     prompt_tokens: u32,
     /// Held on top of an estimate, if there is money for it.
     margin_tokens: u32,
+    /// The margin, once it is covered and counts as part of the prompt.
+    reserved_tokens: u32,
+    held: Money,
     output_max: u32,
     state: State,
 }
@@ -33,7 +36,6 @@ enum State {
         asked_at: Instant,
     },
     Held {
-        total: Money,
         output_tokens: u32,
     },
     /// The last hold cannot grow.
@@ -72,6 +74,8 @@ impl Budget {
             spent,
             prompt_tokens: prompt.tokens(),
             margin_tokens,
+            reserved_tokens: 0,
+            held: Money::ZERO,
             output_max: cap.map_or(u32::MAX, |cap| cap.saturating_mul(request.choices)),
             state: State::Unfunded,
         }
@@ -89,18 +93,16 @@ impl Budget {
 
     /// `total` is at least what [`Self::claim`] needed for `used`.
     pub fn grant(&mut self, total: Money, used: u32) {
-        if let State::Held {
-            total: known,
-            output_tokens,
-        } = self.state
-            && known == total
+        if let State::Held { output_tokens } = self.state
+            && self.held == total
             && used < output_tokens
         {
             return;
         }
-        // Once the margin is covered it stays set aside, so that output cannot eat it.
-        if total >= self.cost(self.margin_tokens, used + 1) {
-            self.prompt_tokens += std::mem::take(&mut self.margin_tokens);
+        // Once the margin is covered it stays set aside, so that output eats it last.
+        if self.margin_tokens > 0 && total >= self.cost(self.margin_tokens, used + 1) {
+            self.reserved_tokens = std::mem::take(&mut self.margin_tokens);
+            self.prompt_tokens += self.reserved_tokens;
         }
         let output_tokens = if total >= self.cost(0, u32::MAX) {
             u32::MAX
@@ -109,18 +111,22 @@ impl Budget {
             let tokens = spare / i128::from(self.prices.output.0.max(1));
             u32::try_from(tokens).unwrap_or(0).max(used + 1)
         };
-        self.state = State::Held {
-            total,
-            output_tokens,
-        };
+        (self.held, self.state) = (total, State::Held { output_tokens });
     }
 
     pub fn wait(&mut self, now: Instant) {
         self.state = State::Pending { asked_at: now };
     }
 
-    pub fn exhaust(&mut self) {
+    /// The hold cannot grow. A cut answer is charged no margin, so output gets that too: otherwise
+    /// it would end for want of money and leave some behind.
+    pub fn exhaust(&mut self, used: u32) {
+        let freed = std::mem::take(&mut self.reserved_tokens);
+        self.prompt_tokens -= freed;
         self.state = State::Exhausted;
+        if freed > 0 && self.held >= self.cost(0, used + 1) {
+            self.grant(self.held, used);
+        }
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -131,7 +137,7 @@ impl Budget {
     pub fn appetite(&self, used: u32) -> usize {
         match self.state {
             State::Unfunded | State::Pending { .. } => 0,
-            State::Held { output_tokens, .. } => {
+            State::Held { output_tokens } => {
                 let covered = output_tokens.saturating_sub(used) as usize;
                 covered.saturating_mul(TOKEN_EVENT_BYTES_MIN)
             }

@@ -189,7 +189,7 @@ impl Exchange {
             (Cover::Refused(error), phase) if error.code == ErrorCode::InsufficientQuota => {
                 match phase {
                     Phase::Admitting => self.fail(now, error, client),
-                    Phase::Racing => self.budget.exhaust(),
+                    Phase::Racing => self.budget.exhaust(self.transcript.tokens()),
                     _ => self.end_between_rounds(now, Outcome::OutOfFunds),
                 }
             }
