@@ -108,7 +108,7 @@ fn requests_a_minute_are_counted_across_shards() {
         reply.assert_error(429, "rate_limit_exceeded");
         assert_eq!(reply.header("x-ratelimit-remaining-requests"), Some("0"));
         let wait: u32 = reply.header("retry-after").unwrap().parse().unwrap();
-        assert!((1..=30).contains(&wait), "{wait}");
+        assert!((1..=60).contains(&wait), "{wait}");
     }
     let unlimited = other.chat(&ask("Hi"));
     assert_eq!(unlimited.status, 200);

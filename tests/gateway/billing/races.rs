@@ -11,6 +11,8 @@ on_both_stores!(on_two_shards);
 
 const REQUESTS: usize = 500;
 const AFFORDABLE: i64 = 20;
+/// A pause in each answer, so that many run at once.
+const OVERLAP: Duration = Duration::from_millis(100);
 
 fn on_two_shards(site: Site) {
     race(&site, 1);
@@ -30,8 +32,8 @@ fn race(site: &Site, nodes: usize) {
         ("long", 600, None, false),
         ("key", 40, None, true),
     ] {
-        let gap = Duration::from_micros(60_000 / tokens as u64);
-        engine.set_behaviour(move |_| Script::answer(&words(tokens)).paced(gap));
+        let script = Script::answer(&words(tokens)).after(1, |script| script.sleep(OVERLAP));
+        engine.set_behaviour(move |_| script.clone());
         let one = price(PROMPT_TOKENS, tokens);
         let money = Money(one.0 * AFFORDABLE);
         let credit = if bound_by_key { usd("1") } else { money };
