@@ -5,9 +5,7 @@ pub mod support;
 
 mod abilities;
 mod admin_api;
-mod failover;
 mod billing;
-mod fixtures;
 mod chat;
 mod codex;
 mod commands;
