@@ -1,4 +1,5 @@
 -- A ledger as version 1 wrote it: one workspace, credit, key and charge.
+PRAGMA foreign_keys = OFF;
 BEGIN TRANSACTION;
 CREATE TABLE charges (
     id INTEGER PRIMARY KEY,
