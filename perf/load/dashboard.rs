@@ -29,7 +29,7 @@ const WORKSPACE_VIEWS: &[&str] = &[
     "charges",
     "charges?outcome=interrupted",
     "charges?model=meta/llama-3.3-70b",
-    "charges?key_id=40&outcome=interrupted",
+    "charges?key_id=40&model=meta/llama-3.3-70b&outcome=client_left",
     "charges?model=meta/llama-3.3-70b&outcome=out_of_funds",
     "balance",
     "models",

@@ -1,5 +1,6 @@
 //! The JSON API under both pages.
 
+use keln::billing::Database;
 use keln::canonical::Money;
 
 use crate::support::*;
@@ -19,9 +20,14 @@ struct World {
 
 impl World {
     fn new() -> Self {
+        Self::on("keln.db")
+    }
+
+    fn on(database: &str) -> Self {
         let engine = Engine::telling("Hello");
-        let home = Home::new(Config::routes([Route::new("gpu-z", engine.url())]));
-        let mut history = History::open(&home);
+        let config = Config::routes([Route::new("gpu-z", engine.url())]);
+        let home = Home::new(config.with(&format!("database = {database:?}")));
+        let mut history = History::on(&Database::parse(database, home.path()));
         let (_, acme) = history.workspace("acme", "500", &["=SUM(1,2) \"<b>\"", "second"]);
         let (_, rival) = history.workspace("rival", "500", &["rival-key"]);
         history.fill(CHARGES);
@@ -177,8 +183,21 @@ fn a_workspace_reads_only_its_own_changes_nothing_and_sees_no_route() {
 }
 
 #[test]
-fn pages_reports_and_the_export_agree_to_the_nano_dollar() {
+fn every_view_of_the_charges_agrees_on_sqlite() {
     let world = World::new();
+    totals_agree_to_the_nano_dollar(&world);
+    a_filter_selects_the_same_charges_everywhere(&world);
+}
+
+#[test]
+fn every_view_of_the_charges_agrees_on_postgres() {
+    let postgres = Postgres::start();
+    let world = World::on(&postgres.url());
+    totals_agree_to_the_nano_dollar(&world);
+    a_filter_selects_the_same_charges_everywhere(&world);
+}
+
+fn totals_agree_to_the_nano_dollar(world: &World) {
     let charged = money(&world.acme.get("/dashboard/api/workspace").ok()["workspace"]["charged"]);
     let charges = every_page(&world.acme, "/dashboard/api/charges?limit=700");
     assert_eq!(total(&charges, "cost"), charged);
@@ -218,13 +237,20 @@ fn pages_reports_and_the_export_agree_to_the_nano_dollar() {
     }
 }
 
-#[test]
-fn a_filter_selects_the_same_charges_in_pages_usage_and_the_export() {
-    let world = World::new();
+fn a_filter_selects_the_same_charges_everywhere(world: &World) {
+    type Matches<'a> = &'a dyn Fn(&Value) -> bool;
     let all = every_page(&world.acme, "/dashboard/api/charges?limit=1000");
     let day = &all[100]["time"].as_str().unwrap()[..10];
     let span = format!("since={day}&until={day}");
-    let filters: [(&str, &dyn Fn(&Value) -> bool); 3] = [
+    let filters: [(&str, Matches); 4] = [
+        (
+            "outcome=client_left&key_id=1&model=Qwen/Qwen3-32B",
+            &|charge| {
+                charge["outcome"] == "client_left"
+                    && charge["key_id"] == 1
+                    && charge["model"] == "qwen/qwen3-32b"
+            },
+        ),
         (&span, &|charge| {
             charge["time"].as_str().unwrap().starts_with(day)
         }),

@@ -40,9 +40,12 @@ pub struct History {
 
 impl History {
     pub fn open(home: &Home) -> Self {
-        let store = Store::open(&Database::Sqlite(home.path().join("keln.db"))).unwrap();
+        Self::on(&Database::Sqlite(home.path().join("keln.db")))
+    }
+
+    pub fn on(database: &Database) -> Self {
         Self {
-            store,
+            store: Store::open(database).unwrap(),
             payers: Vec::new(),
             random: Rng::with_seed(1),
         }

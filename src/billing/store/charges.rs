@@ -138,10 +138,9 @@ impl<'a> Search<'a> {
     /// that match, and each is read in order. `None` stands for all of the workspace's charges.
     fn series(&self, sql: &mut Sql) -> Result<Vec<Option<Series>>> {
         let filter = self.filter;
-        if filter.key.is_none() && filter.model.is_none() {
+        if (filter.key.is_none() && filter.model.is_none()) || self.wants_rare_outcome() {
             return Ok(vec![None]);
         }
-        let model = filter.model.as_deref().map(|id| label("a model id", id));
         sql.query(
             "SELECT key_id, model FROM daily_usage
              WHERE workspace_id = ?1 AND day BETWEEN ?2 AND ?3
@@ -152,10 +151,26 @@ impl<'a> Search<'a> {
                 (self.first / DAY_MILLIS).into(),
                 (self.last / DAY_MILLIS).into(),
                 filter.key.into(),
-                model.transpose()?.map(str::to_lowercase).into(),
+                self.model()?.into(),
             ],
             |row| Ok(Some((row.take()?, row.take()?))),
         )
+    }
+
+    /// Such charges have an index of their own, far shorter than a series.
+    fn wants_rare_outcome(&self) -> bool {
+        self.filter
+            .outcome
+            .is_some_and(|outcome| outcome != Outcome::Completed)
+    }
+
+    fn model(&self) -> Result<Option<String>> {
+        let model = self
+            .filter
+            .model
+            .as_deref()
+            .map(|id| label("a model id", id));
+        Ok(model.transpose()?.map(str::to_lowercase))
     }
 
     fn newest(&self, sql: &mut Sql, series: Option<Series>) -> Result<Vec<ChargeRecord>> {
@@ -174,12 +189,17 @@ impl<'a> Search<'a> {
             conditions.push(("request_id < ?", request.into()));
         }
         if let Some(outcome) = self.filter.outcome {
-            let condition = match outcome {
-                Outcome::Completed => "outcome = ?",
+            conditions.push(("outcome = ?", outcome.as_str().into()));
+        }
+        if self.wants_rare_outcome() {
+            conditions.extend([
                 // Repeats the condition of the partial index, which lets the planner use it.
-                _ => "outcome = ? AND outcome <> 'completed'",
-            };
-            conditions.push((condition, outcome.as_str().into()));
+                (
+                    "outcome <> 'completed' AND key_id = COALESCE(?, key_id)",
+                    self.filter.key.into(),
+                ),
+                ("model = COALESCE(?, model)", self.model()?.into()),
+            ]);
         }
         let (conditions, mut params): (Vec<_>, Vec<_>) = conditions.into_iter().unzip();
         params.push((self.count as u64).into());

@@ -77,7 +77,7 @@ CREATE TABLE charges (
 ) STRICT;
 CREATE INDEX charges_by_time ON charges (workspace_id, requested_at);
 CREATE INDEX charges_by_key_and_model ON charges (workspace_id, key_id, model, requested_at);
-CREATE INDEX charges_not_completed ON charges (workspace_id, outcome, requested_at)
+CREATE INDEX charges_not_completed ON charges (workspace_id, outcome, requested_at, key_id, model)
     WHERE outcome <> 'completed';
 
 CREATE TABLE daily_usage (
