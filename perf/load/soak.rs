@@ -10,7 +10,7 @@ use crate::engine::{Answer, Engine};
 use crate::meter::{self, median};
 use crate::prompt::{Api, Prompt};
 use crate::rig::{self, CONTEXT_LENGTH, Rig};
-use crate::support::{Gateway, Home, Signal, WORKSPACE};
+use crate::support::{Gateway, Home, Signal, WORKSPACE, eventually};
 use crate::traffic::{Plan, Traffic};
 
 const ANSWER: Answer = Answer {
@@ -23,8 +23,10 @@ const FAULT_SECONDS_MAX: u64 = 15;
 
 /// How far the last fifth of the run may lie above the middle fifth, and still be flat.
 const GROWTH_MAX: f64 = 1.1;
-const MEMORY_NOISE_MIB: f64 = 8.0;
-const DESCRIPTOR_NOISE: f64 = 200.0;
+/// In a shorter run, caches and the allocator are still filling.
+const MEMORY_SETTLED_SECONDS: u64 = 300;
+/// What health checks and the database may have opened since the start.
+const DESCRIPTORS_SPARE: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -47,6 +49,7 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
     let urls: Vec<_> = engines.iter().map(Engine::url).collect();
     let config = |revision| rig::config(urls.clone(), CONTEXT_LENGTH + revision);
     let mut gateway = rig.start_keln(Home::new(config(0)));
+    let descriptors_idle = meter::descriptors(&gateway.process);
     let prompt = Prompt::new(Api::Chat, 0, gateway.address, &gateway.key);
     let plan = Plan {
         address: gateway.address,
@@ -66,10 +69,17 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
         // Early, so that both of the stretches that are compared belong to the new process.
         if second == options.seconds / 5 {
             signal(&gateway, Signal::USR2)?;
+            ensure!(
+                gateway.process.wait().success(),
+                "the old process did not hand over cleanly"
+            );
         } else if second % RELOAD_EVERY_SECONDS == 0 {
             reloads += 1;
             gateway.home.configure(config(reloads));
             signal(&gateway, Signal::HUP)?;
+            eventually("the reload", || {
+                gateway.process.log().matches("reloaded").count() == reloads as usize
+            });
         }
         let sample = Sample {
             memory_mib: meter::usage(&gateway.process).resident_kib as f64 / 1024.0,
@@ -92,6 +102,7 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
         samples.push(sample);
     }
     let tally = traffic.finish();
+    engines.iter_mut().try_for_each(Engine::recover)?;
 
     let charges = gateway
         .home
@@ -100,7 +111,6 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
         .lines()
         .count() as u64
         - 1;
-    let reloaded = gateway.process.log().matches("reloaded").count();
     let memory = trend(&samples, |sample| sample.memory_mib);
     let descriptors = trend(&samples, |sample| sample.descriptors);
     println!(
@@ -108,7 +118,7 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
         options.streams, options.seconds
     );
     println!(
-        "| Upsets | {} kills, {} stalls, {reloaded} reloads, 1 upgrade |",
+        "| Upsets | {} kills, {} stalls, {reloads} reloads, 1 upgrade |",
         saboteur.kills, saboteur.stalls
     );
     println!(
@@ -134,19 +144,13 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
         charges == tally.complete,
         "the replies and the charges differ in number"
     );
-    ensure!(reloaded > 0, "no reload succeeded");
     ensure!(
-        gateway.process.wait().success(),
-        "the old process did not hand over cleanly"
-    );
-    ensure!(
-        memory.1 <= memory.0 * GROWTH_MAX + MEMORY_NOISE_MIB,
+        options.seconds < MEMORY_SETTLED_SECONDS || memory.1 <= memory.0 * GROWTH_MAX,
         "memory grew"
     );
-    ensure!(
-        descriptors.1 <= descriptors.0 * GROWTH_MAX + DESCRIPTOR_NOISE,
-        "descriptors leaked"
-    );
+    eventually("every descriptor to be given back", || {
+        meter::descriptors(&gateway.process) <= descriptors_idle + DESCRIPTORS_SPARE
+    });
     gateway.home.keln(&["ledger", "audit"]).ok();
     println!("| Ledger audit | clean |");
     Ok(())
