@@ -54,12 +54,15 @@ impl Flight {
 
     /// How many bytes an attempt may give now. It needs no waker: the driver polls it again.
     pub fn appetite(&self) -> impl Future<Output = usize> {
-        poll_fn(|_| match self.exchange.borrow().appetite() {
-            0 => {
+        poll_fn(|_| {
+            let bytes = self.exchange.borrow().appetite();
+            // On epoll a ready socket never makes its reader wait, so the exchange, which is
+            // told between polls, may not have heard of a backlog yet.
+            if bytes == 0 || self.outbox.borrow().is_backlogged() {
                 self.starved.set(true);
-                Poll::Pending
+                return Poll::Pending;
             }
-            bytes => Poll::Ready(bytes),
+            Poll::Ready(bytes)
         })
     }
 }
