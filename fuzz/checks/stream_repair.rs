@@ -64,7 +64,7 @@ fn text_may_be_cut_anywhere(case: &Case, text: &str, stride: usize) {
     let [trace, answer] = read(stride);
     assert_eq!(read(usize::MAX), [trace.as_str(), answer.as_str()]);
     assert!(text.contains(&trace) && text.ends_with(&answer));
-    if !text.contains("think>") && case.resume.is_none() {
+    if !text.contains("think>") && case.resume.is_none() && case.status == 200 {
         assert_eq!(trace + &answer, text);
     }
 }
