@@ -238,7 +238,8 @@ impl<'a> Scanner<'a> {
     fn malformed(&self) -> Error {
         let before = &self.json[..self.parser.offset().min(self.json.len())];
         let line = memchr::memchr_iter(b'\n', before).count() + 1;
-        let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
+        let line_start = memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
+        let column = (before.len() - line_start).max(1);
         invalid_json(&format!(
             "is not valid JSON near line {line}, column {column}"
         ))
