@@ -63,7 +63,11 @@ impl Link {
                 Err(Miss::Status(200 | 400 | 404 | 405 | 501)) => {
                     reticent(route.presumed_engine().unwrap_or(Engine::Generic))
                 }
-                Err(miss) => return Err(miss),
+                // A key may be good for completions alone. The probes will tell.
+                Err(miss) => match route.presumed_engine() {
+                    Some(engine) if miss.is_absent_page() => reticent(engine),
+                    _ => return Err(miss),
+                },
             },
         };
         let mut knowledge = self.knowledge();

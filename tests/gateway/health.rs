@@ -96,6 +96,21 @@ fn probes_correct_the_table_and_the_operator_corrects_the_probes() {
 }
 
 #[test]
+fn a_route_that_hides_its_pages_is_probed_and_serves() {
+    for (status, engine_key) in [(404, ""), (403, "engine = 'groq'")] {
+        let engine = Engine::playing([Script::answer("a")]);
+        for path in ["/v1/models", "/health", "/metrics"] {
+            engine.set_page(path, Script::error(status, "no"));
+        }
+        let route = Route::new("a", engine.url()).without("engine");
+        let gateway = Gateway::start(Config::routes([route.without("probe").with(engine_key)]));
+        let probed = gateway.wait_for_route("a", "probed", true);
+        assert_eq!(probed["state"], "measuring");
+        assert_eq!(gateway.chat(&ask("Hi")).content(), "a");
+    }
+}
+
+#[test]
 fn a_route_whose_pages_hang_delays_no_others_polls() {
     let (hanging, working) = (Engine::telling("a"), Engine::telling("b"));
     for path in ["/v1/models", "/health", "/metrics"] {
