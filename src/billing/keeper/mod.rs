@@ -21,9 +21,10 @@ use crate::canonical::Money;
 
 const BATCH_CHARGES_MAX: usize = 4_096;
 /// Each charge of a batch beyond its first delays the next commit by this much. So a lone charge
-/// is written at once, and a busy gateway shares each sync among many.
-const LINGER_PER_CHARGE: Duration = Duration::from_micros(100);
-const LINGER_MAX: Duration = Duration::from_millis(4);
+/// is written at once, and a busy gateway shares each sync, which costs as much CPU as a hundred
+/// rows, among many.
+const LINGER_PER_CHARGE: Duration = Duration::from_micros(250);
+const LINGER_MAX: Duration = Duration::from_millis(8);
 
 /// How often to look for changed keys, and for nodes that are short of money.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -222,6 +223,10 @@ impl Keeper {
 
     fn poll(&mut self) -> Result<(), StoreError> {
         if let Some(changes) = self.store.changes_since(self.directory.revision)? {
+            // While it was unmetered, a workspace may have spent what is still leased.
+            for workspace in &changes.workspaces {
+                self.leases.review(Budget::Workspace(workspace.id));
+            }
             let mut keyring = (**self.status.keyring.load()).clone();
             self.directory.apply(changes, &mut keyring);
             let several = self.directory.workspace_count() > 1;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::{block_on, poll_fn};
-use keln::billing::{Cover, Hold, Ledger, NewKey};
+use keln::billing::{Cover, Hold, Ledger, NewKey, Settings};
 use keln::canonical::{ErrorCode, Money};
 
 use super::{Site, charge};
@@ -168,6 +168,30 @@ fn no_ending_leaks_a_hold(site: Site) {
     assert!((1_000..3_000).contains(&left), "{left}");
     assert_eq!(cover(&mut admit(&nodes[0], &key), 1, 9_000), Ok(left));
     site.assert_sound();
+}
+
+#[test]
+fn money_spent_while_unmetered_is_no_longer_leased() {
+    let site = Site::sqlite();
+    let (workspace, key) = site.fund(WORKSPACE, Money(1_000));
+    let ledger = Ledger::start(&site.database).unwrap();
+    let set_metered = |metered| {
+        let settings = Settings {
+            metered,
+            ..Settings::default()
+        };
+        site.store().update_workspace(workspace, &settings).unwrap();
+    };
+    assert_eq!(cover(&mut admit(&ledger, &key), 1, 100), Ok(100));
+    set_metered(false);
+    eventually("no bound", || {
+        cover(&mut admit(&ledger, &key), 1, 100) == Ok(i64::MAX)
+    });
+    settle(admit(&ledger, &key), 1_000);
+    set_metered(true);
+    eventually("a refusal", || {
+        cover(&mut admit(&ledger, &key), 1, 100) == Err(ErrorCode::InsufficientQuota)
+    });
 }
 
 #[test]
