@@ -15,3 +15,4 @@ pub mod routing;
 pub mod search;
 pub mod shard;
 pub mod tokens;
+pub mod verify;

@@ -8,6 +8,7 @@ pub mod output;
 mod routes;
 mod serve;
 mod usage;
+mod verify;
 mod workspace;
 
 use std::path::PathBuf;
@@ -44,6 +45,8 @@ enum Command {
     Check(check::Command),
     /// Show the live state of every route
     Routes(routes::Command),
+    /// Compare each route with its model's reference, once
+    Verify(verify::Command),
     /// Create, credit and change workspaces
     #[command(subcommand)]
     Workspace(workspace::Command),
@@ -77,6 +80,7 @@ impl Arguments {
             Command::Serve(command) => command.run(self.config),
             Command::Check(command) => command.run(config()?, format),
             Command::Routes(command) => command.run(&config()?, format),
+            Command::Verify(command) => command.run(config()?, format),
             Command::Workspace(command) => command.run(&database()?, format),
             Command::Key(command) => command.run(&database()?, format),
             Command::Usage(command) => command.run(&database()?, format),

@@ -8,12 +8,12 @@ use serde::Serialize;
 
 use super::{Format, output};
 use crate::config::{Address, Config};
-use crate::control::RouteReport;
+use crate::control::{RouteReport, Verdict};
 use crate::engine::Engine;
 use crate::routing::{Quantiles, RouteState};
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
-const COLUMNS: [&str; 11] = [
+const COLUMNS: [&str; 13] = [
     "model",
     "route",
     "engine",
@@ -24,6 +24,8 @@ const COLUMNS: [&str; 11] = [
     "errors",
     "hedges",
     "failovers",
+    "verdict",
+    "distance",
     "reason",
 ];
 
@@ -47,6 +49,8 @@ struct Row {
     errors: u64,
     hedges: u64,
     failovers: u64,
+    verdict: Verdict,
+    distance: Option<f64>,
     reason: String,
 }
 
@@ -85,7 +89,14 @@ fn fetch(address: SocketAddr) -> Result<Vec<RouteReport>> {
 }
 
 impl From<RouteReport> for Row {
-    fn from(RouteReport { status, engine, .. }: RouteReport) -> Self {
+    fn from(
+        RouteReport {
+            status,
+            engine,
+            verification,
+            ..
+        }: RouteReport,
+    ) -> Self {
         let median = |figures: Quantiles| figures.p50.round() as u64;
         Self {
             model: status.model,
@@ -98,6 +109,8 @@ impl From<RouteReport> for Row {
             errors: status.totals.errors,
             hedges: status.totals.hedges,
             failovers: status.totals.failovers,
+            verdict: verification.verdict,
+            distance: verification.comparison.map(|it| it.distance),
             reason: status.reason,
         }
     }

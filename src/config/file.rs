@@ -16,6 +16,7 @@ use super::{Config, DatabaseSource, LogFormat, Process, Search, SearchBackend, S
 use crate::billing::Database;
 use crate::canonical::Money;
 use crate::shard::Limits;
+use crate::verify;
 
 const PORT_DEFAULT: u16 = 8080;
 const ADMIN_PORT_DEFAULT: u16 = 8081;
@@ -54,6 +55,7 @@ struct File {
     limits: Option<Spanned<LimitsTable>>,
     tls: Option<TlsTable>,
     search: Option<Spanned<SearchTable>>,
+    verify: Option<VerifyTable>,
     #[serde(default)]
     models: Vec<ModelTable>,
 }
@@ -81,6 +83,13 @@ struct SearchTable {
     api_key_env: Option<Spanned<String>>,
     api_key_file: Option<FilePath>,
     price: Option<Usd>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [verify] table")]
+struct VerifyTable {
+    interval_seconds: Option<Count>,
+    tokens_per_hour: Option<Count>,
 }
 
 #[derive(Deserialize)]
@@ -127,6 +136,7 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, Problem> {
             key: tls.key.within(folder),
         }),
         search: file.search.map(|table| search(table, folder)).transpose()?,
+        verify: file.verify.map(verify).unwrap_or_default(),
         models: model::check_all(file.models, folder)?,
     })
 }
@@ -185,6 +195,17 @@ fn limits(table: Spanned<LimitsTable>) -> Result<Limits, Problem> {
         body_bytes_max: body,
         body_memory_bytes_max: memory,
     })
+}
+
+fn verify(table: VerifyTable) -> verify::Settings {
+    let default = verify::Settings::default();
+    let seconds = |Count(seconds)| Duration::from_secs(seconds.into());
+    verify::Settings {
+        interval: table.interval_seconds.map_or(default.interval, seconds),
+        tokens_per_hour: table
+            .tokens_per_hour
+            .map_or(default.tokens_per_hour, |it| it.0),
+    }
 }
 
 fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<Search, Problem> {

@@ -25,6 +25,7 @@ pub use values::{Address, BaseUrl, ability_names};
 use crate::billing::Database;
 use crate::canonical::Money;
 use crate::shard::Limits;
+use crate::verify;
 
 #[derive(Clone)]
 pub struct Config {
@@ -37,6 +38,7 @@ pub struct Config {
     pub cache_dir: PathBuf,
     pub tls: Option<Tls>,
     pub search: Option<Search>,
+    pub verify: verify::Settings,
     pub models: Vec<Model>,
 }
 

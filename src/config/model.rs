@@ -45,6 +45,16 @@ impl Model {
             routes,
         }
     }
+
+    /// The trusted route, if it may be probed.
+    pub fn reference(&self) -> Option<&Route> {
+        self.routes.iter().find(|it| it.reference && it.probe)
+    }
+
+    /// Whether there is anything to compare its routes with.
+    pub fn is_verifiable(&self) -> bool {
+        self.reference().is_some() || self.tokenizer.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

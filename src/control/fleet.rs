@@ -10,7 +10,6 @@ use super::link::Link;
 use super::plan::{Member, Plan};
 use super::{lock, watch};
 use crate::canonical::{Fault, Message, Request, Role};
-use crate::config::VerdictOverride;
 use crate::engine::Order;
 use crate::exchange::{self, Offering};
 use crate::routing::{Learner, Pool, Trial};
@@ -79,6 +78,7 @@ impl Fleet {
         let learner = &mut state.learner;
         learner.set_capability(&link.model, &link.route, spec.capability);
         learner.set_salted(&link.model, &link.route, spec.salted);
+        learner.set_excluded(&link.model, &link.route, profile.exclusion());
         if began_to_reason {
             let pool = current.offering.pool.clone();
             state.models[index] = served(plan, index, pool, current.added);
@@ -124,10 +124,9 @@ fn enrol(learner: &mut Learner, plan: &Plan, added: &[u64]) -> Vec<Arc<shard::Mo
     let enrolled = models.iter().enumerate().map(|(index, model)| {
         let specs = plan.members_of(index).map(|it| it.profile().spec());
         let pool = learner.pool(Instant::now(), &model.id, specs.collect());
-        for route in &model.routes {
-            let failed = route.verdict == Some(VerdictOverride::Fail);
-            let reason = failed.then(|| "its `verdict` in the config is \"fail\"".into());
-            learner.set_excluded(&model.id, &route.name, reason);
+        for member in plan.members_of(index) {
+            let route = member.route;
+            learner.set_excluded(&model.id, &route.name, member.profile().exclusion());
             learner.set_drained(&model.id, &route.name, route.drain);
         }
         served(plan, index, pool, added[index])

@@ -17,7 +17,7 @@ use super::log::Log;
 use super::pages::AdminPages;
 use super::plan::Plan;
 use super::sockets::Sockets;
-use super::{Launch, claim, say, systemd};
+use super::{Launch, claim, say, systemd, verification};
 use crate::billing::{Database, Ledger, NewKey, Settings, Store};
 use crate::cli::output;
 use crate::config::{Config, Process};
@@ -66,10 +66,11 @@ impl Gateway {
             welcome(&mut store)?;
         }
         let added = join_times(&mut store, &plan)?;
+        verification::reconcile(&mut store, &plan)?;
         plan.introduce();
         let tls = plan.tls.clone();
         let fleet = Fleet::new(plan, &added, store.secret()?);
-        drop(store);
+        verification::start(&fleet, store).context("cannot start verification")?;
 
         before_accepting()?;
         let ledger = Ledger::start(&database)?;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::lock;
 use super::upstream::{Miss, Upstream};
+use super::verification::Dossier;
 use super::watch::Schedule;
 use crate::canonical::Fault;
 use crate::config;
@@ -31,6 +32,7 @@ pub struct Knowledge {
     pub findings: Option<Findings>,
     /// Why the last health check failed, if it did.
     pub outage: Option<Miss>,
+    pub dossier: Dossier,
 }
 
 impl Link {

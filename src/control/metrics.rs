@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::RouteReport;
+use super::verification::Verification;
 use crate::billing::LedgerStats;
 use crate::routing::{Quantiles, RouteStatus, Totals};
 use crate::shard::{Counters, Model};
@@ -45,6 +46,15 @@ const ROUTE_SUMMARIES: [Metric<RouteStatus, Option<Quantiles>>; 3] = [
     ("prediction_error_ratio", "Recent errors in predicted time.", |it| it.prediction_error),
 ];
 
+#[rustfmt::skip]
+const VERIFICATION: [Metric<Verification, Option<f64>>; 5] = [
+    ("verify_rounds_total", "Finished rounds.", |it| Some(it.rounds_total as f64)),
+    ("verify_tokens_total", "Tokens that probes cost.", |it| Some(it.tokens_total as f64)),
+    ("verify_distance", "The distance from the reference.", |it| Some(it.comparison?.distance)),
+    ("verify_limit", "The distance that is allowed.", |it| Some(it.comparison?.limit)),
+    ("prompt_surplus_tokens", "Tokens that the host adds.", |it| Some(it.prompt_surplus.into())),
+];
+
 fn in_seconds(millis: Quantiles) -> Quantiles {
     let [p50, p90, p99] = [millis.p50, millis.p90, millis.p99].map(|millis| millis / 1e3);
     Quantiles { p50, p90, p99 }
@@ -64,6 +74,7 @@ impl Readings<'_> {
         let mut page = Page::default();
         self.write_process(&mut page);
         self.write_routes(&mut page);
+        self.write_verification(&mut page);
         page.text
     }
 
@@ -130,6 +141,25 @@ impl Readings<'_> {
         page.begin("route_state", "1 for the state that the route is in.");
         for ([model, route], status) in routes {
             page.sample(&[model, route, ("state", status.state.as_str())], 1.0);
+        }
+    }
+
+    fn write_verification(&self, page: &mut Page) {
+        let routes = self.routes.iter().map(|it| {
+            let labels = [("model", &*it.status.model), ("route", &*it.status.route)];
+            (labels, &it.verification)
+        });
+        for (name, help, read) in VERIFICATION {
+            page.begin(&format!("route_{name}"), help);
+            for (labels, verification) in routes.clone() {
+                if let Some(value) = read(verification) {
+                    page.sample(&labels, value);
+                }
+            }
+        }
+        page.begin("route_verdict", "1 for the route's verdict.");
+        for ([model, route], it) in routes {
+            page.sample(&[model, route, ("verdict", it.verdict.as_str())], 1.0);
         }
     }
 }

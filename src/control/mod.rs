@@ -17,6 +17,7 @@ mod status;
 mod supervisor;
 mod systemd;
 mod upstream;
+mod verification;
 mod watch;
 
 use std::fmt::Display;
@@ -27,6 +28,7 @@ pub use check::{Checkup, check};
 pub use launch::Launch;
 pub use status::RouteReport;
 pub use supervisor::serve;
+pub use verification::{Progress, Verdict, Verified, verify};
 
 /// A line for whoever runs the command. Unlike `eprintln!`, it survives a closed pipe.
 pub fn say(message: impl Display) {

@@ -42,6 +42,9 @@ impl Profile<'_> {
         if let Some(findings) = &self.knowledge.findings {
             findings.apply(&mut target);
         }
+        if let Some(record) = self.record() {
+            record.finding.remedy.apply(&mut target);
+        }
         target.dialect = self.as_the_operator_says(target.dialect);
         target
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fleet::Fleet;
 use super::plan::Member;
+use super::verification::Verification;
 use crate::config::ability_names;
 use crate::engine::Engine;
 use crate::routing::{RouteState, RouteStatus};
@@ -22,6 +23,7 @@ pub struct RouteReport {
     pub abilities: Vec<String>,
     /// Whether the abilities have been tried, or are taken on trust.
     pub probed: bool,
+    pub verification: Verification,
 }
 
 /// In the config's order.
@@ -58,5 +60,6 @@ fn report(member: Member<'_>, mut status: RouteStatus) -> RouteReport {
         context_length: profile.context_length(),
         abilities: abilities.into_iter().map(Into::into).collect(),
         probed: profile.knowledge.findings.is_some(),
+        verification: profile.verification(),
     }
 }

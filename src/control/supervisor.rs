@@ -170,7 +170,9 @@ impl Supervisor {
             let database = self.gateway.database.clone();
             return Some(Job::Reload(Task::start(move || {
                 let plan = Plan::prepare(launch.discover(launch.read()?)?, Some(&previous))?;
-                let added = gateway::join_times(&mut Store::open(&database)?, &plan)?;
+                let mut store = Store::open(&database)?;
+                let added = gateway::join_times(&mut store, &plan)?;
+                super::verification::reconcile(&mut store, &plan)?;
                 plan.introduce();
                 Ok((plan, added))
             })));

@@ -190,7 +190,8 @@ impl Upstream {
             .content_type("application/json")
             .send(&body[..])
             .map_err(|error| Fault::from(&Miss::from(error)))?;
-        read_answer(Reader::new(target, order, fastrand::u64(..)), response)
+        let reader = Reader::new(target, order, fastrand::u64(..));
+        read_answer(reader.with_every_logprob(), response)
     }
 
     fn prepare<B>(&self, mut request: RequestBuilder<B>, wait: Duration) -> RequestBuilder<B> {

@@ -273,6 +273,8 @@ fn study(fleet: &Fleet, link: &Arc<Link>) -> bool {
             return false;
         }
         fleet.refresh(link);
+        // It is new, or has been restarted and may hold other weights.
+        link.knowledge().dossier.call_for_a_round(Instant::now());
     }
     let profile = member.profile();
     info!(

@@ -54,7 +54,9 @@ impl Answer {
         }
         let text = text.decode();
         whole.push_str(&text);
-        self.tokens.push(text.into_owned());
+        if !text.is_empty() {
+            self.tokens.push(text.into_owned());
+        }
         let entries = serde_json::from_slice::<Vec<_>>(&[b"[", logprobs, b"]"].concat());
         self.logprobs.extend(entries.unwrap_or_default());
     }

@@ -101,6 +101,12 @@ impl Reader {
         }
     }
 
+    /// Gives the logprobs of the trace too. All of them then come as content with no text.
+    pub fn with_every_logprob(mut self) -> Self {
+        self.chunks.gives_every_logprob = true;
+        self
+    }
+
     pub fn head(&mut self, status: u16, headers: &HeaderMap) {
         if !(200..300).contains(&status) {
             self.refusal = Some(status);

@@ -169,6 +169,13 @@ impl Learner {
         record.map_or(0, |record| record.route.in_flight())
     }
 
+    /// Whether a request of the gateway's own would delay a client's.
+    pub fn is_busy(&mut self, now: Instant, model: &str, route: &str) -> bool {
+        let epoch = self.commons.epoch;
+        let record = self.record(model, route);
+        record.is_some_and(|record| record.is_busy(now, epoch))
+    }
+
     /// Each trial is given once; answer it with [`Self::trial_ended`].
     pub fn trials_due(&mut self, now: Instant) -> Vec<Trial> {
         let at = self.commons.epoch.micros(now);

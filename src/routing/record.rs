@@ -202,6 +202,14 @@ impl Record {
         }
     }
 
+    pub fn is_busy(&self, now: Instant, epoch: Epoch) -> bool {
+        let waiting = self.fresh_poll(now).and_then(|poll| poll.load.waiting);
+        let is_full = |max| self.route.in_flight() >= max;
+        waiting > Some(0)
+            || self.spec.max_concurrent.is_some_and(is_full)
+            || self.route.cooling_until(epoch.micros(now)).is_some()
+    }
+
     fn state(&self, now: Instant, epoch: Epoch) -> (RouteState, String) {
         let (at, in_flight) = (epoch.micros(now), self.route.in_flight());
         if let Some(reason) = &self.excluded {

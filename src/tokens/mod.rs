@@ -23,6 +23,12 @@ pub fn estimate_prompt(request: &Request) -> u32 {
     saturate(request.prompt_bytes() / BYTES_PER_TOKEN_ESTIMATE).max(1)
 }
 
+/// [`Tokenizer::default_system`], from an object that holds a `chat_template` and its `*_token`s.
+pub fn default_system_in(config: &Value) -> Option<String> {
+    let template = Template::new(&config["chat_template"], config.as_object()?);
+    template.ok()?.default_system()
+}
+
 pub struct Tokenizer {
     vocabulary: tokenizers::Tokenizer,
     template: Template,

@@ -63,7 +63,7 @@ impl Template {
     }
 
     /// `templates` is one template, or a list of named ones.
-    fn new(templates: &Value, config: &Map<String, Value>) -> anyhow::Result<Self> {
+    pub fn new(templates: &Value, config: &Map<String, Value>) -> anyhow::Result<Self> {
         let mut environment = environment()?;
         let only = [json!({"name": DEFAULT, "template": templates})];
         for named in templates.as_array().map_or(&only[..], Vec::as_slice) {

@@ -28,3 +28,5 @@ mod routing;
 mod sdks;
 mod search;
 mod shutdown;
+mod verification;
+mod verification_real;

@@ -1,6 +1,7 @@
 //! A real llama.cpp server with the small model.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, ThreadId};
@@ -18,7 +19,17 @@ pub struct Llama {
 impl Llama {
     /// Serves `MODEL` with one thread and two slots of 1,024 tokens, unless `flags` say otherwise.
     pub fn start(precision: &str, flags: &[&str]) -> Self {
-        let mut command = Command::new(tools::llama_server());
+        Self::launch(tools::llama_server(), precision, flags)
+    }
+
+    /// The same with the CPU's vector instructions, for tests that need thousands of tokens.
+    pub fn start_vectorized(precision: &str, flags: &[&str]) -> Self {
+        let server = tools::setup("llama-simd").join("llama-server");
+        Self::launch(server, precision, flags)
+    }
+
+    fn launch(server: PathBuf, precision: &str, flags: &[&str]) -> Self {
+        let mut command = Command::new(server);
         command.arg("--model").arg(tools::model(precision));
         let _turn = take_turn();
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
@@ -43,6 +54,12 @@ impl Llama {
     /// A route to it that gets no probes.
     pub fn route(&self, name: &str) -> Route {
         Route::new(name, self.url()).with("engine = 'llamacpp'")
+    }
+
+    /// Restarts it with other weights under the same name.
+    pub fn swap(&mut self, precision: &str) {
+        self.command.arg("--model").arg(tools::model(precision));
+        self.restart();
     }
 
     /// Kills it if it still runs, and starts it on the same port.

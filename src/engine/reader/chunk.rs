@@ -20,6 +20,8 @@ pub(super) struct Chunks {
     pattern: Pattern,
     meter: Meter,
     top_logprobs: Option<u32>,
+    /// Logprobs go around the repairs, which drop those of the trace.
+    pub gives_every_logprob: bool,
     call_id_seed: u64,
 }
 
@@ -37,6 +39,7 @@ impl Chunks {
             pattern: Pattern::default(),
             meter: Meter::new(target, request),
             top_logprobs: request.logprobs,
+            gives_every_logprob: false,
             call_id_seed,
         }
     }
@@ -183,6 +186,15 @@ impl Chunks {
         );
         let has_calls = !calls.or(legacy_call).is_blank();
         let logprobs = match self.top_logprobs {
+            Some(top) if self.gives_every_logprob => {
+                sink(Delta::Content {
+                    choice: index,
+                    text: Escaped::trusted(b""),
+                    logprobs: &logprobs::canonical(logprobs, top),
+                    tokens: 0,
+                });
+                Vec::new()
+            }
             Some(top) if !answer.is_empty() || (trace.is_empty() && !has_calls) => {
                 logprobs::canonical(logprobs, top)
             }

@@ -1,0 +1,162 @@
+//! How often a round fails each copy of the small model, against F16, on real llama.cpp.
+
+#[path = "../../tests/support/mod.rs"]
+pub mod support;
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use clap::Parser;
+use keln::canonical::Fault;
+use keln::engine::{self, Answer, Engine, Order, Reader, Target};
+use keln::verify::{Comparison, Outcome, Round, Subject};
+
+use support::{Llama, MODEL};
+
+const PLAIN: &str = "--parallel 1 --cache-ram 0";
+const OTHER_SETTINGS: &str = "--parallel 2 --cache-ram 0 --threads-batch 2 --ubatch-size 8 \
+    --cache-type-k q8_0 --cache-type-v q8_0";
+const QUANTIZATIONS: [&str; 4] = ["Q8_0", "Q4_K_M", "Q4_0", "Q2_K"];
+
+#[derive(Parser)]
+#[command(bin_name = "perf/verify/run")]
+struct Arguments {
+    /// Rounds for each quantization; the honest copy gets twice as many
+    #[arg(long, default_value_t = 20)]
+    rounds: usize,
+}
+
+struct Copy {
+    name: &'static str,
+    llama: Llama,
+    rounds: usize,
+    /// With logprobs, and with them hidden.
+    results: [Vec<Trial>; 2],
+}
+
+struct Trial {
+    outcome: Outcome,
+    comparison: Option<Comparison>,
+    tokens: u32,
+}
+
+fn main() -> Result<()> {
+    let Arguments { rounds } = Arguments::parse();
+    let reference = start("F16", PLAIN);
+    let honest = start("F16", OTHER_SETTINGS);
+    let mut copies = vec![Copy::new("F16, other settings", honest, 2 * rounds)];
+    copies.extend(QUANTIZATIONS.map(|name| Copy::new(name, start(name, PLAIN), rounds)));
+
+    let mut reference_tokens = Vec::new();
+    for number in 0..2 * rounds {
+        let mut round = Round::new(fastrand::u64(..), None, String::new());
+        let ask = |target: &Target, order: &Order<'_>| complete(&reference, target, order);
+        round.trust(Subject::new(target(), true, ask))?;
+        for copy in copies.iter_mut().filter(|copy| number < copy.rounds) {
+            copy.examine(&mut round, number)?;
+        }
+        reference_tokens.push(round.reference_tokens());
+    }
+
+    for (mode, title) in ["With logprobs", "Logprobs hidden"].iter().enumerate() {
+        println!("| {title} | Failed | Undecided | Distance | Limit | Tokens |");
+        println!("|---|---|---|---|---|---|");
+        for copy in &copies {
+            println!("| {} | {} |", copy.name, summary(&copy.results[mode]));
+        }
+        println!();
+    }
+    for (tokens, whom) in reference_tokens
+        .chunks(rounds.max(1))
+        .zip(["all copies", "the honest copy"])
+    {
+        let tokens = spread(tokens.iter().map(|&count| count.into()), 0);
+        println!("The reference's tokens in a round with {whom}: {tokens}");
+    }
+    Ok(())
+}
+
+impl Copy {
+    fn new(name: &'static str, llama: Llama, rounds: usize) -> Self {
+        Self {
+            name,
+            llama,
+            rounds,
+            results: Default::default(),
+        }
+    }
+
+    /// The engine answers each prompt once: hiding its logprobs does not change its text.
+    fn examine(&mut self, round: &mut Round<'_>, number: usize) -> Result<()> {
+        let mut answers = HashMap::new();
+        for (hides_logprobs, results) in [false, true].into_iter().zip(&mut self.results) {
+            let mut subject = Subject::new(target(), true, |target, order| {
+                let known = answers.entry(body(target, order));
+                let answer = known.or_insert_with(|| complete(&self.llama, target, order));
+                let mut answer = answer.clone()?;
+                if hides_logprobs {
+                    answer.logprobs.clear();
+                }
+                Ok(answer)
+            });
+            let finding = round.examine(&mut subject)?;
+            eprintln!("round {}, {}: {}", number + 1, self.name, finding.reason);
+            results.push(Trial {
+                outcome: finding.outcome,
+                comparison: finding.comparison,
+                tokens: subject.tokens(),
+            });
+        }
+        Ok(())
+    }
+}
+
+fn start(precision: &str, flags: &str) -> Llama {
+    Llama::start_vectorized(precision, &Vec::from_iter(flags.split_whitespace()))
+}
+
+fn target() -> Target {
+    Target::new(MODEL, Engine::LlamaCpp.dialect())
+}
+
+fn body(target: &Target, order: &Order<'_>) -> Vec<u8> {
+    let mut body = Vec::new();
+    engine::write_request(target, order, &mut body);
+    body
+}
+
+fn complete(llama: &Llama, target: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
+    let path = format!("/v1{}", engine::CHAT_PATH);
+    let reply = llama.client.send("POST", &path, body(target, order));
+    let mut reader = Reader::new(target, order, 0).with_every_logprob();
+    let mut answer = Answer::default();
+    reader.head(reply.status, &reply.headers);
+    reader.feed(&reply.body, &mut |delta| answer.take(delta));
+    reader.end(true, &mut |delta| answer.take(delta));
+    answer.finish()
+}
+
+fn summary(trials: &[Trial]) -> String {
+    let count = |outcome| trials.iter().filter(|it| it.outcome == outcome).count();
+    let comparisons = trials.iter().filter_map(|trial| trial.comparison);
+    format!(
+        "{} of {} | {} | {} | {} | {}",
+        count(Outcome::Failed),
+        trials.len(),
+        count(Outcome::Undecided),
+        spread(comparisons.clone().map(|it| it.distance), 3),
+        spread(comparisons.map(|it| it.limit), 2),
+        spread(trials.iter().map(|it| it.tokens.into()), 0),
+    )
+}
+
+/// The median, and the range.
+fn spread(figures: impl Iterator<Item = f64>, places: usize) -> String {
+    let mut figures = Vec::from_iter(figures);
+    figures.sort_by(f64::total_cmp);
+    let (Some(least), Some(most)) = (figures.first(), figures.last()) else {
+        return "none".into();
+    };
+    let median = figures[figures.len() / 2];
+    format!("{median:.places$} ({least:.places$} to {most:.places$})")
+}

@@ -1,0 +1,180 @@
+//! How far apart two routes' answers are, and when that is enough to tell.
+//!
+//! Both methods give each token a distance from 0 to 1, up to the first token at which the answers
+//! part, since after that they answer different questions. One sequential test serves both.
+
+use serde::{Deserialize, Serialize};
+
+use super::sample::{Position, Sample};
+
+/// A route may differ from the reference this many times as much as the reference from itself.
+const NOISE_FACTOR: f64 = 3.0;
+/// The evidence, in nats, that the true distance is over the limit, or under it.
+const EVIDENCE_TO_FAIL: f64 = 4.0;
+const EVIDENCE_TO_PASS: f64 = 3.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    /// How far the logprobs of the reference's likeliest tokens have moved.
+    Logprobs,
+    /// Whether the same token was chosen.
+    Greedy,
+}
+
+impl Method {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Logprobs => "logprobs",
+            Self::Greedy => "greedy",
+        }
+    }
+
+    /// Another engine or an 8-bit cache stays under this, however steady the reference is.
+    fn effect_min(self) -> f64 {
+        match self {
+            Self::Logprobs => 0.15,
+            Self::Greedy => 0.06,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Comparison {
+    pub method: Method,
+    /// The mean for a token, between the route and the reference.
+    pub distance: f64,
+    /// The same between the reference and itself.
+    pub noise: f64,
+    pub limit: f64,
+    pub prompts: u32,
+    pub tokens_compared: u32,
+}
+
+impl Comparison {
+    pub(super) fn new(route: &Tally, reference: &Tally) -> Self {
+        let has_logprobs = route.prompts_with_logprobs * 2 > route.prompts;
+        let (method, sum, noise) = if has_logprobs {
+            (Method::Logprobs, route.logprobs, reference.logprobs)
+        } else {
+            (Method::Greedy, route.greedy, reference.greedy)
+        };
+        let shown = |figure: f64| (figure * 1e4).round() / 1e4;
+        Self {
+            method,
+            distance: shown(sum.mean()),
+            noise: shown(noise.mean()),
+            limit: shown(method.effect_min().max(NOISE_FACTOR * noise.mean())),
+            prompts: route.prompts,
+            tokens_compared: sum.tokens,
+        }
+    }
+
+    pub(super) fn is_surely_over(&self) -> bool {
+        self.distance > self.limit && self.evidence() >= EVIDENCE_TO_FAIL
+    }
+
+    pub(super) fn is_surely_under(&self) -> bool {
+        self.distance < self.limit && self.evidence() >= EVIDENCE_TO_PASS
+    }
+
+    /// The exponent of the Chernoff bound, which holds for any distribution on 0 to 1.
+    fn evidence(&self) -> f64 {
+        let term = |seen: f64, expected: f64| match seen {
+            0.0 => 0.0,
+            _ => seen * (seen / expected).ln(),
+        };
+        let (seen, limit) = (self.distance, self.limit);
+        f64::from(self.tokens_compared) * (term(seen, limit) + term(1.0 - seen, 1.0 - limit))
+    }
+}
+
+/// The distances so far, by both methods.
+#[derive(Default)]
+pub struct Tally {
+    logprobs: Sum,
+    greedy: Sum,
+    prompts: u32,
+    prompts_with_logprobs: u32,
+    earlier_texts: Vec<String>,
+}
+
+impl Tally {
+    pub fn add(&mut self, reference: &Sample, other: &Sample) {
+        let logprobs = logprob_distance(&reference.positions, &other.positions);
+        self.prompts += 1;
+        self.prompts_with_logprobs += u32::from(logprobs.tokens > 0);
+        self.logprobs.add(logprobs);
+
+        // Any copy of a model gets "Okay, the user wants" right, so that shows nothing.
+        let earlier = self.earlier_texts.iter();
+        let stock = earlier
+            .map(|text| shared_bytes(text, &reference.text))
+            .max();
+        let stock_bytes = stock.unwrap_or(0);
+        self.greedy
+            .add(greedy_distance(reference, other, stock_bytes));
+        self.earlier_texts.push(reference.text.clone());
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    distance: f64,
+    tokens: u32,
+}
+
+impl Sum {
+    fn add(&mut self, other: Self) {
+        self.distance += other.distance;
+        self.tokens = self.tokens.saturating_add(other.tokens);
+    }
+
+    fn mean(self) -> f64 {
+        self.distance / f64::from(self.tokens.max(1))
+    }
+}
+
+fn logprob_distance(reference: &[Position], other: &[Position]) -> Sum {
+    let mut sum = Sum::default();
+    for (expected, found) in reference.iter().zip(other) {
+        let moves = expected.likeliest.iter().map(|it| movement(it, found));
+        sum.add(Sum {
+            distance: moves.sum::<f64>() / expected.likeliest.len() as f64,
+            tokens: 1,
+        });
+        if expected.token != found.token {
+            break;
+        }
+    }
+    sum
+}
+
+/// The least that a token's logprob can have changed. One that is not listed is below all that are.
+fn movement((token, expected): &(String, f64), found: &Position) -> f64 {
+    let logprobs = found.likeliest.iter().map(|&(_, logprob)| logprob);
+    let lowest = logprobs.fold(0.0, f64::min);
+    let listed = found.likeliest.iter().filter(|(it, _)| it == token);
+    let changes = listed.map(|(_, logprob)| (logprob - expected).abs());
+    let change = changes.reduce(f64::min).unwrap_or(expected - lowest);
+    change.clamp(0.0, 1.0)
+}
+
+/// Tokens are counted by their share of the text, since a host may send several in one chunk.
+fn greedy_distance(reference: &Sample, other: &Sample, stock_bytes: usize) -> Sum {
+    let shared = shared_bytes(&reference.text, &other.text);
+    let was_cut = |sample: &Sample| shared == sample.text.len() && !sample.is_whole;
+    let parted = reference.text != other.text && !was_cut(reference) && !was_cut(other);
+    let telling = shared.saturating_sub(stock_bytes);
+    let tokens = reference.text.len().min(reference.output_tokens as usize);
+    let agreed = tokens * telling / reference.text.len().max(1);
+    Sum {
+        distance: parted.into(),
+        tokens: agreed as u32 + u32::from(parted),
+    }
+}
+
+fn shared_bytes(first: &str, second: &str) -> usize {
+    let pairs = first.bytes().zip(second.bytes());
+    pairs.take_while(|(a, b)| a == b).count()
+}

@@ -1,0 +1,40 @@
+//! What one round shows of one route.
+
+use serde::{Deserialize, Serialize};
+
+use super::Comparison;
+use crate::engine::Target;
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Finding {
+    pub outcome: Outcome,
+    /// For the operator. It quotes no prompt or answer.
+    pub reason: String,
+    pub comparison: Option<Comparison>,
+    pub remedy: Remedy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Clean,
+    Failed,
+    /// The answers allow no verdict, or there is nothing to compare them with.
+    Undecided,
+}
+
+/// What is done about a system prompt that a host adds.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Remedy {
+    /// Sent with every request that has no system message.
+    pub system: Option<String>,
+    /// The prompt tokens that the host adds all the same.
+    pub surplus: u32,
+}
+
+impl Remedy {
+    pub fn apply(&self, target: &mut Target) {
+        target.explicit_system = self.system.as_deref().map(Into::into);
+        target.prompt_surplus = self.surplus;
+    }
+}

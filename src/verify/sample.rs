@@ -1,0 +1,61 @@
+//! An answer to a probe, without what differs between honest engines: chunks, fields and spaces.
+
+use crate::canonical::FinishReason;
+use crate::engine::{Answer, TokenLogprobs};
+
+/// A host that reports logprobs after sampling gives less than this for all but the chosen token.
+const LOGPROB_REAL_MIN: f64 = -100.0;
+
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub prompt_tokens: Option<u32>,
+    pub output_tokens: u32,
+    /// The trace and then the answer, without whitespace.
+    pub text: String,
+    /// The model ended it, not the cap.
+    pub is_whole: bool,
+    pub has_trace: bool,
+    /// From the start of `text`, for as long as there are logprobs for every token.
+    pub positions: Vec<Position>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Position {
+    pub token: String,
+    /// The likeliest tokens with their logprobs; at least two.
+    pub likeliest: Vec<(String, f64)>,
+}
+
+impl From<Answer> for Sample {
+    fn from(answer: Answer) -> Self {
+        let text = squeeze(&answer.reasoning) + &squeeze(&answer.content);
+        let usage = answer.completion.usage;
+        Self {
+            prompt_tokens: usage.prompt,
+            output_tokens: usage.completion.unwrap_or(answer.tokens.len() as u32),
+            is_whole: answer.ending().map(|it| it.reason) == Some(FinishReason::Stop),
+            has_trace: !answer.reasoning.is_empty(),
+            positions: positions(&text, &answer.logprobs),
+            text,
+        }
+    }
+}
+
+/// Engines differ in whether they score the tags before the text, and some skip a token.
+fn positions(text: &str, entries: &[TokenLogprobs]) -> Vec<Position> {
+    let tokens = entries.iter().map(|entry| (squeeze(&entry.token), entry));
+    let from_text = tokens.skip_while(|(token, _)| token.is_empty() || !text.starts_with(token));
+    let mut rest = text;
+    let scored = from_text.map_while(|(token, entry)| {
+        rest = rest.strip_prefix(&token).filter(|_| !rest.is_empty())?;
+        let real = entry.top_logprobs.iter();
+        let real = real.filter(|it| it.logprob > LOGPROB_REAL_MIN);
+        let likeliest: Vec<_> = real.map(|it| (squeeze(&it.token), it.logprob)).collect();
+        (likeliest.len() > 1).then_some(Position { token, likeliest })
+    });
+    scored.collect()
+}
+
+fn squeeze(text: &str) -> String {
+    text.split_whitespace().collect()
+}

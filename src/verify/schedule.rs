@@ -1,0 +1,65 @@
+//! How often rounds are run, and how many tokens they may cost.
+
+use std::time::{Duration, Instant};
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// Before a round that was interrupted, or that live traffic asks for.
+const PAUSE_SHORT: Duration = Duration::from_secs(60);
+
+/// The config's `[verify]` table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub interval: Duration,
+    /// For each route; at least 1.
+    pub tokens_per_hour: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(900),
+            tokens_per_hour: 50_000,
+        }
+    }
+}
+
+impl Settings {
+    /// From a half to one and a half intervals, for a `chance` from 0 to 1.
+    pub fn pause(&self, chance: f64) -> Duration {
+        self.interval.mul_f64(0.5 + chance)
+    }
+
+    pub fn short_pause(&self) -> Duration {
+        self.interval.min(PAUSE_SHORT)
+    }
+}
+
+/// A route's allowance. It holds an hour's tokens and refills steadily.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Budget {
+    full_at: Option<Instant>,
+}
+
+impl Budget {
+    /// A round that has begun is finished, and what it overdraws delays the next.
+    pub fn allows_a_round(&self, now: Instant) -> bool {
+        self.debt(now) < HOUR
+    }
+
+    /// Rounds that clients bring about leave half, so that they cannot starve the others.
+    pub fn allows_an_extra_round(&self, now: Instant) -> bool {
+        self.debt(now) < HOUR / 2
+    }
+
+    /// The count is the route's own, so a false one must not buy it more than an hour of peace.
+    pub fn spend(&mut self, now: Instant, tokens: u32, settings: &Settings) {
+        let hours = f64::from(tokens) / f64::from(settings.tokens_per_hour);
+        let debt = self.debt(now) + HOUR.mul_f64(hours);
+        self.full_at = Some(now + debt.min(2 * HOUR));
+    }
+
+    fn debt(&self, now: Instant) -> Duration {
+        let full_at = self.full_at.unwrap_or(now);
+        full_at.saturating_duration_since(now)
+    }
+}
