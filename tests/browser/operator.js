@@ -30,7 +30,7 @@ async function routes(page) {
   // The view asks again by itself, and so picks this up.
   await page.route("**/api/routes", async (route) => {
     const json = await (await route.fetch()).json();
-    json.data[0].verification = { verdict: "fail", evidence: { reason: setting.markup } };
+    Object.assign(json.data[0].verification, { verdict: "fail", reason: setting.markup });
     await route.fulfill({ json });
   });
   await button(row("gpu-a"), "Fail").click();

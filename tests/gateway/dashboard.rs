@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use keln::billing::{NewKey, Settings};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::support::*;
 
@@ -88,18 +89,37 @@ fn the_operators_page() {
     browse("operator.js", &gateway.admin, keys);
 }
 
+fn browse_as_operator(script: &str, home: &Home) {
+    let admin = History::open(home).admin_key();
+    browse(script, &home.serve(&[]).admin, json!({"admin": admin}));
+}
+
 #[test]
 fn the_operators_page_of_a_new_gateway() {
     let engine = Engine::telling("Hello");
     let home = Home::new(Config::routes([Route::new("gpu-a", engine.url())]));
-    let admin = home
-        .keln(&["key", "create", "--admin"])
-        .ok()
-        .trim()
-        .to_owned();
-    browse(
-        "new-gateway.js",
-        &home.serve(&[]).admin,
-        json!({"admin": admin}),
-    );
+    browse_as_operator("new-gateway.js", &home);
+}
+
+/// Its answer follows from its weights and the last message.
+fn engine_with(weights: &'static str) -> Engine {
+    Engine::new(move |request| {
+        let last = request.json["messages"].as_array().unwrap().last().unwrap();
+        let word = |place| xxh3_64(format!("{weights} {last} {place}").as_bytes());
+        let words: Vec<_> = (0..16).map(|place| word(place).to_string()).collect();
+        Script::answer(&words.join(" "))
+    })
+}
+
+#[test]
+fn the_operators_page_shows_each_verdict() {
+    let (honest, swapped) = (engine_with("true"), engine_with("cheap"));
+    let probed = |name, engine: &Engine| Route::new(name, engine.url()).with("probe = true");
+    let home = Home::new(Config::routes([
+        probed("gpu-a", &honest).with("reference = true"),
+        probed("gpu-b", &honest),
+        Route::new("gpu-c", honest.url()),
+        probed("hosted", &swapped),
+    ]));
+    browse_as_operator("verdicts.js", &home);
 }

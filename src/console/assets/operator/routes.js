@@ -5,7 +5,7 @@ import * as format from "../ui/format.js";
 import { inform } from "../ui/forms.js";
 import { badge, card, empty, facts, heading, meter, name, noted, stat, table } from "../ui/widgets.js";
 
-/** @import { Route } from "../shared/types.js" */
+/** @import { Route, Verification } from "../shared/types.js" */
 /** @import { Tone } from "../ui/widgets.js" */
 
 /** @type {Record<string, Tone>} */
@@ -21,6 +21,8 @@ const TONES = {
   pass: "good",
   fail: "bad",
 };
+
+const METHODS = { logprobs: "Logprobs", greedy: "Greedy text" };
 
 /** @type {import("../shared/shell.js").View} */
 export const routes = {
@@ -91,20 +93,32 @@ function load({ in_flight, max_concurrent, load }) {
 
 /** @param {Route} route */
 function verification({ route, verification }) {
-  if (!verification) return toned("unverified");
-  const click = () => inform(`Verification of ${route}`, [facts(evidence(verification))]);
-  return html("button", { class: "link", title: "Show the evidence", click }, toned(verification.verdict));
+  const { verdict, overridden, checked_at } = verification;
+  const click = () => inform(`Verification of ${route}`, evidence(verification));
+  const opener = html("button", { class: "link", title: "Show the evidence", click }, toned(verdict));
+  return noted(opener, overridden ? "Set in the config" : checked_at && format.ago(checked_at));
 }
 
-/**
- * Whatever the verdict rests on, as labels and values.
- * @param {object} fields
- * @returns {[string, string][]}
- */
-function evidence(fields) {
-  return Object.entries(fields).flatMap(([label, value]) => {
-    if (value === null || value === "") return [];
-    if (typeof value === "object") return evidence(value);
-    return [[format.words(label), typeof value === "number" ? format.count(value) : String(value)]];
-  });
+/** @param {Verification} found */
+function evidence(found) {
+  const { obstacle, checked_at, tokens } = found;
+  const comparison = "method" in found && found;
+  const figures = facts([
+    ["Verdict", toned(found.verdict)],
+    comparison && ["Method", METHODS[comparison.method]],
+    comparison && ["Distance from the reference", comparison.distance.toFixed(3)],
+    comparison && ["Limit", comparison.limit.toFixed(3)],
+    comparison && ["The reference from itself", comparison.noise.toFixed(3)],
+    comparison && ["Compared", `${format.plural(comparison.tokens_compared, "token")} of ${format.plural(comparison.prompts, "answer")}`],
+    found.prompt_surplus > 0 && ["Added to each prompt", format.plural(found.prompt_surplus, "token")],
+    found.explicit_system && ["System message", "Always sent"],
+    ["Latest round", checked_at ? `${format.time(checked_at)} UTC` : "None"],
+    tokens !== null && ["Its cost", format.plural(tokens, "token")],
+  ]);
+  const reason = found.reason || (found.verdict === "reference" && "the model's other routes are compared with this one");
+  return [
+    reason && html("p", {}, `${format.sentence(reason)}.`),
+    obstacle && html("p", { class: "notice warn" }, `No new verdict: ${obstacle}.`),
+    figures,
+  ];
 }

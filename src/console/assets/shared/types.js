@@ -107,7 +107,31 @@
  * @property {{ p50: number, p99: number } | null} ttft_ms
  * @property {{ p50: number } | null} tokens_per_second
  * @property {{ attempts: number, hedges: number, failovers: number }} totals
- * @property {{ verdict: string } | null} [verification] Its other fields are the evidence.
+ * @property {Verification} verification
  */
+
+/**
+ * @typedef {object} Standing
+ * @property {"reference" | "pass" | "fail" | "unverified"} verdict
+ * @property {string} reason
+ * @property {boolean} overridden
+ * @property {number} prompt_surplus
+ * @property {boolean} explicit_system
+ * @property {number | null} tokens
+ * @property {string | null} checked_at
+ * @property {string | null} obstacle
+ */
+
+/**
+ * @typedef {object} Comparison
+ * @property {"logprobs" | "greedy"} method
+ * @property {number} distance
+ * @property {number} noise
+ * @property {number} limit
+ * @property {number} prompts
+ * @property {number} tokens_compared
+ */
+
+/** @typedef {Standing | Standing & Comparison} Verification */
 
 export {};

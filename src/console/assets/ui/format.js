@@ -61,6 +61,14 @@ export function duration(ms) {
   return ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
 }
 
+/** @param {string} when */
+export function ago(when) {
+  const minutes = Math.floor((Date.now() - Date.parse(when)) / 60_000);
+  if (minutes < 1) return "Just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h ago` : date(when);
+}
+
 /**
  * @param {number} amount
  * @param {string} noun
