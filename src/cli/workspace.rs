@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Format, output};
-use crate::billing::{Database, Settings, Store, WorkspaceKind};
+use crate::billing::{Database, Settings, SettingsChange, Store, WorkspaceKind};
 use crate::canonical::{Money, RequestId};
 
 const COLUMNS: [&str; 7] = [
@@ -79,14 +79,13 @@ impl Command {
         };
         match self {
             Self::Create { name, options } => {
-                let settings = options.apply(Settings::default());
+                let settings = Settings::default().with(options.into());
                 output::object(format, &store.create_workspace(&name, &settings)?)
             }
             Self::List => output::rows(format, &COLUMNS, store.workspaces()?),
             Self::Set { name, options } => {
-                let workspace = store.workspace_named(&name)?;
-                let settings = options.apply(workspace.settings);
-                output::object(format, &store.update_workspace(workspace.id, &settings)?)
+                let id = store.workspace_named(&name)?.id;
+                output::object(format, &store.update_workspace(id, options.into())?)
             }
             Self::Credit {
                 name,
@@ -105,19 +104,15 @@ impl Command {
     }
 }
 
-impl Options {
-    fn apply(self, mut settings: Settings) -> Settings {
-        settings.kind = self.kind.unwrap_or(settings.kind);
-        settings.metered = self.metered || (settings.metered && !self.unmetered);
-        let limits = &mut settings.limits;
-        for (limit, typed) in [
-            (&mut limits.requests_per_minute, self.requests_per_minute),
-            (&mut limits.tokens_per_minute, self.tokens_per_minute),
-            (&mut limits.concurrent_requests, self.concurrent_requests),
-        ] {
-            *limit = typed.unwrap_or(*limit);
+impl From<Options> for SettingsChange {
+    fn from(options: Options) -> Self {
+        Self {
+            kind: options.kind,
+            metered: (options.metered || options.unmetered).then_some(options.metered),
+            requests_per_minute: options.requests_per_minute,
+            tokens_per_minute: options.tokens_per_minute,
+            concurrent_requests: options.concurrent_requests,
         }
-        settings
     }
 }
 

@@ -129,26 +129,26 @@ impl<'a> Body<'a> {
         refuse_unknown(body.0.keys()).map(|()| wanted)
     }
 
-    /// Leaves `place` as it is if the field is absent.
-    pub fn update<T: DeserializeOwned>(
+    /// `None` only if the field is absent.
+    pub fn given<T: DeserializeOwned>(
         &mut self,
         name: &'static str,
         expected: &str,
-        place: &mut T,
-    ) -> Result<(), Error> {
-        if let Some(raw) = self.0.remove(name) {
-            *place = serde_json::from_str(raw.get()).map_err(|_| mistake(name, expected))?;
-        }
-        Ok(())
+    ) -> Result<Option<T>, Error> {
+        let value = self
+            .0
+            .remove(name)
+            .map(|raw| serde_json::from_str(raw.get()));
+        value.transpose().map_err(|_| mistake(name, expected))
     }
 
+    /// `None` if the field is absent or null.
     pub fn optional<T: DeserializeOwned>(
         &mut self,
         name: &'static str,
         expected: &str,
     ) -> Result<Option<T>, Error> {
-        let mut value = None;
-        self.update(name, expected, &mut value).map(|()| value)
+        self.given(name, expected).map(Option::flatten)
     }
 
     /// A string or a number.

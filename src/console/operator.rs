@@ -6,7 +6,7 @@ use super::Call;
 use super::input::{Body, Query, mistake, required};
 use super::reply::{self, Reply};
 use super::workspace::{self, Reader};
-use crate::billing::{NewKey, RevenueBy, Settings, Workspace};
+use crate::billing::{NewKey, RevenueBy, Settings, SettingsChange, Workspace};
 use crate::canonical::Error;
 
 const A_STRING: &str = "a string";
@@ -47,11 +47,11 @@ fn manage(call: &Call, workspace: Workspace, path: &[&str]) -> Result<Reply, Err
     match (call.method, path) {
         ("GET", []) => Ok(reply::json(&workspace)),
         ("PATCH", []) => {
-            let settings = Body::read(call.body, |body| settings(body, workspace.settings))?;
+            let change = Body::read(call.body, settings_change)?;
             Ok(reply::json(
                 &call
                     .stores
-                    .with(|store| store.update_workspace(id, &settings))?,
+                    .with(|store| store.update_workspace(id, change))?,
             ))
         }
         ("POST", ["keys"]) => create_key(call, Some(id)),
@@ -86,7 +86,7 @@ fn create_workspace(call: &Call) -> Result<Reply, Error> {
     let (name, settings): (Option<String>, _) = Body::read(call.body, |body| {
         Ok((
             body.optional("name", A_STRING)?,
-            settings(body, Settings::default())?,
+            Settings::default().with(settings_change(body)?),
         ))
     })?;
     let name = required("name", name)?;
@@ -97,23 +97,15 @@ fn create_workspace(call: &Call) -> Result<Reply, Error> {
     ))
 }
 
-fn settings(body: &mut Body, mut settings: Settings) -> Result<Settings, Error> {
+fn settings_change(body: &mut Body) -> Result<SettingsChange, Error> {
     const A_LIMIT: &str = "a whole number, or null for no limit";
-    let limits = &mut settings.limits;
-    body.update(
-        "requests_per_minute",
-        A_LIMIT,
-        &mut limits.requests_per_minute,
-    )?;
-    body.update("tokens_per_minute", A_LIMIT, &mut limits.tokens_per_minute)?;
-    body.update(
-        "concurrent_requests",
-        A_LIMIT,
-        &mut limits.concurrent_requests,
-    )?;
-    body.update("kind", "personal or team", &mut settings.kind)?;
-    body.update("metered", "true or false", &mut settings.metered)?;
-    Ok(settings)
+    Ok(SettingsChange {
+        kind: body.given("kind", "personal or team")?,
+        metered: body.given("metered", "true or false")?,
+        requests_per_minute: body.given("requests_per_minute", A_LIMIT)?,
+        tokens_per_minute: body.given("tokens_per_minute", A_LIMIT)?,
+        concurrent_requests: body.given("concurrent_requests", A_LIMIT)?,
+    })
 }
 
 fn create_key(call: &Call, workspace: Option<u64>) -> Result<Reply, Error> {

@@ -368,6 +368,26 @@ fn a_billing_system_can_run_a_workspace_from_start_to_end() {
 }
 
 #[test]
+fn settings_that_are_changed_at_once_all_take_effect() {
+    let world = World::new();
+    let limits = [
+        "requests_per_minute",
+        "tokens_per_minute",
+        "concurrent_requests",
+    ];
+    for value in 1..=3 {
+        std::thread::scope(|scope| {
+            for limit in limits {
+                let (operator, body) = (&world.operator, json!({limit: value}).to_string());
+                scope.spawn(move || operator.send("PATCH", ACME, body.as_str()).ok());
+            }
+        });
+        let workspace = world.operator.get(ACME).ok();
+        assert_eq!(limits.map(|limit| &workspace[limit]), [value; 3]);
+    }
+}
+
+#[test]
 fn a_mistake_is_named() {
     let world = World::new();
     for (method, path, body, name) in [

@@ -24,7 +24,7 @@ pub(super) use keys::{KeyHash, hash_key};
 pub(super) use nodes::{Budget, Changes, Lease, Market, Node, Trading};
 pub use reports::{Day, Group, RevenueBy, RevenueRow, UsageBy, UsageRow};
 use sql::Sql;
-pub use workspaces::{Settings, Workspace, WorkspaceKind};
+pub use workspaces::{Settings, SettingsChange, Workspace, WorkspaceKind};
 
 use super::Database;
 

@@ -36,6 +36,16 @@ pub struct Settings {
     pub limits: Limits,
 }
 
+/// `None` keeps a setting as it is, and `Some(None)` removes a limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SettingsChange {
+    pub kind: Option<WorkspaceKind>,
+    pub metered: Option<bool>,
+    pub requests_per_minute: Option<Option<u32>>,
+    pub tokens_per_minute: Option<Option<u32>>,
+    pub concurrent_requests: Option<Option<u32>>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkspaceKind {
@@ -51,6 +61,22 @@ impl Default for Settings {
             metered: true,
             limits: Limits::default(),
         }
+    }
+}
+
+impl Settings {
+    pub fn with(mut self, change: SettingsChange) -> Self {
+        self.kind = change.kind.unwrap_or(self.kind);
+        self.metered = change.metered.unwrap_or(self.metered);
+        let limits = &mut self.limits;
+        for (limit, changed) in [
+            (&mut limits.requests_per_minute, change.requests_per_minute),
+            (&mut limits.tokens_per_minute, change.tokens_per_minute),
+            (&mut limits.concurrent_requests, change.concurrent_requests),
+        ] {
+            *limit = changed.unwrap_or(*limit);
+        }
+        self
     }
 }
 
@@ -77,8 +103,11 @@ impl Store {
         })
     }
 
-    pub fn update_workspace(&mut self, id: u64, settings: &Settings) -> Result<Workspace> {
-        self.revise(|sql, revision| apply(sql, id, settings, revision))
+    pub fn update_workspace(&mut self, id: u64, change: SettingsChange) -> Result<Workspace> {
+        self.revise(|sql, revision| {
+            let settings = by_id(sql, id)?.settings.with(change);
+            apply(sql, id, &settings, revision)
+        })
     }
 
     pub fn workspaces(&mut self) -> Result<Vec<Workspace>> {

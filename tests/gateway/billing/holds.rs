@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::{block_on, poll_fn};
-use keln::billing::{Cover, Hold, Ledger, NewKey, Settings};
+use keln::billing::{Cover, Hold, Ledger, NewKey, SettingsChange};
 use keln::canonical::{ErrorCode, Money};
 
 use super::{Site, charge};
@@ -176,11 +176,11 @@ fn money_spent_while_unmetered_is_no_longer_leased() {
     let (workspace, key) = site.fund(WORKSPACE, Money(1_000));
     let ledger = Ledger::start(&site.database).unwrap();
     let set_metered = |metered| {
-        let settings = Settings {
-            metered,
-            ..Settings::default()
+        let change = SettingsChange {
+            metered: Some(metered),
+            ..SettingsChange::default()
         };
-        site.store().update_workspace(workspace, &settings).unwrap();
+        site.store().update_workspace(workspace, change).unwrap();
     };
     assert_eq!(cover(&mut admit(&ledger, &key), 1, 100), Ok(100));
     set_metered(false);
