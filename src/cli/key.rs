@@ -46,8 +46,8 @@ pub struct Create {
     /// What the key is for
     #[arg(long)]
     name: Option<String>,
-    /// When it stops working: a date or time in UTC, or a span such as 30d
-    #[arg(long, value_name = "WHEN", value_parser = moment::future)]
+    /// Its last day, or the time at which it stops working, in UTC; or a span such as 30d
+    #[arg(long, value_name = "WHEN", value_parser = moment::expiry)]
     expires: Option<Timestamp>,
     /// The only models that it may use, by id
     #[arg(long, alias = "model", value_name = "ID,…", value_delimiter = ',')]

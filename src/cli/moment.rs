@@ -2,19 +2,31 @@
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp};
+use jiff::{SignedDuration, Span, Timestamp};
 
 const ADVICE: &str = "write a date such as 2030-01-31, a time such as 2030-01-31T09:00Z, \
                       or a span such as 30d or 12h";
 
-/// A span counts forward from now.
-pub fn future(typed: &str) -> Result<Timestamp, &'static str> {
-    parse(typed, Timestamp::now(), |span| span).ok_or(ADVICE)
+/// A span counts forward from now, and a date means its end.
+pub fn expiry(typed: &str) -> Result<Timestamp, &'static str> {
+    end(typed, Timestamp::now(), |span| span).ok_or(ADVICE)
 }
 
 /// A span counts back from now.
-pub fn past(typed: &str) -> Result<Timestamp, &'static str> {
+pub fn since(typed: &str) -> Result<Timestamp, &'static str> {
     parse(typed, Timestamp::now(), |span| -span.abs()).ok_or(ADVICE)
+}
+
+/// A span counts back from now, and a date means its end.
+pub fn until(typed: &str) -> Result<Timestamp, &'static str> {
+    end(typed, Timestamp::now(), |span| -span.abs()).ok_or(ADVICE)
+}
+
+fn end(typed: &str, now: Timestamp, direct: fn(Span) -> Span) -> Option<Timestamp> {
+    match format!("{}T00:00Z", typed.trim()).parse::<Timestamp>() {
+        Ok(midnight) => midnight.checked_add(SignedDuration::from_hours(24)).ok(),
+        Err(_) => parse(typed, now, direct),
+    }
 }
 
 /// A date or time with no offset is in UTC.

@@ -33,10 +33,10 @@ pub struct Command {
     #[arg(long, value_name = "ID")]
     model: Option<String>,
     /// From this date or time in UTC, or a span back such as 7d
-    #[arg(long, value_name = "WHEN", value_parser = moment::past)]
+    #[arg(long, value_name = "WHEN", value_parser = moment::since)]
     since: Option<Timestamp>,
-    /// Before this date or time
-    #[arg(long, value_name = "WHEN", value_parser = moment::past)]
+    /// Through this date, or before this time
+    #[arg(long, value_name = "WHEN", value_parser = moment::until)]
     until: Option<Timestamp>,
     /// Only the latest N [default: 100 in a table, otherwise all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]

@@ -55,7 +55,7 @@ fn keys_are_made_listed_and_revoked(site: Site) {
     let fields = ["name", "workspace", "models", "spend_cap", "expires_at"];
     assert_eq!(
         json!(fields.map(|field| &listed[0][field])),
-        json!(["ci", "acme", ["a/b", "c"], "5", "2999-01-31T00:00:00Z"])
+        json!(["ci", "acme", ["a/b", "c"], "5", "2999-02-01T00:00:00Z"])
     );
     assert!(!listed.to_string().contains(&secret[8..40]));
 
@@ -103,6 +103,8 @@ fn usage_is_listed_exported_and_refunded(site: Site) {
     assert!(table.stderr.contains("--limit"));
     let minute = site.json("usage acme --key 3 --since 1970-01-01T00:01 --until 1970-01-01T00:02");
     assert_eq!(minute.as_array().unwrap().len(), 60);
+    let day = site.json("usage acme --since 1970-01-01 --until 1970-01-01");
+    assert_eq!(day.as_array().unwrap().len(), 1_500);
     assert_eq!(site.json("usage other"), json!([]));
 
     let foreign = site.keln(&format!("workspace refund other {newest}"));
