@@ -46,11 +46,25 @@ pub fn csv_rows(charges: &[ChargeRecord]) -> Vec<u8> {
     csv.into_inner().expect(INFALLIBLE)
 }
 
-/// A spreadsheet would run a cell that begins like a formula.
+/// A spreadsheet would run a cell that begins like a formula. A negative amount stays a number.
 pub fn spreadsheet_safe(cell: String) -> String {
     let is_formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r']);
-    if is_formula && cell.parse::<f64>().is_err() {
+    let is_decimal = |digits: &str| digits.bytes().all(|it| matches!(it, b'0'..=b'9' | b'.'));
+    if is_formula && !cell.strip_prefix('-').is_some_and(is_decimal) {
         return format!("'{cell}");
     }
     cell
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_negative_amount_may_begin_like_a_formula() {
+        for name in ["=A1", "@x", "+15550100", "-inf", "-1+1"] {
+            assert_eq!(spreadsheet_safe(name.into()), format!("'{name}"));
+        }
+        assert_eq!(spreadsheet_safe("-0.5".into()), "-0.5");
+    }
 }
