@@ -15,7 +15,7 @@ use http::{Method, Request};
 
 use crate::billing::{Database, Identity};
 use crate::canonical::{Error, ErrorCode};
-use crate::shard::Listener;
+use crate::shard::{Listener, PageBody};
 use reply::Reply;
 use stores::Stores;
 
@@ -52,8 +52,13 @@ impl Console {
 
     /// Blocks on the database.
     pub fn answer(&self, listener: Listener, request: Request<Bytes>) -> Reply {
-        self.route(listener, &request)
-            .unwrap_or_else(|error| reply::error(&error))
+        let answer = self.route(listener, &request);
+        let mut reply = answer.unwrap_or_else(|error| reply::error(&error));
+        // With nothing to write, nothing would notice the client leave and end the export.
+        if let (&Method::HEAD, PageBody::Pieces(pieces)) = (request.method(), reply.body_mut()) {
+            *pieces = Box::new(std::iter::empty());
+        }
+        reply
     }
 
     fn route(&self, listener: Listener, request: &Request<Bytes>) -> Result<Reply, Error> {
