@@ -62,6 +62,20 @@ fn a_ledger_moves_to_postgres_whole() {
     assert!(new.keln("ledger backup x").failure().contains("pg_dump"));
 }
 
+#[test]
+fn a_ledger_on_postgres_is_copied_to_a_slow_target() {
+    let (old, new) = (Site::postgres(), Site::postgres());
+    old.fund(WORKSPACE, usd("1"));
+    new.store();
+    // Longer than a writer may stay idle.
+    let slow = "CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
+                    AS $$ BEGIN PERFORM pg_sleep(5.5); RETURN NULL; END $$;
+                CREATE TRIGGER slow AFTER INSERT ON credits EXECUTE FUNCTION pause()";
+    new.sql(slow).unwrap();
+    old.store().copy_to(&mut new.store()).unwrap();
+    assert_eq!(new.balance(), usd("1"));
+}
+
 /// The file is never to be changed: a later version adds one of its own.
 #[test]
 fn a_version_1_ledger_still_serves() {

@@ -70,7 +70,10 @@ impl Driver for Postgres {
 
     fn begin(&mut self, access: Access) -> Result<()> {
         self.script(&match access {
-            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".into(),
+            // A reader keeps nobody waiting, and a copy's is idle while its target is audited.
+            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+                             SET LOCAL idle_in_transaction_session_timeout = 0"
+                .into(),
             Access::Write => format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({WRITE_LOCK})"
             ),
