@@ -79,11 +79,16 @@ impl Leases {
         }
     }
 
-    /// Reviews the idle leases, or all of them if they had expired.
-    pub fn review_stale(&mut self, now: Instant, were_good: bool) {
-        let tenancies = self.tenancies.iter();
-        let stale = tenancies.filter(|(_, tenancy)| !were_good || tenancy.is_idle(now));
-        self.due.extend(stale.map(|(budget, _)| budget));
+    pub fn review_idle(&mut self, now: Instant) {
+        let idle = self.tenancies.iter().filter(|(_, it)| it.is_idle(now));
+        self.due.extend(idle.map(|(budget, _)| budget));
+    }
+
+    /// Follows the database, where all have expired. Only those in use are taken anew: queries for
+    /// thousands of others could outlast the new term, and so again and again.
+    pub fn lapse(&mut self) {
+        self.tenancies.retain(|_, tenancy| !tenancy.vacate());
+        self.due = self.tenancies.keys().copied().collect();
     }
 
     pub fn learn(&mut self, budget: Budget, growth: Money) {
@@ -153,6 +158,11 @@ impl Leases {
 impl Tenancy {
     fn is_idle(&self, now: Instant) -> bool {
         now >= self.last_used + IDLE_MAX
+    }
+
+    /// Empties the purse, unless a request holds, owes or waits for any of its money.
+    fn vacate(&self) -> bool {
+        self.queue.is_empty() && self.purse.lower(self.leased, Money::ZERO)
     }
 
     fn negotiate(&mut self, now: Instant, market: Market) -> Deal {

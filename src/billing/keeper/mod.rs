@@ -248,8 +248,10 @@ impl Keeper {
         let renews = now >= self.next_renewal;
         let deals = self.store.trade(self.node, |trading| {
             if renews {
-                let were_good = trading.renew(LEASE_TERM, self.directory.revision)?;
-                self.leases.review_stale(now, were_good);
+                match trading.renew(LEASE_TERM, self.directory.revision)? {
+                    true => self.leases.review_idle(now),
+                    false => self.leases.lapse(),
+                }
             }
             self.leases.negotiate(now, trading)
         })?;

@@ -133,7 +133,7 @@ impl Store {
 
 impl Trading<'_> {
     /// Keeps the node's leases for `term` more, and clears away those of dead nodes. Returns
-    /// whether the node's own were still good; if not, each must be taken anew.
+    /// whether the node's own were still good; if not, they are gone too.
     pub fn renew(&mut self, term: Duration, revision: u64) -> Result<bool> {
         let was_alive: bool = self.sql.value(
             "SELECT COUNT(*) FROM nodes WHERE id = ?1 AND expires_at > ?2",

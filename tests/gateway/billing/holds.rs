@@ -19,6 +19,7 @@ on_both_stores!(
     streams_that_wait_for_each_other_are_ended,
     a_spend_cap_holds_across_nodes,
     no_ending_leaks_a_hold,
+    an_expired_node_takes_anew_only_the_leases_in_use,
 );
 
 fn admit(ledger: &Ledger, key: &str) -> Hold {
@@ -168,6 +169,36 @@ fn no_ending_leaks_a_hold(site: Site) {
     assert!((1_000..3_000).contains(&left), "{left}");
     assert_eq!(cover(&mut admit(&nodes[0], &key), 1, 9_000), Ok(left));
     site.assert_sound();
+}
+
+fn an_expired_node_takes_anew_only_the_leases_in_use(site: Site) {
+    let [(_, busy), (_, resting)] = ["busy", "resting"].map(|it| site.fund(it, Money(1_000)));
+    let node = Ledger::start(&site.database).unwrap();
+    let mut running = admit(&node, &busy);
+    assert_eq!(cover(&mut running, 600, 600), Ok(600));
+    assert_eq!(cover(&mut admit(&node, &resting), 600, 600), Ok(600));
+
+    let expire = match site.postgres {
+        // In turn with writers, or a renewal that is under way would undo it.
+        Some(_) => {
+            "SELECT pg_advisory_xact_lock(x'6b656c6e'::int); UPDATE nodes SET expires_at = 0"
+        }
+        None => "UPDATE nodes SET expires_at = 0",
+    };
+    site.sql(expire).unwrap();
+    eventually("the resting lease to go", || site.count("leases") == 1);
+
+    let other = Ledger::start(&site.database).unwrap();
+    let mut all = admit(&other, &resting);
+    assert_eq!(cover(&mut all, 1_000, 1_000), Ok(1_000));
+    settle(all, 1_000);
+    let refusal = Err(ErrorCode::InsufficientQuota);
+    assert_eq!(cover(&mut admit(&node, &resting), 1, 1), refusal);
+
+    let mut rival = admit(&other, &busy);
+    assert_eq!(try_cover(&mut rival, 401, 401), Cover::Pending);
+    settle(running, 600);
+    assert_eq!(cover(&mut rival, 401, 401), refusal);
 }
 
 #[test]

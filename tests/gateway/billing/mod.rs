@@ -128,6 +128,15 @@ impl Site {
         Ok(Box::new(connection))
     }
 
+    fn count(&self, table: &str) -> i64 {
+        let query = format!("SELECT COUNT(*) FROM {table}");
+        if let Some(postgres) = &self.postgres {
+            return postgres.connect().query_one(&query, &[]).unwrap().get(0);
+        }
+        let connection = rusqlite::Connection::open(self.home.path().join("keln.db")).unwrap();
+        connection.query_row(&query, [], |row| row.get(0)).unwrap()
+    }
+
     /// Keeps every writer out until the result is dropped.
     fn lock(&self) -> Box<dyn Any> {
         let statements = match self.postgres {
