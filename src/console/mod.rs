@@ -12,8 +12,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{Method, Request};
+use serde::Serialize;
 
-use crate::billing::{Database, Identity};
+use crate::billing::{Database, Identity, Store, StoreError};
 use crate::canonical::{Error, ErrorCode};
 use crate::shard::{Listener, PageBody};
 use reply::Reply;
@@ -120,6 +121,20 @@ impl Console {
 }
 
 impl Call<'_> {
+    fn one<T: Serialize>(
+        &self,
+        work: impl FnOnce(&mut Store) -> Result<T, StoreError>,
+    ) -> Result<Reply, Error> {
+        Ok(reply::json(&self.stores.with(work)?))
+    }
+
+    fn list<T: Serialize>(
+        &self,
+        work: impl FnOnce(&mut Store) -> Result<Vec<T>, StoreError>,
+    ) -> Result<Reply, Error> {
+        Ok(reply::list(&self.stores.with(work)?))
+    }
+
     fn unknown(&self) -> Error {
         let message = format!(
             "There is nothing at this path for {:.16}. See docs/admin-api.md.",

@@ -28,9 +28,7 @@ pub fn answer(call: &Call, path: &[&str]) -> Result<Reply, Error> {
         ("POST", ["keys"]) => create_key(call, None),
         ("DELETE", ["keys", id]) => {
             let id = number(id)?;
-            Ok(reply::json(
-                &call.stores.with(|store| store.revoke_key(id))?,
-            ))
+            call.one(|store| store.revoke_key(id))
         }
         ("GET", ["workspaces"]) => list_workspaces(call),
         ("POST", ["workspaces"]) => create_workspace(call),
@@ -48,11 +46,7 @@ fn manage(call: &Call, workspace: Workspace, path: &[&str]) -> Result<Reply, Err
         ("GET", []) => Ok(reply::json(&workspace)),
         ("PATCH", []) => {
             let change = Body::read(call.body, settings_change)?;
-            Ok(reply::json(
-                &call
-                    .stores
-                    .with(|store| store.update_workspace(id, change))?,
-            ))
+            call.one(|store| store.update_workspace(id, change))
         }
         ("POST", ["keys"]) => create_key(call, Some(id)),
         ("POST", ["credits"]) => credit(call, id),
@@ -68,18 +62,15 @@ fn revenue(call: &Call) -> Result<Reply, Error> {
         ("route", RevenueBy::Route),
     ];
     let (days, by) = Query::read(call.query, |query| Ok((query.days()?, query.by(choices)?)))?;
-    Ok(reply::list(
-        &call.stores.with(|store| store.revenue(days, &by))?,
-    ))
+    call.list(|store| store.revenue(days, &by))
 }
 
 fn list_workspaces(call: &Call) -> Result<Reply, Error> {
     let name = Query::read(call.query, |query| query.parsed::<String>("name", A_STRING))?;
-    let found = call.stores.with(|store| match name {
+    call.list(|store| match name {
         Some(name) => Ok(vec![store.workspace_named(&name)?]),
         None => store.workspaces(),
-    })?;
-    Ok(reply::list(&found))
+    })
 }
 
 fn create_workspace(call: &Call) -> Result<Reply, Error> {
@@ -90,11 +81,7 @@ fn create_workspace(call: &Call) -> Result<Reply, Error> {
         ))
     })?;
     let name = required("name", name)?;
-    Ok(reply::json(
-        &call
-            .stores
-            .with(|store| store.create_workspace(&name, &settings))?,
-    ))
+    call.one(|store| store.create_workspace(&name, &settings))
 }
 
 fn settings_change(body: &mut Body) -> Result<SettingsChange, Error> {
@@ -129,10 +116,7 @@ fn credit(call: &Call, workspace: u64) -> Result<Reply, Error> {
         Ok((body.money("amount")?, body.optional("reference", A_STRING)?))
     })?;
     let amount = required("amount", amount)?;
-    let posted = call
-        .stores
-        .with(|store| store.credit(workspace, amount, reference.as_deref()))?;
-    Ok(reply::json(&posted))
+    call.one(|store| store.credit(workspace, amount, reference.as_deref()))
 }
 
 fn refund(call: &Call, workspace: u64) -> Result<Reply, Error> {
@@ -142,7 +126,5 @@ fn refund(call: &Call, workspace: u64) -> Result<Reply, Error> {
     })?;
     let request = typed.and_then(|typed| typed.parse().ok());
     let request = request.ok_or_else(|| mistake("request_id", AN_ID))?;
-    Ok(reply::json(
-        &call.stores.with(|store| store.refund(workspace, request))?,
-    ))
+    call.one(|store| store.refund(workspace, request))
 }

@@ -48,9 +48,7 @@ pub fn read(call: &Call, workspace: u64, reader: Reader, path: &[&str]) -> Resul
             export(call.stores.clone(), filter)
         }
         ("GET", ["credits"]) => credits(call, workspace),
-        ("GET", ["keys"]) => Ok(reply::list(
-            &call.stores.with(|store| store.keys(Some(workspace)))?,
-        )),
+        ("GET", ["keys"]) => call.list(|store| store.keys(Some(workspace))),
         _ => Err(call.unknown()),
     }
 }
@@ -62,11 +60,7 @@ fn usage(call: &Call, workspace: u64) -> Result<Reply, Error> {
         ("key", UsageBy::Key),
     ];
     let (days, by) = Query::read(call.query, |query| Ok((query.days()?, query.by(choices)?)))?;
-    Ok(reply::list(
-        &call
-            .stores
-            .with(|store| store.usage(workspace, days, &by))?,
-    ))
+    call.list(|store| store.usage(workspace, days, &by))
 }
 
 fn credits(call: &Call, workspace: u64) -> Result<Reply, Error> {
