@@ -5,9 +5,9 @@ import { browse, button, look, setting, signIn } from "./browser.js";
 
 const EXPECTED = [
   ["gpu-a", "Reference", /compared with this one/],
-  ["gpu-b", "Pass", /Agrees with the reference[^]*Greedy text\sDistance from the reference\s0\.000\sLimit\s0\.060/],
+  ["gpu-b", "Pass", /Agrees with the reference[^]*Greedy text\sDistance\s0\.000\sLimit\s0\.060/],
   ["gpu-c", "Unverified", /probe = false[^]*Latest round\sNone/],
-  ["hosted", "Fail", /Differs from the reference[^]*Distance from the reference\s(0\.[1-9]|1\.0)[^]*UTC/],
+  ["hosted", "Fail", /Differs from the reference[^]*Distance\s(0\.[1-9]|1\.0)[^]*UTC/],
 ];
 
 await browse(async (page) => {
