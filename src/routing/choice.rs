@@ -114,11 +114,12 @@ impl Chooser<'_> {
             .chain(full.iter().map(|&(standing, _)| standing))
             .chain(soon.map(|&(standing, _)| standing));
         let best = standings.min().unwrap_or(Standing::Shunned);
-        if open.is_empty() && full.is_empty() && cooling.is_empty() {
+        // While an attempt is live, a last resort is neither used nor waited for.
+        let needless = self.ask.racing && best == Standing::Shunned;
+        if needless || (open.is_empty() && full.is_empty() && cooling.is_empty()) {
             return Choice::Nowhere;
         }
-        // While an attempt is live, there is no need for a last resort.
-        open.retain(|it| it.standing == best && !(self.ask.racing && best == Standing::Shunned));
+        open.retain(|it| it.standing == best);
         if let Some(candidate) = self.best_of(open) {
             return Choice::Take(candidate);
         }

@@ -142,6 +142,19 @@ fn with_no_other_route_the_same_one_is_tried_again() {
 }
 
 #[test]
+fn a_hung_attempt_is_raced_on_its_own_route_when_the_other_is_ejected() {
+    for tokens in [0, 2] {
+        let mut world = World::new(&[CONTINUES; 2]);
+        world.eject(1);
+        let script = [Conduct::after(tokens, StallMs(HOUR_MS))];
+        let report = world.play(request(true), &story(), &script);
+        whole(&report);
+        assert!(report.starts.iter().all(|start| start.route == 0));
+        assert!(report.took_ms < 60_000);
+    }
+}
+
+#[test]
 fn a_route_that_would_start_over_gets_no_resume() {
     let script = [Conduct::after(2, Reset)];
     let report = World::new(&[Abilities::empty(); 2]).play(request(true), &story(), &script);

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::engine::{Conduct, Story, Wire};
 use crate::billing::{Charge, Cover};
 use crate::canonical::{
-    Abilities, Error, ErrorCode, Event, FinishReason, Message, Money, Prices, Request, RequestId,
-    Role, Tool, Usage,
+    Abilities, Error, ErrorCode, Event, Fault, FinishReason, Message, Money, Prices, Request,
+    RequestId, Role, Tool, Usage,
 };
 use crate::engine::{Engine, Reader, Target};
 use crate::exchange::{Action, Admission, AttemptId, Exchange, Offering, PromptSize, Route};
@@ -33,6 +33,8 @@ pub struct World {
     learner: Learner,
     ticked_at: Instant,
     offering: Arc<Offering>,
+    /// Every trial fails.
+    has_outage: bool,
     /// Routes answer health checks.
     pub alive: bool,
     /// Cancelled attempts go on delivering what they had queued.
@@ -121,12 +123,20 @@ impl World {
             learner,
             ticked_at: now,
             offering: Arc::new(offering),
+            has_outage: false,
             alive: true,
             late_events: true,
             balance: Money::MAX,
             receipt: Some(Ok(())),
             client: Behaviour::default(),
         }
+    }
+
+    /// Takes a route out of rotation for good.
+    pub fn eject(&mut self, route: RouteId) {
+        self.has_outage = true;
+        self.learner.observe_unreachable(MODEL, &route.to_string());
+        self.advance(self.now + Duration::from_secs(1));
     }
 
     /// Attempts go as listed, in the order in which they start, and after that well.
@@ -275,7 +285,9 @@ impl World {
         }
         self.learner.tick(to);
         for trial in self.learner.trials_due(to) {
-            self.learner.trial_ended(to, &trial, Ok(()));
+            let fault = self.has_outage.then_some(Fault::Unreachable);
+            self.learner
+                .trial_ended(to, &trial, fault.map_or(Ok(()), Err));
         }
     }
 }

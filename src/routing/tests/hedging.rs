@@ -100,16 +100,15 @@ fn only_wasted_hedges_empty_the_budget_and_time_refills_it() {
 }
 
 #[test]
-fn a_hedge_waits_outside_the_queue_for_a_full_or_ejected_route() {
+fn a_hedge_waits_outside_the_queue_for_a_full_route_and_not_for_an_ejected_one() {
     let mut rig = Rig::with(3, |specs| specs[1].max_concurrent = Some(1));
     let _held = rig.send_to(1, 1, 10);
     rig.eject(2);
     let mut placement = rig.place(1, 10);
-    for barred in [[0, 1], [0, 2]] {
-        rig.pass(60_000);
-        assert!(waits(rig.pick(&mut placement, &hedge(&barred))));
-    }
+    assert!(waits(rig.pick(&mut placement, &hedge(&[0, 2]))));
     assert_eq!(rig.pool.queued(), 0);
+    let only_ejected = rig.pick(&mut placement, &hedge(&[0, 1]));
+    assert!(matches!(only_ejected, Pick::Nowhere));
 }
 
 #[test]
