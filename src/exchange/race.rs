@@ -26,6 +26,10 @@ const BACK_OFF_MAX: Duration = Duration::from_secs(30);
 /// prompt would only slow the first, so a late first token gets far more patience than a stall.
 const SAME_ROUTE_PATIENCE_FIRST_TOKEN: Duration = Duration::from_secs(30);
 const SAME_ROUTE_PATIENCE_STALL: Duration = Duration::from_secs(2);
+/// A silence can be the model's own, as when an engine buffers a long call, and then each attempt
+/// that starts over meets it again. So each such setback makes a stall this many times longer.
+const SETBACK_FACTOR: u32 = 4;
+const STALL_FACTOR_MAX: u32 = 1024;
 /// How often to look again for a route while an attempt is overdue and there is none.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
@@ -44,6 +48,8 @@ pub struct Race {
     unseen_tokens: u32,
     /// Races since the last token, each of which doubles the next one's window.
     rematches: u32,
+    /// Multiplies the routes' stall windows.
+    stall_factor: u32,
     ask_again_at: Option<Instant>,
     paused: bool,
     over: bool,
@@ -88,6 +94,13 @@ impl Footing {
         bases: &[Basis::Fresh],
         transcript_tokens: 0,
     };
+
+    fn resent_tokens(self, basis: Basis) -> u32 {
+        match basis {
+            Basis::Fresh => 0,
+            Basis::Trace | Basis::Answer => self.transcript_tokens,
+        }
+    }
 }
 
 /// Whose a token is.
@@ -115,6 +128,7 @@ struct Attempt {
     purpose: Purpose,
     basis: Basis,
     leads: bool,
+    tokens_resent: u32,
     tokens_heard: u32,
     /// Its start, or its last token.
     active_at: Instant,
@@ -169,6 +183,7 @@ impl Race {
             barred,
             unseen_tokens: 0,
             rematches: 0,
+            stall_factor: 1,
             ask_again_at: None,
             paused: false,
             over: false,
@@ -181,7 +196,10 @@ impl Race {
         let Some(index) = self.position(id) else {
             return Lead::Stale;
         };
-        let attempt = &mut self.live[index];
+        if self.live.len() > 1 {
+            self.cancel_rival_of(now, index);
+        }
+        let attempt = &mut self.live[0];
         attempt.tokens_heard += tokens;
         let lead = match std::mem::replace(&mut attempt.leads, true) {
             true if attempt.active_at == now => Lead::Kept,
@@ -195,10 +213,8 @@ impl Race {
             }
         };
         attempt.active_at = now;
-        attempt.window = attempt.window.map(|_| attempt.dispatch.stall_window());
-        if self.live.len() > 1 {
-            self.cancel(now, 1 - index, Verdict::Lost);
-        }
+        let stall_window = |_| attempt.dispatch.stall_window() * self.stall_factor;
+        attempt.window = attempt.window.map(stall_window);
         (self.rematches, self.ask_again_at) = (0, None);
         lead
     }
@@ -366,7 +382,7 @@ impl Race {
             false => self.pick(now, footing, waker),
         };
         match pick {
-            Ok((dispatch, basis)) => self.start(now, dispatch, basis),
+            Ok((dispatch, basis)) => self.start(now, dispatch, basis, footing),
             Err(None) if self.live.is_empty() => self.give_up(),
             Err(until) if self.live.is_empty() => self.ask_again_at = until,
             Err(until) => {
@@ -394,11 +410,12 @@ impl Race {
                 true => &tried[..self.busy_routes_to_avoid(now)?],
                 false => &tried[..],
             };
-            let (needs, resent_tokens) = match basis {
-                Basis::Fresh => (Abilities::empty(), 0),
-                Basis::Trace => (Abilities::TRACE_CONTINUATION, footing.transcript_tokens),
-                Basis::Answer => (Abilities::CONTINUATION, footing.transcript_tokens),
+            let needs = match basis {
+                Basis::Fresh => Abilities::empty(),
+                Basis::Trace => Abilities::TRACE_CONTINUATION,
+                Basis::Answer => Abilities::CONTINUATION,
             };
+            let resent_tokens = footing.resent_tokens(basis);
             let ask = Ask {
                 purpose: self.next_purpose(),
                 racing: !self.live.is_empty(),
@@ -441,7 +458,7 @@ impl Race {
         }
     }
 
-    fn start(&mut self, now: Instant, dispatch: Dispatch, basis: Basis) {
+    fn start(&mut self, now: Instant, dispatch: Dispatch, basis: Basis, footing: Footing) {
         let purpose = self.next_purpose();
         if self.live.len() == LIVE_ATTEMPTS_MAX {
             // The older attempt stays: it may be nearly through a long prompt.
@@ -461,6 +478,7 @@ impl Race {
             purpose,
             basis,
             leads: false,
+            tokens_resent: footing.resent_tokens(basis),
             tokens_heard: 0,
             active_at: now,
             window: Some(dispatch.window() * (1 << self.rematches.min(16))),
@@ -472,6 +490,15 @@ impl Race {
         self.over = true;
         let fault = self.streak.last.map(|(_, fault)| fault);
         self.steps.push_back(Step::GiveUp(fault));
+    }
+
+    fn cancel_rival_of(&mut self, now: Instant, winner: usize) {
+        let loser = &self.live[1 - winner];
+        let reached = loser.tokens_resent + loser.tokens_heard;
+        if loser.leads && self.live[winner].tokens_resent < reached {
+            self.stall_factor = (self.stall_factor * SETBACK_FACTOR).min(STALL_FACTOR_MAX);
+        }
+        self.cancel(now, 1 - winner, Verdict::Lost);
     }
 
     fn cancel(&mut self, now: Instant, index: usize, verdict: Verdict) {

@@ -120,6 +120,27 @@ fn a_stall_starts_a_race_and_kills_nothing() {
 }
 
 #[test]
+fn a_silence_that_every_attempt_meets_is_soon_sat_out() {
+    let story = Story::new("", "Writing.").calling(r#"{"k"|:1|}"#);
+    for stream in [false, true] {
+        let report = World::new(&[CONTINUES; 2]).run(request(stream), &story, |_| {
+            Conduct::after(2, StallMs(40_000))
+        });
+        assert_eq!((report.error(), report.calls.len()), (None, 1));
+        assert_eq!(report.starts.len(), 3);
+    }
+}
+
+#[test]
+fn a_resume_that_loses_nothing_leaves_the_next_stall_as_short() {
+    let stalled = Conduct::after(1, StallMs(HOUR_MS));
+    let report =
+        World::new(&[CONTINUES; 3]).play(request(true), &story(), &[stalled.clone(), stalled]);
+    whole(&report);
+    assert_eq!(report.starts[2].at_ms, 2 * report.starts[1].at_ms);
+}
+
+#[test]
 fn a_slow_client_is_no_stall() {
     let mut world = World::new(&[CONTINUES; 2]);
     world.client = Behaviour {
