@@ -312,6 +312,8 @@ impl Race {
                 attempt.active_at = now;
                 attempt.dispatch.resume_clock(now);
             }
+            // No attempt is overdue any more, and one that failed meanwhile needs a successor.
+            self.ask_again_at = self.live.is_empty().then_some(now);
         }
         self.paused = paused;
     }

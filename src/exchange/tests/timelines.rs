@@ -153,6 +153,14 @@ fn a_slow_client_is_no_stall() {
 }
 
 #[test]
+fn a_pause_during_a_stall_leaves_no_deadline_behind() {
+    let mut world = World::new(&[CONTINUES]);
+    world.client.stops_reading = Some((3_500, 4_500));
+    let script = [Conduct::after(2, StallMs(5_000))];
+    whole(&world.play(request(true), &story(), &script));
+}
+
+#[test]
 fn with_no_other_route_the_same_one_is_tried_again() {
     for mishap in [Reset, StallMs(HOUR_MS)] {
         let script = [Conduct::after(2, mishap)];
