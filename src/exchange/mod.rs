@@ -339,6 +339,7 @@ impl Exchange {
         let pool = &self.offering.pool;
         let target = self.offering.routes[start.route].target.load();
         let (resume, cap) = self.transcript.order(start.basis);
+        let cap = cap.filter(|_| self.race.as_ref().is_some_and(Race::sends_cap));
         let prompt = match resume {
             Some(_) => {
                 let resent = self.transcript.footing().transcript_tokens;

@@ -46,6 +46,8 @@ pub struct Race {
     barred: Vec<RouteId>,
     /// What an engine's overflow error showed the prompt to have beyond our figure.
     unseen_tokens: u32,
+    /// Until an engine finds no room for the cap beside the prompt.
+    sends_cap: bool,
     /// Races since the last token, each of which doubles the next one's window.
     rematches: u32,
     /// Multiplies the routes' stall windows.
@@ -127,6 +129,7 @@ struct Attempt {
     dispatch: Dispatch,
     purpose: Purpose,
     basis: Basis,
+    has_cap: bool,
     leads: bool,
     tokens_resent: u32,
     tokens_heard: u32,
@@ -182,6 +185,7 @@ impl Race {
             streak: Streak::default(),
             barred,
             unseen_tokens: 0,
+            sends_cap: true,
             rematches: 0,
             stall_factor: 1,
             ask_again_at: None,
@@ -235,12 +239,18 @@ impl Race {
         };
         let attempt = &self.live[index];
         let (route, fresh) = (attempt.dispatch.route(), attempt.basis == Basis::Fresh);
+        let refuses_cap = attempt.has_cap && prompt_alone_fits(fault);
         if attempt.leads {
             self.purpose = Purpose::Resume;
         } else if self.purpose == Purpose::First {
             self.purpose = Purpose::Retry;
         }
         self.cancel(now, index, Verdict::Failed(fault));
+        self.ask_again_at = None;
+        if refuses_cap {
+            self.sends_cap = false;
+            return;
+        }
 
         if fruitful {
             self.streak = Streak::default();
@@ -248,7 +258,6 @@ impl Race {
         self.streak.repeats += u32::from(self.streak.failed.contains(&route));
         self.streak.failed.push(route);
         self.streak.last = Some((now, fault));
-        self.ask_again_at = None;
 
         let hopeless = match fault {
             Fault::Rejected => fresh,
@@ -343,6 +352,11 @@ impl Race {
         self.live
             .iter()
             .any(|attempt| attempt.id == id && attempt.leads)
+    }
+
+    /// Whether a new attempt is told the cap. The gateway enforces it either way.
+    pub fn sends_cap(&self) -> bool {
+        self.sends_cap
     }
 
     /// Whether an engine is working on the request.
@@ -479,6 +493,7 @@ impl Race {
             id,
             purpose,
             basis,
+            has_cap: self.sends_cap,
             leads: false,
             tokens_resent: footing.resent_tokens(basis),
             tokens_heard: 0,
@@ -518,4 +533,12 @@ impl Race {
         });
         attempt.dispatch.end(now, verdict);
     }
+}
+
+fn prompt_alone_fits(fault: Fault) -> bool {
+    matches!(
+        fault,
+        Fault::ContextOverflow { prompt_tokens: Some(prompt), context_length: Some(room) }
+            if prompt < room
+    )
 }

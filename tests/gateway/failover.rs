@@ -62,6 +62,26 @@ fn a_stream_survives_each_way_in_which_a_route_can_fail() {
 }
 
 #[test]
+fn a_cap_that_the_engine_finds_no_room_for_is_left_out() {
+    let overflow = "This model's maximum context length is 8192 tokens. However, you requested \
+                    8210 tokens (30 in the messages, 8180 in the completion).";
+    let mut request = ask("Count");
+    request["max_tokens"] = 8180.into();
+
+    let engine = Engine::playing([Script::error(400, overflow), Script::answer(TEXT)]);
+    assert_eq!(Gateway::before([&engine]).chat(&request).content(), TEXT);
+    assert_eq!(
+        [0, 1].map(|n| engine.request(n).max_tokens()),
+        [Some(8180), None]
+    );
+
+    let engine = Engine::playing([Script::error(400, overflow)]);
+    let refused = Gateway::before([&engine]).chat(&request);
+    refused.assert_error(400, "context_length_exceeded");
+    assert_eq!(engine.requests().len(), 2);
+}
+
+#[test]
 fn a_reply_that_is_not_streamed_starts_over() {
     let (engine, gateway) = disturbed(|script| script.after(2, Script::close));
     assert_eq!(gateway.chat(&ask("Count")).content(), TEXT);
