@@ -153,9 +153,10 @@ impl Exchange {
         if let Some(race) = &mut self.race {
             race.finish();
         }
-        self.transcript.finish(completion.choices);
+        let reported = completion.usage;
+        self.transcript.finish(completion, client);
         self.transcript.flush(client);
-        self.review(now, (Outcome::Completed, None), completion.usage, client);
+        self.review(now, (Outcome::Completed, None), reported, client);
     }
 
     /// The gateway ends the reply; choices that are still open end with `length`.

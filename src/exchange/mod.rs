@@ -32,6 +32,7 @@ use crate::canonical::{
     Source, Text, Usage,
 };
 use crate::engine::{Delta, Order, Reader, Reported, Target};
+use crate::repair::Piece;
 use crate::routing::RouteId;
 use budget::Budget;
 use closing::Closing;
@@ -247,18 +248,23 @@ impl Exchange {
             *spoke_at = now;
             client(event);
         };
+        let tokenizer = self.offering.tokenizer.as_deref();
         match delta {
             Delta::Reasoning { choice, text, .. } => {
-                self.transcript.push_trace(choice, text, tokens, shown);
+                let piece = Piece::Trace(text);
+                self.transcript
+                    .push(choice, piece, tokens, tokenizer, shown);
             }
             Delta::Content {
                 choice,
                 text,
                 logprobs,
                 ..
-            } => self
-                .transcript
-                .push_content(choice, (text, logprobs), tokens, shown),
+            } => {
+                let piece = Piece::Answer(text, logprobs);
+                self.transcript
+                    .push(choice, piece, tokens, tokenizer, shown);
+            }
             Delta::Held { bytes, .. } => self.transcript.push_held(tokens, bytes),
             Delta::Finished(completion) => return self.finish(now, completion, client),
             Delta::AwaitingUsage | Delta::Failed(_) => {}

@@ -2,9 +2,10 @@
 
 use super::Client;
 use super::race::{Basis, Footing};
-use crate::canonical::{Escaped, Event, FinishReason, Request};
-use crate::engine::{Ending, Resume};
-use crate::repair::{Cap, Stop};
+use crate::canonical::{Escaped, Event, FinishReason, Request, Text};
+use crate::engine::{Completion, Ending, Resume};
+use crate::repair::{Cap, Piece, Recount, Stop};
+use crate::tokens::Tokenizer;
 
 /// Output past this size ends with `length`, whatever the cap.
 const TRANSCRIPT_BYTES_MAX: usize = 32 * 1024 * 1024;
@@ -64,6 +65,7 @@ pub struct Choice {
     /// could start a stop string.
     logprobs_released: usize,
     cap: Cap,
+    recount: Option<Recount>,
     pub ending: Option<Ending>,
     /// The gateway ended it, so the engine's count does not describe it.
     pub cut: bool,
@@ -82,38 +84,22 @@ impl Transcript {
         }
     }
 
-    pub fn push_trace(&mut self, index: u32, text: Escaped<'_>, tokens: u32, client: &mut Client) {
-        let before = self.kept_tokens;
-        let Some(choice) = self.accept(index, text.len(), tokens) else {
-            return;
-        };
-        choice.trace.extend_from_slice(text.as_bytes());
-        self.trace_tokens += self.kept_tokens - before;
-        if self.streams && !text.is_empty() {
-            self.shown = self.shown.max(Shown::Trace);
-            client(Event::Reasoning {
-                choice: index,
-                text,
-            });
-        }
-    }
-
-    pub fn push_content(
+    pub fn push(
         &mut self,
         index: u32,
-        (text, logprobs): (Escaped<'_>, &[u8]),
+        piece: Piece<'_>,
         tokens: u32,
+        tokenizer: Option<&Tokenizer>,
         client: &mut Client,
     ) {
-        let streams = self.streams;
-        let Some(choice) = self.accept(index, text.len() + logprobs.len(), tokens) else {
-            return;
+        let recounted = self.choices.get_mut(index as usize).zip(tokenizer);
+        let fitting = recounted.and_then(|(choice, by)| choice.trim_to_cap(by, piece, tokens));
+        let piece = match (&fitting, piece) {
+            (None, whole) => whole,
+            (Some(text), Piece::Trace(_)) => Piece::Trace(text.escaped()),
+            (Some(text), Piece::Answer(..)) => Piece::Answer(text.escaped(), &[]),
         };
-        let from = choice.answer().len();
-        choice.push_content(text, logprobs);
-        if streams && choice.show_content(index, from, client) {
-            self.shown = Shown::Answer;
-        }
+        self.append(index, piece, tokens, client);
     }
 
     pub fn push_held(&mut self, tokens: u32, bytes: usize) {
@@ -134,10 +120,26 @@ impl Transcript {
         }
     }
 
-    /// Ends every open choice as its engine did.
-    pub fn finish(&mut self, endings: Vec<Ending>) {
-        for (choice, ending) in self.choices.iter_mut().zip(endings) {
-            choice.ending.get_or_insert(ending);
+    /// Ends every open choice as its engine did. Text that our own count put past the cap is
+    /// released if the engine kept to the cap by its count.
+    pub fn finish(&mut self, completion: Completion, client: &mut Client) {
+        let allowed = self
+            .cap
+            .unwrap_or(u32::MAX)
+            .saturating_mul(self.choices.len() as u32);
+        let allowed = allowed.saturating_sub(self.inherited.tokens);
+        let reported = completion.usage.completion.filter(|&tokens| tokens > 0);
+        for (index, ending) in completion.choices.into_iter().enumerate() {
+            if let Some(recount) = self.choices[index].recount.take_if(|it| it.has_excess()) {
+                let seems_kept = ending.reason == FinishReason::Length && !recount.is_far_over();
+                if !reported.map_or(seems_kept, |tokens| tokens <= allowed) {
+                    self.choices[index].cut(FinishReason::Length);
+                }
+                for excess in recount.into_excess() {
+                    self.append(index as u32, excess.piece(), 0, client);
+                }
+            }
+            self.choices[index].ending.get_or_insert(ending);
         }
     }
 
@@ -200,7 +202,8 @@ impl Transcript {
             reasoning: Escaped::trusted(&choice.trace[choice.trace_start..]),
             content: Escaped::trusted(&choice.content),
         });
-        (resume, self.cap_left())
+        // Engines refuse a cap of 0, or take it for none. The token is cut when it comes.
+        (resume, self.cap_left().map(|cap| cap.max(1)))
     }
 
     /// Makes way for an attempt that has won on `basis`.
@@ -235,6 +238,7 @@ impl Transcript {
     pub fn cap_left(&self) -> Option<u32> {
         match self.shown {
             Shown::Nothing => self.cap,
+            _ if self.choices.iter().any(Choice::has_excess) => Some(0),
             _ => self.cap.map(|cap| cap.saturating_sub(self.kept_tokens)),
         }
     }
@@ -269,6 +273,49 @@ impl Transcript {
         sizes.sum::<usize>() + self.held_bytes
     }
 
+    fn append(&mut self, index: u32, piece: Piece<'_>, tokens: u32, client: &mut Client) {
+        match piece {
+            Piece::Trace(text) => self.append_trace(index, text, tokens, client),
+            Piece::Answer(text, logprobs) => {
+                self.append_content(index, (text, logprobs), tokens, client)
+            }
+        }
+    }
+
+    fn append_trace(&mut self, index: u32, text: Escaped<'_>, tokens: u32, client: &mut Client) {
+        let before = self.kept_tokens;
+        let Some(choice) = self.accept(index, text.len(), tokens) else {
+            return;
+        };
+        choice.trace.extend_from_slice(text.as_bytes());
+        self.trace_tokens += self.kept_tokens - before;
+        if self.streams && !text.is_empty() {
+            self.shown = self.shown.max(Shown::Trace);
+            client(Event::Reasoning {
+                choice: index,
+                text,
+            });
+        }
+    }
+
+    fn append_content(
+        &mut self,
+        index: u32,
+        (text, logprobs): (Escaped<'_>, &[u8]),
+        tokens: u32,
+        client: &mut Client,
+    ) {
+        let streams = self.streams;
+        let Some(choice) = self.accept(index, text.len() + logprobs.len(), tokens) else {
+            return;
+        };
+        let from = choice.answer().len();
+        choice.push_content(text, logprobs);
+        if streams && choice.show_content(index, from, client) {
+            self.shown = Shown::Answer;
+        }
+    }
+
     /// The choice, if it is open and has room for these tokens.
     fn accept(&mut self, index: u32, bytes: usize, tokens: u32) -> Option<&mut Choice> {
         let choice = self.choices.get_mut(index as usize)?;
@@ -298,6 +345,7 @@ impl Choice {
             logprobs: Vec::new(),
             logprobs_released: 0,
             cap: Cap::new(cap),
+            recount: cap.map(Recount::new),
             ending: None,
             cut: false,
         }
@@ -312,6 +360,27 @@ impl Choice {
         self.ending
             .as_ref()
             .is_some_and(|ending| !ending.calls.is_empty())
+    }
+
+    fn has_excess(&self) -> bool {
+        self.recount.as_ref().is_some_and(Recount::has_excess)
+    }
+
+    /// The part of a piece that fits the cap, unless all of it does.
+    fn trim_to_cap(
+        &mut self,
+        tokenizer: &Tokenizer,
+        piece: Piece<'_>,
+        chunks: u32,
+    ) -> Option<Text> {
+        let recount = self.recount.as_mut().filter(|_| self.ending.is_none())?;
+        // The last chunk is not cut at once, since the engine's own count may follow it.
+        if chunks > 0 && recount.is_far_over() {
+            self.cut(FinishReason::Length);
+            return None;
+        }
+        let written = [&self.trace[self.trace_start..], &self.content];
+        recount.trim(tokenizer, written, piece, chunks)
     }
 
     fn push_content(&mut self, text: Escaped<'_>, logprobs: &[u8]) {

@@ -22,10 +22,6 @@ impl Cap {
         }
         true
     }
-
-    pub fn remaining(&self) -> Option<u32> {
-        self.remaining
-    }
 }
 
 #[cfg(test)]
@@ -39,7 +35,6 @@ mod tests {
             [1, 1, 0, 1].map(|n| cap.admit(n)),
             [true, true, true, false]
         );
-        assert_eq!(cap.remaining(), Some(0));
         assert!(Cap::new(None).admit(u32::MAX));
     }
 }

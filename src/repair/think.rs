@@ -24,6 +24,7 @@ pub enum Start {
     InAnswer,
 }
 
+#[derive(Clone, Copy)]
 pub enum Piece<'a> {
     Trace(Escaped<'a>),
     /// With its logprob entries.

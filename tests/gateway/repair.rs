@@ -54,9 +54,21 @@ impl Turn {
     /// Asks both ways, each time of a new engine that plays `scripts` to their end.
     #[track_caller]
     fn of(scripts: &[Script], fields: Value) -> Self {
+        Self::of_model("", scripts, fields)
+    }
+
+    #[track_caller]
+    fn with_tokenizer(script: Script, fields: Value) -> Self {
+        let settings = format!("tokenizer = {:?}", tools::tokenizer());
+        Self::of_model(&settings, &[script], fields)
+    }
+
+    #[track_caller]
+    fn of_model(settings: &str, scripts: &[Script], fields: Value) -> Self {
         let [collected, streamed] = [Self::collected, Self::streamed].map(|read| {
             let engine = Engine::playing(scripts);
-            let gateway = Gateway::before([&engine]);
+            let model = Model::new(MODEL, [Route::new("a", engine.url())]);
+            let gateway = Gateway::start(Config::new([model.with(settings)]));
             let turn = read(&gateway, &fields);
             assert_eq!(engine.requests().len(), scripts.len());
             assert_eq!(gateway.charges().len(), 1);
@@ -331,6 +343,52 @@ fn the_cap_cuts_only_a_route_that_ignores_it() {
         Turn::of(&[Script::answer("1 2 3")], capped).said(),
         ["", "1 2 3", "stop"]
     );
+}
+
+fn plain_answer(message: Value, reason: &str, tokens: Option<u32>) -> Script {
+    let choice = json!({"message": message, "finish_reason": reason});
+    let usage = json!({"prompt_tokens": 5, "completion_tokens": tokens});
+    Script::json(200, json!({"choices": [choice], "usage": usage}))
+}
+
+#[test]
+fn a_tokenizer_finds_the_cap_inside_a_chunk() {
+    let message = json!({"reasoning": "Let me", "content": " one two three".repeat(1000)});
+    let start = Script::stream()
+        .reasoning("Let me")
+        .content(" one two three");
+    for ignoring in [
+        plain_answer(message.clone(), "stop", Some(3002)),
+        plain_answer(message, "length", None),
+        start
+            .clone()
+            .content(" one two three")
+            .finish("stop")
+            .done(),
+        // Fewer chunks than the cap.
+        start
+            .content(&" one two three".repeat(9))
+            .content(" on")
+            .hang(),
+    ] {
+        let turn = Turn::with_tokenizer(ignoring, json!({"max_tokens": 6}));
+        assert_eq!(turn.said(), ["Let me", " one two three one", "length"]);
+        assert_eq!(turn.usage["completion_tokens"], 6);
+    }
+}
+
+#[test]
+fn a_route_that_keeps_to_the_cap_by_its_own_count_is_not_cut() {
+    let text = "one two three four five six";
+    let message = json!({"content": text});
+    for (obeying, reason) in [
+        (plain_answer(message.clone(), "stop", Some(5)), "stop"),
+        (plain_answer(message, "length", None), "length"),
+    ] {
+        let turn = Turn::with_tokenizer(obeying, json!({"max_tokens": 5}));
+        assert_eq!(turn.said(), ["", text, reason]);
+        assert_eq!(turn.usage["completion_tokens"], 5);
+    }
 }
 
 #[test]

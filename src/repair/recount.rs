@@ -1,0 +1,138 @@
+//! Enforces `max_tokens` by the tokenizer's count, on a route whose chunks hold several tokens.
+//!
+//! Our count can differ a little from the engine's. So text past the cap is only set aside, and is
+//! dropped once it is clear that the route ignores the cap.
+
+use super::Piece;
+use crate::canonical::{Escaped, Text};
+use crate::tokens::Tokenizer;
+
+/// Chunks that average no more than this are taken for single tokens, and never tokenized.
+const TOKEN_BYTES_MAX: usize = 6;
+const COUNTED_AT_ONCE_BYTES_MAX: usize = 8 * 1024;
+/// A difference in counting may explain this much excess, plus one byte in so many of the output.
+const DOUBT_BYTES: usize = 64;
+const DOUBT_SHARE: usize = 8;
+
+pub struct Recount {
+    /// What the counted text leaves of the cap.
+    room: u32,
+    /// How much of the trace and of the content has been counted.
+    counted_bytes: [usize; 2],
+    chunks: usize,
+    excess: Vec<Excess>,
+    excess_bytes: usize,
+}
+
+/// A piece that lies past the cap.
+pub enum Excess {
+    Trace(Text),
+    Answer(Text, Vec<u8>),
+}
+
+impl Excess {
+    pub fn piece(&self) -> Piece<'_> {
+        match self {
+            Self::Trace(text) => Piece::Trace(text.escaped()),
+            Self::Answer(text, logprobs) => Piece::Answer(text.escaped(), logprobs),
+        }
+    }
+}
+
+impl Recount {
+    pub fn new(cap: u32) -> Self {
+        Self {
+            room: cap,
+            counted_bytes: [0; 2],
+            chunks: 0,
+            excess: Vec::new(),
+            excess_bytes: 0,
+        }
+    }
+
+    /// `None` if the piece fits after the trace and content that are `written`. Otherwise the text
+    /// that does fit; the rest is set aside, with all of the piece's logprobs.
+    pub fn trim(
+        &mut self,
+        tokenizer: &Tokenizer,
+        written: [&[u8]; 2],
+        piece: Piece<'_>,
+        chunks: u32,
+    ) -> Option<Text> {
+        let (Piece::Trace(text) | Piece::Answer(text, _)) = piece;
+        self.chunks += chunks as usize;
+        let (fitting, rest) = match self.has_excess() {
+            true => (Text::default(), text.into()),
+            false => self.split(tokenizer, written, text)?,
+        };
+        self.excess_bytes += rest.len().max(1);
+        self.excess.push(match piece {
+            Piece::Trace(_) => Excess::Trace(rest),
+            Piece::Answer(_, logprobs) => Excess::Answer(rest, logprobs.to_vec()),
+        });
+        Some(fitting)
+    }
+
+    pub fn has_excess(&self) -> bool {
+        !self.excess.is_empty()
+    }
+
+    /// Whether the excess is more than a difference in counting explains.
+    pub fn is_far_over(&self) -> bool {
+        self.excess_bytes > DOUBT_BYTES + self.counted_bytes.iter().sum::<usize>() / DOUBT_SHARE
+    }
+
+    pub fn into_excess(self) -> Vec<Excess> {
+        self.excess
+    }
+
+    fn split(
+        &mut self,
+        tokenizer: &Tokenizer,
+        written: [&[u8]; 2],
+        text: Escaped<'_>,
+    ) -> Option<(Text, Text)> {
+        let bytes = written[0].len() + written[1].len() + text.len();
+        let uncounted = bytes - self.counted_bytes.iter().sum::<usize>();
+        // A token has at least one byte.
+        let surely_fits = uncounted <= COUNTED_AT_ONCE_BYTES_MAX.min(self.room as usize);
+        if surely_fits || bytes <= self.chunks * TOKEN_BYTES_MAX {
+            return None;
+        }
+        for (written, counted) in written.into_iter().zip(&mut self.counted_bytes) {
+            if written.len() > *counted {
+                let new = Escaped::trusted(&written[*counted..]).decode();
+                self.room = self.room.saturating_sub(tokenizer.count_text(&new));
+                *counted = written.len();
+            }
+        }
+        if text.len() <= self.room as usize {
+            return None;
+        }
+        let plain = text.decode();
+        let (fitting, rest) = plain.split_at(fitting_bytes(tokenizer, &plain, self.room));
+        (!rest.is_empty()).then(|| (fitting.into(), rest.into()))
+    }
+}
+
+/// The length of the longest beginning that has at most `room` tokens and splits no word.
+fn fitting_bytes(tokenizer: &Tokenizer, text: &str, mut room: u32) -> usize {
+    let mut start = 0;
+    while start < text.len() {
+        let part = &text[start..text.floor_char_boundary(start + COUNTED_AT_ONCE_BYTES_MAX)];
+        let Some(left) = room.checked_sub(tokenizer.count_text(part)) else {
+            let ends: Vec<_> = (1..part.len()).filter(|&at| ends_word(part, at)).collect();
+            let fitting = ends.partition_point(|&end| tokenizer.count_text(&part[..end]) <= room);
+            return start + ends[..fitting].last().unwrap_or(&0);
+        };
+        (start, room) = (start + part.len(), left);
+    }
+    start
+}
+
+/// Half a word can have more tokens than all of it, and a space belongs to the word after it.
+fn ends_word(text: &str, at: usize) -> bool {
+    let (before, after) = (text.as_bytes()[at - 1], text.as_bytes()[at]);
+    let in_word = before == b' ' || (before.is_ascii_alphabetic() && after.is_ascii_alphabetic());
+    text.is_char_boundary(at) && !in_word
+}
