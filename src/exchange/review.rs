@@ -116,9 +116,13 @@ impl Review {
             None => {
                 let choices = self.transcript.choices.iter();
                 let texts = choices.flat_map(|choice| [&choice.trace[..], &choice.content]);
-                let counted = self
-                    .count(texts)
-                    .map(|text| text + self.transcript.held_tokens());
+                let endings = self.transcript.choices.iter().flat_map(|it| &it.ending);
+                let calls = endings.flat_map(|ending| &ending.calls);
+                let calls =
+                    calls.flat_map(|call| [call.name.as_bytes(), call.arguments.as_bytes()]);
+                // A call that was cut off is known only by its chunks.
+                let counted = (self.count(texts).zip(self.count(calls)))
+                    .map(|(text, calls)| text + calls.max(self.transcript.held_tokens()));
                 let tokens = counted.unwrap_or(self.transcript.tokens());
                 // Counting the joined text anew must not bill more than was allowed.
                 let cap = self.request.max_tokens.unwrap_or(u32::MAX);

@@ -392,6 +392,17 @@ fn a_route_that_keeps_to_the_cap_by_its_own_count_is_not_cut() {
 }
 
 #[test]
+fn a_call_in_one_chunk_with_no_usage_is_counted_by_the_tokenizer() {
+    let arguments = json!({"k": " one".repeat(100)}).to_string();
+    let script = Script::stream()
+        .call(0, "f", &arguments)
+        .finish("stop")
+        .done();
+    let turn = Turn::with_tokenizer(script, with_tool("auto"));
+    assert!((100..110).contains(&turn.usage["completion_tokens"].as_u64().unwrap()));
+}
+
+#[test]
 fn stop_applies_to_the_answer_alone_and_never_leaks() {
     let stop = json!({"stop": ["END"]});
     let script = Script::stream()
