@@ -314,7 +314,8 @@ impl Exchange {
             .request
             .max_tokens
             .map(|cap| cap.saturating_sub(last.completion));
-        let (Some(research), None | Some(1..)) = (&mut self.research, cap) else {
+        let research = self.research.as_mut().filter(|it| it.can_go_on());
+        let (Some(research), None | Some(1..)) = (research, cap) else {
             return self.end_between_rounds(now, Outcome::Completed);
         };
         let request = Arc::make_mut(&mut self.request);

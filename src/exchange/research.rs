@@ -24,6 +24,8 @@ pub struct Research {
     pub charged: u32,
     tool: Tool,
     offered: bool,
+    /// A call of the withdrawn function has been answered with a refusal.
+    refused: bool,
     rounds: u32,
     searches_left: u32,
     /// The last round's calls that still need a result.
@@ -54,6 +56,7 @@ impl Research {
             charged: 0,
             tool,
             offered: true,
+            refused: false,
             rounds: 0,
             waiting: VecDeque::new(),
             result_bytes_max: 0,
@@ -63,17 +66,17 @@ impl Research {
         }))
     }
 
-    /// Takes the calls of our function out of a turn. True if they are to be run: a turn that
+    /// Takes the calls of our function out of a turn. True if they are to be answered: a turn that
     /// also calls a client's tool, or was cut short, runs none.
     pub fn claim_calls(&mut self, choice: &mut Choice) -> bool {
-        let Some(ending) = choice.ending.as_mut().filter(|_| self.offered) else {
+        let Some(ending) = &mut choice.ending else {
             return false;
         };
         let ours = ending
             .calls
             .extract_if(.., |call| call.name == self.tool.name);
         self.waiting = ours.collect();
-        if !ending.calls.is_empty() || ending.reason == FinishReason::Length {
+        if !ending.calls.is_empty() || ending.reason != FinishReason::ToolCalls {
             self.waiting.clear();
         }
         !self.waiting.is_empty()
@@ -81,6 +84,11 @@ impl Research {
 
     pub fn has_calls(&self) -> bool {
         !self.waiting.is_empty()
+    }
+
+    /// Whether the last turn's calls can be given another round.
+    pub fn can_go_on(&self) -> bool {
+        !self.refused
     }
 
     /// Finds the citations in a round's content.
@@ -111,6 +119,9 @@ impl Research {
         let room_bytes = room_tokens as usize / 2 * RESULT_BYTES_PER_TOKEN;
         self.result_bytes_max = (room_bytes / calls).min(RESULT_BYTES_MAX);
         self.rounds += 1;
+        if !self.offered {
+            (self.refused, self.searches_left) = (true, 0);
+        }
         request.tool_choice = ToolChoice::Auto;
         if self.rounds == SEARCHING_ROUNDS_MAX || self.searches_left as usize <= calls {
             self.offered = false;
@@ -119,29 +130,28 @@ impl Research {
         (self.result_bytes_max * calls / RESULT_BYTES_PER_TOKEN) as u32
     }
 
-    /// The next query to run. Calls that cannot be run are answered as failed on the way.
+    /// The next query to run. Calls that cannot be run are answered on the way.
     pub fn next_query(&mut self, request: &mut Request) -> Option<String> {
         loop {
             match search::query(&self.waiting.front()?.arguments) {
-                Some(query) if self.searches_left > 0 => {
+                _ if self.searches_left == 0 => self.answer(request, search::NO_MORE.into()),
+                Some(query) => {
                     self.searches_left -= 1;
                     return Some(query);
                 }
-                _ => self.record_result(request, None),
+                None => self.record_result(request, None),
             }
         }
     }
 
     /// Answers the oldest waiting call; `None` stands for a search that failed.
     pub fn record_result(&mut self, request: &mut Request, found: Option<Vec<Source>>) {
-        let Some(call) = self.waiting.pop_front() else {
-            return;
-        };
-        let rendered = search::render(found.as_deref(), self.result_bytes_max);
-        request.messages.push(Message {
-            call_id: Some(call.id),
-            ..Message::text(Role::Tool, rendered)
-        });
+        let mut output = search::render(found.as_deref(), self.result_bytes_max);
+        // A model goes by its earlier calls, and seldom notices that a function has gone.
+        if !self.offered && self.waiting.len() == 1 {
+            output = Text::encode(&format!("{}\n\n{}", output.decode(), search::NO_MORE));
+        }
+        self.answer(request, output);
         self.charged += u32::from(found.is_some());
         self.sources.extend(found.into_iter().flatten());
     }
@@ -150,5 +160,12 @@ impl Research {
     pub fn cost_ahead(&self) -> Money {
         let waiting = (self.waiting.len() as u32).min(self.searches_left);
         self.price.per_thousand(self.charged + waiting)
+    }
+
+    fn answer(&mut self, request: &mut Request, output: Text) {
+        request.messages.push(Message {
+            call_id: self.waiting.pop_front().map(|call| call.id),
+            ..Message::text(Role::Tool, output)
+        });
     }
 }

@@ -6,4 +6,4 @@ mod tool;
 
 pub use backend::{Backend, SearchError};
 pub use citations::citations;
-pub use tool::{query, render, tool};
+pub use tool::{NO_MORE, query, render, tool};

@@ -15,6 +15,7 @@ pub(super) const QUERY_WORDS_MAX: usize = 50;
 
 const FAILED: &str = "The search failed. Answer without it, and say that you could not search.";
 const NOTHING_FOUND: &str = "The search found nothing.";
+pub const NO_MORE: &str = "No more searches can be made. Answer now, with what you have.";
 const NO_ROOM: &str = "There is no room for more search results. Answer now.";
 /// Below this a snippet says too little, and it is better to show fewer results.
 const SNIPPET_BYTES_MIN: usize = 120;

@@ -321,6 +321,31 @@ fn rounds_are_bounded_and_the_last_offers_no_search() {
     assert_eq!(reply.ok()["usage"]["web_search_requests"], 4);
     assert_eq!(offered(&setup.engine.request(3)), ["own", "web_search"]);
     assert_eq!(offered(&setup.engine.request(4)), ["own"]);
+    let told = |round| tool_output(&setup.engine.request(round)).contains("No more searches");
+    assert_eq!([3, 4].map(told), [false, true]);
+}
+
+#[test]
+fn a_call_of_the_withdrawn_function_is_refused_once_and_never_reaches_the_client() {
+    let cut_short = Script::stream().call(0, "web_search", "{").end("length");
+    for (last_rounds, content, reason) in [
+        (vec![searching(), Script::answer("Fine.")], "Fine.", "stop"),
+        (vec![searching(), searching()], "", "length"),
+        (vec![cut_short], "", "length"),
+    ] {
+        let scripts = [vec![searching(); 4], last_rounds].concat();
+        let setup = Setup::searxng(scripts.clone());
+        let stream = setup.gateway.stream(&chat()).finish();
+        assert_eq!(
+            (&stream.content()[..], stream.finish_reason()),
+            (content, reason)
+        );
+        assert!(stream.calls().is_empty());
+        assert_eq!(stream.usage()["web_search_requests"], 4);
+        let requests = setup.engine.requests();
+        assert_eq!((requests.len(), setup.searches().len()), (scripts.len(), 4));
+        assert!(tool_output(requests.last().unwrap()).contains("No more searches"));
+    }
 }
 
 #[test]
