@@ -8,6 +8,7 @@ use super::{Offering, PromptSize};
 use crate::canonical::{Escaped, Request, Tokens};
 use crate::engine::Reported;
 use crate::repair;
+use crate::tokens::estimate_prompt;
 
 /// It owns all that it reads, so that a large one can run on another thread.
 pub struct Review {
@@ -79,7 +80,8 @@ impl Review {
         let (reported, inherited) = (self.reported_prompt(), self.transcript.inherited());
         let own_count = || match self.prompt {
             PromptSize::Counted(tokens) => tokens,
-            size => count_prompt(&self.offering, &self.request).unwrap_or(size.tokens()),
+            _ => count_prompt(&self.offering, &self.request)
+                .unwrap_or_else(|| estimate_prompt(&self.request)),
         };
         match reported {
             None => Figure::ours(own_count()),

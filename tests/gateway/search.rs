@@ -359,6 +359,14 @@ fn the_cap_spans_all_rounds() {
 }
 
 #[test]
+fn a_round_with_no_usage_is_charged_for_the_results_that_it_was_sent() {
+    let setup = Setup::searxng([searching(), Script::answer("Hot. END")]);
+    let reply = setup.gateway.chat(&chat_with(json!({"stop": "END"}))).ok();
+    let sent_bytes = setup.engine.request(1).json.to_string().len() as u64;
+    assert!(reply["usage"]["prompt_tokens"].as_u64().unwrap() < sent_bytes / 3);
+}
+
+#[test]
 fn the_hold_spans_all_rounds() {
     let setup = Setup::searxng([searching()]);
     let key = setup.gateway.home.workspace("thrifty", "0.025");
