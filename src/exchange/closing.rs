@@ -321,7 +321,8 @@ impl Exchange {
         let request = Arc::make_mut(&mut self.request);
         request.max_tokens = cap;
         let so_far = last.prompt.saturating_add(last.completion);
-        let room = self.offering.context_length.saturating_sub(so_far);
+        let context_length = self.offering.pool.longest_context(&request.demand(so_far));
+        let room = context_length.unwrap_or(0).saturating_sub(so_far);
         let results = research.record_turn(request, &self.transcript.choices[0], room);
         self.prompt = PromptSize::Estimated(so_far + results);
 

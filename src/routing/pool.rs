@@ -79,6 +79,12 @@ impl Pool {
         lengths.min().unwrap_or(0)
     }
 
+    /// Among the routes that have the demanded abilities.
+    pub fn longest_context(&self, demand: &Demand) -> Option<u32> {
+        let able = self.capabilities().filter(|it| it.lacks(demand).is_empty());
+        able.map(|it| it.context_length).max()
+    }
+
     /// `None` when there is no fresh figure.
     pub fn performance(&self, now: Instant) -> Option<Performance> {
         let (performance, sampled) = **self.model.performance.load().as_ref()?;
@@ -95,8 +101,7 @@ impl Pool {
         if self.capabilities().any(|it| it.meets(demand)) {
             return Ok(());
         }
-        let able = self.capabilities().filter(|it| it.lacks(demand).is_empty());
-        if let Some(context_length) = able.map(|it| it.context_length).max() {
+        if let Some(context_length) = self.longest_context(demand) {
             return Err(Unmet::Context { context_length });
         }
         let lacks = || self.capabilities().map(|it| it.lacks(demand));

@@ -381,10 +381,13 @@ fn the_hold_spans_all_rounds() {
 }
 
 #[test]
-fn results_are_trimmed_to_fit_the_context() {
+fn results_are_trimmed_to_fit_the_routes_own_context() {
     let engine = Engine::playing([searching(), Script::answer("Done.")]);
     engine.set_page(SEARXNG, found(&"Heat it slowly. ".repeat(90)));
-    let model = Model::new(MODEL, [Route::new("a", engine.url())]).with("context_length = 600");
+    let model = Model::new(
+        MODEL,
+        [Route::new("a", engine.url()).with("context_length = 600")],
+    );
     let search = format!(
         "[search]\nbackend = 'searxng'\nurl = 'http://{}'",
         engine.address()
