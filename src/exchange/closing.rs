@@ -216,10 +216,11 @@ impl Exchange {
         let running = self.race.as_ref().is_some_and(|race| race.is_running());
         match (&mut self.phase, outcome) {
             (Phase::Settling { .. } | Phase::Over, _) => {}
-            (Phase::Reviewing(closing, _), _) => {
-                // The round is over already, so it is charged either way.
+            // Failing a finished round now would charge for a reply that the client never got.
+            (Phase::Reviewing(..), None) => {}
+            (Phase::Reviewing(closing, _), Some(outcome)) => {
                 if closing.failure.is_none() {
-                    closing.outcome = outcome.unwrap_or(Outcome::Interrupted);
+                    closing.outcome = outcome;
                     closing.failure = Some(error);
                 }
             }
