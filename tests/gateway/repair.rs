@@ -378,6 +378,25 @@ fn a_tokenizer_finds_the_cap_inside_a_chunk() {
 }
 
 #[test]
+fn a_stream_that_dies_or_stalls_past_the_cap_ends_at_the_cap() {
+    let model = |engine: &Engine| {
+        let model = Model::new(
+            MODEL,
+            [Route::new("a", engine.url()), Route::new("b", engine.url())],
+        );
+        model.with(&format!("tokenizer = {:?}", tools::tokenizer()))
+    };
+    for failure in [Script::close, Script::hang] {
+        let ignoring = failure(Script::stream().content("one two three four"));
+        let engine = Engine::playing([ignoring, Script::answer(" five")]);
+        let gateway = Gateway::start(Config::new([model(&engine)]));
+        let turn = Turn::streamed(&gateway, &json!({"max_tokens": 3}));
+        assert_eq!(turn.said(), ["", "one two three", "length"]);
+        assert_eq!(turn.usage["completion_tokens"], 3);
+    }
+}
+
+#[test]
 fn a_route_that_keeps_to_the_cap_by_its_own_count_is_not_cut() {
     let text = "one two three four five six";
     let message = json!({"content": text});
