@@ -27,7 +27,7 @@ pub struct Link {
 pub struct Knowledge {
     /// What the engine says of itself.
     pub server: Option<Server>,
-    /// The engine has been down since it said so.
+    /// The engine has been down since it said so, or is now reached in another way.
     pub is_stale: bool,
     pub findings: Option<Findings>,
     /// Why the last health check failed, if it did.
@@ -35,14 +35,20 @@ pub struct Knowledge {
     pub dossier: Dossier,
 }
 
+impl Knowledge {
+    pub fn needs_survey(&self) -> bool {
+        self.server.is_none() || self.is_stale
+    }
+}
+
 impl Link {
-    pub fn new(model: &str, route: &str, upstream: Upstream) -> Self {
+    pub fn new(model: &str, route: &str, upstream: Upstream, knowledge: Knowledge) -> Self {
         Self {
             model: model.into(),
             route: route.into(),
             upstream,
             schedule: Mutex::new(Schedule::new(Instant::now())),
-            knowledge: Mutex::default(),
+            knowledge: Mutex::new(knowledge),
         }
     }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustls::ServerConfig;
 
-use super::link::Link;
+use super::link::{Knowledge, Link};
 use super::profile::Profile;
 use super::upstream::{Trust, Upstream};
 use crate::canonical::Fault;
@@ -71,13 +71,16 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    /// Whether what was found out about this route would hold for that one.
-    fn is_like(self, model: &Model, route: &Route) -> bool {
-        let (known, known_model) = (self.route, self.model);
-        (&known_model.id, &known_model.reasoning) == (&model.id, &model.reasoning)
-            && (&known.name, &known.model, known.engine)
-                == (&route.name, &route.model, route.engine)
-            && (&known.dialect, known.probe) == (&route.dialect, route.probe)
+    /// Whether that route leads to the engine and model that this one's findings are about.
+    fn is_same_engine(self, route: &Route) -> bool {
+        let known = self.route;
+        (&known.url, &known.model, known.engine, known.probe)
+            == (&route.url, &route.model, route.engine, route.probe)
+    }
+
+    /// Whether probes would be written for that route as they were for this one.
+    fn is_spoken_to_alike(self, model: &Model, route: &Route) -> bool {
+        (&self.model.reasoning, &self.route.dialect) == (&model.reasoning, &route.dialect)
     }
 }
 
@@ -108,7 +111,7 @@ impl Plan {
     pub fn introduce(&self) {
         let (done, all_done) = crossbeam::channel::bounded::<()>(0);
         for Member { route, link, .. } in self.members() {
-            if link.knowledge().server.is_none() {
+            if link.knowledge().needs_survey() {
                 let (route, link, done) = (route.clone(), link.clone(), done.clone());
                 thread::spawn(move || {
                     // The route's next round tries again, and reports what is wrong.
@@ -168,12 +171,23 @@ fn link(
     previous: Option<&Plan>,
 ) -> Result<Arc<Link>> {
     let upstream = trusts.upstream(route)?;
-    let mut known = previous.into_iter().flat_map(Plan::members);
-    let known = known.find(|it| it.is_like(model, route) && it.link.upstream.is_like(&upstream));
-    Ok(match known {
-        Some(known) => known.link.clone(),
-        None => Arc::new(Link::new(&model.id, &route.name, upstream)),
-    })
+    let is_namesake = |it: &Member| it.model.id == model.id && it.route.name == route.name;
+    let mut knowledge = Knowledge::default();
+    if let Some(known) = previous.and_then(|plan| plan.members().find(is_namesake)) {
+        let former = known.link.knowledge().clone();
+        if !known.is_same_engine(route) {
+            knowledge.dossier = former.dossier;
+        } else if known.is_spoken_to_alike(model, route) && known.link.upstream.is_like(&upstream) {
+            return Ok(known.link.clone());
+        } else {
+            // Until it has been probed again, the old findings are better than the table.
+            knowledge = Knowledge {
+                is_stale: true,
+                ..former
+            };
+        }
+    }
+    Ok(Link::new(&model.id, &route.name, upstream, knowledge).into())
 }
 
 /// By `ca_file`, so that each is read once however many routes name it.

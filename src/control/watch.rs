@@ -258,10 +258,8 @@ fn study(fleet: &Fleet, link: &Arc<Link>) -> bool {
         return true;
     };
     let (model, route) = (&*link.model, &*link.route);
-    let known = link.knowledge().clone();
-    if (known.server.is_none() || known.is_stale)
-        && let Err(miss) = link.survey(member.route)
-    {
+    let needs_survey = link.knowledge().needs_survey();
+    if needs_survey && let Err(miss) = link.survey(member.route) {
         let reason = miss.to_string();
         warn!(model, route, reason, "cannot read the route's model list");
         return false;

@@ -105,6 +105,27 @@ fn a_routes_key_and_the_listeners_certificate_are_read_again() {
 }
 
 #[test]
+fn a_new_key_or_dialect_keeps_what_probes_have_found() {
+    let engine = Engine::new(|request| match request.json.get("tools") {
+        Some(_) => Script::error(400, "no tools"),
+        None => Script::answer("a"),
+    });
+    let route = Route::new("a", engine.url()).with("probe = true");
+    let gateway = Gateway::start(Config::routes([route.clone()]));
+    let found = gateway.wait_for_route("a", "probed", true)["abilities"].take();
+    assert!(!found.to_string().contains("tools"));
+
+    engine.set_behaviour(|_| Script::stream().hang());
+    gateway.home.write("a.key", "new");
+    for keys in ["api_key_file = 'a.key'", "dialect.short_call_ids = true"] {
+        gateway.reload(Config::routes([route.clone().with(keys)]));
+        assert_eq!(gateway.route("a")["abilities"], found);
+    }
+    gateway.reload(Config::routes([route.with("model = 'another'")]));
+    assert_eq!(gateway.route("a")["probed"], false);
+}
+
+#[test]
 fn a_setting_that_needs_a_restart_is_reported() {
     let engine = Engine::telling("a");
     let gateway = Gateway::before([&engine]);
