@@ -17,7 +17,8 @@ use super::log::Log;
 use super::pages::AdminPages;
 use super::plan::Plan;
 use super::sockets::Sockets;
-use super::{Launch, claim, say, systemd, verification};
+use super::verification::{self, Verifier};
+use super::{Launch, claim, say, systemd};
 use crate::billing::{Database, Ledger, NewKey, Settings, Store};
 use crate::cli::output;
 use crate::config::{Config, Process};
@@ -33,6 +34,7 @@ pub struct Gateway {
     process: Process,
     shared: Arc<Shared>,
     ledger: Ledger,
+    verifier: Verifier,
     shards: Vec<Shard>,
     /// Apart from the others, so that it answers while they are swamped or draining.
     admin: Shard,
@@ -70,7 +72,7 @@ impl Gateway {
         plan.introduce();
         let tls = plan.tls.clone();
         let fleet = Fleet::new(plan, &added, store.secret()?);
-        verification::start(&fleet, store).context("cannot start verification")?;
+        let verifier = verification::start(&fleet, store).context("cannot start verification")?;
 
         before_accepting()?;
         let ledger = Ledger::start(&database)?;
@@ -100,6 +102,7 @@ impl Gateway {
             process,
             shared,
             ledger,
+            verifier,
             shards,
             admin,
             sockets: Some(sockets),
@@ -125,6 +128,7 @@ impl Gateway {
 
     pub fn drain_public(&mut self, deadline: Instant) {
         self.sockets = None;
+        self.verifier.retire();
         self.shards.iter().for_each(|shard| shard.drain(deadline));
     }
 

@@ -8,6 +8,7 @@ mod sharing;
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -80,8 +81,22 @@ impl Dossier {
     }
 }
 
-pub fn start(fleet: &Arc<Fleet>, store: Store) -> io::Result<()> {
+/// The gateway's hold on the thread that schedules rounds.
+pub struct Verifier {
+    is_retired: Arc<AtomicBool>,
+}
+
+impl Verifier {
+    /// Begins no more rounds, since a successor's config may differ. Its verdicts still apply.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+    }
+}
+
+pub fn start(fleet: &Arc<Fleet>, store: Store) -> io::Result<Verifier> {
+    let is_retired = Arc::new(AtomicBool::new(false));
     let mut scheduler = Scheduler {
+        is_retired: is_retired.clone(),
         fleet: fleet.clone(),
         store: Arc::new(Mutex::new(store)),
         share_at: Instant::now(),
@@ -94,10 +109,11 @@ pub fn start(fleet: &Arc<Fleet>, store: Store) -> io::Result<()> {
             scheduler.tick();
         }
     };
-    named.spawn(run).map(drop)
+    named.spawn(run).map(|_| Verifier { is_retired })
 }
 
 struct Scheduler {
+    is_retired: Arc<AtomicBool>,
     fleet: Arc<Fleet>,
     store: Arc<Mutex<Store>>,
     share_at: Instant,
@@ -132,7 +148,8 @@ impl Scheduler {
     }
 
     fn advance(&self, plan: &Arc<Plan>, index: usize, timetable: &mut Timetable) {
-        if timetable.round.as_ref().is_some_and(|it| !it.is_finished()) {
+        let is_running = timetable.round.as_ref().is_some_and(|it| !it.is_finished());
+        if is_running || self.is_retired.load(Ordering::Relaxed) {
             return;
         }
         let (now, model, settings) = (

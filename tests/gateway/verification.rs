@@ -1,5 +1,7 @@
 //! Verdicts and their effects, on scripted engines.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::support::*;
@@ -118,12 +120,9 @@ fn a_route_that_fails_twice_gets_nothing_and_is_shown_everywhere() {
 #[test]
 fn one_bad_round_excludes_nothing() {
     let a = HONEST.start();
-    let seen = std::sync::atomic::AtomicUsize::new(0);
+    let seen = AtomicUsize::new(0);
     let b = Engine::new(move |request| {
-        let earlier = seen.fetch_add(
-            is_probe(request).into(),
-            std::sync::atomic::Ordering::SeqCst,
-        );
+        let earlier = seen.fetch_add(is_probe(request).into(), Ordering::SeqCst);
         if earlier < 6 { SWAPPED } else { HONEST }.answer(request)
     });
     let mut gateway = Gateway::start(pair((&a, ""), (&b, "")).with(SELDOM));
@@ -293,6 +292,31 @@ fn probes_wait_for_a_full_route() {
     assert_eq!(probes(&b), 0);
     gate.open();
     wait_until(&gateway, "b", "verdict", "pass");
+}
+
+#[test]
+fn a_gateway_that_has_handed_over_begins_no_round() {
+    let (a, gate) = (HONEST.start(), Gate::default());
+    let held = gate.clone();
+    let b = Engine::new(move |request| match request.contains("Wait") {
+        true => Script::answer("a b").after(1, |script| script.wait(&held)),
+        false => HONEST.answer(request),
+    });
+    let config = |lines| pair((&a, "overflow = true"), (&b, lines)).with(OFTEN);
+    let gateway = Gateway::start(config(""));
+    wait_until(&gateway, "b", "verdict", "pass");
+    let mut stream = gateway.stream(&ask("Wait"));
+    stream.take_content(1);
+    gateway.home.configure(config("probe = false"));
+    gateway.signal_and_await(Signal::USR2, "handed over");
+
+    eventually("the probes to cease", || {
+        let (before, polls) = (probes(&b), b.page_requests().len());
+        eventually("time to pass", || b.page_requests().len() >= polls + 4);
+        probes(&b) == before
+    });
+    gate.open();
+    assert_eq!(stream.finish().complete_content(), "a b");
 }
 
 #[test]
