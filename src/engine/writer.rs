@@ -8,7 +8,9 @@ mod tests;
 use super::order::Opening;
 use super::reasoning::Setting;
 use super::{CapField, Continuation, Dialect, Order, Target, ThinkingSwitch, template_switches};
-use crate::canonical::{Effort, OutputFormat, Request, Text, Thinking, Tool, ToolChoice};
+use crate::canonical::{
+    Abilities, Effort, OutputFormat, Request, Text, Thinking, Tool, ToolChoice,
+};
 use object::Object;
 
 /// The fewest stop strings that any engine takes. The gateway matches all of them itself.
@@ -52,7 +54,10 @@ pub fn write_request(target: &Target, order: &Order<'_>, out: &mut Vec<u8>) {
 
 fn write_sampling(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
     let sampling = &request.sampling;
-    body.optional("temperature", sampling.temperature);
+    // The gateway's own probes ask for 0, also of a route that refuses the field.
+    if dialect.abilities.contains(Abilities::TEMPERATURE) {
+        body.optional("temperature", sampling.temperature);
+    }
     body.optional("top_p", sampling.top_p);
     body.optional("top_k", sampling.top_k);
     body.optional("min_p", sampling.min_p);

@@ -108,6 +108,14 @@ fn each_parameter_goes_under_the_one_name_that_the_route_reads() {
 }
 
 #[test]
+fn a_route_without_temperature_is_never_sent_one() {
+    let mut target = Target::new("m", Engine::Generic.dialect());
+    target.dialect.abilities -= Abilities::TEMPERATURE;
+    let body = sent_to(&target, json!({"temperature": 0}));
+    assert_eq!(extras(body), json!({}));
+}
+
+#[test]
 fn the_cache_salt_goes_only_where_it_is_read() {
     let request = request(json!({"prompt_cache_key": "mine"}));
     let order = Order {
