@@ -98,8 +98,11 @@ impl Template {
 
     /// The error may quote the prompt.
     pub fn render(&self, request: &Request, switches: &[(&str, Value)]) -> Result<String, Error> {
-        self.render_with(request, switches, ArgumentForm::Object)
-            .or_else(|_| self.render_with(request, switches, ArgumentForm::String))
+        let render = |request: &Request| {
+            self.render_with(request, switches, ArgumentForm::Object)
+                .or_else(|_| self.render_with(request, switches, ArgumentForm::String))
+        };
+        render(request).or_else(|refusal| render(&without_late_system(request).ok_or(refusal)?))
     }
 
     fn render_with(
@@ -195,6 +198,30 @@ impl Template {
     }
 }
 
+/// What an engine is sent if its template allows one system message. `None` if that is the same.
+fn without_late_system(request: &Request) -> Option<Request> {
+    let is_system = |message: &Message| message.role == Role::System;
+    let first_turn = request.messages.iter().position(|it| !is_system(it))?;
+    let (leading, rest) = request.messages.split_at(first_turn);
+    let runs = rest.chunk_by(|first, second| {
+        matches!(
+            (first.role, second.role),
+            (Role::System | Role::User, Role::System) | (Role::System, Role::User)
+        )
+    });
+    let turns = runs.map(|run| match run {
+        [only] if !is_system(only) => only.clone(),
+        _ => {
+            let texts: Vec<_> = run.iter().map(joined_text).collect();
+            Message::text(Role::User, &*texts.join("\n\n"))
+        }
+    });
+    rest.iter().any(is_system).then(|| Request {
+        messages: leading.iter().cloned().chain(turns).collect(),
+        ..request.clone()
+    })
+}
+
 fn joined_text(message: &Message) -> String {
     message
         .texts()
@@ -221,7 +248,7 @@ fn tool(tool: &Tool) -> Value {
     json!({"type": "function", "function": {
         "name": tool.name.decode(),
         "description": tool.description.as_ref().map(Text::decode).unwrap_or_default(),
-        "parameters": schema.unwrap_or_else(|| json!({})),
+        "parameters": schema.unwrap_or_else(|| json!({"type": "object", "properties": {}})),
     }})
 }
 
@@ -333,6 +360,20 @@ mod tests {
             template.render(&Request::new("", vec![turn]), &[]).unwrap(),
             "f={}"
         );
+    }
+
+    #[test]
+    fn a_late_system_message_joins_the_users_turn_only_where_it_is_refused() {
+        let turn = "[{{ m.role }}]{{ m.content }}";
+        let refusal = "{% if m.role == 'system' and not loop.first %}\
+                       {{ raise_exception('One!') }}{% endif %}";
+        let render = |check: &str| {
+            let text = format!("{{% for m in messages %}}{check}{turn}{{% endfor %}}");
+            let messages = [(Role::System, "a"), (Role::User, "b"), (Role::System, "c")];
+            template(&text).render_texts(&messages).unwrap()
+        };
+        assert_eq!(render(""), "[system]a[user]b[system]c");
+        assert_eq!(render(refusal), "[system]a[user]b\n\nc");
     }
 
     #[test]

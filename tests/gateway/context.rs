@@ -120,7 +120,9 @@ fn our_count_equals_llama_cpps_with_tools() {
         json!({"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]}),
         json!({"role": "tool", "tool_call_id": "1", "content": "Sunny"}),
     ]);
-    assert_counts_match(&llama, folder.path(), vec![first, second]);
+    let mut bare = ask("What time is it?");
+    bare["tools"] = json!([{"type": "function", "function": {"name": "now"}}]);
+    assert_counts_match(&llama, folder.path(), vec![first, second, bare]);
 }
 
 #[test]
