@@ -1,17 +1,19 @@
 //! Names the fields that no decoder has read.
 
+use std::collections::HashSet;
+
 use super::document::{Document, Kind};
 use crate::canonical::InertFields;
 
-/// Far more than the header can hold. It bounds the work on a body made of unknown fields.
-const FIELDS_MAX: usize = 16 * 1024;
+/// More than the header can hold. It bounds the work on a body made of unknown fields.
+const NAMES_MAX: usize = 512;
 
 pub fn name_unread(document: &Document, inert: &mut InertFields) {
     let mut walk = Walk {
         document,
         inert,
         prefix: String::new(),
-        named: 0,
+        named: HashSet::new(),
     };
     walk.container(0);
 }
@@ -22,7 +24,8 @@ struct Walk<'a> {
     inert: &'a mut InertFields,
     /// The path to the current object, without indices.
     prefix: String,
-    named: usize,
+    /// The header is slow to search, and a field may come again in every message.
+    named: HashSet<String>,
 }
 
 impl Walk<'_> {
@@ -43,7 +46,7 @@ impl Walk<'_> {
                 self.prefix += ".";
                 self.container(value);
                 self.prefix.truncate(outer_len);
-            } else if !was_read(key) && !is_filler && self.named < FIELDS_MAX {
+            } else if !was_read(key) && !is_filler && self.named.len() < NAMES_MAX {
                 self.name(&String::from_utf8_lossy(document.key(key)));
             }
         }
@@ -56,7 +59,10 @@ impl Walk<'_> {
         } else {
             &self.prefix
         };
-        self.inert.add(&[prefix, key].concat());
-        self.named += 1;
+        let name = [prefix, key].concat();
+        if !self.named.contains(&name) {
+            self.inert.add(&name);
+            self.named.insert(name);
+        }
     }
 }

@@ -161,6 +161,15 @@ fn unread_fields_are_named_as_inert() {
 }
 
 #[test]
+fn a_field_in_every_message_hides_no_other_and_many_fields_are_cut_short() {
+    let messages = vec![json!({"role": "user", "mood": 1}); 20_000];
+    let repeated = request(json!({"messages": messages, "user": "u"}));
+    assert_eq!(inert(&repeated), ["messages.mood", "user"]);
+    let many = request((0..2000).map(|n| (n.to_string(), n)).collect());
+    assert!(inert(&many).contains(&"..."));
+}
+
+#[test]
 fn only_four_model_suffixes_are_special() {
     for (typed, id) in [
         (" Acme/M:Nitro ", "acme/m"),
