@@ -69,9 +69,16 @@ fn notes(config: &Config) -> Vec<String> {
             model.id
         )
     });
+    let unverified = config.models.iter().filter(|model| {
+        model.reference().is_none() && model.routes.iter().any(|route| route.reference)
+    });
+    let unverified = unverified.map(|model| {
+        let id = &model.id;
+        format!("the `reference` of `{id}` has `probe = false`, so no route is compared with it")
+    });
     let is_exposed = !config.process.admin_listen.ip().is_loopback();
     let exposed = is_exposed.then(|| {
         "`admin_listen` is not loopback: /routes and /metrics need no key, so firewall it".into()
     });
-    uncounted.chain(exposed).collect()
+    uncounted.chain(unverified).chain(exposed).collect()
 }

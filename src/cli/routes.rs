@@ -1,6 +1,7 @@
 //! `keln routes`.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,7 +14,7 @@ use crate::engine::Engine;
 use crate::routing::{Quantiles, RouteState};
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
-const COLUMNS: [&str; 13] = [
+const COLUMNS: [&str; 14] = [
     "model",
     "route",
     "engine",
@@ -26,6 +27,7 @@ const COLUMNS: [&str; 13] = [
     "failovers",
     "verdict",
     "distance",
+    "surplus",
     "reason",
 ];
 
@@ -51,6 +53,8 @@ struct Row {
     failovers: u64,
     verdict: Verdict,
     distance: Option<f64>,
+    /// Prompt tokens that the host adds.
+    surplus: Option<NonZeroU32>,
     reason: String,
 }
 
@@ -111,6 +115,7 @@ impl From<RouteReport> for Row {
             failovers: status.totals.failovers,
             verdict: verification.verdict,
             distance: verification.comparison.map(|it| it.distance),
+            surplus: NonZeroU32::new(verification.prompt_surplus),
             reason: status.reason,
         }
     }

@@ -183,6 +183,9 @@ fn the_config_overrides_a_verdict_and_without_a_reference_all_serve() {
         let route = gateway.route("b");
         assert_eq!(route["verification"]["verdict"], verdict, "{route}");
         assert_eq!(route["state"] == "excluded", verdict == "fail", "{route}");
+        let notes = gateway.home.keln(&["check"]).stderr;
+        let is_mute = a_lines == "probe = false";
+        assert_eq!(notes.contains("no route is compared"), is_mute);
     }
 }
 
@@ -358,5 +361,8 @@ fn without_a_reference_the_tokenizer_finds_a_surplus_which_is_only_reported() {
     let billed = gateway.chat(&ask("hi")).ok()["usage"]["prompt_tokens"].as_u64();
     let taken_off = found["prompt_surplus"].as_u64().unwrap();
     assert!(taken_off > 150);
+    let admin = gateway.admin.address.to_string();
+    let table = gateway.home.keln(&["routes", "--admin-listen", &admin]);
+    assert!(table.ok().contains(&format!(" {taken_off} ")));
     assert_eq!(billed, Some((PROMPT_TOKENS + surplus) as u64 - taken_off));
 }
