@@ -169,6 +169,29 @@ fn models_are_listed_to_anyone() {
 }
 
 #[test]
+fn a_page_of_any_origin_can_call_the_api_and_read_its_errors() {
+    let engine = Engine::telling("Hello");
+    let gateway = Gateway::before([&engine]);
+    let asked = "authorization,x-stainless-os";
+    let browser = gateway.without_key();
+    let browser = browser.with_header("access-control-request-headers", asked);
+    for path in [CHAT, RESPONSES] {
+        let preflight = browser.send("OPTIONS", path, "");
+        assert_eq!(preflight.status, 204);
+        let allowed = |what| preflight.header(&format!("access-control-allow-{what}"));
+        assert_eq!(
+            ["origin", "methods", "headers"].map(allowed),
+            ["*", "GET, POST, OPTIONS", asked].map(Some)
+        );
+    }
+    let streamed = gateway.stream(&ask("Hi")).reply();
+    for reply in [streamed, browser.chat(&ask("Hi"))] {
+        assert_eq!(reply.header("access-control-allow-origin"), Some("*"));
+        assert_eq!(reply.header("access-control-expose-headers"), Some("*"));
+    }
+}
+
+#[test]
 fn a_refusal_has_its_status_and_costs_nothing_even_when_streamed() {
     let engine = Engine::telling("Hello");
     let gateway = Gateway::before([&engine]);
