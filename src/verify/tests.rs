@@ -72,13 +72,14 @@ impl Model {
         for place in 0..order.max_tokens.unwrap() {
             let draw = |salt| xxh3_64(format!("{prompt} {place} {salt}").as_bytes()) % 1000;
             let is_stock = place < self.stock_trace_tokens;
+            // Other weights choose the same stock words, but still score them otherwise.
             let error = if is_stock { 0.0 } else { self.error };
             let word = if is_stock { 0 } else { draw(1) };
             let mut likeliest =
                 ['a', 'b'].map(|letter| entry(&format!(" {letter}{word:03}"), -1.0));
             likeliest
                 .iter_mut()
-                .for_each(|it| it.logprob -= 2.0 * error);
+                .for_each(|it| it.logprob -= 2.0 * self.error);
             let chosen = &likeliest[usize::from((draw(salt) as f64) < error * 1000.0)];
             match self.stock_trace_tokens {
                 0 => answer.content += &chosen.token,

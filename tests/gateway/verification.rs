@@ -8,13 +8,17 @@ use crate::support::*;
 
 const OFTEN: &str = "verify = { interval_seconds = 1, tokens_per_hour = 100_000_000 }";
 const SELDOM: &str = "verify = { interval_seconds = 100_000 }";
+/// Keeps a route from taking over a stream that a test is holding open.
+const NO_FAILOVER: &str = "unsupported = ['continuation']";
 const HONEST: Host = Host {
     weights: "true",
+    logprobs: [-0.2, -2.0],
     field: "content",
     surplus: 0,
 };
 const SWAPPED: Host = Host {
     weights: "cheap",
+    logprobs: [-1.0, -4.0],
     ..HONEST
 };
 
@@ -22,6 +26,8 @@ const SWAPPED: Host = Host {
 #[derive(Clone, Copy)]
 struct Host {
     weights: &'static str,
+    /// Of the word that it chooses, and of the runner-up.
+    logprobs: [f64; 2],
     field: &'static str,
     surplus: usize,
 }
@@ -38,12 +44,13 @@ impl Host {
     fn answer(self, request: &Recorded) -> Script {
         let last = request.json["messages"].as_array().unwrap().last().unwrap();
         let count = request.max_tokens().unwrap_or(4).min(16);
+        let [best, second] = self.logprobs;
         let script = (0..count).fold(Script::stream().role(), |script, place| {
             let hash = xxh3_64(format!("{} {last} {place}", self.weights).as_bytes());
             let word = format!(" w{}", if place == 0 { 0 } else { hash % 10_000 });
-            let other = json!({"token": format!("{word}s"), "logprob": -2.0});
-            let top = [json!({"token": word, "logprob": -0.2}), other];
-            let entry = json!({"token": word, "logprob": -0.2, "top_logprobs": top});
+            let other = json!({"token": format!("{word}s"), "logprob": second});
+            let top = [json!({"token": word, "logprob": best}), other];
+            let entry = json!({"token": word, "logprob": best, "top_logprobs": top});
             let (delta, logprobs) = (json!({self.field: word}), json!({"content": [entry]}));
             script.event(json!({"choices": [{"index": 0, "delta": delta, "logprobs": logprobs}]}))
         });
@@ -288,7 +295,7 @@ fn probes_wait_for_a_full_route() {
     });
     let mut stream = gateway.stream(&ask("hi"));
     stream.take_content(1);
-    gateway.reload(config(""));
+    gateway.reload(config(NO_FAILOVER));
     eventually("the round to reach the route", || probes(&a) >= 3);
     let polls = b.page_requests().len();
     eventually("time to pass", || b.page_requests().len() >= polls + 2);
@@ -305,8 +312,9 @@ fn a_gateway_that_has_handed_over_begins_no_round() {
         true => Script::answer("a b").after(1, |script| script.wait(&held)),
         false => HONEST.answer(request),
     });
-    let config = |lines| pair((&a, "overflow = true"), (&b, lines)).with(OFTEN);
-    let gateway = Gateway::start(config(""));
+    let spare = format!("overflow = true\n{NO_FAILOVER}");
+    let config = |lines| pair((&a, &spare), (&b, lines)).with(OFTEN);
+    let gateway = Gateway::start(config(NO_FAILOVER));
     wait_until(&gateway, "b", "verdict", "pass");
     let mut stream = gateway.stream(&ask("Wait"));
     stream.take_content(1);
