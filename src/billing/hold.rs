@@ -34,6 +34,15 @@ pub struct Hold {
     counted_tokens: Option<u32>,
 }
 
+/// The least that a request can go on with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Need {
+    pub amount: Money,
+    /// How much more its prompt may turn out to cost. Only the last of the money starts a request
+    /// without this.
+    pub margin: Money,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cover {
     /// The total now held: at least the need, and [`Money::MAX`] where nothing limits spending.
@@ -51,6 +60,13 @@ struct Share {
     purse: Arc<Purse>,
     stake: Option<Stake>,
     reply: Option<oneshot::Receiver<Result<Stake, Shortage>>>,
+}
+
+impl From<Money> for Need {
+    fn from(amount: Money) -> Self {
+        let margin = Money::ZERO;
+        Self { amount, margin }
+    }
 }
 
 impl Hold {
@@ -73,18 +89,25 @@ impl Hold {
 
     /// Holds `want` if it can and at least `need`, both totals for the request. It is cheap when
     /// that is held already.
-    pub fn cover(&mut self, now: Instant, need: Money, want: Money, waker: &Waker) -> Cover {
+    pub fn cover(
+        &mut self,
+        now: Instant,
+        need: impl Into<Need>,
+        want: Money,
+        waker: &Waker,
+    ) -> Cover {
+        let mut need = need.into();
         // An empty balance buys nothing, even at a price of zero.
-        let need = need.max(Money(1));
+        need.amount = need.amount.max(Money(1));
         let mut held = Money::MAX;
         for index in 0..self.shares.len() {
-            match self.cover_share(index, now, need, want.min(held).max(need), waker) {
+            match self.cover_share(index, now, need, want.min(held).max(need.amount), waker) {
                 Cover::Held(amount) => held = held.min(amount),
                 Cover::Pending => return self.keep_waiting(index, now),
                 refused @ Cover::Refused(_) => return refused,
             }
         }
-        self.first_need.get_or_insert(need);
+        self.first_need.get_or_insert(need.amount);
         self.waiting_since = None;
         Cover::Held(held)
     }
@@ -114,7 +137,7 @@ impl Hold {
         &mut self,
         index: usize,
         now: Instant,
-        need: Money,
+        need: Need,
         want: Money,
         waker: &Waker,
     ) -> Cover {
@@ -128,7 +151,7 @@ impl Hold {
         // Once the lease has lapsed, other nodes may have the money that this hold counts on.
         let held = share.held();
         if shared.leases_hold(now) {
-            if held >= want || (held >= need && !running) {
+            if held >= want || (held >= need.amount && !running) {
                 return Cover::Held(held);
             }
             if let Some(more) = share.purse.take(want - held) {
@@ -138,7 +161,7 @@ impl Hold {
                 }
                 return Cover::Held(want);
             }
-            if held >= need {
+            if held >= need.amount {
                 return Cover::Held(held);
             }
         }
@@ -150,7 +173,8 @@ impl Hold {
         let stalls = stakes.filter_map(|share| share.stake.as_ref().map(Stake::stall));
         let waiter = Waiter {
             claim: Claim {
-                need: (need - held).max(Money::ZERO),
+                need: (need.amount - held).max(Money::ZERO),
+                margin: need.margin,
                 want: (want - held).max(Money::ZERO),
                 running,
                 since: now,

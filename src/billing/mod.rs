@@ -19,7 +19,7 @@ mod store;
 pub use caller::Caller;
 pub use charge::{AttemptOutcome, AttemptRecord, Charge, Outcome};
 pub use database::Database;
-pub use hold::{Cover, Hold, Receipt};
+pub use hold::{Cover, Hold, Need, Receipt};
 pub use ledger::{Ledger, LedgerStats};
 pub use limits::Limits;
 pub use store::*;

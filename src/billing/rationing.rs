@@ -16,6 +16,8 @@ const NEWCOMERS_WAITING_MAX: usize = 1_024;
 #[derive(Clone, Copy, Debug)]
 pub struct Claim {
     pub need: Money,
+    /// How much more its prompt may cost, which the cost of other prompts says nothing about.
+    pub margin: Money,
     pub want: Money,
     /// It is a running stream, not a newcomer.
     pub running: bool,
@@ -126,7 +128,7 @@ impl Rationing {
         let caution = Money(room.0.checked_shr(self.completions).unwrap_or(0));
         let likely = need + self.growth_max;
         let generous = (likely + self.growth_max).max(need + caution);
-        generous.min(want).max(likely)
+        (generous + claim.margin).min(want).max(likely)
     }
 }
 
@@ -138,6 +140,7 @@ mod tests {
     fn claim(since: Instant, need: i64, want: i64, running: bool) -> Claim {
         Claim {
             need: Money(need),
+            margin: Money::ZERO,
             want: Money(want),
             running,
             since,
@@ -199,6 +202,20 @@ mod tests {
             answers.iter().filter(|it| **it != Wait).count()
         });
         assert_eq!(started, [1, 1, 3, 7, 10, 10]);
+    }
+
+    #[test]
+    fn cheap_requests_before_it_do_not_spare_a_newcomer_its_margin() {
+        let now = Instant::now();
+        let mut rationing = Rationing::default();
+        (0..20).for_each(|_| rationing.learn(Money(1)));
+        let doubtful = Claim {
+            margin: Money(20),
+            ..claim(now, 10, 100, false)
+        };
+        let answer = |available| rationing.answer(now, &[doubtful; 2], supply(available, 0, false));
+        assert_eq!(answer(50), [Grant(Money(32)), Wait]);
+        assert_eq!(answer(10), [Grant(Money(10)), Wait]);
     }
 
     #[test]

@@ -2,11 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::PromptSize;
+use super::{Offering, PromptSize};
+use crate::billing::Need;
 use crate::canonical::{Money, Prices, Request, Tokens};
 
 /// The output that a hold covers ahead of what has been used: between half of this and all of it.
 const SLICE_TOKENS: u32 = 4096;
+/// An estimate is a token for three bytes, and text such as digits can take one for each.
+const UNDERCOUNT_PER_TOKEN_MAX: u32 = 2;
 /// What a chat template may add to a prompt that has only been estimated.
 const TEMPLATE_TOKENS: u32 = 64;
 const TEMPLATE_TOKENS_PER_MESSAGE: u32 = 8;
@@ -22,6 +25,7 @@ pub struct Budget {
     prompt_tokens: u32,
     /// Held on top of an estimate, if there is money for it.
     margin_tokens: u32,
+    margin_cost: Money,
     /// The margin, once it is covered and counts as part of the prompt.
     reserved_tokens: u32,
     held: Money,
@@ -46,14 +50,14 @@ enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
     /// Enough for one more token.
-    pub need: Money,
+    pub need: Need,
     pub want: Money,
 }
 
 impl Budget {
     /// For one round, after earlier ones that cost `spent`.
     pub fn new(
-        prices: Prices,
+        offering: &Offering,
         spent: Money,
         request: &Request,
         prompt: PromptSize,
@@ -63,17 +67,22 @@ impl Budget {
         let margin_tokens = match prompt {
             PromptSize::Counted(_) => 0,
             _ => {
-                TEMPLATE_TOKENS
-                    + TEMPLATE_TOKENS_PER_MESSAGE
-                        .saturating_mul(messages)
-                        .min(1 << 20)
+                let undercount = prompt.tokens().saturating_mul(UNDERCOUNT_PER_TOKEN_MAX);
+                let room = offering.context_length.saturating_sub(prompt.tokens());
+                let per_message = TEMPLATE_TOKENS_PER_MESSAGE.saturating_mul(messages);
+                let most = undercount.saturating_add(per_message);
+                most.saturating_add(TEMPLATE_TOKENS).min(room)
             }
         };
         Self {
-            prices,
+            prices: offering.prices,
             spent,
             prompt_tokens: prompt.tokens(),
             margin_tokens,
+            margin_cost: offering.prices.cost(&Tokens {
+                prompt: margin_tokens,
+                ..Tokens::default()
+            }),
             reserved_tokens: 0,
             held: Money::ZERO,
             output_max: cap.map_or(u32::MAX, |cap| cap.saturating_mul(request.choices)),
@@ -86,7 +95,10 @@ impl Budget {
         let half = SLICE_TOKENS / 2;
         let ahead = (used / half + 2).saturating_mul(half);
         (self.state != State::Exhausted).then(|| Claim {
-            need: self.cost(0, used + 1),
+            need: Need {
+                amount: self.cost(0, used + 1),
+                margin: self.margin_cost,
+            },
             want: self.cost(self.margin_tokens, ahead),
         })
     }
@@ -103,6 +115,7 @@ impl Budget {
         if self.margin_tokens > 0 && total >= self.cost(self.margin_tokens, used + 1) {
             self.reserved_tokens = std::mem::take(&mut self.margin_tokens);
             self.prompt_tokens += self.reserved_tokens;
+            self.margin_cost = Money::ZERO;
         }
         let output_tokens = if total >= self.cost(0, u32::MAX) {
             u32::MAX

@@ -327,9 +327,8 @@ impl Exchange {
         let results = research.record_turn(request, &self.transcript.choices[0], room);
         self.prompt = PromptSize::Estimated(so_far + results);
 
-        let prices = self.offering.prices;
-        let spent = prices.cost(&self.meter.tokens) + research.cost_ahead();
-        self.budget = Budget::new(prices, spent, request, self.prompt, cap);
+        let spent = self.offering.prices.cost(&self.meter.tokens) + research.cost_ahead();
+        self.budget = Budget::new(&self.offering, spent, request, self.prompt, cap);
         self.shown_before |= self.transcript.shown() != Shown::Nothing;
         (self.phase, self.redos) = (Phase::Funding, 0);
     }

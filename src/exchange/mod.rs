@@ -146,7 +146,7 @@ impl Exchange {
             phase: Phase::Admitting,
             race: None,
             transcript: Transcript::new(&request, cap),
-            budget: Budget::new(offering.prices, Money::ZERO, &request, prompt, cap),
+            budget: Budget::new(&offering, Money::ZERO, &request, prompt, cap),
             meter: Meter::new(now),
             research,
             redos: 0,

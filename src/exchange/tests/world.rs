@@ -262,7 +262,7 @@ impl World {
 
     fn fund(&self, exchange: &mut Exchange, report: &mut Report) {
         if let Some(claim) = exchange.claim() {
-            let cover = match claim.need <= self.balance {
+            let cover = match claim.need.amount <= self.balance {
                 true => Cover::Held(claim.want.min(self.balance)),
                 false => Cover::Refused(Error::new(ErrorCode::InsufficientQuota, "")),
             };

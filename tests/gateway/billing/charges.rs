@@ -194,6 +194,18 @@ fn an_answer_ends_with_length_when_the_money_does() {
 }
 
 #[test]
+fn just_enough_money_buys_the_whole_answer_to_a_long_prompt() {
+    let script = Script::stream().words(&words(2_000)).finish("stop");
+    let engine = Engine::playing([script.usage(1_000, 2_000).done()]);
+    let site = Site::sqlite();
+    let (_, key) = site.fund(WORKSPACE, price(1_000, 2_000));
+    let gateway = site.serve(&engine, &key);
+    let reply = gateway.stream(&ask(&words(600))).finish();
+    assert_eq!(reply.finish_reason(), "stop");
+    assert_eq!(site.balance(), Money::ZERO);
+}
+
+#[test]
 fn a_credit_in_mid_answer_lets_it_go_on() {
     let (site, gate) = (Site::sqlite(), Gate::default());
     let script = Script::answer(&words(100)).after(1, |script| script.wait(&gate));

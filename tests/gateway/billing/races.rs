@@ -26,15 +26,20 @@ fn on_two_nodes() {
 fn race(site: &Site, nodes: usize) {
     let engine = Engine::telling("");
     let gateways: Vec<_> = (0..nodes).map(|_| site.serve(&engine, "")).collect();
-    for (name, tokens, cap, bound_by_key) in [
-        ("capped", 40, Some(40), false),
-        ("short", 16, None, false),
-        ("long", 600, None, false),
-        ("key", 40, None, true),
+    let digits = "7".repeat(3_000);
+    let (greeting, dense) = (("Hi", PROMPT_TOKENS), (digits.as_str(), digits.len()));
+    for (name, (prompt, prompt_tokens), tokens, cap, bound_by_key) in [
+        ("capped", greeting, 40, Some(40), false),
+        ("short", greeting, 16, None, false),
+        ("long", greeting, 600, None, false),
+        ("key", greeting, 40, None, true),
+        ("digits", dense, 4, Some(4), false),
     ] {
-        let script = Script::answer(&words(tokens)).after(1, |script| script.sleep(OVERLAP));
+        let script = Script::stream().role().words(&words(tokens)).finish("stop");
+        let script = script.usage(prompt_tokens, tokens).done();
+        let script = script.after(1, |script| script.sleep(OVERLAP));
         engine.set_behaviour(move |_| script.clone());
-        let one = price(PROMPT_TOKENS, tokens);
+        let one = price(prompt_tokens, tokens);
         let money = Money(one.0 * AFFORDABLE);
         let credit = if bound_by_key { usd("1") } else { money };
         let (workspace, mut key) = site.fund(name, credit);
@@ -48,7 +53,7 @@ fn race(site: &Site, nodes: usize) {
             eventually("the key", || client.chat(&json!({})).status != 401);
         }
 
-        let mut request = ask("Hi");
+        let mut request = ask(prompt);
         request["max_tokens"] = json!(cap);
         let (uncut, billed) = run(&clients, &request, &words(tokens));
         assert!(uncut >= 15, "{name}: only {uncut} were complete");
