@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::gauge::TOKEN_CHARS_MAX;
 use super::{Offering, PromptSize};
 use crate::billing::Need;
 use crate::canonical::{Money, Prices, Request, Tokens};
@@ -13,8 +14,6 @@ const UNDERCOUNT_PER_TOKEN_MAX: u32 = 2;
 /// What a chat template may add to a prompt that has only been estimated.
 const TEMPLATE_TOKENS: u32 = 64;
 const TEMPLATE_TOKENS_PER_MESSAGE: u32 = 8;
-/// No SSE event that carries a token is shorter.
-const TOKEN_EVENT_BYTES_MIN: usize = 32;
 /// A ledger that has hung cannot wake us.
 const ASK_AGAIN: Duration = Duration::from_millis(250);
 
@@ -152,7 +151,8 @@ impl Budget {
             State::Unfunded | State::Pending { .. } => 0,
             State::Held { output_tokens } => {
                 let covered = output_tokens.saturating_sub(used) as usize;
-                covered.saturating_mul(TOKEN_EVENT_BYTES_MIN)
+                // No fewer bytes can count as a token.
+                covered.saturating_mul(TOKEN_CHARS_MAX)
             }
             State::Exhausted => usize::MAX,
         }

@@ -7,6 +7,7 @@
 mod admission;
 mod budget;
 mod closing;
+mod gauge;
 mod meter;
 mod offering;
 pub mod race;
@@ -164,7 +165,7 @@ impl Exchange {
     pub fn claim(&self) -> Option<Claim> {
         match self.phase {
             Phase::Admitting | Phase::Funding => self.budget.claim(0),
-            Phase::Racing => self.budget.claim(self.transcript.tokens()),
+            Phase::Racing => self.budget.claim(self.transcript.tokens_to_hold()),
             _ => None,
         }
     }
@@ -173,7 +174,7 @@ impl Exchange {
         match (cover, &self.phase) {
             (Cover::Pending, _) => self.budget.wait(now),
             (Cover::Held(total), Phase::Racing) => {
-                self.budget.grant(total, self.transcript.tokens())
+                self.budget.grant(total, self.transcript.tokens_to_hold())
             }
             (Cover::Held(total), Phase::Admitting) => {
                 self.budget.grant(total, 0);
@@ -190,7 +191,7 @@ impl Exchange {
             (Cover::Refused(error), phase) if error.code == ErrorCode::InsufficientQuota => {
                 match phase {
                     Phase::Admitting => self.fail(now, error, client),
-                    Phase::Racing => self.budget.exhaust(self.transcript.tokens()),
+                    Phase::Racing => self.budget.exhaust(self.transcript.tokens_to_hold()),
                     _ => self.end_between_rounds(now, Outcome::OutOfFunds),
                 }
             }
@@ -204,7 +205,7 @@ impl Exchange {
     pub fn appetite(&self) -> usize {
         match self.phase {
             Phase::Racing if self.backlogged => 0,
-            Phase::Racing => self.budget.appetite(self.transcript.tokens()),
+            Phase::Racing => self.budget.appetite(self.transcript.tokens_to_hold()),
             _ => usize::MAX,
         }
     }

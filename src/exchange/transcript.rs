@@ -1,6 +1,7 @@
 //! The output of one round: what was accepted from attempts, and what the client has been shown.
 
 use super::Client;
+use super::gauge::Gauge;
 use super::race::{Basis, Footing};
 use crate::canonical::{Escaped, Event, FinishReason, Request, Text};
 use crate::engine::{Completion, Ending, Resume};
@@ -22,6 +23,7 @@ pub struct Transcript {
     /// Tokens that only the leading attempt has, such as those of a tool call.
     held_tokens: u32,
     held_bytes: usize,
+    gauge: Gauge,
     /// What the leading attempt took over.
     inherited: Inherited,
     /// Those of `kept_tokens` that are in a trace, and in one that no attempt could continue.
@@ -260,6 +262,11 @@ impl Transcript {
         self.kept_tokens + self.held_tokens
     }
 
+    /// The output that a hold has to cover.
+    pub fn tokens_to_hold(&self) -> u32 {
+        self.gauge.tokens(self.tokens(), self.held_bytes)
+    }
+
     pub fn held_tokens(&self) -> u32 {
         self.held_tokens
     }
@@ -284,7 +291,7 @@ impl Transcript {
 
     fn append_trace(&mut self, index: u32, text: Escaped<'_>, tokens: u32, client: &mut Client) {
         let before = self.kept_tokens;
-        let Some(choice) = self.accept(index, text.len(), tokens) else {
+        let Some(choice) = self.accept(index, text, 0, tokens) else {
             return;
         };
         choice.trace.extend_from_slice(text.as_bytes());
@@ -306,7 +313,7 @@ impl Transcript {
         client: &mut Client,
     ) {
         let streams = self.streams;
-        let Some(choice) = self.accept(index, text.len() + logprobs.len(), tokens) else {
+        let Some(choice) = self.accept(index, text, logprobs.len(), tokens) else {
             return;
         };
         let from = choice.answer().len();
@@ -317,7 +324,14 @@ impl Transcript {
     }
 
     /// The choice, if it is open and has room for these tokens.
-    fn accept(&mut self, index: u32, bytes: usize, tokens: u32) -> Option<&mut Choice> {
+    fn accept(
+        &mut self,
+        index: u32,
+        text: Escaped<'_>,
+        logprob_bytes: usize,
+        tokens: u32,
+    ) -> Option<&mut Choice> {
+        let bytes = text.len() + logprob_bytes;
         let choice = self.choices.get_mut(index as usize)?;
         if choice.ending.is_some() {
             return None;
@@ -330,6 +344,7 @@ impl Transcript {
         // Text that was held as a possible tag arrives now, ahead of this chunk's.
         self.kept_tokens += tokens + std::mem::take(&mut self.held_tokens);
         self.held_bytes = 0;
+        self.gauge.add(text, self.kept_tokens);
         Some(choice)
     }
 }

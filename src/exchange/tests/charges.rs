@@ -194,6 +194,18 @@ fn an_answer_ends_with_length_when_the_money_does() {
 }
 
 #[test]
+fn a_call_in_long_chunks_ends_when_the_money_does() {
+    let mut world = world();
+    world.balance = Money(i64::from(own_prompt_count()) * 10 + 50 * 100);
+    let arguments = format!(
+        r#"{{"k":"{}"}}"#,
+        format!("{}|", "a".repeat(180)).repeat(20)
+    );
+    let report = world.play(request(true), &Story::default().calling(&arguments), &[]);
+    assert_eq!(report.charge().outcome, Outcome::OutOfFunds);
+}
+
+#[test]
 fn a_reply_whose_charge_is_late_ends_as_a_failure() {
     for (stream, code) in [
         (true, ErrorCode::StreamInterrupted),

@@ -206,6 +206,21 @@ fn just_enough_money_buys_the_whole_answer_to_a_long_prompt() {
 }
 
 #[test]
+fn chunks_of_many_tokens_buy_little_more_than_the_money_covers() {
+    let chunk = words(60);
+    let script = (0..100).fold(Script::stream(), |script, _| script.content(&chunk));
+    let engine = Engine::playing([script.finish("stop").usage(12, 6_000).done()]);
+    // Six characters count as a token, and these words have five.
+    for (paid_for, told, ending) in [(500, 600, "length"), (6_000, 6_000, "stop")] {
+        let site = Site::sqlite();
+        let (_, key) = site.fund(WORKSPACE, price(12, paid_for));
+        let reply = site.serve(&engine, &key).stream(&ask(PROMPT)).finish();
+        assert_eq!(reply.content().split_whitespace().count(), told);
+        assert_eq!(reply.finish_reason(), ending);
+    }
+}
+
+#[test]
 fn a_credit_in_mid_answer_lets_it_go_on() {
     let (site, gate) = (Site::sqlite(), Gate::default());
     let script = Script::answer(&words(100)).after(1, |script| script.wait(&gate));
