@@ -32,6 +32,26 @@ pub struct AdminPages {
     is_stopping: AtomicBool,
 }
 
+#[derive(Clone, Copy)]
+enum OwnPage {
+    Health,
+    Readiness,
+    Routes,
+    Metrics,
+}
+
+impl OwnPage {
+    fn at(listener: Listener, path: &str) -> Option<Self> {
+        match (listener, path.trim_end_matches('/')) {
+            (Listener::Admin, "/healthz") => Some(Self::Health),
+            (Listener::Admin, "/readyz") => Some(Self::Readiness),
+            (Listener::Admin, "/routes") => Some(Self::Routes),
+            (Listener::Admin, "/metrics") => Some(Self::Metrics),
+            _ => None,
+        }
+    }
+}
+
 impl AdminPages {
     pub fn new(fleet: &Arc<Fleet>, database: &Database, ledger: &Ledger, log: &Log) -> Self {
         Self {
@@ -91,12 +111,12 @@ impl AdminPages {
 
 impl Pages for AdminPages {
     fn answer(&self, listener: Listener, request: Request<Bytes>) -> Response<PageBody> {
-        let own = match (listener, request.uri().path().trim_end_matches('/')) {
-            (Listener::Admin, "/healthz") => Self::health,
-            (Listener::Admin, "/readyz") => Self::readiness,
-            (Listener::Admin, "/routes") => Self::routes,
-            (Listener::Admin, "/metrics") => Self::metrics,
-            _ => return self.console.answer(listener, request),
+        let own = match OwnPage::at(listener, request.uri().path()) {
+            Some(OwnPage::Health) => Self::health,
+            Some(OwnPage::Readiness) => Self::readiness,
+            Some(OwnPage::Routes) => Self::routes,
+            Some(OwnPage::Metrics) => Self::metrics,
+            None => return self.console.answer(listener, request),
         };
         if matches!(*request.method(), Method::GET | Method::HEAD) {
             return own(self);
@@ -106,6 +126,15 @@ impl Pages for AdminPages {
         let allowed = HeaderValue::from_static("GET, HEAD");
         refusal.headers_mut().insert(ALLOW, allowed);
         refusal
+    }
+
+    fn is_instant(&self, listener: Listener, path: &str) -> bool {
+        let page = OwnPage::at(listener, path);
+        matches!(page, Some(OwnPage::Health | OwnPage::Readiness))
+    }
+
+    fn needs_database(&self, listener: Listener, path: &str) -> bool {
+        OwnPage::at(listener, path).is_none()
     }
 }
 

@@ -17,10 +17,21 @@ pub enum Listener {
     Admin,
 }
 
-/// Answers everything on the admin listener, and `/dashboard` on the public one. It may block.
+/// Answers everything on the admin listener, and `/dashboard` on the public one.
 pub trait Pages: Send + Sync {
+    /// It may block.
     fn answer(&self, listener: Listener, request: http::Request<Bytes>)
     -> http::Response<PageBody>;
+
+    /// Whether the answer is so quick that a shard can make it itself.
+    fn is_instant(&self, _listener: Listener, _path: &str) -> bool {
+        false
+    }
+
+    /// The other pages do not queue behind these, which a database that hangs holds up.
+    fn needs_database(&self, _listener: Listener, _path: &str) -> bool {
+        true
+    }
 }
 
 pub enum PageBody {
@@ -44,7 +55,10 @@ pub(super) async fn serve(
         Err(Unread::Refused(error)) => return connection.refuse(reply, &error).await,
     };
     let shared = connection.seat.local.shared.clone();
+    let path = head.parts.uri.path();
+    let is_instant = shared.pages.is_instant(listener, path);
     let workers = match listener {
+        _ if !shared.pages.needs_database(listener, path) => &shared.computing,
         Listener::Public => &shared.public_pages,
         Listener::Admin => &shared.admin_pages,
     };
@@ -52,7 +66,12 @@ pub(super) async fn serve(
         shared.pages.clone(),
         http::Request::from_parts(head.parts, body),
     );
-    let (parts, body) = match workers.run(move || pages.answer(listener, request)).await {
+    let answer = move || pages.answer(listener, request);
+    let answered = match is_instant {
+        true => Ok(answer()),
+        false => workers.run(answer).await,
+    };
+    let (parts, body) = match answered {
         Ok(response) => response.into_parts(),
         Err(error) => return connection.refuse(reply, &error).await,
     };

@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 
 use super::{Certificate, Outcome, Process, Signal, free_port};
@@ -19,6 +20,9 @@ pub struct Postgres {
     owner: Option<(u32, u32)>,
     pub port: u16,
 }
+
+/// The server's processes, which go on when this is dropped.
+pub struct Frozen(Vec<Pid>);
 
 impl Postgres {
     pub fn start() -> Self {
@@ -78,6 +82,20 @@ impl Postgres {
         }
     }
 
+    /// Stops answering, while its connections stay open and the kernel accepts new ones.
+    pub fn freeze(&self) -> Frozen {
+        let mut client = self.connect();
+        let server = self.server.as_ref().unwrap();
+        server.signal(Signal::STOP);
+        let mut frozen = Frozen(Vec::from_iter(Pid::from_raw(server.id() as i32)));
+        let others = "SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()";
+        let rows = client.query(others, &[]).unwrap();
+        let sessions = rows.iter().filter_map(|row| Pid::from_raw(row.get(0)));
+        let stopped = sessions.filter(|&pid| kill_process(pid, Signal::STOP).is_ok());
+        frozen.0.extend(stopped);
+        frozen
+    }
+
     pub fn resume(&mut self) {
         let options = format!(
             "-D data -p {} --listen_addresses=127.0.0.1 --unix_socket_directories= --ssl=on \
@@ -102,6 +120,14 @@ impl Postgres {
         let (user, group) = self.owner.unzip();
         chown(path, user, group).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        for &pid in self.0.iter().rev() {
+            kill_process(pid, Signal::CONT).ok();
+        }
     }
 }
 

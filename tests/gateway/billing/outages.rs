@@ -125,6 +125,34 @@ fn two_nodes_outlast_a_crash_of_postgres() {
     load.assert_charged_once(&site);
 }
 
+#[test]
+fn health_and_metrics_are_answered_while_postgres_is_frozen() {
+    let (site, engine) = (Site::postgres(), Engine::telling("a b c"));
+    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let admin_key = site.keln("key create --admin");
+    let gateway = site.serve(&engine, &key);
+    let admin = gateway.admin.with_key(admin_key.ok().trim());
+
+    let frozen = site.postgres.as_ref().unwrap().freeze();
+    // So many that those who queued behind them would run out of patience.
+    let calls = [(); 100].map(|()| {
+        let mut connection = admin.connect();
+        connection.send(admin.encode("GET", "/admin/api/workspaces", b""));
+        connection
+    });
+    eventually("unreadiness", || admin.get("/readyz").status == 503);
+    for path in ["/healthz", "/metrics", "/routes"] {
+        assert_eq!(admin.get(path).status, 200, "{path}");
+    }
+    let refusal = gateway.chat(&ask("Hi"));
+    refusal.assert_error(503, "ledger_unavailable");
+
+    drop((calls, frozen));
+    eventually("service", || gateway.chat(&ask("Hi")).status == 200);
+    assert_eq!(admin.get("/admin/api/workspaces").status, 200);
+    site.assert_sound();
+}
+
 fn a_locked_ledger_refuses_requests_and_then_catches_up(site: Site) {
     let gate = Gate::default();
     let script = Script::answer("a b c").after(1, |script| script.wait(&gate));
