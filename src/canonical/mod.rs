@@ -7,6 +7,7 @@ mod event;
 mod id;
 mod money;
 mod request;
+pub mod tape;
 mod text;
 mod usage;
 

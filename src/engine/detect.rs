@@ -1,6 +1,6 @@
 //! Learns what a server is and what it serves from what it says of itself.
 
-use super::json::Json;
+use super::json::{Document, Json};
 use super::{Dialect, Engine};
 use crate::canonical::{Abilities, Fault};
 
@@ -54,7 +54,8 @@ pub fn survey(
 ) -> Result<Server, Fault> {
     let mut get = |path| get(path).map(|body| String::from_utf8_lossy(&body).into_owned());
     let listing = get(Path::Base("/models"))?;
-    let listing = Json::unchecked(&listing);
+    let listing = Document::scan(&listing);
+    let listing = listing.root();
     let entries = if listing.is_array() {
         listing
     } else {
@@ -73,8 +74,8 @@ pub fn survey(
         tools: None,
     };
     match engine {
-        Engine::LlamaCpp => server.read_props(Json::unchecked(&page("/props"))),
-        Engine::Ollama => server.read_loaded(Json::unchecked(&page("/api/ps"))),
+        Engine::LlamaCpp => server.read_props(Document::scan(&page("/props")).root()),
+        Engine::Ollama => server.read_loaded(Document::scan(&page("/api/ps")).root()),
         _ => {}
     }
     Ok(server)
@@ -136,7 +137,13 @@ fn owner(entry: Json<'_>) -> Option<Engine> {
 }
 
 fn by_own_pages(page: &mut impl FnMut(&'static str) -> String) -> Engine {
-    let mut has = |path, field| !Json::unchecked(&page(path)).get(field).raw().is_empty();
+    let mut has = |path, field| {
+        !Document::scan(&page(path))
+            .root()
+            .get(field)
+            .raw()
+            .is_empty()
+    };
     if has("/props", "default_generation_settings") {
         Engine::LlamaCpp
     } else if has("/api/ps", "models") {

@@ -1,34 +1,52 @@
 //! A lenient view of upstream JSON: a value of an unexpected type reads as absent.
 
-use std::borrow::Cow;
+use crate::canonical::tape::{Kind, Node, Tape};
 
-use sonic_rs::LazyValue;
+/// Room for a long plain answer with the logprobs of twenty alternatives.
+const NODES_MAX: usize = 4 << 20;
 
-/// One value, as a span of the text that it was found in. Empty when absent or `null`.
+/// Text that may not be JSON at all, in which case it has no members.
+pub(super) struct Document<'a> {
+    text: &'a str,
+    tape: Tape,
+}
+
+impl<'a> Document<'a> {
+    pub fn scan(text: &'a str) -> Self {
+        let text = text.trim_ascii();
+        let tape = Tape::scan(text, NODES_MAX).unwrap_or_default();
+        Self { text, tape }
+    }
+
+    pub fn root(&self) -> Json<'_> {
+        Json(Some((self, 0)))
+    }
+
+    fn value(&self, index: usize) -> Json<'_> {
+        Json((self.tape.nodes[index].kind != Kind::Null).then_some((self, index)))
+    }
+}
+
+/// One value of a document. Empty when absent or `null`.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Json<'a>(&'a str);
+pub(super) struct Json<'a>(Option<(&'a Document<'a>, usize)>);
 
 impl<'a> Json<'a> {
-    /// Text that may not be JSON at all, in which case it has no members.
-    pub fn unchecked(text: &'a str) -> Self {
-        Self(text.trim_ascii())
-    }
-
-    /// The named members, or `None` unless this is exactly one well-formed object.
+    /// The named members, or `None` unless this is an object.
+    #[inline]
     pub fn try_pick<const N: usize>(self, names: [&str; N]) -> Option<[Self; N]> {
+        let (document, index) = self.0.filter(|_| self.is_object())?;
         let mut picked = [Self::default(); N];
-        let mut tail = self.0.strip_prefix('{')?;
-        for member in sonic_rs::to_object_iter(self.0) {
-            let (name, value) = member.ok()?;
-            let span = span(&value);
-            tail = self.0.get(self.offset_of(span)? + span.len()..)?;
-            if let Some(at) = names.iter().position(|wanted| *wanted == name) {
-                picked[at] = Self::present(span);
+        for key in document.tape.keys(index) {
+            let name = document.tape.key(document.text.as_bytes(), key);
+            if let Some(at) = names.iter().position(|wanted| wanted.as_bytes() == name) {
+                picked[at] = document.value(key + 1);
             }
         }
-        (tail.trim_ascii() == "}").then_some(picked)
+        Some(picked)
     }
 
+    #[inline]
     pub fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
         self.try_pick(names).unwrap_or([Self::default(); N])
     }
@@ -38,9 +56,11 @@ impl<'a> Json<'a> {
     }
 
     pub fn items(self) -> impl Iterator<Item = Self> {
-        let items = self.is_array().then(|| sonic_rs::to_array_iter(self.0));
-        let items = items.into_iter().flatten().map_while(Result::ok);
-        items.map(|item| Self::present(span(&item)))
+        let array = self.0.filter(|_| self.is_array()).into_iter();
+        array.flat_map(|(document, index)| {
+            let items = document.tape.children(index);
+            items.map(|item| document.value(item))
+        })
     }
 
     pub fn or(self, other: Self) -> Self {
@@ -49,60 +69,57 @@ impl<'a> Json<'a> {
 
     /// Absent, `null`, `false` or empty.
     pub fn is_blank(self) -> bool {
-        matches!(self.0, "" | "\"\"" | "[]" | "{}" | "false")
+        matches!(self.raw(), "" | "\"\"" | "[]" | "{}" | "false")
     }
 
     pub fn is_array(self) -> bool {
-        self.0.starts_with('[')
+        self.node().is_some_and(|node| node.kind == Kind::Array)
     }
 
     pub fn is_object(self) -> bool {
-        self.0.starts_with('{')
+        self.node().is_some_and(|node| node.kind == Kind::Object)
     }
 
     pub fn raw(self) -> &'a str {
-        self.0
+        let text = self.0.map_or("", |(document, _)| document.text);
+        self.node().map_or(text, |node| &text[node.span()])
     }
 
     /// The inside of a string, still escaped, with its `\u` escapes unchecked. Else empty.
     pub fn inside(self) -> &'a str {
-        let inside = self.0.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+        let inside = self
+            .raw()
+            .strip_prefix('"')
+            .and_then(|it| it.strip_suffix('"'));
         inside.unwrap_or_default()
     }
 
     pub fn string(self) -> Option<String> {
-        sonic_rs::from_str(self.0).ok()
+        sonic_rs::from_str(self.raw()).ok()
     }
 
     pub fn boolean(self) -> Option<bool> {
-        self.0.parse().ok()
+        self.raw().parse().ok()
     }
 
     /// A number, even one in quotes.
     pub fn number(self) -> Option<f64> {
-        let number: f64 = self.0.trim_matches('"').parse().ok()?;
+        let number: f64 = self.raw().trim_matches('"').parse().ok()?;
         number.is_finite().then_some(number)
     }
 
     pub fn count(self) -> Option<u32> {
         let whole = |number: f64| (f64::from(number as u32) == number).then_some(number as u32);
-        self.0.parse().ok().or_else(|| whole(self.number()?))
+        self.raw().parse().ok().or_else(|| whole(self.number()?))
     }
 
     /// Where `span`, a part of this value's text, starts.
     pub fn offset_of(self, span: &str) -> Option<usize> {
-        span.as_ptr().addr().checked_sub(self.0.as_ptr().addr())
+        span.as_ptr().addr().checked_sub(self.raw().as_ptr().addr())
     }
 
-    fn present(span: &'a str) -> Self {
-        Self(if span == "null" { "" } else { span })
-    }
-}
-
-fn span<'a>(value: &LazyValue<'a>) -> &'a str {
-    match value.as_raw_cow() {
-        Cow::Borrowed(span) => span,
-        // Only input that sonic-rs owns is copied, and it is given none.
-        Cow::Owned(_) => "",
+    fn node(self) -> Option<&'a Node> {
+        let (document, index) = self.0?;
+        document.tape.nodes.get(index)
     }
 }

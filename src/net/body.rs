@@ -63,6 +63,10 @@ impl BodyDecoder {
                 State::Fixed { left } => (left, State::Done),
                 State::Chunk { left } => (left, State::ChunkReturn),
                 State::UntilClose => (&mut { u64::MAX }, State::UntilClose),
+                State::ChunkReturn if let Some((left, rest)) = usual_seam(input) => {
+                    (self.state, *input) = (State::Chunk { left }, rest);
+                    continue;
+                }
                 _ => {
                     self.step(byte)?;
                     *input = rest;
@@ -118,6 +122,19 @@ impl BodyDecoder {
     }
 }
 
+/// What nearly always stands between two chunks: a line end and a line of two or three digits.
+fn usual_seam(input: &[u8]) -> Option<(u64, &[u8])> {
+    let (digits, rest) = match *input {
+        [b'\r', b'\n', a, b, b'\r', b'\n', ref rest @ ..] => ([b'0', a, b], rest),
+        [b'\r', b'\n', a, b, c, b'\r', b'\n', ref rest @ ..] => ([a, b, c], rest),
+        _ => return None,
+    };
+    let size = digits.into_iter().try_fold(0, |size, digit| {
+        Some(16 * size + char::from(digit).to_digit(16)?)
+    })?;
+    (size > 0).then_some((size.into(), rest))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -137,7 +154,12 @@ mod tests {
 
     #[test]
     fn a_body_reads_the_same_wherever_it_is_cut() {
-        let bodies: [(Framing, &[u8], usize); 3] = [
+        let bodies: [(Framing, &[u8], usize); 4] = [
+            (
+                Framing::Chunked,
+                b"1\r\nh\r\n04\r\nello\r\n006\r\n world\r\n00\r\n\r\n",
+                0,
+            ),
             (Framing::Length(11), b"hello worldNEXT", 4),
             (Framing::UntilClose, b"hello world", 0),
             (

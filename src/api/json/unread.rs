@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::document::{Document, Kind};
+use super::document::Document;
 use crate::canonical::InertFields;
+use crate::canonical::tape::Kind;
 
 /// More than the header can hold. It bounds the work on a body made of unknown fields.
 const NAMES_MAX: usize = 512;
@@ -31,15 +32,18 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn container(&mut self, parent: usize) {
         let document = self.document;
-        let was_read = |index: usize| document.nodes[index].read.get();
-        if document.nodes[parent].kind == Kind::Array {
-            let opened = document.children(parent).filter(|&child| was_read(child));
+        let was_read = |index: usize| document.tape.nodes[index].read.get();
+        if document.tape.nodes[parent].kind == Kind::Array {
+            let opened = document
+                .tape
+                .children(parent)
+                .filter(|&child| was_read(child));
             return opened.for_each(|element| self.container(element));
         }
-        for key in document.keys(parent) {
+        for key in document.tape.keys(parent) {
             let value = key + 1;
             // SDKs replay every field of a message that they know, as null.
-            let is_filler = parent != 0 && document.nodes[value].kind == Kind::Null;
+            let is_filler = parent != 0 && document.tape.nodes[value].kind == Kind::Null;
             if was_read(key) && was_read(value) {
                 let outer_len = self.prefix.len();
                 self.prefix += &String::from_utf8_lossy(document.key(key));

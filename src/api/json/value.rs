@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-use super::document::{Document, Kind, Node};
+use super::document::Document;
+use crate::canonical::tape::{Kind, Node};
 use crate::canonical::{Error, ErrorCode, Escaped, RawJson, Text};
 
 #[derive(Clone, Copy)]
@@ -38,7 +39,7 @@ impl<'a> Value<'a> {
     pub fn array(self) -> Result<impl Iterator<Item = Value<'a>>, Error> {
         self.expect(Kind::Array, "must be an array")?;
         self.node().read.set(true);
-        let elements = self.document.children(self.index);
+        let elements = self.document.tape.children(self.index);
         Ok(elements.map(move |index| Self::at(self.document, index)))
     }
 
@@ -141,7 +142,7 @@ impl<'a> Value<'a> {
     }
 
     fn node(self) -> &'a Node {
-        &self.document.nodes[self.index]
+        &self.document.tape.nodes[self.index]
     }
 }
 
@@ -154,7 +155,7 @@ impl<'a> Object<'a> {
         let document = self.0.document;
         let mut found = None;
         for key in self.keys_named(name) {
-            document.nodes[key].read.set(true);
+            document.tape.nodes[key].read.set(true);
             if found.replace(key).is_some() {
                 document.repeated.set(Some(key + 1));
             }
@@ -193,15 +194,15 @@ impl<'a> Object<'a> {
     /// Reads fields that are bookkeeping, and so not worth naming as inert.
     pub fn skip(self, names: &[&str]) {
         for key in names.iter().flat_map(|name| self.keys_named(name)) {
-            self.0.document.nodes[key].read.set(true);
+            self.0.document.tape.nodes[key].read.set(true);
         }
     }
 
     /// Reads every field, where the keys are data.
     pub fn entries(self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> {
         let document = self.0.document;
-        document.keys(self.0.index).map(move |key| {
-            document.nodes[key].read.set(true);
+        document.tape.keys(self.0.index).map(move |key| {
+            document.tape.nodes[key].read.set(true);
             (document.key(key), Value::at(document, key + 1))
         })
     }
@@ -217,7 +218,7 @@ impl<'a> Object<'a> {
 
     fn keys_named(self, name: &str) -> impl Iterator<Item = usize> {
         let document = self.0.document;
-        let keys = document.keys(self.0.index);
+        let keys = document.tape.keys(self.0.index);
         keys.filter(move |&key| document.key(key) == name.as_bytes())
     }
 

@@ -8,7 +8,7 @@ use super::usage::Meter;
 use super::{Completion, Delta, Halt, fault, logprobs};
 use crate::canonical::{Escaped, Fault, FinishReason, Request, Text};
 use crate::engine::Target;
-use crate::engine::json::Json;
+use crate::engine::json::{Document, Json};
 use crate::engine::order::Opening;
 use crate::repair::Fragment;
 
@@ -71,7 +71,7 @@ impl Chunks {
                 self.choices.iter_mut().for_each(Choice::expect_echo);
                 self.parse(&utf8(data), sink)
             }
-            Frame::Error(data) => Err(self.fault(Json::unchecked(&utf8(data)))),
+            Frame::Error(data) => Err(self.fault(Document::scan(&utf8(data)).root())),
         }
     }
 
@@ -95,7 +95,8 @@ impl Chunks {
     }
 
     fn parse(&mut self, data: &str, sink: &mut impl FnMut(Delta<'_>)) -> Result<Parsed, Halt> {
-        let chunk = Json::unchecked(data);
+        let document = Document::scan(data);
+        let chunk = document.root();
         let names = ["choices", "usage", "error", "object", "x_groq", "timings"];
         let Some([choices, usage, error, object, groq, timings]) = chunk.try_pick(names) else {
             let is_error = chunk.items().any(|item| !item.get("error").is_blank());
@@ -215,7 +216,9 @@ impl Chunks {
             };
             read_call(choice, index, id, function, &mut outlet)?;
         }
-        read_call(choice, None, Json::default(), legacy_call, &mut outlet)?;
+        if !legacy_call.is_blank() {
+            read_call(choice, None, Json::default(), legacy_call, &mut outlet)?;
+        }
         if let Some(reason) = finish {
             self.unfinished -= usize::from(!choice.is_finished());
             choice.finish(reason, &mut outlet);
@@ -288,6 +291,9 @@ fn read_call(
 }
 
 fn finish_reason(reason: Json<'_>) -> Result<Option<FinishReason>, Fault> {
+    if reason.is_blank() {
+        return Ok(None);
+    }
     Ok(Some(match reason.inside().to_ascii_lowercase().as_str() {
         "" | "null" => return Ok(None),
         "length" | "model_length" | "max_tokens" | "repetition" => FinishReason::Length,

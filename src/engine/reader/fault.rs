@@ -7,7 +7,7 @@ use http::header::{DATE, RETRY_AFTER};
 use jiff::fmt::rfc2822::DateTimeParser;
 
 use crate::canonical::Fault;
-use crate::engine::json::Json;
+use crate::engine::json::{Document, Json};
 
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
 
@@ -42,7 +42,11 @@ const STATUS_BY_PHRASE: [(&str, u16); 7] = [
 /// A reply whose status is not a success.
 pub(super) fn of_refusal(status: u16, retry_after: Option<Duration>, body: &[u8]) -> Fault {
     let body = String::from_utf8_lossy(body);
-    classify(status, retry_after, error_object(Json::unchecked(&body)))
+    classify(
+        status,
+        retry_after,
+        error_object(Document::scan(&body).root()),
+    )
 }
 
 /// An error inside a 200, classed by the status that it names.

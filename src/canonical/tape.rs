@@ -1,0 +1,331 @@
+//! A JSON text, checked and scanned once into a flat list of where each value is.
+
+use std::cell::Cell;
+use std::iter::successors;
+use std::ops::Range;
+
+use sonic_rs::Read;
+use sonic_rs::parser::Parser;
+
+use super::Escaped;
+
+pub const LEVELS_MAX: usize = 128;
+/// Setting sonic-rs to work costs more than reading a string this short.
+const SHORT_STRING_WORDS_MAX: usize = 6;
+
+#[derive(Default)]
+pub struct Tape {
+    /// In the order of the text. An object's children alternate between key and value.
+    pub nodes: Vec<Node>,
+    unescaped_keys: Vec<u8>,
+}
+
+pub struct Node {
+    pub kind: Kind,
+    /// For a reader that keeps track of where it has been.
+    pub read: Cell<bool>,
+    start: u32,
+    end: u32,
+    /// The first node that is not inside this one.
+    next: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    Boolean,
+    Number,
+    String,
+    Array,
+    Object,
+    Key,
+    /// Its span is in `unescaped_keys`.
+    EscapedKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// Noticed after this many bytes.
+    Syntax(usize),
+    TooDeep,
+    TooLarge,
+}
+
+impl Node {
+    pub fn span(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+impl Tape {
+    /// Checks everything but the digits of `\u` escapes.
+    pub fn scan(text: &str, nodes_max: usize) -> Result<Self, Flaw> {
+        u32::try_from(text.len()).map_err(|_| Flaw::TooLarge)?;
+        let mut scanner = Scanner {
+            text,
+            at: 0,
+            nodes_max,
+            tape: Self {
+                nodes: Vec::with_capacity(48),
+                unescaped_keys: Vec::new(),
+            },
+        };
+        scanner.value(1)?;
+        match scanner.peek() {
+            None => Ok(scanner.tape),
+            Some(_) => Err(scanner.unexpected()),
+        }
+    }
+
+    pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+        let end = self.nodes[parent].next as usize;
+        let inside = move |index: usize| (index < end).then_some(index);
+        successors(inside(parent + 1), move |&child| {
+            inside(self.nodes[child].next as usize)
+        })
+    }
+
+    /// Each key is followed by its value.
+    pub fn keys(&self, object: usize) -> impl Iterator<Item = usize> {
+        let end = self.nodes[object].next as usize;
+        let inside = move |index: usize| (index < end).then_some(index);
+        successors(inside(object + 1), move |&key| {
+            inside(self.nodes[key + 1].next as usize)
+        })
+    }
+
+    /// `text` is what was scanned.
+    pub fn key<'a>(&'a self, text: &'a [u8], index: usize) -> &'a [u8] {
+        let node = &self.nodes[index];
+        match node.kind {
+            Kind::EscapedKey => &self.unescaped_keys[node.span()],
+            _ => &text[node.span()],
+        }
+    }
+}
+
+/// Walks the brackets and the plainest values, and leaves all others to sonic-rs.
+struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    nodes_max: usize,
+    tape: Tape,
+}
+
+impl Scanner<'_> {
+    fn value(&mut self, level: usize) -> Result<(), Flaw> {
+        if self.tape.nodes.len() >= self.nodes_max {
+            return Err(Flaw::TooLarge);
+        }
+        let first = self.peek();
+        let rest = self.rest();
+        let literal = |word: &str| rest.starts_with(word.as_bytes()).then_some(word.len());
+        let (kind, plain_len) = match first {
+            Some(b'{') => return self.container(Kind::Object, b'}', level),
+            Some(b'[') => return self.container(Kind::Array, b']', level),
+            Some(b'"') => (Kind::String, short_string(rest)),
+            Some(b'n') => (Kind::Null, literal("null")),
+            Some(b't') => (Kind::Boolean, literal("true")),
+            Some(b'f') => (Kind::Boolean, literal("false")),
+            _ => (Kind::Number, whole_number(rest)),
+        };
+        let span = self.scalar(plain_len)?;
+        self.push(kind, span);
+        Ok(())
+    }
+
+    fn container(&mut self, kind: Kind, closer: u8, level: usize) -> Result<(), Flaw> {
+        if level > LEVELS_MAX {
+            return Err(Flaw::TooDeep);
+        }
+        let index = self.tape.nodes.len();
+        self.push(kind, self.at..self.at);
+        self.at += 1;
+        let mut has_more = self.peek() != Some(closer);
+        while has_more {
+            if kind == Kind::Object {
+                self.key()?;
+            }
+            self.value(level + 1)?;
+            has_more = self.expect(b',').is_ok();
+        }
+        self.expect(closer)?;
+        let next = self.tape.nodes.len() as u32;
+        let node = &mut self.tape.nodes[index];
+        (node.end, node.next) = (self.at as u32, next);
+        Ok(())
+    }
+
+    fn key(&mut self) -> Result<(), Flaw> {
+        if self.peek() != Some(b'"') {
+            return Err(self.unexpected());
+        }
+        let plain_len = short_string(self.rest());
+        let quoted = self.scalar(plain_len)?;
+        let inside = quoted.start + 1..quoted.end - 1;
+        if plain_len.is_some() {
+            self.push(Kind::Key, inside);
+        } else {
+            let key = Escaped::trusted(&self.text.as_bytes()[inside]).decode();
+            let start = self.tape.unescaped_keys.len();
+            self.tape.unescaped_keys.extend_from_slice(key.as_bytes());
+            self.push(Kind::EscapedKey, start..start + key.len());
+        }
+        self.expect(b':')
+    }
+
+    fn scalar(&mut self, plain_len: Option<usize>) -> Result<Range<usize>, Flaw> {
+        let start = self.at;
+        self.at += plain_len.map_or_else(|| self.measure(), Ok)?;
+        Ok(start..self.at)
+    }
+
+    /// The parser's own error quotes the input, so only the position is kept.
+    #[inline(never)]
+    fn measure(&self) -> Result<usize, Flaw> {
+        let rest = self.text.get(self.at..).unwrap_or_default();
+        let skip = |checked| {
+            let mut parser = Parser::new(Read::from(rest));
+            let value = parser.skip_one(checked).map(|(value, _)| value);
+            value.map_err(|_| Flaw::Syntax(self.at + parser.offset()))
+        };
+        // sonic-rs stops at each escape to check it, and code is full of them.
+        let unchecked = rest.starts_with('"').then(|| skip(false).ok()).flatten();
+        match unchecked {
+            Some(string) if is_sound_string(string) => Ok(string.len()),
+            _ => skip(true).map(<[u8]>::len),
+        }
+    }
+
+    fn expect(&mut self, byte: u8) -> Result<(), Flaw> {
+        if self.peek() != Some(byte) {
+            return Err(self.unexpected());
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    /// Moves past white space.
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.as_bytes().get(self.at)? {
+                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    fn rest(&self) -> &[u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+
+    fn push(&mut self, kind: Kind, span: Range<usize>) {
+        let next = self.tape.nodes.len() as u32 + 1;
+        self.tape.nodes.push(Node {
+            kind,
+            read: Cell::new(false),
+            start: span.start as u32,
+            end: span.end as u32,
+            next,
+        });
+    }
+
+    fn unexpected(&self) -> Flaw {
+        Flaw::Syntax(self.at + 1)
+    }
+}
+
+/// The length, with its quotes, of a short string that has no escapes. Reads eight bytes at a time.
+#[inline]
+fn short_string(json: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    // Sets the high bit of the first byte below `bound`, and of no earlier one.
+    let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+
+    let (words, _) = json.get(1..)?.as_chunks::<8>();
+    for (index, &word) in words.iter().take(SHORT_STRING_WORDS_MAX).enumerate() {
+        let word = u64::from_le_bytes(word);
+        let special = (equal(word, b'"') | equal(word, b'\\') | below(word, b' ')) & (ONES << 7);
+        if special != 0 {
+            let at = 1 + 8 * index + special.trailing_zeros() as usize / 8;
+            return (json[at] == b'"').then_some(at + 1);
+        }
+    }
+    None
+}
+
+/// Whether a string has no control character and no unknown escape.
+fn is_sound_string(quoted: &[u8]) -> bool {
+    const BLOCK_BYTES: usize = 64;
+    let is_sound_at = |at: usize| {
+        let backslashes = quoted[..at].iter().rev().take_while(|&&it| it == b'\\');
+        let is_known = br#""\/bfnrtu"#.contains(&quoted[at]);
+        quoted[at] >= b' ' && (is_known || backslashes.count() % 2 == 0)
+    };
+    // With no branch in it, this becomes vector code.
+    let is_usual = |before: &[u8; BLOCK_BYTES], block: &[u8; BLOCK_BYTES]| {
+        before
+            .iter()
+            .zip(block)
+            .fold(true, |all, (&before, &byte)| {
+                let is_usual_escape =
+                    (byte == b'n') | (byte == b'"') | (byte == b't') | (byte == b'u');
+                all & (byte >= b' ') & ((before != b'\\') | is_usual_escape)
+            })
+    };
+    let (blocks, tail) = quoted[1..].as_chunks();
+    let mut blocks = quoted.as_chunks().0.iter().zip(blocks).enumerate();
+    let is_sound_from = |start: usize, len: usize| (start..start + len).all(is_sound_at);
+    blocks.all(|(index, (before, block))| {
+        is_usual(before, block) || is_sound_from(1 + index * BLOCK_BYTES, BLOCK_BYTES)
+    }) && is_sound_from(quoted.len() - tail.len(), tail.len())
+}
+
+/// The length of a number that is only digits.
+fn whole_number(json: &[u8]) -> Option<usize> {
+    let len = json.iter().position(|byte| !byte.is_ascii_digit())?;
+    let is_plain = len == 1 || (len > 1 && json[0] != b'0');
+    (is_plain && matches!(json[len], b',' | b'}' | b']')).then_some(len)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 4000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn agrees_with_another_parser_on_damaged_json(
+            at in any::<prop::sample::Index>(),
+            removed in 0..3usize,
+            inserted in r#"[\[\]{}:,"\\ \n\x1f!#é0-9.etn-]{0,2}"#,
+        ) {
+            let mut text = format!(
+                r#"{{"a\n": [10, 0, -2.5e3, true, null, {{}}], "b": {{"c": "\"", "d": [[7]]}},"e":"{}"}}"#,
+                r#"code:\n\t\"a\\b\" \\\\x\/ "#.repeat(8),
+            );
+            let at = at.index(text.len());
+            text.replace_range(at..text.len().min(at + removed), &inserted);
+            let is_valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+            prop_assert_eq!(Tape::scan(&text, usize::MAX).is_ok(), is_valid);
+        }
+
+        #[test]
+        fn a_key_reads_the_same_at_any_length(key in r#"[a-c!#é\x7f"\\\n]{0,3}[a-z]{0,60}"#) {
+            let text = serde_json::json!({&key: "and its value"}).to_string();
+            let tape = Tape::scan(&text, usize::MAX).unwrap();
+            prop_assert_eq!(tape.key(text.as_bytes(), 1), key.as_bytes());
+            prop_assert_eq!(&text[tape.nodes[2].span()], r#""and its value""#);
+        }
+    }
+}
