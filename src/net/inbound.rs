@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
 use monoio::net::TcpStream;
 use monoio_rustls::{ServerTlsStream, TlsAcceptor};
@@ -13,6 +14,9 @@ use super::{BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, Reques
 /// Small, since a pending read holds this buffer for as long as the connection is open.
 const IDLE_BUFFER_BYTES: usize = 2 * 1024;
 const BUSY_BUFFER_BYTES: usize = 2 * HEAD_BYTES_MAX;
+const BLANK_READS_MAX: usize = 8;
+/// On epoll a read of a ready socket never yields to the shard's other tasks.
+const LINGER_PAUSE: Duration = Duration::from_micros(1);
 
 pub type Outlet = WriteHalf<ServerTlsStream<TcpStream>>;
 
@@ -60,7 +64,14 @@ impl Inbound {
     /// Waits for the first byte of the next request, or for the client to leave.
     pub async fn next_request(&mut self) -> Result<(), ReadError> {
         // Some clients send a line end after a body.
-        while self.buffer.iter().all(|byte| matches!(byte, b'\r' | b'\n')) {
+        for _ in 0..BLANK_READS_MAX {
+            if self
+                .buffer
+                .iter()
+                .any(|byte| !matches!(byte, b'\r' | b'\n'))
+            {
+                break;
+            }
             self.buffer.clear();
             self.fill().await?;
         }
@@ -146,6 +157,7 @@ impl Inbound {
             .is_ok()
         {
             self.buffer.clear();
+            monoio::time::sleep(LINGER_PAUSE).await;
         }
     }
 }

@@ -13,6 +13,9 @@ use crate::net::{Endpoint, Outgoing, Reply, UpstreamError};
 /// For the usage that follows the finish reason. Some upstreams never send it, and never close.
 const USAGE_WAIT_MAX: Duration = Duration::from_secs(1);
 
+/// It is read whether or not the client keeps up, or a slow client would lose its usage.
+const USAGE_BYTES_MAX: usize = 64 * 1024;
+
 pub struct Attempt<'a> {
     pub flight: &'a Flight,
     pub local: &'a Rc<Local>,
@@ -49,9 +52,10 @@ impl Attempt<'_> {
             }
         };
 
-        let mut pause = self.read(&mut reply).await;
+        let mut pause = self.read(&mut reply, 0).await;
         if let Pause::AwaitingUsage = pause {
-            let rest = Box::pin(monoio::time::timeout(USAGE_WAIT_MAX, self.read(&mut reply)));
+            let rest = self.read(&mut reply, USAGE_BYTES_MAX);
+            let rest = Box::pin(monoio::time::timeout(USAGE_WAIT_MAX, rest));
             pause = rest.await.unwrap_or(Pause::Ended { clean: false });
         }
         if let Pause::Ended { clean } = pause {
@@ -65,11 +69,17 @@ impl Attempt<'_> {
         }
     }
 
-    async fn read(&mut self, reply: &mut Reply) -> Pause {
+    /// The first `unasked` bytes do not wait for the exchange to want them.
+    async fn read(&mut self, reply: &mut Reply, mut unasked: usize) -> Pause {
         let mut awaits_usage = false;
         loop {
-            let more = match reply.buffered(self.flight.appetite().await) {
+            let bytes_max = match unasked {
+                0 => self.flight.appetite().await,
+                bytes => bytes,
+            };
+            let more = match reply.buffered(bytes_max) {
                 Ok(Some(run)) => {
+                    unasked = unasked.saturating_sub(run.len());
                     awaits_usage |= self.relay(|reader, sink| reader.feed(run, sink));
                     if self.reader.is_over() {
                         return Pause::Over;
