@@ -78,6 +78,7 @@ impl Store {
 }
 
 pub(super) fn audit(sql: &mut Sql) -> Result<Audit> {
+    sql.expect_slow_statements();
     let mut discrepancies = Vec::new();
     for (what, check) in CHECKS {
         let statement = format!(

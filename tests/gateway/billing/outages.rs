@@ -153,6 +153,39 @@ fn health_and_metrics_are_answered_while_postgres_is_frozen() {
     site.assert_sound();
 }
 
+#[test]
+fn nothing_waits_for_ever_on_a_frozen_postgres() {
+    let (site, engine, load) = (Site::postgres(), Engine::telling("a b c"), Load::default());
+    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let mut gateway = site.serve(&engine, &key);
+    let client = gateway.client.with_key(&key);
+    let view = || client.get("/dashboard/api/workspace");
+    view().ok();
+
+    load.during(&[client.with_key(&key)], || {
+        load.wait_for_more();
+        let frozen = site.postgres.as_ref().unwrap().freeze();
+        thread::scope(|scope| {
+            for command in ["serve", "workspace list"] {
+                let mut process =
+                    Process::spawn(&mut site.home.command(&Vec::from_iter(command.split(' '))));
+                scope.spawn(move || {
+                    process.wait_for_log("PostgreSQL did not answer");
+                    assert!(!process.wait().success());
+                });
+            }
+            view().assert_error(503, "ledger_unavailable");
+        });
+        gateway.process.wait_for_log("the ledger is unavailable");
+        drop(frozen);
+        load.wait_for_more();
+    });
+    view().ok();
+    gateway.process.signal(Signal::TERM);
+    assert!(gateway.process.wait().success());
+    load.assert_charged_once(&site);
+}
+
 fn a_locked_ledger_refuses_requests_and_then_catches_up(site: Site) {
     let gate = Gate::default();
     let script = Script::answer("a b c").after(1, |script| script.wait(&gate));

@@ -1,6 +1,7 @@
 //! One way to run SQL on either database. Statements number their parameters `?1`, `?2`.
 
 mod postgres;
+mod session;
 mod sqlite;
 mod value;
 
@@ -36,6 +37,7 @@ trait Driver: Send {
     fn dialect(&self) -> Dialect;
     fn begin(&mut self, access: Access) -> Result<()>;
     fn end(&mut self, statement: &str) -> Result<()>;
+    fn expect_slow_statements(&mut self) {}
     fn script(&mut self, statements: &str) -> Result<()>;
     fn execute(&mut self, statement: &str, params: &[Value]) -> Result<u64>;
     fn query(&mut self, statement: &str, params: &[Value]) -> Result<Vec<Row>>;
@@ -63,6 +65,11 @@ impl Sql {
     /// A transaction that sees one moment and delays no writer.
     pub fn snapshot<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.transaction(Access::Read, work)
+    }
+
+    /// Until the end of the transaction.
+    pub fn expect_slow_statements(&mut self) {
+        self.driver.expect_slow_statements();
     }
 
     pub fn script(&mut self, statements: &str) -> Result<()> {

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use percent_encoding::percent_decode_str;
-use postgres::config::{Host, SslMode};
-use postgres::types::{IsNull, ToSql, Type, to_sql_checked};
-use postgres::{Client, Config, Statement};
 use rustls::{ClientConfig, RootCertStore};
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::session::Session;
 use super::{Access, Dialect, Driver, LOCK_WAIT_MAX, Row, Value};
 use crate::billing::store::{Result, StoreError};
 use crate::net::fetch::crypto_provider;
@@ -21,13 +22,17 @@ use crate::net::tls;
 
 /// How long the server may be silent, and how long a frozen gateway can keep the others waiting.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
+const ANSWER_WAIT_MAX: Duration = Duration::from_secs(15);
+/// For a statement that reads every charge.
+const SLOW_ANSWER_WAIT_MAX: Duration = Duration::from_secs(3600);
 /// The advisory lock that writers take turns on: "keln" in ASCII.
 const WRITE_LOCK: u32 = 0x6b65_6c6e;
 
 pub struct Postgres {
     config: Config,
     tls: MakeRustlsConnect,
-    client: Client,
+    session: Session,
+    wait_max: Duration,
     statements: HashMap<String, Statement>,
     in_transaction: bool,
 }
@@ -36,7 +41,8 @@ impl Postgres {
     pub fn connect(url: &str) -> Result<Self> {
         let (config, tls) = configure(url)?;
         Ok(Self {
-            client: session(&config, &tls)?,
+            session: session(&config, &tls)?,
+            wait_max: ANSWER_WAIT_MAX,
             config,
             tls,
             statements: HashMap::new(),
@@ -45,11 +51,19 @@ impl Postgres {
     }
 
     fn reconnect_if_closed(&mut self) -> Result<()> {
-        if !self.in_transaction && self.client.check_connection().is_err() {
-            self.client = session(&self.config, &self.tls)?;
+        let check = async |client: &Client| client.check_connection().await;
+        if !self.in_transaction && self.session.call(SILENCE_MAX, check).is_err() {
+            self.session = session(&self.config, &self.tls)?;
             self.statements.clear();
         }
         Ok(())
+    }
+
+    fn call<T>(
+        &self,
+        call: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T> {
+        self.session.call(self.wait_max, call)
     }
 
     fn prepare(&mut self, statement: &str) -> Result<Statement> {
@@ -57,7 +71,7 @@ impl Postgres {
         if let Some(prepared) = self.statements.get(statement) {
             return Ok(prepared.clone());
         }
-        let prepared = self.client.prepare(&with_dollars(statement))?;
+        let prepared = self.call(async |it| it.prepare(&with_dollars(statement)).await)?;
         self.statements.insert(statement.into(), prepared.clone());
         Ok(prepared)
     }
@@ -84,23 +98,29 @@ impl Driver for Postgres {
 
     fn end(&mut self, statement: &str) -> Result<()> {
         self.in_transaction = false;
-        Ok(self.client.batch_execute(statement)?)
+        let ended = self.call(async |it| it.batch_execute(statement).await);
+        self.wait_max = ANSWER_WAIT_MAX;
+        ended
+    }
+
+    fn expect_slow_statements(&mut self) {
+        self.wait_max = SLOW_ANSWER_WAIT_MAX;
     }
 
     fn script(&mut self, statements: &str) -> Result<()> {
         self.reconnect_if_closed()?;
-        Ok(self.client.batch_execute(statements)?)
+        self.call(async |it| it.batch_execute(statements).await)
     }
 
     fn execute(&mut self, statement: &str, params: &[Value]) -> Result<u64> {
         let statement = self.prepare(statement)?;
-        Ok(self.client.execute(&statement, &borrow(params))?)
+        self.call(async |it| it.execute(&statement, &borrow(params)).await)
     }
 
     fn query(&mut self, statement: &str, params: &[Value]) -> Result<Vec<Row>> {
         let statement = self.prepare(statement)?;
-        let rows = self.client.query(&statement, &borrow(params))?;
-        let read_row = |row: &postgres::Row| {
+        let rows = self.call(async |it| it.query(&statement, &borrow(params)).await)?;
+        let read_row = |row: &tokio_postgres::Row| {
             let values = (0..row.len()).map(|column| read(row, column));
             values.collect::<Result<_>>().map(Row::new)
         };
@@ -108,15 +128,18 @@ impl Driver for Postgres {
     }
 }
 
-fn session(config: &Config, tls: &MakeRustlsConnect) -> Result<Client> {
-    let mut client = config.connect(tls.clone())?;
-    client.batch_execute(&format!(
+fn session(config: &Config, tls: &MakeRustlsConnect) -> Result<Session> {
+    let session = Session::open(config, tls, ANSWER_WAIT_MAX)?;
+    let settings = format!(
         "SET synchronous_commit = on; SET lock_timeout = {};
          SET idle_in_transaction_session_timeout = {}",
         LOCK_WAIT_MAX.as_millis(),
         SILENCE_MAX.as_millis()
-    ))?;
-    Ok(client)
+    );
+    session.call(ANSWER_WAIT_MAX, async |it| {
+        it.batch_execute(&settings).await
+    })?;
+    Ok(session)
 }
 
 /// TLS is always verified. It is on unless the URL turns it off or the server is on this machine.
@@ -201,7 +224,7 @@ fn borrow<'a>(params: &'a [Value]) -> Vec<&'a (dyn ToSql + Sync)> {
     params.iter().map(|param| param as _).collect()
 }
 
-fn read(row: &postgres::Row, column: usize) -> Result<Value<'static>> {
+fn read(row: &tokio_postgres::Row, column: usize) -> Result<Value<'static>> {
     Ok(match *row.columns()[column].type_() {
         Type::INT8 => row.try_get::<_, Option<i64>>(column)?.into(),
         Type::INT4 => row.try_get::<_, Option<i32>>(column)?.map(i64::from).into(),
@@ -234,8 +257,8 @@ impl ToSql for Value<'_> {
     to_sql_checked!();
 }
 
-impl From<postgres::Error> for StoreError {
-    fn from(error: postgres::Error) -> Self {
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
         Self::Database(match error.as_db_error() {
             Some(from_server) => from_server.message().into(),
             None => format!("{:#}", anyhow::Error::new(error)),
