@@ -95,8 +95,11 @@ impl Request {
         let schema = matches!(self.format, OutputFormat::JsonSchema { .. });
         let logprobs = self.logprobs.is_some();
         let needs = [
-            (Abilities::TEMPERATURE, temperature.is_some()),
-            (Abilities::TOP_P, top_p.is_some()),
+            (
+                Abilities::TEMPERATURE,
+                temperature.is_some_and(|it| it != 1.0),
+            ),
+            (Abilities::TOP_P, top_p.is_some_and(|it| it != 1.0)),
             (Abilities::TOP_K, top_k.is_some()),
             (Abilities::MIN_P, min_p.is_some()),
             (Abilities::REPETITION_PENALTY, repetition_penalty.is_some()),

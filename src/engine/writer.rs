@@ -54,11 +54,13 @@ pub fn write_request(target: &Target, order: &Order<'_>, out: &mut Vec<u8>) {
 
 fn write_sampling(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
     let sampling = &request.sampling;
-    // The gateway's own probes ask for 0, also of a route that refuses the field.
+    // A value of 1 demands nothing, and the gateway's own probes ask for 0 of any route.
     if dialect.abilities.contains(Abilities::TEMPERATURE) {
         body.optional("temperature", sampling.temperature);
     }
-    body.optional("top_p", sampling.top_p);
+    if dialect.abilities.contains(Abilities::TOP_P) {
+        body.optional("top_p", sampling.top_p);
+    }
     body.optional("top_k", sampling.top_k);
     body.optional("min_p", sampling.min_p);
     body.optional(dialect.repetition_field, sampling.repetition_penalty);

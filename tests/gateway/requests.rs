@@ -51,6 +51,22 @@ fn search_with_no_back_end_is_inert() {
 }
 
 #[test]
+fn a_temperature_or_top_p_of_one_demands_nothing() {
+    let engine = Engine::telling("Hello");
+    let route = Route::new("a", engine.url()).with("unsupported = ['temperature', 'top_p']");
+    let gateway = Gateway::start(Config::routes([route]));
+    for field in ["temperature", "top_p"] {
+        assert_eq!(gateway.chat(&chat(json!({field: 1}))).content(), "Hello");
+        let reply = gateway.chat(&chat(json!({field: 0.5})));
+        assert_eq!(
+            reply.assert_error(400, "unsupported_parameter")["param"],
+            field
+        );
+        assert!(engine.requests().iter().all(|sent| !sent.contains(field)));
+    }
+}
+
+#[test]
 fn a_parameter_goes_only_to_a_route_that_honours_it() {
     let (lacking, able) = (Engine::telling("lacking"), Engine::telling("able"));
     let gateway = Gateway::start(Config::routes([
