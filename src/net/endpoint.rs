@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use rustls::pki_types::ServerName;
@@ -14,6 +14,8 @@ pub struct Endpoint {
     pub(super) id: u64,
     /// Resolved off the shards.
     pub(super) addresses: ArcSwap<Vec<SocketAddr>>,
+    /// Taken modulo their number.
+    pub(super) first_address: AtomicUsize,
     pub(super) tls: Option<(Arc<rustls::ClientConfig>, ServerName<'static>)>,
     base: Url,
     /// From the protocol version to the name of the last header, `content-length`.
@@ -62,6 +64,7 @@ impl Endpoint {
         Ok(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             addresses: ArcSwap::default(),
+            first_address: AtomicUsize::new(0),
             tls,
             head_tail: format!(
                 "{query} HTTP/1.1\r\nhost: {host}\r\nuser-agent: keln\r\n{authorization}\

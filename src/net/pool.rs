@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use monoio::net::TcpStream;
@@ -68,9 +69,16 @@ impl Connection {
     /// Tries each of the endpoint's addresses in turn.
     pub async fn open(endpoint: &Endpoint) -> io::Result<Self> {
         let mut failure = io::Error::other("the host name has not been resolved");
-        for &address in endpoint.addresses.load_full().iter() {
-            failure = match timeout(CONNECT_WAIT_MAX, Self::open_at(address, endpoint)).await {
-                Ok(Ok(connection)) => return Ok(connection),
+        let addresses = endpoint.addresses.load_full();
+        let first = endpoint.first_address.load(Relaxed);
+        for turn in first..first + addresses.len() {
+            let trial = Trial { endpoint, turn };
+            let opening = Self::open_at(addresses[turn % addresses.len()], endpoint);
+            failure = match timeout(CONNECT_WAIT_MAX, opening).await {
+                Ok(Ok(connection)) => {
+                    std::mem::forget(trial);
+                    return Ok(connection);
+                }
                 Ok(Err(error)) => error,
                 Err(_) => io::ErrorKind::TimedOut.into(),
             };
@@ -107,5 +115,43 @@ impl Connection {
         let socket = unsafe { BorrowedFd::borrow_raw(self.descriptor) };
         let peeked = recv(socket, &mut [0u8; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT);
         matches!(peeked, Err(rustix::io::Errno::AGAIN))
+    }
+}
+
+/// An address that fails, or is so slow that its attempt is cancelled, is tried last from then on.
+struct Trial<'a> {
+    endpoint: &'a Endpoint,
+    turn: usize,
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        self.endpoint
+            .first_address
+            .fetch_max(self.turn + 1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn the_address_that_worked_is_tried_first() {
+        let [dead, live] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let addresses = [&dead, &live].map(|it| it.local_addr().unwrap());
+        drop(dead);
+        let endpoint = Endpoint::new(&"http://engine".parse().unwrap(), None, None).unwrap();
+        endpoint.addresses.store(Arc::new(addresses.into()));
+
+        let builder = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new();
+        let mut runtime = builder.enable_timer().build().unwrap();
+        for _ in 0..2 {
+            runtime.block_on(Connection::open(&endpoint)).unwrap();
+            assert_eq!(endpoint.first_address.load(Relaxed), 1);
+        }
     }
 }
