@@ -106,19 +106,23 @@ impl Shard {
     }
 }
 
-/// io_uring with the flags that make it cheapest, else without them, else epoll.
+/// io_uring with the cheapest flags that the kernel knows, else epoll.
 fn pinned_runtime(cpu: Option<usize>) -> io::Result<Runtime> {
     if let Some(cpu) = cpu {
         monoio::utils::bind_to_cpu_set([cpu])?;
     }
-    let mut tuned = io_uring::IoUring::builder();
-    tuned.setup_coop_taskrun().setup_single_issuer();
+    let plain = io_uring::IoUring::builder();
+    let mut cooperative = plain.clone();
+    cooperative.setup_coop_taskrun().setup_single_issuer();
+    // Completions then wait for the shard to ask, and never interrupt it. Linux 6.1 and later.
+    let mut deferred = cooperative.clone();
+    deferred.setup_defer_taskrun();
     let ring = |flags| {
         let builder = RuntimeBuilder::<IoUringDriver>::new().with_entries(RING_ENTRIES);
         builder.uring_builder(flags).enable_timer().build().ok()
     };
     let ring = monoio::utils::detect_uring()
-        .then(|| ring(tuned).or_else(|| ring(io_uring::IoUring::builder())));
+        .then(|| [deferred, cooperative, plain].into_iter().find_map(ring));
     Ok(match ring.flatten() {
         Some(runtime) => runtime.into(),
         None => RuntimeBuilder::<LegacyDriver>::new()
