@@ -41,6 +41,7 @@ impl Encoder for Collected {
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             Event::Admitted { id, model } => {
+                self.opening.reserve(160 + model.len());
                 wire::open(&mut self.opening, "chat.completion", id, model);
             }
             Event::Reasoning { choice, text } => self.update(choice, |choice| {
@@ -64,6 +65,8 @@ impl Encoder for Collected {
                 self.update(choice, |choice| choice.reason = Some(reason));
             }
             Event::Done { usage, .. } => {
+                let text = self.choices.iter().map(|choice| choice.content.len());
+                out.reserve(512 + text.sum::<usize>());
                 put!(out, Raw(&self.opening));
                 for (index, choice) in self.choices.iter().enumerate() {
                     put!(out, if index == 0 { "" } else { "," });

@@ -33,7 +33,9 @@ impl<'a> Value<'a> {
     pub fn object(self) -> Result<Object<'a>, Error> {
         self.expect(Kind::Object, "must be an object")?;
         self.node().read.set(true);
-        Ok(Object(self))
+        let keys = self.document.tape.keys(self.index);
+        let sketch = keys.fold(0, |all, key| all | sketch(self.document.key(key)));
+        Ok(Object(self, sketch))
     }
 
     pub fn array(self) -> Result<impl Iterator<Item = Value<'a>>, Error> {
@@ -148,10 +150,23 @@ impl<'a> Value<'a> {
 
 /// A field that is null counts as absent. One that is never read is named as inert.
 #[derive(Clone, Copy)]
-pub struct Object<'a>(Value<'a>);
+pub struct Object<'a>(Value<'a>, Sketch);
+
+/// A bit for each key. Most fields that a decoder asks for are absent, and this shows it at once.
+type Sketch = u64;
+
+fn sketch(key: &[u8]) -> Sketch {
+    1 << ((7 * key.len() + usize::from(*key.first().unwrap_or(&0))) % 64)
+}
 
 impl<'a> Object<'a> {
+    #[inline]
     pub fn get(self, name: &str) -> Option<Value<'a>> {
+        let may_be_there = self.1 & sketch(name.as_bytes()) != 0;
+        may_be_there.then(|| self.find(name))?
+    }
+
+    fn find(self, name: &str) -> Option<Value<'a>> {
         let document = self.0.document;
         let mut found = None;
         for key in self.keys_named(name) {
