@@ -73,7 +73,8 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
     );
 
     println!("\n| Serving beside | First token p50 | p99 | Replies |\n|---|---|---|---|");
-    let besides: [(&str, &(dyn Fn(&AtomicBool) + Sync)); 3] = [
+    type Work<'a> = &'a (dyn Fn(&AtomicBool) + Sync);
+    let besides: [(&str, Work); 3] = [
         ("nothing", &|_| {}),
         ("reports", &|is_over| {
             while !is_over.load(Ordering::Relaxed) {

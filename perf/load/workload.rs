@@ -18,6 +18,8 @@ pub enum Workload {
     Agent,
     /// `short` on one connection
     Single,
+    /// `single` with a token every 2 ms, so that every gateway idles between requests
+    SinglePaced,
     /// 4,000 open streams
     Open,
     /// `short` through the Responses API
@@ -94,6 +96,10 @@ impl Workload {
                 figure: Figure::FirstToken,
                 connections: 1,
                 ..Self::Short.shape()
+            },
+            Self::SinglePaced => Shape {
+                answer: Answer::paced(4, 2),
+                ..Self::Single.shape()
             },
             Self::Open => Shape {
                 figure: Figure::MemoryPerStream,
