@@ -17,10 +17,10 @@ use super::local::Local;
 use super::outbox::Outbox;
 use super::quota::Share;
 use super::reply::Reply;
-use super::workers::{internal, on_own_thread, overloaded};
+use super::workers::{internal, overloaded};
 use crate::api::{self, Api};
 use crate::billing::Caller;
-use crate::canonical::{Error, ErrorCode, Image, Money, Request};
+use crate::canonical::{Error, ErrorCode, Image, Money};
 use crate::exchange::{self, Admission, Exchange, PromptSize};
 use crate::net::{self, RequestHead};
 use crate::tokens;
@@ -48,7 +48,7 @@ pub fn authenticate(local: &Local, head: &RequestHead) -> Result<Caller, Error> 
 pub async fn serve(
     connection: &mut Connection,
     (api, caller): (Api, Caller),
-    head: RequestHead,
+    head: Box<RequestHead>,
     mut reply: Reply<'_>,
 ) -> Sequel {
     let local = connection.seat.local.clone();
@@ -78,7 +78,7 @@ pub async fn serve(
     let ticket = match admitted {
         Ok(ticket) => ticket,
         Err(error) => {
-            let bytes = reply.error(&error, None);
+            let bytes = reply.error(&api.rename_field(error), None);
             return connection.answer(bytes, reply.manner).await;
         }
     };
@@ -159,7 +159,8 @@ async fn admit(
         .images()
         .any(|image| matches!(image, Image::Remote { .. }))
     {
-        request = Box::pin(fetch_images(local, caller, request)).await?;
+        let inline = move || net::image::inline_all(&mut request).map(|()| request);
+        request = Box::pin(local.fetch(caller.workspace(), inline)).await??;
         let urls = request
             .images()
             .map(|(Image::Inline { url, .. } | Image::Remote { url, .. })| url.len());
@@ -186,18 +187,6 @@ async fn admit(
         search: search.map(|search| search.backend),
         workspace: caller.workspace(),
     }))
-}
-
-async fn fetch_images(
-    local: &Local,
-    caller: &Caller,
-    mut request: Request,
-) -> Result<Request, Error> {
-    let mut turn = local.shared.fetches.share(caller.workspace());
-    if !turn.grow_to(1) {
-        return Err(overloaded());
-    }
-    on_own_thread(move || net::image::inline_all(&mut request).map(|()| request)).await?
 }
 
 fn make_room(memory: &mut Share<'_>, body_bytes: usize) -> bool {

@@ -179,7 +179,8 @@ impl Connection {
         self.answer(bytes, reply.manner).await
     }
 
-    async fn read_head(&mut self, wait_max: Duration) -> Result<RequestHead, Unread> {
+    /// Boxed, or each future that it is passed through would keep room for it while a reply streams.
+    async fn read_head(&mut self, wait_max: Duration) -> Result<Box<RequestHead>, Unread> {
         let arrived = self
             .seat
             .idle(wait_max, pin!(self.inbound.next_request()))
@@ -187,13 +188,13 @@ impl Connection {
         arrived.ok_or(Unread::Gone)??;
         let head = pin!(self.inbound.head());
         let head = self.seat.idle(HEAD_WAIT_MAX.min(wait_max), head).await;
-        Ok(head.ok_or_else(timed_out)??)
+        Ok(Box::new(head.ok_or_else(timed_out)??))
     }
 
     async fn handle(
         &mut self,
         welcome: Welcome,
-        head: RequestHead,
+        head: Box<RequestHead>,
         mut reply: Reply<'_>,
     ) -> Sequel {
         let listener = match welcome {
@@ -202,7 +203,7 @@ impl Connection {
         };
         let resource = Resource::at(head.parts.uri.path());
         if listener == Listener::Admin || resource == Resource::Dashboard {
-            return Box::pin(pages::serve(self, listener, head, reply)).await;
+            return Box::pin(pages::serve(self, listener, *head, reply)).await;
         }
         reply.allow_any_origin();
         let refusal = match (&resource, &head.parts.method) {

@@ -13,7 +13,7 @@ use super::connection::CLIENT_WAIT_MAX;
 use super::local::{Local, Seat};
 use super::outbox::Outbox;
 use super::reply::Reply;
-use super::workers::on_own_thread;
+use super::workers::internal;
 use super::{Model, attempt};
 use crate::billing::{Charge, Hold};
 use crate::canonical::{Error, ErrorCode, SearchOptions, Source};
@@ -107,14 +107,8 @@ pub async fn fly(
             }
             if let Some(running) = &mut driver {
                 let gone = delivered == Some(false);
-                match catch_unwind(AssertUnwindSafe(|| running.advance(cx, gone))) {
-                    Ok(Poll::Pending) => {}
-                    Ok(Poll::Ready(())) => driver = None,
-                    Err(_) => {
-                        driver = None;
-                        seat.local.note_panic();
-                        flight.outbox.borrow_mut().abandon();
-                    }
+                if running.advance_or_recover(cx, gone).is_ready() {
+                    driver = None;
                 }
             }
             if delivered.is_none()
@@ -180,6 +174,27 @@ struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
+    /// After a panic the exchange is asked to fail, which charges for what the client was sent.
+    fn advance_or_recover(&mut self, cx: &mut Context<'_>, client_gone: bool) -> Poll<()> {
+        if let Ok(poll) = catch_unwind(AssertUnwindSafe(|| self.advance(cx, client_gone))) {
+            return poll;
+        }
+        let flight = self.flight;
+        self.local.note_panic();
+        flight.outbox.borrow_mut().drop_half_event();
+        let fail = || {
+            self.attempts.clear();
+            flight.tell(|exchange, now, client| exchange.fail(now, internal(), client));
+            self.advance(cx, client_gone).is_pending() && self.chore.is_some()
+        };
+        // A chore that has panicked panics again when it is polled.
+        if catch_unwind(AssertUnwindSafe(fail)).unwrap_or(false) {
+            return Poll::Pending;
+        }
+        flight.outbox.borrow_mut().abandon();
+        Poll::Ready(())
+    }
+
     /// Does all that can be done now. Ready when the exchange is over.
     fn advance(&mut self, cx: &mut Context<'_>, client_gone: bool) -> Poll<()> {
         let flight = self.flight;
@@ -316,11 +331,9 @@ async fn search(
     query: String,
     options: SearchOptions,
 ) -> Option<Vec<Source>> {
-    let mut turn = local.shared.fetches.share(workspace);
-    let backend = backend.filter(|_| turn.grow_to(1))?;
-    let found = on_own_thread(move || backend.search(&query, &options))
-        .await
-        .ok()?;
+    let backend = backend?;
+    let found = local.fetch(workspace, move || backend.search(&query, &options));
+    let found = found.await.ok()?;
     found
         .inspect_err(|error| tracing::warn!(%error, "a search failed"))
         .ok()

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::Shared;
 use super::shared::Tally;
-use crate::canonical::RequestId;
+use super::workers::{on_own_thread, overloaded};
+use crate::canonical::{Error, RequestId};
 use crate::net::{Alarm, Pool};
 
 /// How long a connection between requests stays open in a drain. Closing it at once would race
@@ -68,6 +69,24 @@ impl Local {
     pub fn new_request_id(&self) -> RequestId {
         let unix_millis = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         RequestId::new(unix_millis, self.random.borrow_mut().u128(..))
+    }
+
+    /// Runs work that waits on the network. Its thread counts against the workspace until it
+    /// ends, even if the client has left.
+    pub async fn fetch<T: Send + 'static>(
+        &self,
+        workspace: u64,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let shared = self.shared.clone();
+        let detached = monoio::spawn(async move {
+            let mut turn = shared.fetches.share(workspace);
+            match turn.grow_to(1) {
+                true => on_own_thread(work).await,
+                false => Err(overloaded()),
+            }
+        });
+        detached.await
     }
 
     pub fn note_panic(&self) {

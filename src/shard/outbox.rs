@@ -14,6 +14,8 @@ pub struct Outbox {
     encoder: Box<dyn Encoder>,
     streams: bool,
     unsent: Vec<u8>,
+    /// How much of `unsent` is whole events.
+    whole_len: usize,
     head_sent: bool,
     ending: Option<Ending>,
 }
@@ -31,27 +33,41 @@ impl Outbox {
             encoder,
             streams,
             unsent: Vec::new(),
+            whole_len: 0,
             head_sent: false,
             ending: None,
         }
     }
 
     pub fn push(&mut self, event: Event<'_>) {
-        match event {
-            Event::Failed { error, usage } if !self.is_committed() => {
-                self.ending = Some(Ending::Refusal(Box::new((error.clone(), usage.copied()))));
-                return;
-            }
-            Event::Failed { .. } | Event::Done { .. } => self.ending = Some(Ending::Encoded),
-            _ => {}
+        if let Event::Failed { error, usage } = event
+            && !self.is_committed()
+        {
+            self.ending = Some(Ending::Refusal(Box::new((error.clone(), usage.copied()))));
+            return;
         }
+        let is_last = matches!(event, Event::Failed { .. } | Event::Done { .. });
         self.encoder.encode(event, &mut self.unsent);
+        #[cfg(debug_assertions)]
+        panic_on_cue(&self.unsent[self.whole_len..]);
+        self.whole_len = self.unsent.len();
+        if is_last {
+            self.ending = Some(Ending::Encoded);
+        }
     }
 
-    /// Ends the reply after a panic, which may have left half an event behind.
+    /// For after a panic.
+    pub fn drop_half_event(&mut self) {
+        self.unsent.truncate(self.whole_len);
+    }
+
+    /// Ends the reply, unless its exchange has done so.
     pub fn abandon(&mut self) {
-        self.unsent.clear();
-        let error = if self.head_sent {
+        self.drop_half_event();
+        if self.ending.is_some() {
+            return;
+        }
+        let error = if self.is_committed() {
             Error::interrupted()
         } else {
             internal()
@@ -95,10 +111,20 @@ impl Outbox {
             }
         }
         self.unsent.clear();
+        self.whole_len = 0;
         self.ending.is_some()
     }
 
     fn is_committed(&self) -> bool {
         self.streams && (self.head_sent || !self.unsent.is_empty())
     }
+}
+
+/// Lets a test see what a bug would cost.
+#[cfg(debug_assertions)]
+fn panic_on_cue(event: &[u8]) {
+    use std::sync::LazyLock;
+    static CUE: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("KELN_PANIC_CUE").ok());
+    let is_in_event = |cue: &String| memchr::memmem::find(event, cue.as_bytes()).is_some();
+    assert!(!CUE.as_ref().is_some_and(is_in_event), "on cue");
 }

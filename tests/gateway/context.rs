@@ -161,3 +161,13 @@ fn a_cap_that_does_not_fit_is_lowered() {
     assert_eq!(engine.request(0).max_tokens(), Some(room));
     assert_eq!(engine.request(1).max_tokens(), Some(7));
 }
+
+#[test]
+fn a_refusal_names_the_field_of_the_api_in_use() {
+    let engine = Engine::telling("Hello");
+    let gateway = small_context(&engine);
+    let input = "word ".repeat(2 * CONTEXT_LENGTH as usize);
+    let reply = gateway.post("/v1/responses", &json!({"model": MODEL, "input": input}));
+    let error = reply.assert_error(400, "context_length_exceeded");
+    assert_eq!(error["param"], "input");
+}

@@ -205,3 +205,25 @@ fn interrupt(
     replicas[victim].restart();
     failed_over.then_some((gateway, streamed, undisturbed))
 }
+
+/// Only a debug build can be told to panic.
+#[cfg(debug_assertions)]
+#[test]
+fn a_panic_costs_one_request_and_never_passes_as_complete() {
+    let engine = Engine::new(|request| match request.number {
+        0 | 1 => Script::telling(request, "One two boom four."),
+        _ => Script::telling(request, TEXT),
+    });
+    let home = Home::new(Config::routes([Route::new("only", engine.url())]));
+    let gateway = home.with_env("KELN_PANIC_CUE", "boom").start();
+
+    let streamed = gateway.stream(&ask("Count")).finish();
+    let last = streamed.chunks.last().unwrap();
+    assert_eq!(last["error"]["code"], "stream_interrupted");
+    assert_eq!(streamed.content(), "One two");
+    assert_eq!(gateway.charges()[0]["outcome"], "interrupted");
+
+    assert_eq!(gateway.chat(&ask("Count")).status, 500);
+    let next = gateway.stream(&ask("Count")).finish();
+    assert_eq!(next.complete_content(), TEXT);
+}
