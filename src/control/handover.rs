@@ -5,16 +5,17 @@
 //! and new must agree on these bytes for good.
 
 use std::env;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::OFlags;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -91,6 +92,7 @@ impl Inheritance {
         if env::var_os(MARKER_VARIABLE).is_none() {
             return Ok(inheritance);
         }
+        close_strays()?;
         let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         while let Some((kind, fd)) = receive(&channel)? {
             match kind {
@@ -112,6 +114,25 @@ impl Predecessor {
     pub fn relieve(mut self) {
         self.0.write_all(&[READY]).ok();
     }
+}
+
+/// On io_uring, monoio accepts without close-on-exec. So a successor starts with a copy of every
+/// client's socket, and would hold each one open for good.
+#[allow(unsafe_code)]
+fn close_strays() -> io::Result<()> {
+    for entry in fs::read_dir("/proc/self/fdinfo")? {
+        let entry = entry?;
+        // Another thread may have closed one of ours since it was listed.
+        let info = fs::read_to_string(entry.path()).unwrap_or_default();
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
+        let flags = flags.and_then(|octal| u32::from_str_radix(octal.trim(), 8).ok());
+        let is_inherited = flags.is_some_and(|flags| flags & OFlags::CLOEXEC.bits() == 0);
+        if is_inherited && let Ok(descriptor @ 3..) = entry.file_name().to_string_lossy().parse() {
+            // SAFETY: all that this process has opened so far is close-on-exec, so nothing owns it.
+            drop(unsafe { OwnedFd::from_raw_fd(descriptor) });
+        }
+    }
+    Ok(())
 }
 
 fn send(channel: &UnixStream, kind: u8, fd: BorrowedFd<'_>) -> io::Result<()> {
