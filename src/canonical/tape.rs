@@ -257,11 +257,12 @@ fn short_string(json: &[u8]) -> Option<usize> {
 
 /// Whether a string has no control character and no unknown escape.
 fn is_sound_string(quoted: &[u8]) -> bool {
-    const BLOCK_BYTES: usize = 64;
+    const BLOCK_BYTES: usize = 32;
     let is_sound_at = |at: usize| {
         let backslashes = quoted[..at].iter().rev().take_while(|&&it| it == b'\\');
-        let is_known = br#""\/bfnrtu"#.contains(&quoted[at]);
-        quoted[at] >= b' ' && (is_known || backslashes.count() % 2 == 0)
+        let is_known = || br#""\/bfnrtu"#.contains(&quoted[at]);
+        quoted[at] >= b' '
+            && (quoted[at - 1] != b'\\' || is_known() || backslashes.count() % 2 == 0)
     };
     // With no branch in it, this becomes vector code.
     let is_usual = |before: &[u8; BLOCK_BYTES], block: &[u8; BLOCK_BYTES]| {
@@ -269,17 +270,24 @@ fn is_sound_string(quoted: &[u8]) -> bool {
             .iter()
             .zip(block)
             .fold(true, |all, (&before, &byte)| {
-                let is_usual_escape =
-                    (byte == b'n') | (byte == b'"') | (byte == b't') | (byte == b'u');
+                let is_usual_escape = (byte == b'n')
+                    | (byte == b'"')
+                    | (byte == b't')
+                    | (byte == b'u')
+                    | (byte == b'r');
                 all & (byte >= b' ') & ((before != b'\\') | is_usual_escape)
             })
     };
-    let (blocks, tail) = quoted[1..].as_chunks();
-    let mut blocks = quoted.as_chunks().0.iter().zip(blocks).enumerate();
-    let is_sound_from = |start: usize, len: usize| (start..start + len).all(is_sound_at);
-    blocks.all(|(index, (before, block))| {
-        is_usual(before, block) || is_sound_from(1 + index * BLOCK_BYTES, BLOCK_BYTES)
-    }) && is_sound_from(quoted.len() - tail.len(), tail.len())
+    let is_sound_block = |start: usize| {
+        let blocks = quoted[start - 1..]
+            .first_chunk()
+            .zip(quoted[start..].first_chunk());
+        blocks.is_some_and(|(before, block)| is_usual(before, block))
+            || (start..quoted.len().min(start + BLOCK_BYTES)).all(is_sound_at)
+    };
+    // The last block overlaps the one before it, so that it is a whole one too.
+    let last = quoted.len().saturating_sub(BLOCK_BYTES).max(1);
+    (1..last).step_by(BLOCK_BYTES).all(is_sound_block) && is_sound_block(last)
 }
 
 /// The length of a number that is only digits.

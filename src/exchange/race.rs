@@ -216,9 +216,10 @@ impl Race {
                 Lead::Taken(attempt.basis)
             }
         };
-        attempt.active_at = now;
-        let stall_window = |_| attempt.dispatch.stall_window() * self.stall_factor;
-        attempt.window = attempt.window.map(stall_window);
+        if std::mem::replace(&mut attempt.active_at, now) != now || lead != Lead::Kept {
+            let stall_window = |_| attempt.dispatch.stall_window() * self.stall_factor;
+            attempt.window = attempt.window.map(stall_window);
+        }
         (self.rematches, self.ask_again_at) = (0, None);
         lead
     }

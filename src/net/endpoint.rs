@@ -85,14 +85,21 @@ impl Endpoint {
         self.addresses.load_full()
     }
 
-    /// A POST to `path` below the base URL, with the body that `write_body` appends.
-    pub fn post(&self, path: &str, write_body: impl FnOnce(&mut Vec<u8>)) -> Outgoing {
+    /// A POST to `path` below the base URL, with the body that `write_body` appends. It is built in
+    /// the memory of `bytes`.
+    pub fn post(
+        &self,
+        path: &str,
+        mut bytes: Vec<u8>,
+        write_body: impl FnOnce(&mut Vec<u8>),
+    ) -> Outgoing {
         const LENGTH_DIGITS_MAX: usize = 20;
         let base_path = self.base.path().trim_end_matches('/');
         let head = ["POST ", base_path, path, &self.head_tail];
         // The body is written once, in place; the head then goes into the room before it.
         let room = head.map(str::len).iter().sum::<usize>() + LENGTH_DIGITS_MAX + 4;
-        let mut bytes = Vec::with_capacity(room + 1024);
+        bytes.clear();
+        bytes.reserve(room + 1024);
         bytes.resize(room, 0);
         write_body(&mut bytes);
 
@@ -121,7 +128,9 @@ mod tests {
     fn a_request_has_only_our_own_headers() {
         let base = Url::parse("http://[::1]:8000/v1/").unwrap();
         let endpoint = Endpoint::new(&base, Some("key"), None).unwrap();
-        let request = endpoint.post("/chat/completions", |body| body.extend(b"{}"));
+        let request = endpoint.post("/chat/completions", b"old".into(), |body| {
+            body.extend(b"{}")
+        });
         assert_eq!(
             str::from_utf8(&request.bytes[request.start..]).unwrap(),
             "POST /v1/chat/completions HTTP/1.1\r\nhost: [::1]:8000\r\nuser-agent: keln\r\n\

@@ -12,7 +12,7 @@ use super::socket::{Half, ReadHalf, WriteHalf};
 use super::{BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead};
 
 /// Small, since a pending read holds this buffer for as long as the connection is open.
-const IDLE_BUFFER_BYTES: usize = 2 * 1024;
+const IDLE_BUFFER_BYTES: usize = 1024;
 const BUSY_BUFFER_BYTES: usize = 2 * HEAD_BYTES_MAX;
 const BLANK_READS_MAX: usize = 8;
 /// On epoll a read of a ready socket never yields to the shard's other tasks.

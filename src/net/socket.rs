@@ -7,6 +7,9 @@ use monoio::buf::{IoBuf, IoBufMut};
 use monoio::io::{AsyncReadRent, AsyncWriteRent, OwnedReadHalf, OwnedWriteHalf, Split, Splitable};
 use monoio::net::TcpStream;
 
+/// The most that one read or write copies, so that a large body never holds up a shard for long.
+const TURN_BYTES_MAX: usize = 512 * 1024;
+
 pub enum Half<Plain, Tls> {
     Plain(Plain),
     Tls(Tls),
@@ -33,6 +36,7 @@ impl<Tls: Split + AsyncWriteRent> Half<TcpStream, Tls> {
 impl<Plain: AsyncReadRent, Tls: AsyncReadRent> Half<Plain, Tls> {
     /// Reads into the buffer's spare capacity, up to `len_max` in all. Zero bytes mean the end.
     pub async fn append(&mut self, buffer: Vec<u8>, len_max: usize) -> BufResult<usize, Vec<u8>> {
+        let len_max = len_max.min(buffer.len() + TURN_BYTES_MAX);
         let spare = buffer.len()..buffer.capacity().min(len_max);
         let spare = buffer.slice_mut(spare);
         let (read, spare) = match self {
@@ -52,7 +56,8 @@ impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Half<Plain, Tls> {
         mut progressed: impl FnMut(),
     ) -> BufResult<(), Vec<u8>> {
         loop {
-            let rest = buffer.slice(from..);
+            let to = buffer.len().min(from + TURN_BYTES_MAX);
+            let rest = buffer.slice(from..to);
             let (written, rest) = match self {
                 Self::Plain(half) => half.write(rest).await,
                 Self::Tls(half) => half.write(rest).await,

@@ -2,6 +2,7 @@
 //!
 //! Writers may overwrite each other. That loses a hint, and the next request restores it.
 
+use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -16,7 +17,9 @@ const WARM_ROUTES_MAX: usize = 16;
 
 pub(super) struct Index(Box<[Bucket]>);
 
+/// Aligned, so that its entries share one cache line.
 #[derive(Default)]
+#[repr(align(128))]
 struct Bucket {
     entries: [AtomicU64; WAYS],
     /// Where an entry stands for a whole prompt, the engine's count of its tokens; else 0.
@@ -48,6 +51,12 @@ impl Index {
 
     pub fn look_up(&self, now: Micros, prefix: &Prefix, prompt_tokens: u32) -> Vec<Warmth> {
         let mut found: Vec<Warmth> = Vec::new();
+        // Each bucket is a cache miss. Read with no branch between them, the misses overlap.
+        let firsts = prefix
+            .marks
+            .iter()
+            .map(|mark| &self.bucket(mark.hash).entries[0]);
+        black_box(firsts.fold(0, |all, entry| all | entry.load(Relaxed)));
         let marks = prefix.marks.iter().rev();
         let marks = marks.map(|mark| (mark.hash, Some(mark.bytes)));
         for (hash, bytes) in marks.chain(prefix.key.map(|key| (key, None))) {

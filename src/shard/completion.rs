@@ -49,7 +49,7 @@ pub async fn serve(
     connection: &mut Connection,
     (api, caller): (Api, Caller),
     head: Box<RequestHead>,
-    mut reply: Reply<'_>,
+    reply: &mut Reply<'_>,
 ) -> Sequel {
     let local = connection.seat.local.clone();
     let mut memory = local.shared.body_memory.share(caller.workspace());
@@ -65,7 +65,7 @@ pub async fn serve(
     };
 
     let admitted = {
-        let admitting = pin!(admit(&local, (api, &caller), body, &mut memory, &mut reply));
+        let admitting = pin!(admit(&local, (api, &caller), body, &mut memory, reply));
         AssertUnwindSafe(admitting)
             .catch_unwind()
             .await
@@ -100,7 +100,7 @@ pub async fn serve(
         matches!(heard.get(), Some(Err(_)))
     };
     local.tally.in_flight.fetch_add(1, Relaxed);
-    let delivered = flight::fly(seat, outlet, &mut reply, ticket, has_left).await;
+    let delivered = flight::fly(seat, outlet, reply, ticket, has_left).await;
     local.tally.in_flight.fetch_sub(1, Relaxed);
     drop((memory, caller));
 
@@ -125,13 +125,11 @@ async fn admit(
     reply: &mut Reply<'_>,
 ) -> Result<Box<Ticket>, Error> {
     let (shared, arrived, body_bytes) = (&local.shared, Instant::now(), body.len());
-    let (mut request, encoder) = match body_bytes {
-        ..=INLINE_DECODE_BYTES_MAX => api::decode(api, body)?,
+    let ((mut request, encoder), canvas) = match body_bytes {
+        ..=INLINE_DECODE_BYTES_MAX => (api::decode(api, body)?, Vec::new()),
         _ => {
-            shared
-                .computing
-                .run(move || api::decode(api, body))
-                .await??
+            let decode = move || Ok((api::decode(api, body)?, canvas(body_bytes)));
+            shared.computing.run(decode).await??
         }
     };
     let (model, search) = {
@@ -186,7 +184,13 @@ async fn admit(
         model,
         search: search.map(|search| search.backend),
         workspace: caller.workspace(),
+        canvas,
     }))
+}
+
+/// Room for the upstream's copy of a body, written to once so that its page faults are off the shard.
+fn canvas(body_bytes: usize) -> Vec<u8> {
+    vec![b' '; body_bytes + body_bytes / 8]
 }
 
 fn make_room(memory: &mut Share<'_>, body_bytes: usize) -> bool {

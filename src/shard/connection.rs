@@ -75,13 +75,13 @@ pub async fn serve(local: Rc<Local>, welcome: Welcome, stream: TcpStream) {
     while sequel == Sequel::NextRequest {
         sequel = match connection.read_head(first_wait_max).await {
             Ok(head) => {
-                let reply = Reply::new(&local, listener, Manner::of(&head));
-                connection.handle(welcome, head, reply).await
+                let mut reply = Reply::new(&local, listener, Manner::of(&head));
+                connection.handle(welcome, head, &mut reply).await
             }
             Err(Unread::Gone) => return,
             Err(Unread::Refused(error)) => {
-                let reply = Reply::new(&local, listener, Manner::CLOSING);
-                connection.refuse(reply, &error).await
+                let mut reply = Reply::new(&local, listener, Manner::CLOSING);
+                connection.refuse(&mut reply, &error).await
             }
         };
     }
@@ -173,7 +173,7 @@ impl Connection {
     }
 
     /// Refuses a request part of which may be unread, and so ends the connection.
-    pub async fn refuse(&mut self, mut reply: Reply<'_>, error: &Error) -> Sequel {
+    pub async fn refuse(&mut self, reply: &mut Reply<'_>, error: &Error) -> Sequel {
         reply.manner.keep_alive = false;
         let bytes = reply.error(error, None);
         self.answer(bytes, reply.manner).await
@@ -195,7 +195,7 @@ impl Connection {
         &mut self,
         welcome: Welcome,
         head: Box<RequestHead>,
-        mut reply: Reply<'_>,
+        reply: &mut Reply<'_>,
     ) -> Sequel {
         let listener = match welcome {
             Welcome::Served(listener) => listener,
@@ -219,7 +219,7 @@ impl Connection {
         reply.manner.keep_alive &= self.inbound.skip_body(head.framing);
         let bytes = match refusal {
             Some(error) => reply.error(&error, None),
-            None => self.describe(resource, &head, &mut reply),
+            None => self.describe(resource, &head, reply),
         };
         self.answer(bytes, reply.manner).await
     }

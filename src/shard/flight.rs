@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -32,6 +33,8 @@ pub struct Ticket {
     pub model: Arc<Model>,
     pub search: Option<Arc<Backend>>,
     pub workspace: u64,
+    /// Memory for the first upstream request, if that is large.
+    pub canvas: Vec<u8>,
 }
 
 /// What the driver shares with the futures that it polls.
@@ -88,6 +91,7 @@ pub async fn fly(
         model: &ticket.model,
         search: ticket.search,
         workspace: ticket.workspace,
+        canvas: ticket.canvas,
         attempts: Vec::new(),
         chore: None,
     });
@@ -168,6 +172,7 @@ struct Driver<'a> {
     model: &'a Model,
     search: Option<Arc<Backend>>,
     workspace: u64,
+    canvas: Vec<u8>,
     attempts: Vec<(AttemptId, Task<'a>)>,
     /// A review, a search or the wait for the ledger.
     chore: Option<Task<'a>>,
@@ -290,7 +295,7 @@ impl<'a> Driver<'a> {
             .exchange
             .borrow()
             .dispatch(start, |target, order| {
-                endpoint.post(engine::CHAT_PATH, |body| {
+                endpoint.post(engine::CHAT_PATH, take(&mut self.canvas), |body| {
                     engine::write_request(target, order, body)
                 })
             });

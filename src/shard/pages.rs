@@ -44,7 +44,7 @@ pub(super) async fn serve(
     connection: &mut Connection,
     listener: Listener,
     head: RequestHead,
-    mut reply: Reply<'_>,
+    reply: &mut Reply<'_>,
 ) -> Sequel {
     let body = match connection
         .read_body(&head, PAGE_BODY_BYTES_MAX, |_| true)
