@@ -257,7 +257,7 @@ fn short_string(json: &[u8]) -> Option<usize> {
 
 /// Whether a string has no control character and no unknown escape.
 fn is_sound_string(quoted: &[u8]) -> bool {
-    const BLOCK_BYTES: usize = 32;
+    const BLOCK_BYTES: usize = 128;
     let is_sound_at = |at: usize| {
         let backslashes = quoted[..at].iter().rev().take_while(|&&it| it == b'\\');
         let is_known = || br#""\/bfnrtu"#.contains(&quoted[at]);
@@ -320,7 +320,7 @@ mod tests {
         ) {
             let mut text = format!(
                 r#"{{"a\n": [10, 0, -2.5e3, true, null, {{}}], "b": {{"c": "\"", "d": [[7]]}},"e":"{}"}}"#,
-                r#"code:\n\t\"a\\b\" \\\\x\/ "#.repeat(8),
+                r#"code:\n\t\"a\" "#.repeat(24) + r"\\b \\\\x\/",
             );
             let at = at.index(text.len());
             text.replace_range(at..text.len().min(at + removed), &inserted);

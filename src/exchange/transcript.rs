@@ -355,7 +355,7 @@ impl Choice {
         Self {
             trace: Vec::new(),
             trace_start: 0,
-            content: Vec::new(),
+            content: Vec::with_capacity(128),
             stop: (!request.stop.is_empty()).then(stop),
             logprobs: Vec::new(),
             logprobs_released: 0,

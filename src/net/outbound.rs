@@ -111,6 +111,10 @@ impl Reply {
         Err(UpstreamError::Malformed)
     }
 
+    pub fn unread_len(&self) -> usize {
+        self.buffer.len() - self.consumed
+    }
+
     /// The next run of the body that has already arrived.
     pub fn buffered(&mut self, bytes_max: usize) -> Result<Option<&[u8]>, UpstreamError> {
         let mut input = &self.buffer[self.consumed..];

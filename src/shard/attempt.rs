@@ -52,6 +52,7 @@ impl Attempt<'_> {
             }
         };
 
+        self.flight.expect(reply.unread_len());
         let mut pause = self.read(&mut reply, 0).await;
         if let Pause::AwaitingUsage = pause {
             let rest = self.read(&mut reply, USAGE_BYTES_MAX);

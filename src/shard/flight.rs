@@ -55,6 +55,10 @@ impl Flight {
         news(&mut self.exchange.borrow_mut(), self.now.get(), client)
     }
 
+    pub fn expect(&self, upstream_bytes: usize) {
+        self.outbox.borrow_mut().expect(upstream_bytes);
+    }
+
     /// How many bytes an attempt may give now. It needs no waker: the driver polls it again.
     pub fn appetite(&self) -> impl Future<Output = usize> {
         poll_fn(|_| {

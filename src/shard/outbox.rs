@@ -56,6 +56,13 @@ impl Outbox {
         }
     }
 
+    /// A stream's output is about as long as the upstream's, so this saves growing by steps.
+    pub fn expect(&mut self, upstream_bytes: usize) {
+        if self.streams {
+            self.unsent.reserve(upstream_bytes);
+        }
+    }
+
     /// For after a panic.
     pub fn drop_half_event(&mut self) {
         self.unsent.truncate(self.whole_len);

@@ -52,6 +52,7 @@ impl Encoder for Collected {
                 text,
                 logprobs,
             } => self.update(choice, |choice| {
+                choice.content.reserve(text.len().max(128));
                 choice.content.extend_from_slice(text.as_bytes());
                 append_entries(&mut choice.logprobs, logprobs);
             }),
