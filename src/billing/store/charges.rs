@@ -6,7 +6,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::sql::{Row, Sql, Value};
+use super::sql::{Dialect, Row, Sql, Value};
 use super::{DAY_MILLIS, Result, Store, StoreError, label};
 use crate::billing::{AttemptOutcome, Outcome};
 use crate::canonical::{Money, Purpose, RequestId};
@@ -201,6 +201,11 @@ impl<'a> Search<'a> {
                 ("model = COALESCE(?, model)", self.model()?.into()),
             ]);
         }
+        // With no statistics, SQLite would rather walk all of the workspace's charges by time.
+        let index = match sql.dialect() {
+            Dialect::Sqlite if self.wants_rare_outcome() => "INDEXED BY charges_not_completed",
+            _ => "",
+        };
         let (conditions, mut params): (Vec<_>, Vec<_>) = conditions.into_iter().unzip();
         params.push((self.count as u64).into());
         let statement = format!(
@@ -208,7 +213,7 @@ impl<'a> Search<'a> {
                     model, prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens,
                     searches, input_price, cached_price, output_price, search_price, cost,
                     estimated, outcome, first_token_ms, duration_ms, attempts
-             FROM charges WHERE {} ORDER BY requested_at DESC, request_id DESC LIMIT ?",
+             FROM charges {index} WHERE {} ORDER BY requested_at DESC, request_id DESC LIMIT ?",
             conditions.join(" AND ")
         );
         sql.query(&statement, &params, read)
