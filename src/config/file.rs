@@ -184,9 +184,12 @@ fn limits(table: Spanned<LimitsTable>) -> Result<Limits, Problem> {
     let (typed, default) = (table.get_ref(), Limits::default());
     let bytes = |size: Option<Size>| size.map(|Size(bytes)| bytes);
     let memory = bytes(typed.body_memory_bytes).unwrap_or(default.body_memory_bytes_max);
-    let body = bytes(typed.body_bytes).unwrap_or(default.body_bytes_max.min(memory));
-    if body > memory {
-        let message = "`body_bytes` is more than all bodies may hold; raise `body_memory_bytes`";
+    // A body counts twice, and one workspace gets three quarters of the memory.
+    let room = memory / 3;
+    let body = bytes(typed.body_bytes).unwrap_or(default.body_bytes_max.min(room));
+    if body > room {
+        let message =
+            "`body_bytes` may be a third of the memory at most; raise `body_memory_bytes`";
         return Err(Problem::at(&table, message));
     }
     let connections = typed.connections.map(|Count(count)| count as usize);

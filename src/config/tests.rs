@@ -167,14 +167,14 @@ fn addresses_and_sizes_are_read_as_people_write_them() {
         [limits]
         connections = 10
         body_bytes = "2 MiB"
-        body_memory_bytes = 5_000_000
+        body_memory_bytes = 7_000_000
     "#;
     let process = parse(text).unwrap().process;
     assert_eq!(process.listen.to_string(), "127.0.0.1:9000");
     assert_eq!(process.admin_listen.to_string(), "127.0.0.1:9001");
     assert_eq!(process.limits.connections_max, 10);
     assert_eq!(process.limits.body_bytes_max, 2 << 20);
-    assert_eq!(process.limits.body_memory_bytes_max, 5_000_000);
+    assert_eq!(process.limits.body_memory_bytes_max, 7_000_000);
 }
 
 #[test]
