@@ -33,7 +33,7 @@ impl Command {
             Self::Copy { target } => {
                 let target = Database::parse(&target, Path::new(""));
                 let audit = store.copy_to(&mut Store::open(&target)?)?;
-                eprintln!("Copied the ledger. Set `database` in the config to {target}.");
+                eprintln!("Copied the ledger to {target}. Set `database` in the config to it.");
                 report(&audit, format)
             }
         }

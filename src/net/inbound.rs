@@ -1,7 +1,9 @@
 //! A client's connection: requests in, bytes out.
 
+use std::future::poll_fn;
 use std::io;
 use std::mem::take;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +17,10 @@ use super::{BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, Reques
 const IDLE_BUFFER_BYTES: usize = 1024;
 const BUSY_BUFFER_BYTES: usize = 2 * HEAD_BYTES_MAX;
 const BLANK_READS_MAX: usize = 8;
-/// On epoll a read of a ready socket never yields to the shard's other tasks.
-const LINGER_PAUSE: Duration = Duration::from_micros(1);
+/// On epoll a read of a ready socket does not yield, so a fast sender could keep the shard to itself.
+const READY_READS_MAX: u8 = 16;
+/// monoio would run a task that merely woke itself again at once.
+const YIELD: Duration = Duration::from_micros(1);
 
 pub type Outlet = WriteHalf<ServerTlsStream<TcpStream>>;
 
@@ -31,7 +35,11 @@ pub async fn accept(
         None => Half::Plain(stream).split(),
     };
     let buffer = Vec::new();
-    Ok((Inbound { half, buffer }, outlet))
+    let source = Source {
+        half,
+        ready_reads: 0,
+    };
+    Ok((Inbound { source, buffer }, outlet))
 }
 
 async fn accept_tls(
@@ -43,7 +51,7 @@ async fn accept_tls(
 
 /// The reading half. After dropping one of its futures, drop the connection too.
 pub struct Inbound {
-    half: ReadHalf<ServerTlsStream<TcpStream>>,
+    source: Source,
     /// Bytes that have arrived and belong to no finished message yet.
     buffer: Vec<u8>,
 }
@@ -84,7 +92,7 @@ impl Inbound {
         } else if self.buffer.len() == self.buffer.capacity() {
             self.buffer.reserve(self.buffer.len());
         }
-        append(&mut self.half, &mut self.buffer, usize::MAX).await
+        self.source.append(&mut self.buffer, usize::MAX).await
     }
 
     pub async fn head(&mut self) -> Result<RequestHead, ReadError> {
@@ -113,7 +121,7 @@ impl Inbound {
             body.reserve_exact(len);
             body.extend(self.buffer.drain(..len.min(self.buffer.len())));
             while body.len() < len {
-                append(&mut self.half, &mut body, len).await?;
+                self.source.append(&mut body, len).await?;
                 arrived(body.len())?;
             }
             return Ok(body);
@@ -133,7 +141,7 @@ impl Inbound {
                 return Ok(body);
             }
             self.buffer.reserve(BUSY_BUFFER_BYTES);
-            append(&mut self.half, &mut self.buffer, usize::MAX).await?;
+            self.source.append(&mut self.buffer, usize::MAX).await?;
         }
     }
 
@@ -152,25 +160,43 @@ impl Inbound {
     /// connection, and the client could lose the error that it was sent.
     pub async fn linger(&mut self) {
         self.buffer = Vec::with_capacity(BUSY_BUFFER_BYTES);
-        while append(&mut self.half, &mut self.buffer, usize::MAX)
+        while self
+            .source
+            .append(&mut self.buffer, usize::MAX)
             .await
             .is_ok()
         {
             self.buffer.clear();
-            monoio::time::sleep(LINGER_PAUSE).await;
         }
     }
 }
 
-async fn append(
-    half: &mut ReadHalf<ServerTlsStream<TcpStream>>,
-    buffer: &mut Vec<u8>,
-    len_max: usize,
-) -> Result<(), ReadError> {
-    let read;
-    (read, *buffer) = half.append(take(buffer), len_max).await;
-    match read {
-        Ok(1..) => Ok(()),
-        _ => Err(ReadError::Closed),
+struct Source {
+    half: ReadHalf<ServerTlsStream<TcpStream>>,
+    /// Reads in a row that have not had to wait.
+    ready_reads: u8,
+}
+
+impl Source {
+    async fn append(&mut self, buffer: &mut Vec<u8>, len_max: usize) -> Result<(), ReadError> {
+        self.ready_reads += 1;
+        if self.ready_reads > READY_READS_MAX {
+            self.ready_reads = 0;
+            Box::pin(monoio::time::sleep(YIELD)).await;
+        }
+        let mut reading = pin!(self.half.append(take(buffer), len_max));
+        let read;
+        (read, *buffer) = poll_fn(|cx| {
+            let poll = reading.as_mut().poll(cx);
+            if poll.is_pending() {
+                self.ready_reads = 0;
+            }
+            poll
+        })
+        .await;
+        match read {
+            Ok(1..) => Ok(()),
+            _ => Err(ReadError::Closed),
+        }
     }
 }

@@ -54,15 +54,13 @@ pub async fn serve(
     let local = connection.seat.local.clone();
     let mut memory = local.shared.body_memory.share(caller.workspace());
     let bytes_max = local.shared.limits.body_bytes_max;
-    let body = connection
-        .read_body(&head, bytes_max, |len| make_room(&mut memory, len))
-        .await;
-    drop(head);
-    let body = match body {
+    let admit_bytes = |len| make_room(&mut memory, len);
+    let body = match connection.read_body(&head, bytes_max, admit_bytes).await {
         Ok(body) => body,
         Err(Unread::Gone) => return Sequel::Close,
         Err(Unread::Refused(error)) => return connection.refuse(reply, &error).await,
     };
+    drop(head);
 
     let admitted = {
         let admitting = pin!(admit(&local, (api, &caller), body, &mut memory, reply));

@@ -60,10 +60,10 @@ pub async fn serve(local: Rc<Local>, welcome: Welcome, stream: TcpStream) {
         .load_full()
         .filter(|_| listener == Listener::Public);
     let seat = Seat::take(local.clone()).await;
-    let accepted = seat
+    let Some(Ok((inbound, outlet))) = seat
         .idle(HEAD_WAIT_MAX, pin!(net::accept(stream, tls)))
-        .await;
-    let Some(Ok((inbound, outlet))) = accepted else {
+        .await
+    else {
         return;
     };
     let mut connection = Connection {

@@ -109,7 +109,8 @@ pub async fn fly(
             flight.now.set(now);
             let write_due_now = || write_due.get().map(|due| seat.within_drain(due));
             if delivered.is_none()
-                && (has_left(cx) || write_due_now().is_some_and(|due| due <= now))
+                && (guarded(seat, || has_left(cx)).unwrap_or(true)
+                    || write_due_now().is_some_and(|due| due <= now))
             {
                 delivered = Some(false);
             }
@@ -120,7 +121,8 @@ pub async fn fly(
                 }
             }
             if delivered.is_none()
-                && let Poll::Ready(whole) = delivery.as_mut().poll(cx)
+                && let Poll::Ready(whole) =
+                    guarded(seat, || delivery.as_mut().poll(cx)).unwrap_or(Poll::Ready(false))
             {
                 delivered = Some(whole);
                 continue;
@@ -139,6 +141,13 @@ pub async fn fly(
         }
     })
     .await
+}
+
+/// monoio-rustls panics if a damaged record arrives during a write. The client then counts as
+/// gone, so that it is still charged.
+fn guarded<T>(seat: &Seat, step: impl FnOnce() -> T) -> Option<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(step));
+    outcome.inspect_err(|_| seat.local.note_panic()).ok()
 }
 
 /// Everything that one read produced leaves in one write. False if the client has gone.

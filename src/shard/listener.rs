@@ -100,6 +100,7 @@ fn admit(local: &Rc<Local>, listener: Listener, stream: TcpStream) {
     };
     local.shared.connections.fetch_add(counted, Relaxed);
     let local = local.clone();
+    // This task is just under 4 KiB. Past that, the allocator takes 1 KiB more for each connection.
     monoio::spawn(async move {
         let served = AssertUnwindSafe(connection::serve(local.clone(), welcome, stream));
         if served.catch_unwind().await.is_err() {

@@ -333,3 +333,25 @@ fn a_slow_client_slows_its_upstream_and_loses_nothing() {
     );
     assert_eq!(engine.requests().len(), 1, "a slow client is no stall");
 }
+
+#[test]
+fn a_client_that_ends_its_stream_with_a_damaged_tls_record_is_charged() {
+    let token = Script::stream().content(&"x".repeat(8000));
+    let engine = Engine::playing([token.repeated(3500).end("stop")]);
+    let config = Config::routes([Route::new("a", engine.url())]);
+    let home = Home::new(config.with("tls = { cert = 'cert.pem', key = 'key.pem' }"));
+    let certificate = Certificate::for_loopback();
+    home.write("cert.pem", &certificate.certificate);
+    home.write("key.pem", &certificate.key);
+    let gateway = home.start();
+    let mut request = ask("Hi");
+    request["stream"] = true.into();
+    let client = gateway.trusting(&certificate);
+    let mut connection = client.connect();
+    connection.send(client.encode_chat(&request));
+
+    engine.request(0).bytes_sent_once_blocked();
+    let record = [&[0x17, 3, 3, 0, 32][..], &[0; 32]].concat();
+    std::io::Write::write_all(&mut connection.socket, &record).unwrap();
+    eventually("the charge", || gateway.charges().len() == 1);
+}
