@@ -108,8 +108,10 @@ pub async fn fly(
             let now = Instant::now();
             flight.now.set(now);
             let write_due_now = || write_due.get().map(|due| seat.within_drain(due));
+            // monoio-rustls panics in a read or a write if a damaged record arrives while it writes.
+            // The client then counts as gone, so that it is still charged.
             if delivered.is_none()
-                && (guarded(seat, || has_left(cx)).unwrap_or(true)
+                && (guarded(&seat.local, || has_left(cx)).unwrap_or(true)
                     || write_due_now().is_some_and(|due| due <= now))
             {
                 delivered = Some(false);
@@ -121,8 +123,8 @@ pub async fn fly(
                 }
             }
             if delivered.is_none()
-                && let Poll::Ready(whole) =
-                    guarded(seat, || delivery.as_mut().poll(cx)).unwrap_or(Poll::Ready(false))
+                && let Poll::Ready(whole) = guarded(&seat.local, || delivery.as_mut().poll(cx))
+                    .unwrap_or(Poll::Ready(false))
             {
                 delivered = Some(whole);
                 continue;
@@ -143,11 +145,10 @@ pub async fn fly(
     .await
 }
 
-/// monoio-rustls panics if a damaged record arrives during a write. The client then counts as
-/// gone, so that it is still charged.
-fn guarded<T>(seat: &Seat, step: impl FnOnce() -> T) -> Option<T> {
+/// `None` if the step panicked.
+fn guarded<T>(local: &Local, step: impl FnOnce() -> T) -> Option<T> {
     let outcome = catch_unwind(AssertUnwindSafe(step));
-    outcome.inspect_err(|_| seat.local.note_panic()).ok()
+    outcome.inspect_err(|_| local.note_panic()).ok()
 }
 
 /// Everything that one read produced leaves in one write. False if the client has gone.
@@ -194,11 +195,10 @@ struct Driver<'a> {
 impl<'a> Driver<'a> {
     /// After a panic the exchange is asked to fail, which charges for what the client was sent.
     fn advance_or_recover(&mut self, cx: &mut Context<'_>, client_gone: bool) -> Poll<()> {
-        if let Ok(poll) = catch_unwind(AssertUnwindSafe(|| self.advance(cx, client_gone))) {
+        if let Some(poll) = guarded(self.local, || self.advance(cx, client_gone)) {
             return poll;
         }
         let flight = self.flight;
-        self.local.note_panic();
         flight.outbox.borrow_mut().drop_half_event();
         let fail = || {
             self.attempts.clear();
