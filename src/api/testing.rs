@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
 use super::{Api, decode};
+pub use crate::canonical::testing::seeded;
 use crate::canonical::{
     Citation, Escaped, Event, FinishReason, Message, Money, Request, RequestId, Tokens, ToolCall,
     Usage,
@@ -26,15 +26,6 @@ pub const DONE: Event = Event::Done {
     usage: &USAGE,
     duration: Duration::from_millis(1900),
 };
-
-pub fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}
 
 /// `base` with the fields of `more` added or replaced.
 pub fn merged(mut base: Value, more: Value) -> Value {

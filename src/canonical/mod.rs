@@ -8,6 +8,8 @@ mod id;
 mod money;
 mod request;
 pub mod tape;
+#[cfg(test)]
+pub mod testing;
 mod text;
 mod usage;
 
