@@ -27,14 +27,11 @@ fn splice(criterion: &mut Criterion) {
         for (name, messages) in &bodies {
             let body = json!({"model": "acme/model", "stream": true, field: messages});
             let body = Bytes::from(body.to_string());
-            let mut out = Vec::new();
             group.throughput(Throughput::Bytes(body.len() as u64));
             group.bench_function(*name, |bencher| {
                 bencher.iter(|| {
                     let (request, encoder) = api::decode(api, body.clone()).unwrap();
-                    out.clear();
-                    write_request(&target, &Order::new(&request), &mut out);
-                    black_box((&out, encoder));
+                    black_box((write_request(&target, &Order::new(&request)), encoder));
                 });
             });
         }
@@ -49,7 +46,7 @@ fn conversation(turns: usize, text: &str) -> Value {
 }
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: keln::memory::Allocator = keln::memory::Allocator;
 
 criterion_group!(benches, splice);
 criterion_main!(benches);

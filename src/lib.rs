@@ -9,6 +9,7 @@ pub mod console;
 pub mod control;
 pub mod engine;
 pub mod exchange;
+pub mod memory;
 pub mod net;
 pub mod repair;
 pub mod routing;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: keln::memory::Allocator = keln::memory::Allocator;
 
 fn main() -> ExitCode {
     panic::set_hook(Box::new(report_panic));

@@ -55,12 +55,8 @@ fn check_inert_header(request: &Request) {
 fn check_upstream_body(request: &Request, seed: usize) -> Vec<Value> {
     let engine = Engine::ALL[seed % Engine::ALL.len()];
     let model = ["plain", "Qwen3-32B"][seed / Engine::ALL.len() % 2];
-    let mut written = Vec::new();
-    write_request(
-        &Target::new(model, engine.dialect()),
-        &Order::new(request),
-        &mut written,
-    );
+    let target = Target::new(model, engine.dialect());
+    let written = write_request(&target, &Order::new(request)).to_vec();
 
     let is_listed = |list: &str, key: &str| list.split(' ').any(|listed| listed == key);
     let body: HashMap<String, &RawValue> = serde_json::from_slice(&written).expect("valid JSON");

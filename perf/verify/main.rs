@@ -120,9 +120,7 @@ fn target() -> Target {
 }
 
 fn body(target: &Target, order: &Order<'_>) -> Vec<u8> {
-    let mut body = Vec::new();
-    engine::write_request(target, order, &mut body);
-    body
+    engine::write_request(target, order).to_vec()
 }
 
 fn complete(llama: &Llama, target: &Target, order: &Order<'_>) -> Result<Answer, Fault> {

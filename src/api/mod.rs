@@ -19,19 +19,6 @@ pub enum Api {
     Responses,
 }
 
-impl Api {
-    /// Admission knows fields by their names in chat.
-    pub fn rename_field(self, mut error: Error) -> Error {
-        let (known, own) = match (self, error.param.as_deref()) {
-            (Self::Responses, Some(known @ "messages")) => (known, "input"),
-            (Self::Responses, Some(known @ "response_format")) => (known, "text.format"),
-            _ => return error,
-        };
-        error.message = error.message.replace(known, own).into();
-        error.with_param(own)
-    }
-}
-
 /// Writes the body of one reply. A collected reply writes nothing until `Done`.
 pub trait Encoder: Send {
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>);

@@ -71,6 +71,7 @@ impl From<Money> for Need {
 
 impl Hold {
     pub(super) fn new(caller: Caller, prompt_tokens: u32) -> Self {
+        caller.shared.status.open_holds.fetch_add(1, Relaxed);
         let account = &caller.grant.account;
         let balance = account.metered.load(Relaxed).then_some(&account.balance);
         let share = |purse: &Arc<Purse>| Share {
@@ -208,6 +209,7 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
+        self.caller.shared.status.open_holds.fetch_sub(1, Relaxed);
         // Giving tokens back does not depend on the time.
         self.leave_limits(self.caller.shared.started, 0);
     }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use crossbeam::channel::{self, Sender};
+use crossbeam::utils::CachePadded;
 use jiff::Timestamp;
 
 use super::directory::Keyring;
@@ -38,7 +39,7 @@ pub struct LedgerStats {
 
 pub(super) struct Shared {
     pub started: Instant,
-    status: Arc<Status>,
+    pub status: Arc<Status>,
     inbox: Sender<Message>,
 }
 
@@ -50,7 +51,9 @@ pub(super) struct Status {
     pub spend_until: AtomicU64,
     pub has_several_workspaces: AtomicBool,
     pub is_down: AtomicBool,
-    pub pending: AtomicU64,
+    /// These two change with every request, so they keep away from what every token reads.
+    pub open_holds: CachePadded<AtomicU32>,
+    pub pending: CachePadded<AtomicU64>,
     pub written: AtomicU64,
     /// When the oldest charge that is being written was settled; zero if there is none.
     pub writing_since: AtomicU64,
@@ -68,7 +71,10 @@ impl Ledger {
         let store = Store::open(database)?;
         let keeper = Keeper::start(store, shared.started, shared.status.clone(), messages)?;
         let thread = std::thread::Builder::new().name("ledger".into());
-        thread.spawn(move || keeper.run())?;
+        thread.spawn(move || {
+            defer_to_running_threads();
+            keeper.run();
+        })?;
         Ok(Self {
             shared: Arc::new(shared),
         })
@@ -153,6 +159,15 @@ impl Shared {
         // After shutdown the message is dropped, which fails whoever waits for its answer.
         let _ = self.inbox.send(message);
     }
+}
+
+/// Woken on a shard's core, this thread would take it over just before the shard sends the text
+/// that came with the charge. A batch thread has the same share of time, but waits its turn.
+#[allow(unsafe_code)]
+fn defer_to_running_threads() {
+    let parameters = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the call only reads `parameters`. A refusal costs only latency.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &parameters) };
 }
 
 pub(super) fn nanos_between(start: Instant, end: Instant) -> u64 {

@@ -1,5 +1,7 @@
 //! What a request needs of a route, and what a route can do.
 
+use super::FieldNames;
+
 bitflags::bitflags! {
     /// Things that only some routes can do. The gateway itself enforces `max_tokens`, `stop` and
     /// `parallel_tool_calls`, so every route has those.
@@ -35,7 +37,7 @@ bitflags::bitflags! {
 
 impl Abilities {
     /// The request parameter to name when the first of these abilities is missing.
-    pub fn parameter(self) -> &'static str {
+    pub fn parameter(self, names: &FieldNames) -> &'static str {
         match self.iter().next().unwrap_or_default() {
             Self::TEMPERATURE => "temperature",
             Self::TOP_P => "top_p",
@@ -51,10 +53,10 @@ impl Abilities {
             Self::TOP_LOGPROBS => "top_logprobs",
             Self::TOOLS => "tools",
             Self::FORCED_TOOL => "tool_choice",
-            Self::JSON_OBJECT | Self::JSON_SCHEMA => "response_format",
+            Self::JSON_OBJECT | Self::JSON_SCHEMA => names.format,
             Self::IMAGES => "image_url",
             Self::ZERO_RETENTION => "provider.zdr",
-            _ => "messages",
+            _ => names.messages,
         }
     }
 }

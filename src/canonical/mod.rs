@@ -7,6 +7,7 @@ mod event;
 mod id;
 mod money;
 mod request;
+mod splice;
 pub mod tape;
 #[cfg(test)]
 pub mod testing;
@@ -20,8 +21,9 @@ pub use event::{Citation, Event, FinishReason, SearchOutcome, Source};
 pub use id::RequestId;
 pub use money::{Money, ParseMoneyError, Prices};
 pub use request::{
-    Effort, Image, InertFields, Message, OutputFormat, Part, Request, Role, Sampling,
-    SearchOptions, Thinking, Tool, ToolCall, ToolChoice,
+    Effort, FieldNames, Image, InertFields, Message, OutputFormat, Part, Parts, Request, Role,
+    Sampling, SearchOptions, Thinking, Tool, ToolCall, ToolChoice,
 };
+pub use splice::Splice;
 pub use text::{Escaped, RawJson, Text, mend_escapes};
 pub use usage::{Tokens, Usage};

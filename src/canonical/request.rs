@@ -1,5 +1,7 @@
 //! What a client asked for, whichever API it spoke.
 
+use smallvec::SmallVec;
+
 use super::{Abilities, Demand, RawJson, Text};
 
 /// A checked request. Values that do nothing (`n: 1`, a penalty of 0) have been dropped.
@@ -29,6 +31,14 @@ pub struct Request {
     pub zero_retention: Option<&'static str>,
     pub search: Option<SearchOptions>,
     pub inert: InertFields,
+    pub names: &'static FieldNames,
+}
+
+/// What the client's API calls the fields that an error may name after decoding.
+#[derive(Debug)]
+pub struct FieldNames {
+    pub messages: &'static str,
+    pub format: &'static str,
 }
 
 impl Request {
@@ -51,6 +61,10 @@ impl Request {
             zero_retention: None,
             search: None,
             inert: InertFields::default(),
+            names: &FieldNames {
+                messages: "messages",
+                format: "response_format",
+            },
         }
     }
 
@@ -131,10 +145,13 @@ impl Request {
     }
 }
 
+/// Most messages have one.
+pub type Parts = SmallVec<[Part; 1]>;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub role: Role,
-    pub content: Vec<Part>,
+    pub content: Parts,
     /// A participant's name, or on a tool result the tool's.
     pub name: Option<Text>,
     /// The trace of an earlier assistant turn.
@@ -145,10 +162,10 @@ pub struct Message {
 }
 
 impl Message {
-    pub fn new(role: Role, content: Vec<Part>) -> Self {
+    pub fn new(role: Role, content: impl IntoIterator<Item = Part>) -> Self {
         Self {
             role,
-            content,
+            content: Parts::from_iter(content),
             name: None,
             reasoning: None,
             calls: Vec::new(),
@@ -157,7 +174,7 @@ impl Message {
     }
 
     pub fn text(role: Role, text: impl Into<Text>) -> Self {
-        Self::new(role, vec![Part::Text(text.into())])
+        Self::new(role, [Part::Text(text.into())])
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &Text> {

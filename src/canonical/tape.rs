@@ -2,16 +2,20 @@
 
 use std::cell::Cell;
 use std::iter::successors;
+use std::mem::replace;
 use std::ops::Range;
 
+use multiversion::multiversion;
 use sonic_rs::Read;
 use sonic_rs::parser::Parser;
+use wide::u8x16;
 
 use super::Escaped;
 
 pub const LEVELS_MAX: usize = 128;
 /// Setting sonic-rs to work costs more than reading a string this short.
-const SHORT_STRING_WORDS_MAX: usize = 6;
+const SHORT_STRING_BLOCKS_MAX: usize = 8;
+const BLOCK_BYTES: usize = 128;
 
 #[derive(Default)]
 pub struct Tape {
@@ -61,7 +65,7 @@ impl Tape {
     /// Checks everything but the digits of `\u` escapes.
     pub fn scan(text: &str, nodes_max: usize) -> Result<Self, Flaw> {
         u32::try_from(text.len()).map_err(|_| Flaw::TooLarge)?;
-        let mut scanner = Scanner {
+        let scanner = Scanner {
             text,
             at: 0,
             nodes_max,
@@ -69,12 +73,11 @@ impl Tape {
                 nodes: Vec::with_capacity(48),
                 unescaped_keys: Vec::new(),
             },
+            open: 0,
+            levels: 0,
+            in_object: false,
         };
-        scanner.value(1)?;
-        match scanner.peek() {
-            None => Ok(scanner.tape),
-            Some(_) => Err(scanner.unexpected()),
-        }
+        scanner.run()
     }
 
     pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
@@ -105,15 +108,45 @@ impl Tape {
 }
 
 /// Walks the brackets and the plainest values, and leaves all others to sonic-rs.
+///
+/// Its methods are inlined into one loop, so that its fields stay in registers.
 struct Scanner<'a> {
     text: &'a str,
     at: usize,
     nodes_max: usize,
     tape: Tape,
+    /// The innermost open container. Until it closes, its `next` is the one around it.
+    open: u32,
+    levels: usize,
+    in_object: bool,
 }
 
 impl Scanner<'_> {
-    fn value(&mut self, level: usize) -> Result<(), Flaw> {
+    #[inline(always)]
+    fn run(mut self) -> Result<Tape, Flaw> {
+        loop {
+            if self.in_object {
+                self.key()?;
+            }
+            let kind = self.value()?;
+            if matches!(kind, Kind::Object | Kind::Array) && self.peek() != Some(self.closer()) {
+                continue;
+            }
+            while self.levels > 0 && self.expect(b',').is_err() {
+                self.close()?;
+            }
+            if self.levels == 0 {
+                return match self.peek() {
+                    None => Ok(self.tape),
+                    Some(_) => Err(self.unexpected()),
+                };
+            }
+        }
+    }
+
+    /// Reads a scalar, or opens a container.
+    #[inline(always)]
+    fn value(&mut self) -> Result<Kind, Flaw> {
         if self.tape.nodes.len() >= self.nodes_max {
             return Err(Flaw::TooLarge);
         }
@@ -121,8 +154,8 @@ impl Scanner<'_> {
         let rest = self.rest();
         let literal = |word: &str| rest.starts_with(word.as_bytes()).then_some(word.len());
         let (kind, plain_len) = match first {
-            Some(b'{') => return self.container(Kind::Object, b'}', level),
-            Some(b'[') => return self.container(Kind::Array, b']', level),
+            Some(b'{') => return self.enter(Kind::Object),
+            Some(b'[') => return self.enter(Kind::Array),
             Some(b'"') => (Kind::String, short_string(rest)),
             Some(b'n') => (Kind::Null, literal("null")),
             Some(b't') => (Kind::Boolean, literal("true")),
@@ -131,31 +164,40 @@ impl Scanner<'_> {
         };
         let span = self.scalar(plain_len)?;
         self.push(kind, span);
-        Ok(())
+        Ok(kind)
     }
 
-    fn container(&mut self, kind: Kind, closer: u8, level: usize) -> Result<(), Flaw> {
-        if level > LEVELS_MAX {
+    #[inline(always)]
+    fn enter(&mut self, kind: Kind) -> Result<Kind, Flaw> {
+        if self.levels == LEVELS_MAX {
             return Err(Flaw::TooDeep);
         }
         let index = self.tape.nodes.len();
         self.push(kind, self.at..self.at);
+        self.tape.nodes[index].next = replace(&mut self.open, index as u32);
         self.at += 1;
-        let mut has_more = self.peek() != Some(closer);
-        while has_more {
-            if kind == Kind::Object {
-                self.key()?;
-            }
-            self.value(level + 1)?;
-            has_more = self.expect(b',').is_ok();
-        }
-        self.expect(closer)?;
+        self.levels += 1;
+        self.in_object = kind == Kind::Object;
+        Ok(kind)
+    }
+
+    #[inline(always)]
+    fn close(&mut self) -> Result<(), Flaw> {
+        self.expect(self.closer())?;
         let next = self.tape.nodes.len() as u32;
-        let node = &mut self.tape.nodes[index];
-        (node.end, node.next) = (self.at as u32, next);
+        let node = &mut self.tape.nodes[self.open as usize];
+        node.end = self.at as u32;
+        self.open = replace(&mut node.next, next);
+        self.levels -= 1;
+        self.in_object = self.tape.nodes[self.open as usize].kind == Kind::Object;
         Ok(())
     }
 
+    fn closer(&self) -> u8 {
+        if self.in_object { b'}' } else { b']' }
+    }
+
+    #[inline(always)]
     fn key(&mut self) -> Result<(), Flaw> {
         if self.peek() != Some(b'"') {
             return Err(self.unexpected());
@@ -174,29 +216,14 @@ impl Scanner<'_> {
         self.expect(b':')
     }
 
+    #[inline(always)]
     fn scalar(&mut self, plain_len: Option<usize>) -> Result<Range<usize>, Flaw> {
         let start = self.at;
-        self.at += plain_len.map_or_else(|| self.measure(), Ok)?;
+        self.at += plain_len.map_or_else(|| measure(self.text, start), Ok)?;
         Ok(start..self.at)
     }
 
-    /// The parser's own error quotes the input, so only the position is kept.
-    #[inline(never)]
-    fn measure(&self) -> Result<usize, Flaw> {
-        let rest = self.text.get(self.at..).unwrap_or_default();
-        let skip = |checked| {
-            let mut parser = Parser::new(Read::from(rest));
-            let value = parser.skip_one(checked).map(|(value, _)| value);
-            value.map_err(|_| Flaw::Syntax(self.at + parser.offset()))
-        };
-        // sonic-rs stops at each escape to check it, and code is full of them.
-        let unchecked = rest.starts_with('"').then(|| skip(false).ok()).flatten();
-        match unchecked {
-            Some(string) if is_sound_string(string) => Ok(string.len()),
-            _ => skip(true).map(<[u8]>::len),
-        }
-    }
-
+    #[inline(always)]
     fn expect(&mut self, byte: u8) -> Result<(), Flaw> {
         if self.peek() != Some(byte) {
             return Err(self.unexpected());
@@ -206,6 +233,7 @@ impl Scanner<'_> {
     }
 
     /// Moves past white space.
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.as_bytes().get(self.at)? {
@@ -219,6 +247,7 @@ impl Scanner<'_> {
         &self.text.as_bytes()[self.at..]
     }
 
+    #[inline(always)]
     fn push(&mut self, kind: Kind, span: Range<usize>) {
         let next = self.tape.nodes.len() as u32 + 1;
         self.tape.nodes.push(Node {
@@ -235,59 +264,85 @@ impl Scanner<'_> {
     }
 }
 
-/// The length, with its quotes, of a short string that has no escapes. Reads eight bytes at a time.
-#[inline]
-fn short_string(json: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    // Sets the high bit of the first byte below `bound`, and of no earlier one.
-    let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+/// The length of the scalar at `at`. The parser's error quotes the input, so only its position is kept.
+#[inline(never)]
+fn measure(text: &str, at: usize) -> Result<usize, Flaw> {
+    let rest = text.get(at..).unwrap_or_default();
+    let skip = |checked| {
+        let mut parser = Parser::new(Read::from(rest));
+        let value = parser.skip_one(checked).map(|(value, _)| value);
+        value.map_err(|_| Flaw::Syntax(at + parser.offset()))
+    };
+    // sonic-rs stops at each escape to check it, and code is full of them.
+    let unchecked = rest.starts_with('"').then(|| skip(false).ok()).flatten();
+    match unchecked {
+        Some(string) if is_sound_string(string) => Ok(string.len()),
+        _ => skip(true).map(<[u8]>::len),
+    }
+}
 
-    let (words, _) = json.get(1..)?.as_chunks::<8>();
-    for (index, &word) in words.iter().take(SHORT_STRING_WORDS_MAX).enumerate() {
-        let word = u64::from_le_bytes(word);
-        let special = (equal(word, b'"') | equal(word, b'\\') | below(word, b' ')) & (ONES << 7);
+/// The length, with its quotes, of a short string that has no escapes.
+#[inline(always)]
+fn short_string(json: &[u8]) -> Option<usize> {
+    let (blocks, tail) = json.get(1..)?.as_chunks::<16>();
+    let end = |at: usize| (json[1 + at] == b'"').then_some(at + 2);
+    for (index, &block) in blocks.iter().enumerate() {
+        let block = u8x16::from_array(block);
+        let is = |byte| block.simd_eq(u8x16::splat(byte));
+        let special = (is(b'"') | is(b'\\') | block.simd_lt(u8x16::splat(b' '))).to_bitmask();
         if special != 0 {
-            let at = 1 + 8 * index + special.trailing_zeros() as usize / 8;
-            return (json[at] == b'"').then_some(at + 1);
+            return end(16 * index + special.trailing_zeros() as usize);
+        } else if index + 1 == SHORT_STRING_BLOCKS_MAX {
+            return None;
         }
     }
-    None
+    let special = tail
+        .iter()
+        .position(|it| matches!(it, b'"' | b'\\' | ..b' '))?;
+    end(16 * blocks.len() + special)
 }
 
 /// Whether a string has no control character and no unknown escape.
 fn is_sound_string(quoted: &[u8]) -> bool {
-    const BLOCK_BYTES: usize = 128;
     let is_sound_at = |at: usize| {
         let backslashes = quoted[..at].iter().rev().take_while(|&&it| it == b'\\');
         let is_known = || br#""\/bfnrtu"#.contains(&quoted[at]);
         quoted[at] >= b' '
             && (quoted[at - 1] != b'\\' || is_known() || backslashes.count() % 2 == 0)
     };
-    // With no branch in it, this becomes vector code.
-    let is_usual = |before: &[u8; BLOCK_BYTES], block: &[u8; BLOCK_BYTES]| {
-        before
-            .iter()
-            .zip(block)
-            .fold(true, |all, (&before, &byte)| {
-                let is_usual_escape = (byte == b'n')
-                    | (byte == b'"')
-                    | (byte == b't')
-                    | (byte == b'u')
-                    | (byte == b'r');
-                all & (byte >= b' ') & ((before != b'\\') | is_usual_escape)
-            })
-    };
-    let is_sound_block = |start: usize| {
-        let blocks = quoted[start - 1..]
-            .first_chunk()
-            .zip(quoted[start..].first_chunk());
-        blocks.is_some_and(|(before, block)| is_usual(before, block))
-            || (start..quoted.len().min(start + BLOCK_BYTES)).all(is_sound_at)
-    };
-    // The last block overlaps the one before it, so that it is a whole one too.
-    let last = quoted.len().saturating_sub(BLOCK_BYTES).max(1);
-    (1..last).step_by(BLOCK_BYTES).all(is_sound_block) && is_sound_block(last)
+    let mut at = 1;
+    while at < quoted.len() {
+        let unusual = end_of_usual_blocks(quoted, at);
+        at = quoted.len().min(unusual + BLOCK_BYTES);
+        if !(unusual..at).all(is_sound_at) {
+            return false;
+        }
+    }
+    true
+}
+
+/// How far from `at` a string has no control character and only the most common escapes.
+#[multiversion(targets("x86_64+avx512bw", "x86_64+avx2"))]
+fn end_of_usual_blocks(quoted: &[u8], mut at: usize) -> usize {
+    while at < quoted.len() {
+        // The last block overlaps the one before it, so that it is a whole one too.
+        let end = quoted.len().min(at + BLOCK_BYTES);
+        let Some(block) = quoted[..end].last_chunk::<{ BLOCK_BYTES + 1 }>() else {
+            break;
+        };
+        // With no branch in it, this becomes vector code.
+        let mut is_usual = true;
+        for (&before, &byte) in block.iter().zip(&block[1..]) {
+            let is_usual_escape =
+                (byte == b'n') | (byte == b'"') | (byte == b't') | (byte == b'u') | (byte == b'r');
+            is_usual &= (byte >= b' ') & ((before != b'\\') | is_usual_escape);
+        }
+        if !is_usual {
+            break;
+        }
+        at = end;
+    }
+    at
 }
 
 /// The length of a number that is only digits.

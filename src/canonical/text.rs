@@ -40,6 +40,10 @@ impl Text {
         &self.0
     }
 
+    pub fn span(&self) -> &Bytes {
+        &self.0
+    }
+
     /// The escaped length, which is never below the plain length.
     pub fn len(&self) -> usize {
         self.0.len()

@@ -179,8 +179,7 @@ impl Upstream {
     }
 
     pub fn complete(&self, target: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
-        let mut body = Vec::new();
-        engine::write_request(target, order, &mut body);
+        let body = engine::write_request(target, order).to_vec();
         let post = self
             .agent
             .post([self.url.as_str(), engine::CHAT_PATH].concat());

@@ -146,6 +146,11 @@ impl Reader {
         self.conclude(halt, sink);
     }
 
+    /// Starts to fetch what the next token will need.
+    pub fn prefetch(&self) {
+        self.chunks.prefetch();
+    }
+
     pub fn is_over(&self) -> bool {
         self.over
     }

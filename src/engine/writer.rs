@@ -9,21 +9,26 @@ use super::order::Opening;
 use super::reasoning::Setting;
 use super::{CapField, Continuation, Dialect, Order, Target, ThinkingSwitch, template_switches};
 use crate::canonical::{
-    Abilities, Effort, OutputFormat, Request, Text, Thinking, Tool, ToolChoice,
+    Abilities, Effort, Message, OutputFormat, Request, Splice, Text, Thinking, Tool, ToolChoice,
 };
 use object::Object;
 
 /// The fewest stop strings that any engine takes. The gateway matches all of them itself.
 const STOPS_MAX: usize = 4;
-/// Room for everything but the prompt.
-const ENVELOPE_BYTES: usize = 256;
+/// Room for what stands around the texts, in most requests.
+const ENVELOPE_BYTES: usize = 384;
+const MESSAGE_BYTES: usize = 48;
 
-/// Appends the JSON body of a streamed chat request.
-pub fn write_request(target: &Target, order: &Order<'_>, out: &mut Vec<u8>) {
+/// The JSON body of a streamed chat request.
+pub fn write_request(target: &Target, order: &Order<'_>) -> Splice {
     let (request, dialect) = (order.request, &target.dialect);
     let opening = Opening::new(target, order);
-    out.reserve(request.prompt_bytes() + request.messages.len() * 48 + ENVELOPE_BYTES);
-    Object::write(out, |body| {
+    let texts = request.messages.iter().flat_map(Message::texts);
+    let copied: usize = texts.map(|text| Splice::copied(text.len())).sum();
+    let mut out = Splice::default();
+    out.tail()
+        .reserve(copied + request.messages.len() * MESSAGE_BYTES + ENVELOPE_BYTES);
+    Object::write(&mut out, |body| {
         body.value("model", &target.model);
         messages::write(body, target, &opening);
         body.raw("stream", b"true");
@@ -50,6 +55,7 @@ pub fn write_request(target: &Target, order: &Order<'_>, out: &mut Vec<u8>) {
             body.optional(field, order.cache_salt);
         }
     });
+    out
 }
 
 fn write_sampling(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
@@ -75,7 +81,7 @@ fn write_sampling(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
     };
     body.optional(dialect.seed_field, sampling.seed.map(fit));
     if let Some(bias) = &sampling.logit_bias {
-        body.raw("logit_bias", bias.as_bytes());
+        body.json("logit_bias", bias);
     }
     if request.choices > 1 {
         body.value("n", request.choices);
@@ -98,7 +104,7 @@ fn write_stop(body: &mut Object<'_>, target: &Target, request: &Request) {
     if target.dialect.send_stop && !may_reason && (1..=STOPS_MAX).contains(&request.stop.len()) {
         body.array("stop", |stops| {
             for stop in &request.stop {
-                stop.escaped().write_quoted(stops.item());
+                stop.escaped().write_quoted(stops.item().tail());
             }
         });
     }
@@ -140,11 +146,10 @@ fn write_tool(entry: &mut Object<'_>, tool: &Tool) {
             "description",
             tool.description.as_ref().unwrap_or(&Text::default()),
         );
-        let parameters = tool.parameters.as_ref();
-        function.raw(
-            "parameters",
-            parameters.map_or(NO_PARAMETERS, |it| it.as_bytes()),
-        );
+        match &tool.parameters {
+            Some(parameters) => function.json("parameters", parameters),
+            None => function.raw("parameters", NO_PARAMETERS),
+        }
         if tool.strict {
             function.value("strict", true);
         }
@@ -172,7 +177,7 @@ fn write_format(body: &mut Object<'_>, dialect: &Dialect, format: &OutputFormat)
                 if let Some(description) = description {
                     wrapper.text("description", description);
                 }
-                wrapper.raw("schema", schema.as_bytes());
+                wrapper.json("schema", schema);
                 wrapper.value("strict", strict);
             });
         }),

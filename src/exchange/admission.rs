@@ -75,12 +75,12 @@ impl PromptSize {
         let (demand, barred) = size.place(offering, request);
         match offering.pool.check(&demand) {
             Err(Unmet::Context { context_length }) => {
-                Err(too_long(Some(size.tokens()), context_length))
+                Err(too_long(request, Some(size.tokens()), context_length))
             }
             _ if barred.len() == offering.routes.len() => {
                 let routes = barred.iter().map(|&route| offering.pool.capability(route));
                 let longest = routes.map(|route| route.context_length).max();
-                Err(too_long(Some(size.tokens()), longest.unwrap_or(0)))
+                Err(too_long(request, Some(size.tokens()), longest.unwrap_or(0)))
             }
             _ => Ok(size),
         }
@@ -134,16 +134,21 @@ pub(super) fn count_prompt(offering: &Offering, request: &Request) -> Option<u32
     tokenizer.count_prompt(request, &switches)
 }
 
-pub(super) fn too_long(prompt_tokens: Option<u32>, context_length: u32) -> Error {
+pub(super) fn too_long(
+    request: &Request,
+    prompt_tokens: Option<u32>,
+    context_length: u32,
+) -> Error {
     let size = match prompt_tokens {
         Some(tokens) => format!("has {tokens} tokens"),
         None => "is too long".into(),
     };
+    let messages = request.names.messages;
     let message = format!(
         "This model's maximum context length is {context_length} tokens, and the prompt {size}. \
-         Shorten the messages or send fewer tools."
+         Shorten the {messages} or send fewer tools."
     );
-    Error::new(ErrorCode::ContextLengthExceeded, message).with_param("messages")
+    Error::new(ErrorCode::ContextLengthExceeded, message).with_param(messages)
 }
 
 fn surely_fits(offering: &Offering, request: &Request) -> bool {
@@ -163,7 +168,7 @@ fn refusal(offering: &Offering, request: &Request, lacking: Abilities) -> Error 
             );
             Error::new(ErrorCode::UnsupportedParameter, message).with_param(field)
         }
-        _ => unsupported(offering, lacking.parameter()),
+        _ => unsupported(offering, lacking.parameter(request.names)),
     }
 }
 

@@ -178,6 +178,7 @@ impl Exchange {
                 prompt_tokens,
                 context_length,
             }) => too_long(
+                &self.request,
                 prompt_tokens,
                 context_length.unwrap_or(self.offering.context_length),
             ),

@@ -33,6 +33,7 @@ use crate::canonical::{
     Source, Text, Usage,
 };
 use crate::engine::{Delta, Order, Reader, Reported, Target};
+use crate::memory::prefetch;
 use crate::repair::Piece;
 use crate::routing::RouteId;
 use budget::Budget;
@@ -63,6 +64,8 @@ pub struct Exchange {
     meter: Meter,
     research: Option<Box<Research>>,
     redos: u8,
+    /// A copy, so that a token does not have to touch the request.
+    streams: bool,
     /// The client has seen text of an earlier round.
     shown_before: bool,
     /// The client reads more slowly than the engine writes.
@@ -151,6 +154,7 @@ impl Exchange {
             meter: Meter::new(now),
             research,
             redos: 0,
+            streams: request.stream,
             shown_before: false,
             backlogged: false,
             spoke_at: now,
@@ -372,6 +376,16 @@ impl Exchange {
         (send(&target, &order), reader)
     }
 
+    /// Starts to fetch what the next token will need.
+    pub fn prefetch(&self) {
+        if let Some(race) = &self.race {
+            race.prefetch();
+        }
+        if let Some(choice) = self.transcript.choices.first() {
+            prefetch(choice);
+        }
+    }
+
     pub fn id(&self) -> RequestId {
         self.id
     }
@@ -427,6 +441,6 @@ impl Exchange {
 
     fn keep_alive_due(&self) -> Option<Instant> {
         let quiet = matches!(self.phase, Phase::Admitting | Phase::Over) || self.backlogged;
-        (self.request.stream && !quiet).then(|| self.spoke_at + SILENCE_MAX)
+        (self.streams && !quiet).then(|| self.spoke_at + SILENCE_MAX)
     }
 }

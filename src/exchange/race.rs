@@ -9,6 +9,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crate::canonical::{Abilities, Fault, Purpose};
+use crate::memory::prefetch;
 use crate::routing::{Ask, Dispatch, Pick, Placement, RouteId, Verdict};
 
 const LIVE_ATTEMPTS_MAX: usize = 2;
@@ -205,8 +206,10 @@ impl Race {
         }
         let attempt = &mut self.live[0];
         attempt.tokens_heard += tokens;
+        (self.rematches, self.ask_again_at) = (0, None);
+        let is_same_read = std::mem::replace(&mut attempt.active_at, now) == now;
         let lead = match std::mem::replace(&mut attempt.leads, true) {
-            true if attempt.active_at == now => Lead::Kept,
+            true if is_same_read => return Lead::Kept,
             true => {
                 attempt.dispatch.progress(now);
                 Lead::Kept
@@ -216,11 +219,8 @@ impl Race {
                 Lead::Taken(attempt.basis)
             }
         };
-        if std::mem::replace(&mut attempt.active_at, now) != now || lead != Lead::Kept {
-            let stall_window = |_| attempt.dispatch.stall_window() * self.stall_factor;
-            attempt.window = attempt.window.map(stall_window);
-        }
-        (self.rematches, self.ask_again_at) = (0, None);
+        let stall_window = |_| attempt.dispatch.stall_window() * self.stall_factor;
+        attempt.window = attempt.window.map(stall_window);
         lead
     }
 
@@ -372,6 +372,11 @@ impl Race {
 
     pub fn placement(&self) -> &Placement {
         &self.placement
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(&self.live[..]);
+        self.placement.prefetch();
     }
 
     pub fn log(&self) -> &[Record] {

@@ -1,34 +1,46 @@
 //! One timer for a deadline that keeps moving.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use monoio::time::{Sleep, sleep_until};
 
-/// A deadline that moves later, as it does with every token, does not touch the timer wheel.
-pub struct Alarm(RefCell<Pin<Box<Sleep>>>);
+/// A deadline that moves later, as it does with every token, does not touch the timer.
+///
+/// It belongs to one task.
+pub struct Alarm {
+    sleep: RefCell<Pin<Box<Sleep>>>,
+    /// When the timer wakes the task, if it is set.
+    rings_at: Cell<Option<Instant>>,
+}
 
 impl Default for Alarm {
     fn default() -> Self {
-        Self(RefCell::new(Box::pin(sleep_until(Instant::now().into()))))
+        Self {
+            sleep: RefCell::new(Box::pin(sleep_until(Instant::now().into()))),
+            rings_at: Cell::new(None),
+        }
     }
 }
 
 impl Alarm {
     /// Ready once `deadline` has passed. The task may be woken earlier than that.
-    pub fn poll(&self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
-        let mut sleep = self.0.borrow_mut();
-        if deadline < sleep.deadline().into_std() {
-            sleep.as_mut().reset(deadline.into());
+    ///
+    /// `now` must have been read since the task last woke.
+    pub fn poll(&self, now: Instant, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        if deadline <= now {
+            return Poll::Ready(());
         }
-        while sleep.as_mut().poll(cx).is_ready() {
-            if deadline <= Instant::now() {
-                return Poll::Ready(());
-            }
-            sleep.as_mut().reset(deadline.into());
+        let rings_in_time = |at| now < at && at <= deadline;
+        if self.rings_at.get().is_some_and(rings_in_time) {
+            return Poll::Pending;
         }
-        Poll::Pending
+        let mut sleep = self.sleep.borrow_mut();
+        sleep.as_mut().reset(deadline.into());
+        let poll = sleep.as_mut().poll(cx);
+        self.rings_at.set(poll.is_pending().then_some(deadline));
+        poll
     }
 }

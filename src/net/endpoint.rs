@@ -9,6 +9,8 @@ use arc_swap::ArcSwap;
 use rustls::pki_types::ServerName;
 use url::{Host, Position, Url};
 
+use crate::canonical::Splice;
+
 pub struct Endpoint {
     /// Names this endpoint's connections in a shard's pool.
     pub(super) id: u64,
@@ -85,39 +87,22 @@ impl Endpoint {
         self.addresses.load_full()
     }
 
-    /// A POST to `path` below the base URL, with the body that `write_body` appends. It is built in
-    /// the memory of `bytes`.
-    pub fn post(
-        &self,
-        path: &str,
-        mut bytes: Vec<u8>,
-        write_body: impl FnOnce(&mut Vec<u8>),
-    ) -> Outgoing {
-        const LENGTH_DIGITS_MAX: usize = 20;
+    /// A whole POST to `path` below the base URL.
+    pub fn post(&self, path: &str, mut body: Splice) -> Splice {
         let base_path = self.base.path().trim_end_matches('/');
-        let head = ["POST ", base_path, path, &self.head_tail];
-        // The body is written once, in place; the head then goes into the room before it.
-        let room = head.map(str::len).iter().sum::<usize>() + LENGTH_DIGITS_MAX + 4;
-        bytes.clear();
-        bytes.reserve(room + 1024);
-        bytes.resize(room, 0);
-        write_body(&mut bytes);
-
         let mut digits = itoa::Buffer::new();
-        let length = [digits.format(bytes.len() - room), "\r\n\r\n"];
-        let mut start = room;
-        for part in head.iter().chain(&length).rev() {
-            start -= part.len();
-            bytes[start..][..part.len()].copy_from_slice(part.as_bytes());
-        }
-        Outgoing { bytes, start }
+        let length = digits.format(body.size());
+        let head = [
+            "POST ",
+            base_path,
+            path,
+            &self.head_tail,
+            length,
+            "\r\n\r\n",
+        ];
+        body.prepend(head.concat().into());
+        body
     }
-}
-
-/// A whole request, ready for one write.
-pub struct Outgoing {
-    pub(super) bytes: Vec<u8>,
-    pub(super) start: usize,
 }
 
 #[cfg(test)]
@@ -128,11 +113,11 @@ mod tests {
     fn a_request_has_only_our_own_headers() {
         let base = Url::parse("http://[::1]:8000/v1/").unwrap();
         let endpoint = Endpoint::new(&base, Some("key"), None).unwrap();
-        let request = endpoint.post("/chat/completions", b"old".into(), |body| {
-            body.extend(b"{}")
-        });
+        let mut body = Splice::default();
+        body.tail().extend(b"{}");
+        let request = endpoint.post("/chat/completions", body).to_vec();
         assert_eq!(
-            str::from_utf8(&request.bytes[request.start..]).unwrap(),
+            str::from_utf8(&request).unwrap(),
             "POST /v1/chat/completions HTTP/1.1\r\nhost: [::1]:8000\r\nuser-agent: keln\r\n\
              authorization: Bearer key\r\naccept: text/event-stream\r\n\
              content-type: application/json\r\ncontent-length: 2\r\n\r\n{}"

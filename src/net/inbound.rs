@@ -10,14 +10,15 @@ use std::time::Duration;
 use monoio::net::TcpStream;
 use monoio_rustls::{ServerTlsStream, TlsAcceptor};
 
-use super::socket::{Half, ReadHalf, WriteHalf};
+use super::socket::{ReadHalf, Socket, WriteHalf};
 use super::{BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead};
 
 /// Small, since a pending read holds this buffer for as long as the connection is open.
 const IDLE_BUFFER_BYTES: usize = 1024;
 const BUSY_BUFFER_BYTES: usize = 2 * HEAD_BYTES_MAX;
 const BLANK_READS_MAX: usize = 8;
-/// On epoll a read of a ready socket does not yield, so a fast sender could keep the shard to itself.
+/// Pipelined requests, and on epoll the reads of a ready socket, never wait. So a fast sender could
+/// keep the shard to itself.
 const READY_READS_MAX: u8 = 16;
 /// monoio would run a task that merely woke itself again at once.
 const YIELD: Duration = Duration::from_micros(1);
@@ -28,25 +29,18 @@ pub async fn accept(
     stream: TcpStream,
     tls: Option<Arc<rustls::ServerConfig>>,
 ) -> io::Result<(Inbound, Outlet)> {
-    stream.set_nodelay(true)?;
-    let (half, outlet) = match tls {
+    let socket = match tls.map(TlsAcceptor::from) {
         // Boxed, or every plain connection would carry the handshake's state.
-        Some(config) => Box::pin(accept_tls(stream, config)).await?,
-        None => Half::Plain(stream).split(),
+        Some(tls) => Box::pin(Socket::secure(stream, async |it| tls.accept(it).await)).await?,
+        None => Socket::plain(stream)?,
     };
+    let (half, outlet) = socket.split();
     let buffer = Vec::new();
     let source = Source {
         half,
         ready_reads: 0,
     };
     Ok((Inbound { source, buffer }, outlet))
-}
-
-async fn accept_tls(
-    stream: TcpStream,
-    config: Arc<rustls::ServerConfig>,
-) -> io::Result<(ReadHalf<ServerTlsStream<TcpStream>>, Outlet)> {
-    Ok(Half::Tls(TlsAcceptor::from(config).accept(stream).await?).split())
 }
 
 /// The reading half. After dropping one of its futures, drop the connection too.
@@ -96,6 +90,7 @@ impl Inbound {
     }
 
     pub async fn head(&mut self) -> Result<RequestHead, ReadError> {
+        self.source.take_turn().await;
         let mut scanner = HeadScanner::default();
         loop {
             if let Some((head, len)) = scanner.scan(&self.buffer)? {
@@ -173,17 +168,21 @@ impl Inbound {
 
 struct Source {
     half: ReadHalf<ServerTlsStream<TcpStream>>,
-    /// Reads in a row that have not had to wait.
+    /// Reads and heads in a row that have not had to wait.
     ready_reads: u8,
 }
 
 impl Source {
-    async fn append(&mut self, buffer: &mut Vec<u8>, len_max: usize) -> Result<(), ReadError> {
+    async fn take_turn(&mut self) {
         self.ready_reads += 1;
         if self.ready_reads > READY_READS_MAX {
             self.ready_reads = 0;
             Box::pin(monoio::time::sleep(YIELD)).await;
         }
+    }
+
+    async fn append(&mut self, buffer: &mut Vec<u8>, len_max: usize) -> Result<(), ReadError> {
+        self.take_turn().await;
         let mut reading = pin!(self.half.append(take(buffer), len_max));
         let read;
         (read, *buffer) = poll_fn(|cx| {
@@ -198,5 +197,63 @@ impl Source {
             Ok(1..) => Ok(()),
             _ => Err(ReadError::Closed),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::io::Write;
+
+    use super::*;
+
+    /// How often `read` let other tasks run, though all that it read had arrived.
+    fn turns_given(sent: &[u8], read: impl AsyncFnOnce(&mut Inbound)) -> usize {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        client.write_all(sent).unwrap();
+        let (served, _) = listener.accept().unwrap();
+        served.set_nonblocking(true).unwrap();
+
+        let builder = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new();
+        builder.enable_timer().build().unwrap().block_on(async {
+            let served = TcpStream::from_std(served).unwrap();
+            let (mut inbound, _outlet) = accept(served, None).await.unwrap();
+            inbound.fill().await.unwrap();
+            let (mut reading, polls) = (pin!(read(&mut inbound)), Cell::new(0));
+            poll_fn(|cx| {
+                polls.set(polls.get() + 1);
+                reading.as_mut().poll(cx)
+            })
+            .await;
+            polls.get() - 1
+        })
+    }
+
+    #[test]
+    fn pipelined_requests_do_not_keep_the_shard() {
+        let count = 3 * usize::from(READY_READS_MAX);
+        let sent = b"GET / HTTP/1.1\r\n\r\n".repeat(count);
+        let turns = turns_given(&sent, async |inbound| {
+            for _ in 0..count {
+                inbound.head().await.unwrap();
+            }
+        });
+        assert_eq!(turns, 2);
+    }
+
+    #[test]
+    fn a_socket_that_is_always_ready_does_not_keep_the_shard() {
+        let count = 3 * usize::from(READY_READS_MAX);
+        let turns = turns_given(
+            &vec![b'x'; (count + 1) * IDLE_BUFFER_BYTES],
+            async |inbound| {
+                for _ in 0..count {
+                    inbound.buffer.clear();
+                    inbound.fill().await.unwrap();
+                }
+            },
+        );
+        assert_eq!(turns, 2);
     }
 }

@@ -7,6 +7,7 @@ mod alarm;
 mod body;
 mod endpoint;
 pub mod fetch;
+mod gather;
 mod head;
 pub mod image;
 mod inbound;
@@ -18,7 +19,7 @@ pub mod tls;
 
 pub use alarm::Alarm;
 pub use body::{BodyDecoder, Framing};
-pub use endpoint::{Endpoint, InvalidEndpoint, Outgoing};
+pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use head::{HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead, ResponseHead};
 pub use inbound::{Inbound, Outlet, ReadError, accept};
 pub use outbound::{Reply, UpstreamError};

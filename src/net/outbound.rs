@@ -5,7 +5,8 @@ use std::mem::take;
 use std::time::Duration;
 
 use super::pool::Connection;
-use super::{BodyDecoder, Endpoint, HeadScanner, Malformed, Outgoing, Pool, ResponseHead};
+use super::{BodyDecoder, Endpoint, HeadScanner, Malformed, Pool, ResponseHead};
+use crate::canonical::Splice;
 
 /// A pending read holds its buffer, so the buffer follows the size of recent reads.
 const BUFFER_BYTES_FIRST: usize = 8 * 1024;
@@ -49,7 +50,7 @@ impl Reply {
     pub async fn fetch(
         endpoint: &Endpoint,
         pool: &Pool,
-        mut request: Outgoing,
+        mut request: Splice,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
         let mut pooled = pool.take(endpoint);
         loop {
@@ -71,12 +72,11 @@ impl Reply {
 
     async fn ask(
         mut connection: Connection,
-        request: &mut Outgoing,
+        request: &mut Splice,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
         // A failed write may follow an early refusal, which is still there to be read.
-        let bytes = take(&mut request.bytes);
         let written;
-        (written, request.bytes) = connection.writing.send(bytes, request.start, || {}).await;
+        (written, *request) = connection.socket.send_spliced(take(request)).await;
         let sent_whole = written.is_ok();
 
         let mut buffer = Vec::with_capacity(BUFFER_BYTES_FIRST);
@@ -101,7 +101,7 @@ impl Reply {
             }
             buffer.reserve(BUFFER_BYTES_MIN);
             let read;
-            (read, buffer) = connection.reading.append(buffer, usize::MAX).await;
+            (read, buffer) = connection.socket.append(buffer, usize::MAX).await;
             match read {
                 Ok(1..) => {}
                 _ if buffer.is_empty() => return Err(UpstreamError::Unanswered),
@@ -109,10 +109,6 @@ impl Reply {
             }
         }
         Err(UpstreamError::Malformed)
-    }
-
-    pub fn unread_len(&self) -> usize {
-        self.buffer.len() - self.consumed
     }
 
     /// The next run of the body that has already arrived.
@@ -142,7 +138,7 @@ impl Reply {
         self.consumed = 0;
         let read;
         let buffer = take(&mut self.buffer);
-        (read, self.buffer) = self.connection.reading.append(buffer, usize::MAX).await;
+        (read, self.buffer) = self.connection.socket.append(buffer, usize::MAX).await;
         match read {
             Ok(1..) => Ok(true),
             Ok(0) if self.decoder.may_close() => Ok(false),

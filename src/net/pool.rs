@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -13,7 +12,7 @@ use monoio::time::timeout;
 use monoio_rustls::{ClientTlsStream, TlsConnector};
 
 use super::Endpoint;
-use super::socket::{Half, ReadHalf, WriteHalf};
+use super::socket::Socket;
 
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);
 /// Self-hosted engines close an idle connection after 5 s.
@@ -37,18 +36,20 @@ impl Pool {
         });
     }
 
+    /// Skips any that the upstream has closed, or on which it sent bytes that nobody asked for and
+    /// that would otherwise reach the next client.
     pub(super) fn take(&self, endpoint: &Endpoint) -> Option<Connection> {
         let mut idle = self.idle.borrow_mut();
         let idle = idle.get_mut(&endpoint.id)?;
         std::iter::from_fn(|| idle.pop())
             .map(|(connection, _)| connection)
-            .find(Connection::is_quiet)
+            .find(|connection| connection.socket.is_quiet())
     }
 
     pub(super) fn put(&self, connection: Connection) {
-        let idle_max = match connection.reading {
-            Half::Plain(_) => PLAIN_IDLE_MAX,
-            Half::Tls(_) => TLS_IDLE_MAX,
+        let idle_max = match connection.socket.is_secure() {
+            true => TLS_IDLE_MAX,
+            false => PLAIN_IDLE_MAX,
         };
         let mut idle = self.idle.borrow_mut();
         let idle = idle.entry(connection.endpoint).or_default();
@@ -59,10 +60,8 @@ impl Pool {
 }
 
 pub(super) struct Connection {
-    pub reading: ReadHalf<ClientTlsStream<TcpStream>>,
-    pub writing: WriteHalf<ClientTlsStream<TcpStream>>,
+    pub socket: Socket<TcpStream, ClientTlsStream<TcpStream>>,
     endpoint: u64,
-    descriptor: RawFd,
 }
 
 impl Connection {
@@ -88,33 +87,15 @@ impl Connection {
 
     async fn open_at(address: SocketAddr, endpoint: &Endpoint) -> io::Result<Self> {
         let stream = TcpStream::connect_addr(address).await?;
-        stream.set_nodelay(true)?;
-        let descriptor = stream.as_raw_fd();
-        let stream = match endpoint.tls.clone() {
+        let socket = match endpoint.tls.clone() {
             Some((config, name)) => {
-                Half::Tls(TlsConnector::from(config).connect(name, stream).await?)
+                let tls = TlsConnector::from(config);
+                Socket::secure(stream, async |it| tls.connect(name, it).await).await?
             }
-            None => Half::Plain(stream),
+            None => Socket::plain(stream)?,
         };
-        let (reading, writing) = stream.split();
-        Ok(Self {
-            reading,
-            writing,
-            endpoint: endpoint.id,
-            descriptor,
-        })
-    }
-
-    /// False if the upstream has closed the connection, or sent bytes that nobody asked for and
-    /// that would otherwise reach the next client.
-    #[allow(unsafe_code)]
-    fn is_quiet(&self) -> bool {
-        use rustix::net::{RecvFlags, recv};
-        // SAFETY: the halves own the descriptor and outlive this borrow. monoio offers no
-        // `AsFd` and no peek.
-        let socket = unsafe { BorrowedFd::borrow_raw(self.descriptor) };
-        let peeked = recv(socket, &mut [0u8; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT);
-        matches!(peeked, Err(rustix::io::Errno::AGAIN))
+        let endpoint = endpoint.id;
+        Ok(Self { socket, endpoint })
     }
 }
 

@@ -1,66 +1,137 @@
-//! One half of a connection, with or without TLS.
+//! A connection, or one half of it, with or without TLS.
 
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use monoio::BufResult;
 use monoio::buf::{IoBuf, IoBufMut};
 use monoio::io::{AsyncReadRent, AsyncWriteRent, OwnedReadHalf, OwnedWriteHalf, Split, Splitable};
 use monoio::net::TcpStream;
+use rustix::net::{RecvFlags, SendFlags};
+
+use super::gather::Gather;
+use crate::canonical::Splice;
+use crate::memory::prefetch;
 
 /// The most that one read or write copies, so that a large body never holds up a shard for long.
 const TURN_BYTES_MAX: usize = 512 * 1024;
+/// A splice up to this size is cheaper to copy than to write in pieces.
+const COPIED_BYTES_MAX: usize = 4 * 1024;
+/// Past this, the processor sees the pattern and fetches ahead by itself.
+const PREFETCHED_BYTES_MAX: usize = 8 * 1024;
 
-pub enum Half<Plain, Tls> {
-    Plain(Plain),
-    Tls(Tls),
+pub struct Socket<Plain, Tls> {
+    stream: Stream<Plain, Tls>,
+    descriptor: RawFd,
 }
 
-pub type ReadHalf<Tls> = Half<OwnedReadHalf<TcpStream>, OwnedReadHalf<Tls>>;
-pub type WriteHalf<Tls> = Half<OwnedWriteHalf<TcpStream>, OwnedWriteHalf<Tls>>;
+enum Stream<Plain, Tls> {
+    Plain(Plain),
+    Tls(Box<Tls>),
+}
 
-impl<Tls: Split + AsyncWriteRent> Half<TcpStream, Tls> {
+pub type ReadHalf<Tls> = Socket<OwnedReadHalf<TcpStream>, OwnedReadHalf<Tls>>;
+pub type WriteHalf<Tls> = Socket<OwnedWriteHalf<TcpStream>, OwnedWriteHalf<Tls>>;
+
+impl<Tls: Split + AsyncWriteRent> Socket<TcpStream, Tls> {
+    pub fn plain(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        Ok(Self {
+            descriptor: stream.as_raw_fd(),
+            stream: Stream::Plain(stream),
+        })
+    }
+
+    /// What `shake_hands` returns must own the stream.
+    pub async fn secure<E: Into<io::Error>>(
+        stream: TcpStream,
+        shake_hands: impl AsyncFnOnce(TcpStream) -> Result<Tls, E>,
+    ) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        Ok(Self {
+            descriptor: stream.as_raw_fd(),
+            stream: Stream::Tls(Box::new(shake_hands(stream).await.map_err(E::into)?)),
+        })
+    }
+
     pub fn split(self) -> (ReadHalf<Tls>, WriteHalf<Tls>) {
-        match self {
-            Self::Plain(stream) => {
+        let (reading, writing) = match self.stream {
+            Stream::Plain(stream) => {
                 let (reading, writing) = stream.into_split();
-                (Half::Plain(reading), Half::Plain(writing))
+                (Stream::Plain(reading), Stream::Plain(writing))
             }
-            Self::Tls(stream) => {
-                let (reading, writing) = stream.into_split();
-                (Half::Tls(reading), Half::Tls(writing))
+            Stream::Tls(stream) => {
+                let (reading, writing) = (*stream).into_split();
+                (Stream::Tls(reading.into()), Stream::Tls(writing.into()))
             }
-        }
+        };
+        let descriptor = self.descriptor;
+        (
+            Socket {
+                stream: reading,
+                descriptor,
+            },
+            Socket {
+                stream: writing,
+                descriptor,
+            },
+        )
     }
 }
 
-impl<Plain: AsyncReadRent, Tls: AsyncReadRent> Half<Plain, Tls> {
+impl<Plain, Tls> Socket<Plain, Tls> {
+    pub fn is_secure(&self) -> bool {
+        matches!(self.stream, Stream::Tls(_))
+    }
+
+    /// False if the peer has closed the connection, or sent bytes that have not been read.
+    pub fn is_quiet(&self) -> bool {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        let peeked = rustix::net::recv(self.descriptor(), &mut [0u8; 1], flags);
+        matches!(peeked, Err(rustix::io::Errno::AGAIN))
+    }
+
+    /// monoio offers no `AsFd`.
+    #[allow(unsafe_code)]
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the stream keeps the descriptor open, and outlives this borrow.
+        unsafe { BorrowedFd::borrow_raw(self.descriptor) }
+    }
+}
+
+impl<Plain: AsyncReadRent, Tls: AsyncReadRent> Socket<Plain, Tls> {
     /// Reads into the buffer's spare capacity, up to `len_max` in all. Zero bytes mean the end.
     pub async fn append(&mut self, buffer: Vec<u8>, len_max: usize) -> BufResult<usize, Vec<u8>> {
         let len_max = len_max.min(buffer.len() + TURN_BYTES_MAX);
         let spare = buffer.len()..buffer.capacity().min(len_max);
         let spare = buffer.slice_mut(spare);
-        let (read, spare) = match self {
-            Self::Plain(half) => half.read(spare).await,
-            Self::Tls(half) => half.read(spare).await,
+        let (read, spare) = match &mut self.stream {
+            Stream::Plain(stream) => stream.read(spare).await,
+            Stream::Tls(stream) => stream.read(spare).await,
         };
-        (read, spare.into_inner())
+        let buffer = spare.into_inner();
+        prefetch(&buffer[..buffer.len().min(PREFETCHED_BYTES_MAX)]);
+        (read, buffer)
     }
 }
 
-impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Half<Plain, Tls> {
-    /// Writes `buffer[from..]`, calling `progressed` after each part that leaves more to do.
+impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Socket<Plain, Tls> {
+    /// Calls `progressed` after each part that leaves more to do.
     pub async fn send(
         &mut self,
         mut buffer: Vec<u8>,
-        mut from: usize,
         mut progressed: impl FnMut(),
     ) -> BufResult<(), Vec<u8>> {
+        let mut from = self.send_at_once(&buffer);
+        if from == buffer.len() {
+            return (Ok(()), buffer);
+        }
         loop {
             let to = buffer.len().min(from + TURN_BYTES_MAX);
             let rest = buffer.slice(from..to);
-            let (written, rest) = match self {
-                Self::Plain(half) => half.write(rest).await,
-                Self::Tls(half) => half.write(rest).await,
+            let (written, rest) = match &mut self.stream {
+                Stream::Plain(stream) => stream.write(rest).await,
+                Stream::Tls(stream) => stream.write(rest).await,
             };
             buffer = rest.into_inner();
             match written {
@@ -73,10 +144,49 @@ impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Half<Plain, Tls> {
         }
     }
 
+    pub async fn send_spliced(&mut self, mut splice: Splice) -> BufResult<(), Splice> {
+        let (mut from, size) = (0, splice.size());
+        while from < size {
+            let turn = from..size.min(from + TURN_BYTES_MAX);
+            let written = match &mut self.stream {
+                Stream::Plain(stream) if size > COPIED_BYTES_MAX => {
+                    let (written, gather) = stream.writev(Gather::new(splice, turn)).await;
+                    splice = gather.into_inner();
+                    written
+                }
+                // TLS would make a record of each piece.
+                _ => {
+                    let mut copy = Vec::with_capacity(turn.len());
+                    splice
+                        .within(turn)
+                        .for_each(|it| copy.extend_from_slice(it));
+                    let (sent, copy) = self.send(copy, || {}).await;
+                    sent.map(|()| copy.len())
+                }
+            };
+            match written {
+                Ok(0) => return (Err(io::ErrorKind::WriteZero.into()), splice),
+                Ok(written) => from += written,
+                Err(error) => return (Err(error), splice),
+            }
+        }
+        (Ok(()), splice)
+    }
+
+    /// How much the socket took without waiting. A write through the ring would hold its buffer
+    /// until it has woken the task once more. After an error, that write fails too.
+    fn send_at_once(&self, bytes: &[u8]) -> usize {
+        if self.is_secure() || bytes.len() > TURN_BYTES_MAX {
+            return 0;
+        }
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        rustix::net::send(self.descriptor(), bytes, flags).unwrap_or(0)
+    }
+
     pub async fn shutdown(&mut self) -> io::Result<()> {
-        match self {
-            Self::Plain(half) => half.shutdown().await,
-            Self::Tls(half) => half.shutdown().await,
+        match &mut self.stream {
+            Stream::Plain(stream) => stream.shutdown().await,
+            Stream::Tls(stream) => stream.shutdown().await,
         }
     }
 }

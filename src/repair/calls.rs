@@ -1,6 +1,6 @@
 //! Assembles tool calls from fragments, however an engine numbers and repeats them.
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::validate::is_json_object;
 use crate::canonical::{Escaped, Text, ToolCall};
@@ -42,7 +42,7 @@ impl Calls {
 
     /// `None` if the turn has outgrown its bounds.
     pub fn push(&mut self, fragment: Fragment<'_>) -> Option<()> {
-        let id = (!fragment.id.is_empty()).then(|| xxh3_64(fragment.id));
+        let id = (!fragment.id.is_empty()).then(|| XxHash3_64::oneshot(fragment.id));
         if id.is_none() && fragment.name.is_empty() && fragment.arguments.is_empty() {
             return Some(());
         }

@@ -37,7 +37,7 @@ pub fn check_schemas(request: &Request) -> Result<(), Error> {
         schema::compiled(json).map_err(|problem| {
             let param = match tool {
                 Some(position) => format!("tools[{position}].function.parameters"),
-                None => "response_format".to_owned(),
+                None => request.names.format.to_owned(),
             };
             let message = format!("The JSON Schema in `{param}` {problem}.");
             Error::invalid(param, message)

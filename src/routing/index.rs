@@ -2,12 +2,12 @@
 //!
 //! Writers may overwrite each other. That loses a hint, and the next request restores it.
 
-use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::prefix::Prefix;
 use super::route::{Micros, Tag};
+use crate::memory::prefetch;
 
 /// With 8 ways, half a million entries in 8 MiB.
 const BUCKETS: usize = 1 << 16;
@@ -51,12 +51,7 @@ impl Index {
 
     pub fn look_up(&self, now: Micros, prefix: &Prefix, prompt_tokens: u32) -> Vec<Warmth> {
         let mut found: Vec<Warmth> = Vec::new();
-        // Each bucket is a cache miss. Read with no branch between them, the misses overlap.
-        let firsts = prefix
-            .marks
-            .iter()
-            .map(|mark| &self.bucket(mark.hash).entries[0]);
-        black_box(firsts.fold(0, |all, entry| all | entry.load(Relaxed)));
+        self.prefetch(prefix);
         let marks = prefix.marks.iter().rev();
         let marks = marks.map(|mark| (mark.hash, Some(mark.bytes)));
         for (hash, bytes) in marks.chain(prefix.key.map(|key| (key, None))) {
@@ -90,6 +85,7 @@ impl Index {
     }
 
     pub fn insert(&self, now: Micros, prefix: &Prefix, route: Tag, odometer: u32) {
+        self.prefetch(prefix);
         for hash in prefix.marks.iter().map(|mark| mark.hash).chain(prefix.key) {
             let (bucket, way) = self.renew(now, hash, route);
             bucket.odometers[way].store(odometer, Relaxed);
@@ -107,22 +103,26 @@ impl Index {
     /// Stamps the entry, or puts it in place of the bucket's oldest. Returns where it is.
     fn renew(&self, now: Micros, hash: u64, route: Tag) -> (&Bucket, usize) {
         let (bucket, fresh) = (self.bucket(hash), Entry::new(now, hash, route));
-        let (mut oldest_way, mut oldest_age) = (0, 0);
-        for (way, slot) in bucket.entries.iter().enumerate() {
-            let entry = Entry(slot.load(Relaxed));
-            if entry.is_for(hash) && entry.route() == route {
-                if entry != fresh {
-                    slot.store(fresh.0, Relaxed);
-                }
-                return (bucket, way);
+        let entries = bucket.entries.each_ref().map(|it| Entry(it.load(Relaxed)));
+        let is_same = |entry: &Entry| entry.is_for(hash) && entry.route() == route;
+        if let Some(way) = entries.iter().position(is_same) {
+            if entries[way] != fresh {
+                bucket.entries[way].store(fresh.0, Relaxed);
             }
-            if entry.age_seconds(now) > oldest_age {
-                (oldest_way, oldest_age) = (way, entry.age_seconds(now));
-            }
+            return (bucket, way);
         }
+        let oldest = (0..WAYS).max_by_key(|&way| entries[way].age_seconds(now));
+        let oldest_way = oldest.unwrap_or(0);
         bucket.tokens[oldest_way].store(0, Relaxed);
         bucket.entries[oldest_way].store(fresh.0, Relaxed);
         (bucket, oldest_way)
+    }
+
+    /// Each bucket is a cache miss.
+    fn prefetch(&self, prefix: &Prefix) {
+        for mark in &prefix.marks {
+            prefetch(self.bucket(mark.hash));
+        }
     }
 
     fn bucket(&self, hash: u64) -> &Bucket {

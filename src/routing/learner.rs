@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::queue::ArrayQueue;
 use ring::hmac;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::index::Index;
 use super::pool::{Commons, Model, Performance, Pool};
@@ -239,7 +239,7 @@ impl ModelRecord {
         Self {
             shared: Arc::new(Model {
                 commons: commons.clone(),
-                prefix_salt: xxh3_64(salt.as_ref()),
+                prefix_salt: XxHash3_64::oneshot(salt.as_ref()),
                 queue: Default::default(),
                 budget: Default::default(),
                 passed_over: Default::default(),

@@ -12,6 +12,7 @@ use super::prefix::Prefix;
 use super::queue::{Call, Ticket};
 use super::route::{Epoch, Micros, RouteId, Tag, micros, seconds};
 use crate::canonical::{Abilities, Demand, Purpose};
+use crate::memory::prefetch;
 
 pub(super) const QUEUE_WAIT_MAX: Duration = Duration::from_secs(30);
 /// A waiter looks again this often, since a route may have been readmitted or enlarged.
@@ -119,6 +120,10 @@ impl Placement {
             Pick::Overloaded | Pick::Nowhere => {}
         }
         pick
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(&self.claim.pool);
     }
 
     pub fn demand(&self) -> Demand {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use crossbeam::queue::ArrayQueue;
 use ring::hmac;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use super::budget::Budget;
 use super::index::Index;
@@ -119,7 +119,7 @@ impl Pool {
         demand: Demand,
         request: &Request,
     ) -> Placement {
-        let salt = xxh3_64_with_seed(&workspace.to_le_bytes(), self.model.prefix_salt);
+        let salt = XxHash3_64::oneshot_with_seed(self.model.prefix_salt, &workspace.to_le_bytes());
         let prefix = Prefix::new(salt, request);
         Placement::new(now, self.clone(), workspace, demand, prefix)
     }

@@ -1,6 +1,6 @@
 //! A prompt as a short chain of salted hashes, each of which stands for all that precedes it.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::canonical::{Image, Message, Part, Request, Text};
 
@@ -40,7 +40,7 @@ impl Prefix {
             next_mark: FIRST_MARK_BYTES,
             prefix: Self {
                 marks: Vec::new(),
-                key: key.map(|key| xxh3_64_with_seed(key.as_bytes(), !salt)),
+                key: key.map(|key| XxHash3_64::oneshot_with_seed(!salt, key.as_bytes())),
                 bytes: 0,
                 last_image_end: 0,
             },
@@ -118,7 +118,7 @@ impl Chain {
 
     /// Adds something that is never marked inside, and counts as `bytes` long.
     fn add_opaque(&mut self, content: &[u8], bytes: usize) {
-        self.hash = xxh3_64_with_seed(content, self.hash);
+        self.hash = XxHash3_64::oneshot_with_seed(self.hash, content);
         self.prefix.bytes += bytes;
         if self.prefix.bytes >= self.next_mark {
             self.mark();

@@ -1,14 +1,17 @@
 //! One attempt's I/O: sends the request, and feeds the reply to the exchange.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
+use std::task::Context;
 use std::time::Duration;
 
 use super::flight::Flight;
 use super::local::Local;
-use crate::canonical::Fault;
+use crate::canonical::{Fault, Splice};
 use crate::engine::{Delta, Reader};
 use crate::exchange::AttemptId;
-use crate::net::{Endpoint, Outgoing, Reply, UpstreamError};
+use crate::net::{Endpoint, Reply, UpstreamError};
 
 /// For the usage that follows the finish reason. Some upstreams never send it, and never close.
 const USAGE_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -33,7 +36,7 @@ enum Pause {
 
 impl Attempt<'_> {
     /// Dropping the future closes the connection, which cancels the upstream's work.
-    pub async fn run(mut self, endpoint: &Endpoint, request: Outgoing) {
+    pub async fn run(mut self, endpoint: &Endpoint, request: Splice) {
         let mut reply = match Reply::fetch(endpoint, &self.local.pool, request).await {
             Ok((head, reply)) => {
                 self.reader.head(head.status.as_u16(), &head.headers);
@@ -52,7 +55,6 @@ impl Attempt<'_> {
             }
         };
 
-        self.flight.expect(reply.unread_len());
         let mut pause = self.read(&mut reply, 0).await;
         if let Pause::AwaitingUsage = pause {
             let rest = self.read(&mut reply, USAGE_BYTES_MAX);
@@ -88,7 +90,14 @@ impl Attempt<'_> {
                     continue;
                 }
                 Ok(None) if awaits_usage => return Pause::AwaitingUsage,
-                Ok(None) => reply.fill().await,
+                Ok(None) => {
+                    let mut filling = pin!(reply.fill());
+                    let poll = |cx: &mut Context<'_>| {
+                        self.reader.prefetch();
+                        filling.as_mut().poll(cx)
+                    };
+                    poll_fn(poll).await
+                }
                 Err(error) => Err(error),
             };
             match more {

@@ -29,7 +29,7 @@ use crate::tokens;
 const INLINE_DECODE_BYTES_MAX: usize = 512 * 1024;
 /// Bodies up to this size are bounded by the number of connections alone.
 const UNMETERED_BODY_BYTES_MAX: usize = 8 * 1024;
-/// A body is held once as it came, and once as it goes upstream.
+/// A body is held once as it came, and up to once more as it goes upstream.
 const COPIES_OF_BODY: usize = 2;
 
 pub fn authenticate(local: &Local, head: &RequestHead) -> Result<Caller, Error> {
@@ -76,7 +76,7 @@ pub async fn serve(
     let ticket = match admitted {
         Ok(ticket) => ticket,
         Err(error) => {
-            let bytes = reply.error(&api.rename_field(error), None);
+            let bytes = reply.error(&error, None);
             return connection.answer(bytes, reply.manner).await;
         }
     };
@@ -123,11 +123,13 @@ async fn admit(
     reply: &mut Reply<'_>,
 ) -> Result<Box<Ticket>, Error> {
     let (shared, arrived, body_bytes) = (&local.shared, Instant::now(), body.len());
-    let ((mut request, encoder), canvas) = match body_bytes {
-        ..=INLINE_DECODE_BYTES_MAX => (api::decode(api, body)?, Vec::new()),
+    let (mut request, encoder) = match body_bytes {
+        ..=INLINE_DECODE_BYTES_MAX => api::decode(api, body)?,
         _ => {
-            let decode = move || Ok((api::decode(api, body)?, canvas(body_bytes)));
-            shared.computing.run(decode).await??
+            shared
+                .computing
+                .run(move || api::decode(api, body))
+                .await??
         }
     };
     let (model, search) = {
@@ -165,7 +167,7 @@ async fn admit(
         }
     }
 
-    let outbox = Outbox::new(encoder, request.stream);
+    let outbox = Outbox::new(encoder, request.stream, local.spares.clone());
     let admission = Admission {
         id: reply.id,
         workspace: caller.workspace(),
@@ -182,13 +184,7 @@ async fn admit(
         model,
         search: search.map(|search| search.backend),
         workspace: caller.workspace(),
-        canvas,
     }))
-}
-
-/// Room for the upstream's copy of a body, written to once so that its page faults are off the shard.
-fn canvas(body_bytes: usize) -> Vec<u8> {
-    vec![b' '; body_bytes + body_bytes / 8]
 }
 
 fn make_room(memory: &mut Share<'_>, body_bytes: usize) -> bool {

@@ -154,7 +154,7 @@ impl Connection {
         let progressed_at = Cell::new(Instant::now());
         let sent = pin!(
             self.outlet
-                .send(bytes, 0, || progressed_at.set(Instant::now()))
+                .send(bytes, || progressed_at.set(Instant::now()))
         );
         let sent = self
             .seat

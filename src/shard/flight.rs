@@ -2,13 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
+
+use smallvec::SmallVec;
 
 use super::connection::CLIENT_WAIT_MAX;
 use super::local::{Local, Seat};
@@ -20,6 +21,7 @@ use crate::billing::{Charge, Hold};
 use crate::canonical::{Error, ErrorCode, SearchOptions, Source};
 use crate::engine;
 use crate::exchange::{Action, AttemptId, Client, Exchange, Start};
+use crate::memory::prefetch;
 use crate::net::Outlet;
 use crate::search::Backend;
 
@@ -33,8 +35,6 @@ pub struct Ticket {
     pub model: Arc<Model>,
     pub search: Option<Arc<Backend>>,
     pub workspace: u64,
-    /// Memory for the first upstream request, if that is large.
-    pub canvas: Vec<u8>,
 }
 
 /// What the driver shares with the futures that it polls.
@@ -53,10 +53,6 @@ impl Flight {
         let mut outbox = self.outbox.borrow_mut();
         let client = &mut |event: crate::canonical::Event<'_>| outbox.push(event);
         news(&mut self.exchange.borrow_mut(), self.now.get(), client)
-    }
-
-    pub fn expect(&self, upstream_bytes: usize) {
-        self.outbox.borrow_mut().expect(upstream_bytes);
     }
 
     /// How many bytes an attempt may give now. It needs no waker: the driver polls it again.
@@ -95,8 +91,7 @@ pub async fn fly(
         model: &ticket.model,
         search: ticket.search,
         workspace: ticket.workspace,
-        canvas: ticket.canvas,
-        attempts: Vec::new(),
+        attempts: SmallVec::new(),
         chore: None,
     });
     let write_due = Cell::new(None);
@@ -104,6 +99,9 @@ pub async fn fly(
     let mut delivered = None;
 
     poll_fn(|cx| {
+        if let Some(driver) = &driver {
+            driver.prefetch();
+        }
         loop {
             let now = Instant::now();
             flight.now.set(now);
@@ -137,7 +135,7 @@ pub async fn fly(
             };
             let due = [due, write_due_now().filter(|_| delivered.is_none())];
             match due.into_iter().flatten().min() {
-                Some(due) if seat.alarm.poll(due, cx).is_ready() => {}
+                Some(due) if seat.alarm.poll(now, due, cx).is_ready() => {}
                 _ => return Poll::Pending,
             }
         }
@@ -159,7 +157,6 @@ async fn deliver(
     write_due: &Cell<Option<Instant>>,
 ) -> bool {
     let progressed = || write_due.set(Some(flight.now.get() + CLIENT_WAIT_MAX));
-    let mut wire = Vec::new();
     loop {
         write_due.set(None);
         // No waker is needed: this is polled after everything that could bring news.
@@ -168,10 +165,10 @@ async fn deliver(
             false => Poll::Pending,
         })
         .await;
-        let last = flight.outbox.borrow_mut().take(reply, &mut wire);
+        let (wire, last) = flight.outbox.borrow_mut().take(reply);
         progressed();
-        let sent;
-        (sent, wire) = outlet.send(wire, 0, progressed).await;
+        let (sent, wire) = outlet.send(wire, progressed).await;
+        reply.local.spares.put(wire);
         if last || sent.is_err() {
             return sent.is_ok();
         }
@@ -186,13 +183,20 @@ struct Driver<'a> {
     model: &'a Model,
     search: Option<Arc<Backend>>,
     workspace: u64,
-    canvas: Vec<u8>,
-    attempts: Vec<(AttemptId, Task<'a>)>,
+    attempts: SmallVec<[(AttemptId, Task<'a>); 1]>,
     /// A review, a search or the wait for the ledger.
     chore: Option<Task<'a>>,
 }
 
 impl<'a> Driver<'a> {
+    fn prefetch(&self) {
+        for (_, attempt) in &self.attempts {
+            prefetch(&**attempt);
+        }
+        self.flight.exchange.borrow().prefetch();
+        self.flight.outbox.borrow().prefetch();
+    }
+
     /// After a panic the exchange is asked to fail, which charges for what the client was sent.
     fn advance_or_recover(&mut self, cx: &mut Context<'_>, client_gone: bool) -> Poll<()> {
         if let Some(poll) = guarded(self.local, || self.advance(cx, client_gone)) {
@@ -283,7 +287,7 @@ impl<'a> Driver<'a> {
         let (flight, local) = (self.flight, self.local);
         match action {
             Action::Start(start) => self.start(start),
-            Action::Cancel(id) => self.attempts.retain(|&(live, _)| live != id),
+            Action::Cancel(id) => self.attempts.retain(|(live, _)| *live != id),
             Action::Review(review) => {
                 self.chore = Some(Box::pin(async move {
                     let findings = local.shared.computing.run_anyway(|| review.run()).await;
@@ -308,9 +312,7 @@ impl<'a> Driver<'a> {
             .exchange
             .borrow()
             .dispatch(start, |target, order| {
-                endpoint.post(engine::CHAT_PATH, take(&mut self.canvas), |body| {
-                    engine::write_request(target, order, body)
-                })
+                endpoint.post(engine::CHAT_PATH, engine::write_request(target, order))
             });
         let attempt = attempt::Attempt {
             flight: self.flight,

@@ -1,7 +1,9 @@
 //! Accepts connections until the shard is drained.
 
+use std::future::poll_fn;
 use std::io;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,6 +18,7 @@ use monoio::time::{sleep, timeout};
 use super::connection::{self, Welcome};
 use super::local::{DRAIN_GRACE, Local};
 use super::{Listener, Shared};
+use crate::memory::prefetch;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -102,7 +105,11 @@ fn admit(local: &Rc<Local>, listener: Listener, stream: TcpStream) {
     let local = local.clone();
     // This task is just under 4 KiB. Past that, the allocator takes 1 KiB more for each connection.
     monoio::spawn(async move {
-        let served = AssertUnwindSafe(connection::serve(local.clone(), welcome, stream));
+        let mut serving = pin!(connection::serve(local.clone(), welcome, stream));
+        let served = AssertUnwindSafe(poll_fn(|cx| {
+            prefetch(&*serving);
+            serving.as_mut().poll(cx)
+        }));
         if served.catch_unwind().await.is_err() {
             local.note_panic();
         }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::Shared;
 use super::shared::Tally;
+use super::spares::Spares;
 use super::workers::{on_own_thread, overloaded};
 use crate::canonical::{Error, RequestId};
 use crate::net::{Alarm, Pool};
@@ -29,6 +30,7 @@ pub struct Local {
     pub shared: Arc<Shared>,
     pub tally: Arc<Tally>,
     pub pool: Pool,
+    pub spares: Spares,
     drain: Cell<Option<Drain>>,
     seats: RefCell<BTreeMap<u64, Rc<Occupant>>>,
     next_seat: Cell<u64>,
@@ -58,6 +60,7 @@ impl Local {
             tally: shared.new_tally(),
             shared,
             pool: Pool::default(),
+            spares: Spares::default(),
             drain: Cell::new(None),
             seats: RefCell::default(),
             next_seat: Cell::new(0),
@@ -169,7 +172,7 @@ impl Seat {
             Poll::Ready(output) => Poll::Ready(Some(output)),
             Poll::Pending => self
                 .alarm
-                .poll(self.within_drain(deadline()), cx)
+                .poll(Instant::now(), self.within_drain(deadline()), cx)
                 .map(|()| None),
         })
     }

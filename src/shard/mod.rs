@@ -15,6 +15,7 @@ mod pages;
 mod quota;
 mod reply;
 mod shared;
+mod spares;
 mod workers;
 
 use std::io;
@@ -26,6 +27,8 @@ use std::time::Instant;
 use futures_channel::mpsc::{UnboundedSender, unbounded};
 use monoio::time::TimeDriver;
 use monoio::{FusionRuntime, IoUringDriver, LegacyDriver, RuntimeBuilder};
+
+use crate::memory;
 
 pub use catalog::{Catalog, Model, Search};
 pub use pages::{Listener, PageBody, Pages};
@@ -64,6 +67,7 @@ impl Shard {
                     FusionRuntime::Uring(_) => "io_uring",
                     FusionRuntime::Legacy(_) => "epoll",
                 };
+                memory::reuse_recent_blocks();
                 runtime.block_on(async {
                     let serving = listener::start(sockets, shared, drain);
                     match serving {

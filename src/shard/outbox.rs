@@ -3,9 +3,11 @@
 use http::StatusCode;
 
 use super::reply::Reply;
+use super::spares::Spares;
 use super::workers::internal;
 use crate::api::Encoder;
 use crate::canonical::{Error, Event, Usage};
+use crate::memory::prefetch;
 
 /// With this much unsent, the upstream is not read.
 const BACKLOG_BYTES_MAX: usize = 64 * 1024;
@@ -13,6 +15,7 @@ const BACKLOG_BYTES_MAX: usize = 64 * 1024;
 pub struct Outbox {
     encoder: Box<dyn Encoder>,
     streams: bool,
+    spares: Spares,
     unsent: Vec<u8>,
     /// How much of `unsent` is whole events.
     whole_len: usize,
@@ -28,10 +31,11 @@ enum Ending {
 }
 
 impl Outbox {
-    pub fn new(encoder: Box<dyn Encoder>, streams: bool) -> Self {
+    pub fn new(encoder: Box<dyn Encoder>, streams: bool, spares: Spares) -> Self {
         Self {
             encoder,
             streams,
+            spares,
             unsent: Vec::new(),
             whole_len: 0,
             head_sent: false,
@@ -47,7 +51,13 @@ impl Outbox {
             return;
         }
         let is_last = matches!(event, Event::Failed { .. } | Event::Done { .. });
+        if self.unsent.capacity() == 0 {
+            self.unsent = self.spares.take();
+        }
         self.encoder.encode(event, &mut self.unsent);
+        if self.unsent.is_empty() {
+            self.spares.put(std::mem::take(&mut self.unsent));
+        }
         #[cfg(debug_assertions)]
         panic_on_cue(&self.unsent[self.whole_len..]);
         self.whole_len = self.unsent.len();
@@ -56,11 +66,8 @@ impl Outbox {
         }
     }
 
-    /// A stream's output is about as long as the upstream's, so this saves growing by steps.
-    pub fn expect(&mut self, upstream_bytes: usize) {
-        if self.streams {
-            self.unsent.reserve(upstream_bytes);
-        }
+    pub fn prefetch(&self) {
+        prefetch(&*self.encoder);
     }
 
     /// For after a panic.
@@ -93,33 +100,31 @@ impl Outbox {
         self.ending.is_some() || self.streams && !self.unsent.is_empty()
     }
 
-    /// Moves what there is to send into `wire`, framed. True if that ends the reply.
-    pub fn take(&mut self, reply: &mut Reply<'_>, wire: &mut Vec<u8>) -> bool {
-        wire.clear();
-        match &self.ending {
-            Some(Ending::Refusal(refusal)) => *wire = reply.error(&refusal.0, refusal.1.as_ref()),
-            Some(Ending::Encoded) if !self.streams => {
-                *wire = reply.json(StatusCode::OK, &self.unsent)
-            }
+    /// What there is to send, framed, and whether that ends the reply.
+    pub fn take(&mut self, reply: &mut Reply<'_>) -> (Vec<u8>, bool) {
+        let wire = match &self.ending {
+            Some(Ending::Refusal(refusal)) => reply.error(&refusal.0, refusal.1.as_ref()),
+            Some(Ending::Encoded) if !self.streams => reply.json(StatusCode::OK, &self.unsent),
             ending => {
+                let mut wire = self.spares.take();
                 if !std::mem::replace(&mut self.head_sent, true) {
-                    wire.reserve(self.unsent.len() + 320);
                     reply
-                        .head(StatusCode::OK, wire)
+                        .head(StatusCode::OK, &mut wire)
                         .header("content-type", "text/event-stream")
                         .header("cache-control", "no-cache")
                         .header("x-accel-buffering", "no")
                         .in_pieces();
                 }
-                reply.manner.write_piece(&self.unsent, wire);
+                reply.manner.write_piece(&self.unsent, &mut wire);
                 if ending.is_some() {
-                    reply.manner.write_end(wire);
+                    reply.manner.write_end(&mut wire);
                 }
+                wire
             }
-        }
-        self.unsent.clear();
+        };
+        self.spares.put(std::mem::take(&mut self.unsent));
         self.whole_len = 0;
-        self.ending.is_some()
+        (wire, self.ending.is_some())
     }
 
     fn is_committed(&self) -> bool {

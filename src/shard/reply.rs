@@ -19,7 +19,7 @@ pub struct Reply<'a> {
     /// Header lines that go with any status.
     pub lines: Vec<u8>,
     listener: Listener,
-    local: &'a Local,
+    pub local: &'a Local,
 }
 
 impl<'a> Reply<'a> {
@@ -60,7 +60,8 @@ impl<'a> Reply<'a> {
     }
 
     pub fn json(&mut self, status: StatusCode, body: &[u8]) -> Vec<u8> {
-        let mut out = Vec::with_capacity(body.len() + 512);
+        let mut out = self.local.spares.take();
+        out.reserve(body.len() + 512);
         let head = self.head(status, &mut out);
         head.header("content-type", "application/json").whole(body);
         out

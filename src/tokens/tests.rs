@@ -106,9 +106,7 @@ fn conversation(seed: u64) -> Request {
             .push(Message::text(Role::Assistant, text(&mut random)));
     }
     let parts = (0..random.usize(1..9)).map(|_| Part::Text(text(&mut random)));
-    request
-        .messages
-        .push(Message::new(Role::User, parts.collect()));
+    request.messages.push(Message::new(Role::User, parts));
     request
 }
 

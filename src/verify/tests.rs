@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::*;
 use crate::canonical::{Abilities, Fault, FinishReason, Role};
@@ -72,7 +72,8 @@ impl Model {
         let prompt = texts.join(" ");
         let mut answer = Answer::default();
         for place in 0..order.max_tokens.unwrap() {
-            let draw = |salt| xxh3_64(format!("{prompt} {place} {salt}").as_bytes()) % 1000;
+            let draw =
+                |salt| XxHash3_64::oneshot(format!("{prompt} {place} {salt}").as_bytes()) % 1000;
             let is_stock = place < self.stock_trace_tokens;
             // Other weights choose the same stock words, but still score them otherwise.
             let error = if is_stock { 0.0 } else { self.error };

@@ -170,4 +170,11 @@ fn a_refusal_names_the_field_of_the_api_in_use() {
     let reply = gateway.post("/v1/responses", &json!({"model": MODEL, "input": input}));
     let error = reply.assert_error(400, "context_length_exceeded");
     assert_eq!(error["param"], "input");
+
+    let overflow = "This model's maximum context length is 4 tokens.";
+    engine.set_behaviour(|_| Script::error(400, overflow));
+    let reply = gateway.post("/v1/responses", &json!({"model": MODEL, "input": "Hi"}));
+    let error = reply.assert_error(400, "context_length_exceeded");
+    assert_eq!(error["param"], "input");
+    assert!(!error["message"].as_str().unwrap().contains("messages"));
 }

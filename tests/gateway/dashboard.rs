@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use keln::billing::{NewKey, Settings};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::support::*;
 
@@ -105,7 +105,7 @@ fn the_operators_page_of_a_new_gateway() {
 fn engine_with(weights: &'static str) -> Engine {
     Engine::new(move |request| {
         let last = request.json["messages"].as_array().unwrap().last().unwrap();
-        let word = |place| xxh3_64(format!("{weights} {last} {place}").as_bytes());
+        let word = |place| XxHash3_64::oneshot(format!("{weights} {last} {place}").as_bytes());
         let words: Vec<_> = (0..16).map(|place| word(place).to_string()).collect();
         Script::answer(&words.join(" "))
     })

@@ -188,6 +188,29 @@ fn https_works_with_a_routes_own_authority() {
 }
 
 #[test]
+fn a_conversation_arrives_whole_in_however_many_pieces_and_writes() {
+    let message = |(number, size): (usize, usize)| {
+        let role = ["user", "assistant"][number % 2];
+        json!({"role": role, "content": format!("{number:06}\n").repeat(size / 8)})
+    };
+    let sizes = [[8, 504, 512, 520].repeat(1000), vec![12_000_000]].concat();
+    let messages: Value = sizes.into_iter().enumerate().map(message).collect();
+    let request = json!({"model": MODEL, "messages": messages});
+
+    let certificate = Certificate::for_loopback();
+    let plain = Engine::telling("Yes");
+    let secure = Engine::with_tls(&certificate, Script::answer("Yes"));
+    for engine in [plain, secure] {
+        let route = Route::new("a", engine.url()).with("ca_file = 'ca.pem'");
+        let model = Model::new(MODEL, [route]).with("context_length = 10_000_000");
+        let home = Home::new(Config::new([model]));
+        home.write("ca.pem", &certificate.authority);
+        assert_eq!(home.start().chat(&request).content(), "Yes");
+        assert!(engine.request(0).json["messages"] == request["messages"]);
+    }
+}
+
+#[test]
 fn https_works_with_the_systems_authorities() {
     let certificate = Certificate::for_loopback();
     let engine = Engine::with_tls(&certificate, Script::answer("Hello"));

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::support::*;
 
@@ -46,7 +46,7 @@ impl Host {
         let count = request.max_tokens().unwrap_or(4).min(16);
         let [best, second] = self.logprobs;
         let script = (0..count).fold(Script::stream().role(), |script, place| {
-            let hash = xxh3_64(format!("{} {last} {place}", self.weights).as_bytes());
+            let hash = XxHash3_64::oneshot(format!("{} {last} {place}", self.weights).as_bytes());
             let word = format!(" w{}", if place == 0 { 0 } else { hash % 10_000 });
             let other = json!({"token": format!("{word}s"), "logprob": second});
             let top = [json!({"token": word, "logprob": best}), other];

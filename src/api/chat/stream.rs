@@ -1,5 +1,7 @@
 //! A chat reply as server-sent events.
 
+use smallvec::SmallVec;
+
 use super::wire::{self, Annotation, Call, ChatUsage, Logprobs};
 use crate::api::Encoder;
 use crate::api::json::{List, Raw, put};
@@ -7,10 +9,12 @@ use crate::canonical::{Citation, Error, Event, Usage};
 
 const UNFINISHED: &str = "},\"finish_reason\":null}]}\n\n";
 const DONE: &str = "data: [DONE]\n\n";
+/// Enough for a model id of 60 bytes.
+const OPENING_BYTES: usize = 192;
 
 pub struct Stream {
-    /// What every chunk starts with.
-    opening: Vec<u8>,
+    /// What every chunk starts with. Inline, so that a token has one cache miss less.
+    opening: SmallVec<[u8; OPENING_BYTES]>,
     choices: u32,
     /// A bit for each choice that has been given its role. SDKs would join a repeated one.
     introduced: u128,
@@ -22,9 +26,10 @@ impl Encoder for Stream {
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             Event::Admitted { id, model } => {
-                self.opening.reserve(160 + model.len());
-                put!(&mut self.opening, "data: ");
-                wire::open(&mut self.opening, "chat.completion.chunk", id, model);
+                let mut opening = Vec::with_capacity(OPENING_BYTES);
+                put!(&mut opening, "data: ");
+                wire::open(&mut opening, "chat.completion.chunk", id, model);
+                self.opening = SmallVec::from_slice(&opening);
             }
             Event::Reasoning { choice, text } => {
                 self.open_delta(choice, "null", out);
@@ -82,7 +87,7 @@ impl Encoder for Stream {
 impl Stream {
     pub fn new(choices: u32) -> Self {
         Self {
-            opening: Vec::new(),
+            opening: SmallVec::new(),
             choices,
             introduced: 0,
             citations: Vec::new(),

@@ -4,7 +4,7 @@ use super::toolbox::{Origins, Toolbox};
 use super::{echo, input};
 use crate::api::json::{Object, Value};
 use crate::api::shared::{options, tools};
-use crate::canonical::{Error, ErrorCode, OutputFormat, Request};
+use crate::canonical::{Error, ErrorCode, FieldNames, OutputFormat, Request};
 
 const UNSUPPORTED: &[(&str, &str)] = &[
     ("conversation", "send the whole conversation in `input`"),
@@ -27,6 +27,10 @@ pub struct Settings {
 
 pub fn read(body: Object) -> Result<(Request, Settings), Error> {
     let mut request = options::request(body)?;
+    request.names = &FieldNames {
+        messages: "input",
+        format: "text.format",
+    };
     check_stateless(body)?;
     options::refuse(body, UNSUPPORTED)?;
     if let Some(choices) = body.get("n")

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::api::json::{Object, OneLine, Value, append_entries, put};
 use crate::api::shared::{content, search, tools};
@@ -252,7 +252,7 @@ fn flat_name(namespace: &Text, name: &Text, is_taken: impl Fn(&Text) -> bool) ->
     let mut candidate = Text::encode(&whole);
     let excess = (whole.len() + HASH_BYTES).saturating_sub(ENGINE_NAME_BYTES_MAX);
     let end = &whole[whole.ceil_char_boundary(excess)..];
-    let mut hash = xxh3_64(format!("{namespace}\0{name}").as_bytes()) as u32;
+    let mut hash = XxHash3_64::oneshot(format!("{namespace}\0{name}").as_bytes()) as u32;
     let mut is_too_long = whole.len() > ENGINE_NAME_BYTES_MAX;
     while is_too_long || is_taken(&candidate) {
         candidate = Text::encode(&format!("{end}_{hash:08x}"));

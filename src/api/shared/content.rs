@@ -25,7 +25,7 @@ pub fn role(field: Value) -> Result<Role, Error> {
 }
 
 pub fn message(role: Role, content: Option<Value>) -> Result<Message, Error> {
-    let mut message = Message::new(role, Vec::new());
+    let mut message = Message::new(role, []);
     let Some(content) = content else {
         return Ok(message);
     };

@@ -53,7 +53,7 @@ impl History {
             self.has_calls = false;
             self.messages.push(Message {
                 name: piece.name,
-                ..Message::new(Role::Assistant, Vec::new())
+                ..Message::new(Role::Assistant, [])
             });
         }
         for call in &mut piece.calls {

@@ -20,10 +20,13 @@ use super::{Store, StoreError};
 use crate::canonical::Money;
 
 const BATCH_CHARGES_MAX: usize = 4_096;
-/// Each charge of a batch beyond its first delays the next commit by this much. So a lone charge
-/// is written at once, and a busy gateway shares each sync, which costs as much CPU as a hundred
+/// Each charge of a batch beyond its first delays the next commit by this much. So a quiet gateway
+/// writes a charge at once, and a busy one shares each sync, which costs as much CPU as a hundred
 /// rows, among many.
 const LINGER_PER_CHARGE: Duration = Duration::from_micros(250);
+/// So does each running request, since the more there are, the sooner another charge will come.
+const LINGER_PER_HOLD: Duration = Duration::from_micros(15);
+/// A request that needs a new lease waits for this too.
 const LINGER_MAX: Duration = Duration::from_millis(8);
 
 /// How often to look for changed keys, and for nodes that are short of money.
@@ -217,7 +220,9 @@ impl Keeper {
             let _ = settlement.written.send(());
         }
         self.entries.drain(..size);
-        self.next_commit = now + (LINGER_PER_CHARGE * (size as u32 - 1)).min(LINGER_MAX);
+        let linger = LINGER_PER_CHARGE * (size as u32 - 1)
+            + LINGER_PER_HOLD * self.status.open_holds.load(Relaxed);
+        self.next_commit = now + linger.min(LINGER_MAX);
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use crate::canonical::{Escaped, Fault, FinishReason, Request, Text};
 use crate::engine::Target;
 use crate::engine::json::{Document, Json};
 use crate::engine::order::Opening;
+use crate::memory::prefetch;
 use crate::repair::Fragment;
 
 const PATTERN_BYTES_MAX: usize = 2048;
@@ -42,6 +43,11 @@ impl Chunks {
             gives_every_logprob: false,
             call_id_seed,
         }
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(&self.pattern.around[..]);
+        prefetch(&self.choices[0]);
     }
 
     pub fn all_finished(&self) -> bool {

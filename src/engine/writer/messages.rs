@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::object::{List, Object};
-use crate::canonical::{Image, Message, Part, Role, Text, ToolCall};
+use crate::canonical::{Image, Message, Part, Role, Splice, Text, ToolCall};
 use crate::engine::order::{Opening, Prefill};
 use crate::engine::{Continuation, Dialect, ReasoningField, Target};
 
@@ -193,26 +193,26 @@ fn call_id(dialect: &Dialect, id: &Text) -> Text {
     if is_short || !dialect.short_call_ids {
         return id.clone();
     }
-    let mut rng = fastrand::Rng::with_seed(xxh3_64(id.decode().as_bytes()));
+    let mut rng = fastrand::Rng::with_seed(XxHash3_64::oneshot(id.decode().as_bytes()));
     let short: String = (0..SHORT_ID_LEN).map(|_| rng.alphanumeric()).collect();
     Text::encode(&short)
 }
 
 /// One string: a line break between parts, a blank line between messages.
-fn write_flattened(out: &mut Vec<u8>, run: &[Message]) {
-    out.push(b'"');
+fn write_flattened(out: &mut Splice, run: &[Message]) {
+    out.tail().push(b'"');
     for (position, message) in run.iter().enumerate() {
         if position > 0 {
-            out.extend_from_slice(br"\n\n");
+            out.tail().extend_from_slice(br"\n\n");
         }
         for (position, text) in message.texts().enumerate() {
             if position > 0 {
-                out.extend_from_slice(br"\n");
+                out.tail().extend_from_slice(br"\n");
             }
-            out.extend_from_slice(text.as_bytes());
+            out.push(text.span());
         }
     }
-    out.push(b'"');
+    out.tail().push(b'"');
 }
 
 fn write_part(list: &mut List<'_>, part: &Part) {

@@ -1,37 +1,47 @@
-//! Appends JSON objects and arrays to a buffer, minding the commas.
+//! Appends JSON objects and arrays to a splice, minding the commas.
 
 use serde::Serialize;
 
-use crate::canonical::Text;
+use crate::canonical::{RawJson, Splice, Text};
 
 pub(super) struct Object<'a>(List<'a>);
 
 impl Object<'_> {
-    pub fn write(out: &mut Vec<u8>, fill: impl FnOnce(&mut Object<'_>)) {
-        out.push(b'{');
+    pub fn write(out: &mut Splice, fill: impl FnOnce(&mut Object<'_>)) {
+        out.tail().push(b'{');
         fill(&mut Object(List { out, empty: true }));
-        out.push(b'}');
+        out.tail().push(b'}');
     }
 
     /// Starts a member, whose value the caller appends. `name` must need no escaping.
-    pub fn key(&mut self, name: &str) -> &mut Vec<u8> {
+    #[inline]
+    pub fn key(&mut self, name: &str) -> &mut Splice {
         let out = self.0.item();
-        out.push(b'"');
-        out.extend_from_slice(name.as_bytes());
-        out.extend_from_slice(b"\":");
+        let tail = out.tail();
+        tail.push(b'"');
+        tail.extend_from_slice(name.as_bytes());
+        tail.extend_from_slice(b"\":");
         out
     }
 
     pub fn raw(&mut self, name: &str, json: &[u8]) {
-        self.key(name).extend_from_slice(json);
+        self.key(name).tail().extend_from_slice(json);
+    }
+
+    pub fn json(&mut self, name: &str, json: &RawJson) {
+        self.key(name).push(&json.0);
     }
 
     pub fn text(&mut self, name: &str, text: &Text) {
-        text.escaped().write_quoted(self.key(name));
+        let out = self.key(name);
+        out.tail().push(b'"');
+        out.push(text.span());
+        out.tail().push(b'"');
     }
 
     pub fn value(&mut self, name: &str, value: impl Serialize) {
-        serde_json::to_writer(self.key(name), &value).expect("plain values always serialize");
+        serde_json::to_writer(self.key(name).tail(), &value)
+            .expect("plain values always serialize");
     }
 
     pub fn optional(&mut self, name: &str, value: Option<impl Serialize>) {
@@ -46,22 +56,22 @@ impl Object<'_> {
 
     pub fn array(&mut self, name: &str, fill: impl FnOnce(&mut List<'_>)) {
         let out = self.key(name);
-        out.push(b'[');
+        out.tail().push(b'[');
         fill(&mut List { out, empty: true });
-        out.push(b']');
+        out.tail().push(b']');
     }
 }
 
 pub(super) struct List<'a> {
-    out: &'a mut Vec<u8>,
+    out: &'a mut Splice,
     empty: bool,
 }
 
 impl List<'_> {
     /// Starts an item, which the caller appends.
-    pub fn item(&mut self) -> &mut Vec<u8> {
+    pub fn item(&mut self) -> &mut Splice {
         if !std::mem::take(&mut self.empty) {
-            self.out.push(b',');
+            self.out.tail().push(b',');
         }
         self.out
     }

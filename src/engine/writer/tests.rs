@@ -15,9 +15,7 @@ fn request(fields: Value) -> Request {
 }
 
 fn written(target: &Target, order: &Order<'_>) -> Value {
-    let mut out = Vec::new();
-    write_request(target, order, &mut out);
-    serde_json::from_slice(&out).unwrap()
+    serde_json::from_slice(&write_request(target, order).to_vec()).unwrap()
 }
 
 fn sent_to(target: &Target, fields: Value) -> Value {

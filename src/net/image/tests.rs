@@ -15,10 +15,7 @@ fn linking_to(urls: &[&str]) -> Request {
             detail: Some("low".into()),
         })
     };
-    Request::new(
-        "m",
-        vec![Message::new(Role::User, urls.iter().map(image).collect())],
-    )
+    Request::new("m", vec![Message::new(Role::User, urls.iter().map(image))])
 }
 
 fn downloader() -> Downloader {
