@@ -27,6 +27,7 @@ pub struct Socket<Plain, Tls> {
 
 enum Stream<Plain, Tls> {
     Plain(Plain),
+    /// Its futures are boxed too, or every plain connection would carry their state.
     Tls(Box<Tls>),
 }
 
@@ -107,7 +108,7 @@ impl<Plain: AsyncReadRent, Tls: AsyncReadRent> Socket<Plain, Tls> {
         let spare = buffer.slice_mut(spare);
         let (read, spare) = match &mut self.stream {
             Stream::Plain(stream) => stream.read(spare).await,
-            Stream::Tls(stream) => stream.read(spare).await,
+            Stream::Tls(stream) => Box::pin(stream.read(spare)).await,
         };
         let buffer = spare.into_inner();
         prefetch(&buffer[..buffer.len().min(PREFETCHED_BYTES_MAX)]);
@@ -131,7 +132,7 @@ impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Socket<Plain, Tls> {
             let rest = buffer.slice(from..to);
             let (written, rest) = match &mut self.stream {
                 Stream::Plain(stream) => stream.write(rest).await,
-                Stream::Tls(stream) => stream.write(rest).await,
+                Stream::Tls(stream) => Box::pin(stream.write(rest)).await,
             };
             buffer = rest.into_inner();
             match written {
@@ -186,7 +187,7 @@ impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Socket<Plain, Tls> {
     pub async fn shutdown(&mut self) -> io::Result<()> {
         match &mut self.stream {
             Stream::Plain(stream) => stream.shutdown().await,
-            Stream::Tls(stream) => stream.shutdown().await,
+            Stream::Tls(stream) => Box::pin(stream.shutdown()).await,
         }
     }
 }

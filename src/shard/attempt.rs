@@ -36,7 +36,7 @@ enum Pause {
 
 impl Attempt<'_> {
     /// Dropping the future closes the connection, which cancels the upstream's work.
-    pub async fn run(mut self, endpoint: &Endpoint, request: Splice) {
+    pub async fn run(&mut self, endpoint: &Endpoint, request: Splice) {
         let mut reply = match Reply::fetch(endpoint, &self.local.pool, request).await {
             Ok((head, reply)) => {
                 self.reader.head(head.status.as_u16(), &head.headers);

@@ -314,15 +314,15 @@ impl<'a> Driver<'a> {
             .dispatch(start, |target, order| {
                 endpoint.post(engine::CHAT_PATH, engine::write_request(target, order))
             });
-        let attempt = attempt::Attempt {
+        let mut attempt = attempt::Attempt {
             flight: self.flight,
             local: self.local,
             id: start.attempt,
             route: &self.model.offering.routes[start.route].name,
             reader,
         };
-        self.attempts
-            .push((start.attempt, Box::pin(attempt.run(endpoint, request))));
+        let running = async move { attempt.run(endpoint, request).await };
+        self.attempts.push((start.attempt, Box::pin(running)));
     }
 
     fn settle(&mut self, charge: Charge) {

@@ -103,7 +103,7 @@ fn admit(local: &Rc<Local>, listener: Listener, stream: TcpStream) {
     };
     local.shared.connections.fetch_add(counted, Relaxed);
     let local = local.clone();
-    // This task is just under 4 KiB. Past that, the allocator takes 1 KiB more for each connection.
+    // All of this task is fetched each time it wakes, so what it seldom needs is boxed.
     monoio::spawn(async move {
         let mut serving = pin!(connection::serve(local.clone(), welcome, stream));
         let served = AssertUnwindSafe(poll_fn(|cx| {
