@@ -121,6 +121,10 @@ impl Reader {
             return;
         }
         let chunks = &mut self.chunks;
+        let lone = self.framing.unwrap_lone_event(body);
+        if lone.is_some_and(|data| chunks.read_usual(data, sink)) {
+            return;
+        }
         if let Err(halt) = self
             .framing
             .feed(body, &mut |frame| chunks.read(frame, sink))

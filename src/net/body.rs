@@ -52,7 +52,31 @@ impl BodyDecoder {
     /// Takes the next run of payload, of at most `bytes_max`, off the front of `input`.
     ///
     /// Gives `None` when the input is used up or the body is over; what follows the body stays.
+    #[inline]
     pub fn next<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        bytes_max: usize,
+    ) -> Result<Option<&'a [u8]>, Malformed> {
+        if self.state == State::ChunkReturn
+            && let Some((chunk, rest)) = usual_chunk(input).filter(|it| it.0.len() <= bytes_max)
+        {
+            *input = rest;
+            return Ok(Some(chunk));
+        }
+        self.next_by_steps(input, bytes_max)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.state == State::Done
+    }
+
+    /// Whether the body would be whole if the connection closed now.
+    pub fn may_close(&self) -> bool {
+        matches!(self.state, State::Done | State::UntilClose)
+    }
+
+    fn next_by_steps<'a>(
         &mut self,
         input: &mut &'a [u8],
         bytes_max: usize,
@@ -63,10 +87,6 @@ impl BodyDecoder {
                 State::Fixed { left } => (left, State::Done),
                 State::Chunk { left } => (left, State::ChunkReturn),
                 State::UntilClose => (&mut { u64::MAX }, State::UntilClose),
-                State::ChunkReturn if let Some((left, rest)) = usual_seam(input) => {
-                    (self.state, *input) = (State::Chunk { left }, rest);
-                    continue;
-                }
                 _ => {
                     self.step(byte)?;
                     *input = rest;
@@ -82,15 +102,6 @@ impl BodyDecoder {
             return Ok(input.split_off(..len as usize));
         }
         Ok(None)
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.state == State::Done
-    }
-
-    /// Whether the body would be whole if the connection closed now.
-    pub fn may_close(&self) -> bool {
-        matches!(self.state, State::Done | State::UntilClose)
     }
 
     fn step(&mut self, byte: u8) -> Result<(), Malformed> {
@@ -122,8 +133,10 @@ impl BodyDecoder {
     }
 }
 
-/// What nearly always stands between two chunks: a line end and a line of two or three digits.
-fn usual_seam(input: &[u8]) -> Option<(u64, &[u8])> {
+/// What nearly always follows a chunk: a line end, a line of two or three digits, and all of the
+/// next chunk. Gives that chunk and the rest.
+#[inline]
+fn usual_chunk(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let (digits, rest) = match *input {
         [b'\r', b'\n', a, b, b'\r', b'\n', ref rest @ ..] => ([b'0', a, b], rest),
         [b'\r', b'\n', a, b, c, b'\r', b'\n', ref rest @ ..] => ([a, b, c], rest),
@@ -132,7 +145,7 @@ fn usual_seam(input: &[u8]) -> Option<(u64, &[u8])> {
     let size = digits.into_iter().try_fold(0, |size, digit| {
         Some(16 * size + char::from(digit).to_digit(16)?)
     })?;
-    (size > 0).then_some((size.into(), rest))
+    rest.split_at_checked(size as usize).filter(|_| size > 0)
 }
 
 #[cfg(test)]
@@ -143,7 +156,8 @@ mod tests {
     fn decode(framing: Framing, reads: &[&[u8]]) -> Result<Option<(String, usize)>, Malformed> {
         let (mut decoder, mut payload, mut left_over) = (BodyDecoder::new(framing), Vec::new(), 0);
         for mut read in reads.iter().copied() {
-            while let Some(run) = decoder.next(&mut read, 3)? {
+            while let Some(run) = decoder.next(&mut read, 4)? {
+                assert!(run.len() <= 4);
                 payload.extend_from_slice(run);
             }
             left_over += read.len();

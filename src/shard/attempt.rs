@@ -76,21 +76,18 @@ impl Attempt<'_> {
     async fn read(&mut self, reply: &mut Reply, mut unasked: usize) -> Pause {
         let mut awaits_usage = false;
         loop {
-            let bytes_max = match unasked {
+            let allowed = match unasked {
                 0 => self.flight.appetite().await,
                 bytes => bytes,
             };
-            let more = match reply.buffered(bytes_max) {
-                Ok(Some(run)) => {
-                    unasked = unasked.saturating_sub(run.len());
-                    awaits_usage |= self.relay(|reader, sink| reader.feed(run, sink));
-                    if self.reader.is_over() {
-                        return Pause::Over;
-                    }
-                    continue;
-                }
-                Ok(None) if awaits_usage => return Pause::AwaitingUsage,
-                Ok(None) => {
+            let (mut left, mut read) = (allowed, Ok(()));
+            awaits_usage |= self.relay(|reader, sink| read = feed(reply, &mut left, reader, sink));
+            unasked = unasked.saturating_sub(allowed - left);
+            let more = match read {
+                _ if self.reader.is_over() => return Pause::Over,
+                Ok(()) if left == 0 => continue,
+                Ok(()) if awaits_usage => return Pause::AwaitingUsage,
+                Ok(()) => {
                     let mut filling = pin!(reply.fill());
                     let poll = |cx: &mut Context<'_>| {
                         self.reader.prefetch();
@@ -132,4 +129,21 @@ impl Attempt<'_> {
         let request_id = self.flight.tell(|exchange, _, _| exchange.id());
         tracing::warn!(%request_id, route = self.route, %error, "an attempt failed");
     }
+}
+
+/// Feeds the reader what has arrived, while it takes more and there are bytes `left`.
+fn feed(
+    reply: &mut Reply,
+    left: &mut usize,
+    reader: &mut Reader,
+    sink: &mut impl FnMut(Delta<'_>),
+) -> Result<(), UpstreamError> {
+    while *left > 0
+        && !reader.is_over()
+        && let Some(run) = reply.buffered(*left)?
+    {
+        *left -= run.len();
+        reader.feed(run, sink);
+    }
+    Ok(())
 }

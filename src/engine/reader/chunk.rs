@@ -61,11 +61,7 @@ impl Chunks {
     ) -> Result<Parsed, Halt> {
         match frame {
             Frame::Chunk(data) => {
-                if let Some(text) = self.pattern.text_of(data) {
-                    let mut outlet = Outlet::new(self.pattern.choice, sink);
-                    let choice = &mut self.choices[self.pattern.choice as usize];
-                    choice.text(self.pattern.channel, text, &[], &mut outlet);
-                    outlet.close();
+                if self.read_usual(data, sink) {
                     Ok(Parsed::Whole)
                 } else if data == b"[DONE]" {
                     Err(Halt::Done)
@@ -79,6 +75,19 @@ impl Chunks {
             }
             Frame::Error(data) => Err(self.fault(Document::scan(&utf8(data)).root())),
         }
+    }
+
+    /// Reads a chunk that is one line and differs from the last only in its text. False for any other.
+    #[inline]
+    pub fn read_usual(&mut self, data: &[u8], sink: &mut impl FnMut(Delta<'_>)) -> bool {
+        let Some(text) = self.pattern.text_of(data) else {
+            return false;
+        };
+        let mut outlet = Outlet::new(self.pattern.choice, sink);
+        let choice = &mut self.choices[self.pattern.choice as usize];
+        choice.text(self.pattern.channel, text, &[], &mut outlet);
+        outlet.close();
+        true
     }
 
     /// The end of the stream stands in for a missing finish reason, but not for a missing answer.
@@ -344,7 +353,7 @@ impl Pattern {
         let around = bytes.len() - found.text.len();
         if let Some(cut) = chunk
             .offset_of(found.text)
-            .filter(|_| around <= PATTERN_BYTES_MAX)
+            .filter(|_| around <= PATTERN_BYTES_MAX && memchr::memchr(b'\n', bytes).is_none())
         {
             self.around.clear();
             self.around.reserve_exact(around);

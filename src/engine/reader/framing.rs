@@ -75,6 +75,19 @@ impl Framing {
         &self.unread
     }
 
+    /// Most engines send each event as an HTTP chunk of its own. If these bytes are framed so and
+    /// what is inside proves to be one line, [`Self::feed`] would only pass that on.
+    #[inline]
+    pub fn unwrap_lone_event<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let is_between_events = matches!(self.mode, Mode::Events)
+            && self.unread.is_empty()
+            && self.data.is_empty()
+            && self.event == EventType::Message
+            && !self.after_carriage_return;
+        let data = bytes.strip_prefix(b"data: ")?.strip_suffix(b"\n\n")?;
+        (is_between_events && bytes.len() <= PAYLOAD_BYTES_MAX).then_some(data)
+    }
+
     pub fn feed(&mut self, bytes: &[u8], handle: &mut impl Handler) -> Result<(), Halt> {
         match self.mode {
             Mode::Events => self.feed_lines(bytes, handle),

@@ -1,4 +1,5 @@
-//! Reads scripted replies. Every one is read whole and byte by byte, with the same result.
+//! Reads scripted replies. Every one is read whole, byte by byte and event by event, with the same
+//! result.
 
 mod calls;
 mod endings;
@@ -74,6 +75,7 @@ impl Case {
     fn read(&self, body: impl AsRef<[u8]>) -> Read {
         let whole = self.read_pieces([body.as_ref()]);
         assert_eq!(self.read_pieces(body.as_ref().chunks(1)), whole);
+        assert_eq!(self.read_pieces(by_event(body.as_ref())), whole);
         whole
     }
 
@@ -81,6 +83,13 @@ impl Case {
     fn answer(&self, chunks: impl IntoIterator<Item = String>) -> Read {
         self.read(String::from_iter(chunks) + &finish("stop") + DONE)
     }
+}
+
+fn by_event(body: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let ends = memchr::memmem::find_iter(body, b"\n\n").map(|at| at + 2);
+    let mut start = 0;
+    let ends = ends.chain([body.len()]);
+    ends.map(move |end| &body[std::mem::replace(&mut start, end)..end])
 }
 
 impl Read {
