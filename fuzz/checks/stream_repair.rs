@@ -28,6 +28,8 @@ pub fn check(data: &[u8]) {
 fn bytes_may_be_cut_anywhere(case: &Case, body: &[u8], stride: usize) {
     let read = case.read([body]);
     assert_eq!(case.read(body.chunks(stride)), read);
+    let is_same_event = |&before: &u8, &byte: &u8| before != b'\n' || byte == b'\n';
+    assert_eq!(case.read(body.chunk_by(is_same_event)), read);
 
     let Some(Ok(completion)) = read.end else {
         return;
