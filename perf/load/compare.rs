@@ -11,12 +11,12 @@ use crate::chart;
 use crate::engine::{Answer, Engine};
 use crate::meter;
 use crate::peer::{Peer, Running};
-use crate::prompt::{Api, Prompt};
+use crate::prompt::{Api, Conversation, Prompt};
 use crate::report::{Cell, Report, Row, name};
 use crate::rig::Rig;
 use crate::support::PATIENCE;
 use crate::traffic::{Plan, Tally, Traffic};
-use crate::workload::{Figure, HUGE_PROMPT_BYTES, Shape, Workload};
+use crate::workload::{Figure, Shape, Workload};
 
 const WARM_UP: Duration = Duration::from_secs(1);
 
@@ -93,7 +93,7 @@ impl<'a> Run<'a> {
         let gateway = peer.start(rig, &engines, shape.context_length);
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let prompt = Prompt::new(Api::Chat, 0, gateway.address, &gateway.key);
+            let prompt = Prompt::new(Api::Chat, Conversation::NONE, gateway.address, &gateway.key);
             let plan = Plan {
                 address: gateway.address,
                 prompt,
@@ -126,22 +126,25 @@ impl<'a> Run<'a> {
         let Shape {
             figure,
             connections,
-            history_bytes,
+            history,
             answer,
             ..
         } = self.shape;
+        let (history, huge) = match figure {
+            Figure::LongestPause => (Conversation::NONE, Some(history)),
+            _ => (history, None),
+        };
         // A warm-up would leave freed memory behind, and hide what the streams need.
         if figure != Figure::MemoryPerStream {
-            let warm_up = self.traffic(connections, history_bytes);
+            let warm_up = self.traffic(connections, history);
             sleep(WARM_UP);
             warm_up.finish();
         }
 
         let usage = || meter::usage(&self.gateway.process);
         let (began, idle) = (Instant::now(), usage());
-        let traffic = self.traffic(connections, history_bytes);
-        let huge_prompts =
-            (figure == Figure::LongestPause).then(|| self.traffic(1, HUGE_PROMPT_BYTES));
+        let traffic = self.traffic(connections, history);
+        let huge_prompts = huge.map(|history| self.traffic(1, history));
         sleep(ramp(connections) + duration);
         let (loaded, open) = (usage(), traffic.tally().open);
         let mut tally = traffic.finish();
@@ -177,9 +180,9 @@ impl<'a> Run<'a> {
         (value, tally.failed())
     }
 
-    fn traffic(&self, connections: usize, history_bytes: usize) -> Traffic {
+    fn traffic(&self, connections: usize, history: Conversation) -> Traffic {
         let address = self.gateway.address;
-        let prompt = Prompt::new(self.shape.api, history_bytes, address, &self.gateway.key);
+        let prompt = Prompt::new(self.shape.api, history, address, &self.gateway.key);
         let plan = Plan {
             address,
             prompt,

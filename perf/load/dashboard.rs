@@ -10,7 +10,7 @@ use anyhow::ensure;
 
 use crate::engine::{Answer, Engine};
 use crate::meter::{self, median};
-use crate::prompt::{Api, Prompt};
+use crate::prompt::{Api, Conversation, Prompt};
 use crate::rig::{self, CONTEXT_LENGTH, Rig};
 use crate::support::{Client, Gateway, History, Home, Outcome, json, tools};
 use crate::traffic::{Plan, Traffic};
@@ -171,7 +171,7 @@ fn serve(
         threads.spawn(|| beside(&is_over));
         let plan = Plan {
             address: gateway.address,
-            prompt: Prompt::new(Api::Chat, 0, gateway.address, &gateway.key),
+            prompt: Prompt::new(Api::Chat, Conversation::NONE, gateway.address, &gateway.key),
             tokens: ANSWER.tokens,
             connections: STREAMS,
             ramp: Duration::from_millis(200),

@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use crate::engine::{Answer, Engine};
 use crate::meter::median;
-use crate::prompt::{Api, Prompt};
+use crate::prompt::{Api, Conversation, Prompt};
 use crate::rig::{self, CONTEXT_LENGTH, Rig};
 use crate::support::{Home, wait_for};
 use crate::traffic::{Plan, Traffic};
@@ -59,7 +59,7 @@ fn wait_ms(rig: &Rig, fault: Fault) -> anyhow::Result<f64> {
         CONTEXT_LENGTH,
     )));
     let traffic = |connections| {
-        let prompt = Prompt::new(Api::Chat, 0, gateway.address, &gateway.key);
+        let prompt = Prompt::new(Api::Chat, Conversation::NONE, gateway.address, &gateway.key);
         let ramp = ANSWER.first_token;
         Traffic::start(
             &rig.runtime,

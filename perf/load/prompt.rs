@@ -10,7 +10,26 @@ use crate::support::MODEL;
 /// Replaced by a number in each request, so that no two share a prefix and no cache flatters anyone.
 const SERIAL: &str = "################";
 
-const TURN_BYTES: usize = 2500;
+/// A turn's JSON around its text, and the half line by which the text overshoots.
+const TURN_SLACK_BYTES: usize = 70;
+
+/// The conversation before the question. Its sizes are approximate.
+#[derive(Clone, Copy)]
+pub struct Conversation {
+    pub bytes: usize,
+    pub turn_bytes: usize,
+}
+
+impl Conversation {
+    pub const NONE: Self = Self::of(0);
+
+    pub const fn of(bytes: usize) -> Self {
+        Self {
+            bytes,
+            turn_bytes: 2500,
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Api {
@@ -26,11 +45,10 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// A question, after about `history_bytes` of conversation.
-    pub fn new(api: Api, history_bytes: usize, host: SocketAddr, key: &str) -> Self {
+    pub fn new(api: Api, history: Conversation, host: SocketAddr, key: &str) -> Self {
         let mut messages =
             vec![json!({"role": "system", "content": format!("Session {SERIAL}. Be brief.")})];
-        messages.extend(history(history_bytes));
+        messages.extend(turns(history));
         messages
             .push(json!({"role": "user", "content": "Which of the tests is failing, and why?"}));
         let usage = json!({"include_usage": true});
@@ -68,16 +86,16 @@ impl Prompt {
 }
 
 /// Turns of prose and code, with the newlines and quotes that JSON must escape.
-fn history(bytes: usize) -> impl Iterator<Item = Value> {
+fn turns(Conversation { bytes, turn_bytes }: Conversation) -> impl Iterator<Item = Value> {
     let words: Vec<_> =
         "the test fails because a request value is not what this function returns when \
         its buffer holds more than one line so we read it again and check each error before writing"
             .split(' ')
             .collect();
     let mut random = fastrand::Rng::with_seed(1);
-    (0..bytes / TURN_BYTES).map(move |turn| {
+    (0..bytes / turn_bytes).map(move |turn| {
         let mut text = String::new();
-        while text.len() < TURN_BYTES * 93 / 100 {
+        while text.len() < (turn_bytes - TURN_SLACK_BYTES) * 95 / 100 {
             let [a, b, c, d, e, f] = [(); 6].map(|()| words[random.usize(..words.len())]);
             text +=
                 &format!("So {a} {b} {c} {d} {e} {f}:\n    let {c} = {e}_{a}(\"{f}\", {turn})?;\n");

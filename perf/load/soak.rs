@@ -8,7 +8,7 @@ use rustix::process::{Pid, kill_process};
 
 use crate::engine::{Answer, Engine};
 use crate::meter::{self, median};
-use crate::prompt::{Api, Prompt};
+use crate::prompt::{Api, Conversation, Prompt};
 use crate::rig::{self, CONTEXT_LENGTH, Rig};
 use crate::support::{Gateway, Home, Signal, WORKSPACE, eventually};
 use crate::traffic::{Plan, Traffic};
@@ -50,7 +50,7 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
     let config = |revision| rig::config(urls.clone(), CONTEXT_LENGTH + revision);
     let mut gateway = rig.start_keln(Home::new(config(0)));
     let descriptors_idle = meter::descriptors(&gateway.process);
-    let prompt = Prompt::new(Api::Chat, 0, gateway.address, &gateway.key);
+    let prompt = Prompt::new(Api::Chat, Conversation::NONE, gateway.address, &gateway.key);
     let plan = Plan {
         address: gateway.address,
         prompt,

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 
 use crate::engine::Answer;
-use crate::prompt::Api;
+use crate::prompt::{Api, Conversation};
 use crate::rig::CONTEXT_LENGTH;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -40,6 +40,8 @@ pub enum Workload {
     Pause,
     /// `pause` with each of those prompts counted
     PauseCounted,
+    /// `pause` with ten times the messages in each of those prompts
+    PauseMany,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,18 +50,16 @@ pub enum Figure {
     CpuPerToken,
     FirstToken,
     MemoryPerStream,
-    /// The most by which a token was late, while another connection sends 10 MB prompts.
+    /// The most by which a token was late, while another connection sends the history.
     LongestPause,
 }
-
-pub const HUGE_PROMPT_BYTES: usize = 10_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub figure: Figure,
     pub api: Api,
     pub connections: usize,
-    pub history_bytes: usize,
+    pub history: Conversation,
     pub answer: Answer,
     pub routes: usize,
     pub context_length: u32,
@@ -72,7 +72,7 @@ impl Workload {
                 figure: Figure::CpuPerRequest,
                 api: Api::Chat,
                 connections: 256,
-                history_bytes: 0,
+                history: Conversation::NONE,
                 answer: Answer::at_once(16),
                 routes: 1,
                 context_length: CONTEXT_LENGTH,
@@ -89,7 +89,7 @@ impl Workload {
             },
             Self::Agent => Shape {
                 connections: 32,
-                history_bytes: 100_000,
+                history: Conversation::of(100_000),
                 ..Self::Short.shape()
             },
             Self::Single => Shape {
@@ -124,24 +124,30 @@ impl Workload {
                 ..Self::Short.shape()
             },
             Self::OneMegabyte => Shape {
-                history_bytes: 1_000_000,
+                history: Conversation::of(1_000_000),
                 ..Self::TenMegabytes.shape()
             },
             Self::TenMegabytes => Shape {
                 connections: 4,
-                history_bytes: HUGE_PROMPT_BYTES,
+                history: Conversation::of(10_000_000),
                 context_length: 16_000_000,
                 ..Self::Short.shape()
             },
             Self::Pause => Shape {
                 figure: Figure::LongestPause,
                 connections: 20,
-                history_bytes: 0,
                 answer: Answer::paced(100, 5),
                 ..Self::TenMegabytes.shape()
             },
             Self::PauseCounted => Shape {
                 context_length: 8_000_000,
+                ..Self::Pause.shape()
+            },
+            Self::PauseMany => Shape {
+                history: Conversation {
+                    turn_bytes: 250,
+                    ..Self::Pause.shape().history
+                },
                 ..Self::Pause.shape()
             },
         }

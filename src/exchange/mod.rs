@@ -5,6 +5,7 @@
 //! several with web search. Each round is one [`Race`] of attempts writing one transcript.
 
 mod admission;
+mod brief;
 mod budget;
 mod closing;
 mod gauge;
@@ -22,6 +23,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 pub use admission::{PromptSize, screen};
+pub use brief::Brief;
 pub use budget::Claim;
 pub use offering::{Offering, Route};
 pub use race::AttemptId;
@@ -32,7 +34,7 @@ use crate::canonical::{
     Abilities, Error, ErrorCode, Event, Money, Request, RequestId, SearchOptions, SearchOutcome,
     Source, Text, Usage,
 };
-use crate::engine::{Delta, Order, Reader, Reported, Target};
+use crate::engine::{Delta, Reported};
 use crate::memory::prefetch;
 use crate::repair::Piece;
 use crate::routing::RouteId;
@@ -341,12 +343,7 @@ impl Exchange {
         due.into_iter().flatten().min()
     }
 
-    /// Lends out what an attempt is to be sent, and returns the reader of its reply.
-    pub fn dispatch<T>(
-        &self,
-        start: Start,
-        send: impl FnOnce(&Target, &Order) -> T,
-    ) -> (T, Reader) {
+    pub fn dispatch(&self, start: Start) -> Brief {
         let pool = &self.offering.pool;
         let target = self.offering.routes[start.route].target.load();
         let (resume, cap) = self.transcript.order(start.basis);
@@ -360,20 +357,17 @@ impl Exchange {
         };
         let room = pool.capability(start.route).context_length;
         let room = room.saturating_sub(target.prompt_surplus);
-        let salt = target
-            .dialect
-            .cache_salt
-            .map(|_| pool.cache_salt(self.workspace));
-        let order = Order {
-            request: &self.request,
-            max_tokens: cap.and_then(|cap| prompt.fit_cap(cap, room)),
-            resume,
-            cache_salt: salt.as_ref().and_then(|salt| str::from_utf8(salt).ok()),
-        };
+        let salt = target.dialect.cache_salt;
         let rounds_and_attempt =
             (self.request.messages.len() as u64) << 8 | u64::from(start.attempt.0);
-        let reader = Reader::new(&target, &order, self.id.0 as u64 ^ rounds_and_attempt << 32);
-        (send(&target, &order), reader)
+        Brief {
+            target,
+            request: self.request.clone(),
+            max_tokens: cap.and_then(|cap| prompt.fit_cap(cap, room)),
+            resume: resume.map(|it| [it.reasoning.into(), it.content.into()]),
+            cache_salt: salt.map(|_| pool.cache_salt(self.workspace)),
+            seed: self.id.0 as u64 ^ rounds_and_attempt << 32,
+        }
     }
 
     /// Starts to fetch what the next token will need.

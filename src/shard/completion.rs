@@ -25,8 +25,8 @@ use crate::exchange::{self, Admission, Exchange, PromptSize};
 use crate::net::{self, RequestHead};
 use crate::tokens;
 
-/// A larger body is parsed off the shard.
-const INLINE_DECODE_BYTES_MAX: usize = 512 * 1024;
+/// A larger body is parsed, measured and rewritten off the shard.
+const INLINE_BODY_BYTES_MAX: usize = 512 * 1024;
 /// Bodies up to this size are bounded by the number of connections alone.
 const UNMETERED_BODY_BYTES_MAX: usize = 8 * 1024;
 /// A body is held once as it came, and up to once more as it goes upstream.
@@ -123,9 +123,10 @@ async fn admit(
     reply: &mut Reply<'_>,
 ) -> Result<Box<Ticket>, Error> {
     let (shared, arrived, body_bytes) = (&local.shared, Instant::now(), body.len());
-    let (mut request, encoder) = match body_bytes {
-        ..=INLINE_DECODE_BYTES_MAX => api::decode(api, body)?,
-        _ => {
+    let is_large = body_bytes > INLINE_BODY_BYTES_MAX;
+    let (mut request, encoder) = match is_large {
+        false => api::decode(api, body)?,
+        true => {
             shared
                 .computing
                 .run(move || api::decode(api, body))
@@ -146,7 +147,7 @@ async fn admit(
     let hold = caller.admit(arrived, &offering.id, tokens::estimate_prompt(&request))?;
 
     let prompt;
-    if PromptSize::is_slow_to_measure(&offering, &request) {
+    if is_large || PromptSize::is_slow_to_measure(&offering, &request) {
         let offering = offering.clone();
         let measure = move || Ok((PromptSize::measure(&offering, &request)?, request));
         (prompt, request) = shared.computing.run(measure).await??;
@@ -184,6 +185,7 @@ async fn admit(
         model,
         search: search.map(|search| search.backend),
         workspace: caller.workspace(),
+        is_large,
     }))
 }
 

@@ -35,6 +35,8 @@ pub struct Ticket {
     pub model: Arc<Model>,
     pub search: Option<Arc<Backend>>,
     pub workspace: u64,
+    /// Writing it for an engine would hold up the shard.
+    pub is_large: bool,
 }
 
 /// What the driver shares with the futures that it polls.
@@ -91,6 +93,7 @@ pub async fn fly(
         model: &ticket.model,
         search: ticket.search,
         workspace: ticket.workspace,
+        is_large: ticket.is_large,
         attempts: SmallVec::new(),
         chore: None,
     });
@@ -183,6 +186,7 @@ struct Driver<'a> {
     model: &'a Model,
     search: Option<Arc<Backend>>,
     workspace: u64,
+    is_large: bool,
     attempts: SmallVec<[(AttemptId, Task<'a>); 1]>,
     /// A review, a search or the wait for the ledger.
     chore: Option<Task<'a>>,
@@ -306,23 +310,28 @@ impl<'a> Driver<'a> {
     }
 
     fn start(&mut self, start: Start) {
-        let endpoint = &self.model.endpoints[start.route];
-        let (request, reader) = self
-            .flight
-            .exchange
-            .borrow()
-            .dispatch(start, |target, order| {
-                endpoint.post(engine::CHAT_PATH, engine::write_request(target, order))
-            });
-        let mut attempt = attempt::Attempt {
-            flight: self.flight,
-            local: self.local,
-            id: start.attempt,
-            route: &self.model.offering.routes[start.route].name,
-            reader,
+        let (flight, local, model) = (self.flight, self.local, self.model);
+        let run = move |(body, reader)| {
+            let endpoint = &model.endpoints[start.route];
+            let request = endpoint.post(engine::CHAT_PATH, body);
+            let mut attempt = attempt::Attempt {
+                flight,
+                local,
+                id: start.attempt,
+                route: &model.offering.routes[start.route].name,
+                reader,
+            };
+            async move { attempt.run(endpoint, request).await }
         };
-        let running = async move { attempt.run(endpoint, request).await };
-        self.attempts.push((start.attempt, Box::pin(running)));
+        let brief = flight.exchange.borrow().dispatch(start);
+        let running: Task<'a> = match self.is_large {
+            false => Box::pin(run(brief.write())),
+            true => Box::pin(async move {
+                let written = local.shared.writing.run_anyway(move || brief.write());
+                run(written.await).await
+            }),
+        };
+        self.attempts.push((start.attempt, running));
     }
 
     fn settle(&mut self, charge: Charge) {

@@ -28,6 +28,8 @@ pub struct Shared {
     pub(super) fetches: Quota,
     /// For parsing, counting and validating large input.
     pub(super) computing: Workers,
+    /// For large requests to engines. A wait behind a long count would be blamed on the route.
+    pub(super) writing: Workers,
     /// Apart, so that no workspace's dashboard can hold up a health check.
     pub(super) public_pages: Workers,
     pub(super) admin_pages: Workers,
@@ -52,6 +54,7 @@ impl Shared {
             body_memory: Quota::new(limits.body_memory_bytes_max),
             fetches: Quota::new(FETCHES_MAX),
             computing: Workers::start("compute", cores.max(2)),
+            writing: Workers::start("write", cores),
             public_pages: Workers::start("dashboard", PAGE_THREADS),
             admin_pages: Workers::start("admin", PAGE_THREADS),
             tallies: Mutex::default(),

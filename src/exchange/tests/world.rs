@@ -190,17 +190,18 @@ impl World {
             {
                 match action {
                     Action::Start(start) => {
-                        let (wire, reader) = exchange.dispatch(start, |_, order| {
-                            report.starts.push(Started {
-                                at_ms: elapsed_ms,
-                                route: start.route,
-                                prefill: order.resume.map(|it| {
-                                    (it.reasoning.decode().into(), it.content.decode().into())
-                                }),
-                                cap: order.max_tokens,
-                            });
-                            conduct(start.route).perform(story, order)
+                        let brief = exchange.dispatch(start);
+                        let order = brief.order();
+                        report.starts.push(Started {
+                            at_ms: elapsed_ms,
+                            route: start.route,
+                            prefill: order.resume.map(|it| {
+                                (it.reasoning.decode().into(), it.content.decode().into())
+                            }),
+                            cap: order.max_tokens,
                         });
+                        let wire = conduct(start.route).perform(story, &order);
+                        let (_, reader) = brief.write();
                         attempts.insert(start.attempt.0, Attempt::new(now, wire, reader));
                         let live = attempts
                             .values()
