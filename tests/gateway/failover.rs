@@ -62,6 +62,23 @@ fn a_stream_survives_each_way_in_which_a_route_can_fail() {
 }
 
 #[test]
+fn a_request_too_large_to_write_on_the_shard_is_resumed() {
+    let engine = Engine::new(|request| match request.number {
+        0 => Script::telling(request, TEXT).after(2, Script::close),
+        _ => Script::telling(request, TEXT),
+    });
+    let routes = ["a", "b"].map(|name| Route::new(name, engine.url()));
+    let model = Model::new(MODEL, routes).with("context_length = 1_000_000");
+    let gateway = Gateway::start(Config::new([model]));
+    let prompt = "Count ".repeat(100_000);
+    let streamed = gateway.stream(&ask(&prompt)).finish();
+    assert_eq!(streamed.complete_content(), TEXT);
+    let resume = engine.request(1);
+    assert!(resume.json["messages"][0]["content"] == prompt);
+    assert_eq!(resume.prefill(), "One two");
+}
+
+#[test]
 fn a_cap_that_the_engine_finds_no_room_for_is_left_out() {
     let overflow = "This model's maximum context length is 8192 tokens. However, you requested \
                     8210 tokens (30 in the messages, 8180 in the completion).";

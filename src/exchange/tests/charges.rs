@@ -163,6 +163,20 @@ fn a_client_that_leaves_pays_for_the_prompt_and_the_output_so_far() {
 }
 
 #[test]
+fn a_stop_during_the_review_lets_the_finished_reply_through() {
+    let long = Story::new("", &format!("a|{}", "b".repeat(100_000)));
+    for stream in [true, false] {
+        let mut world = world();
+        world.stops_in_review = true;
+        let report = world.play(request(stream), &long, &[]);
+        assert!(!world.stops_in_review, "no review left the shard");
+        assert_eq!((report.content.len(), report.error()), (100_001, None));
+        assert_eq!(billed(&report), (PROMPT, 2, false));
+        assert_eq!(report.charges[0].outcome, Outcome::Completed);
+    }
+}
+
+#[test]
 fn invalid_output_is_redone_twice_and_charged_for_its_last_attempt() {
     let report = world().play(request(false), &Story::default().calling("{|oops"), &[]);
     assert_eq!(

@@ -39,6 +39,8 @@ pub struct World {
     pub alive: bool,
     /// Cancelled attempts go on delivering what they had queued.
     pub late_events: bool,
+    /// The gateway gives up on the request during the next review that leaves the shard.
+    pub stops_in_review: bool,
     pub balance: Money,
     pub receipt: Option<Result<(), Error>>,
     pub client: Behaviour,
@@ -126,6 +128,7 @@ impl World {
             has_outage: false,
             alive: true,
             late_events: true,
+            stops_in_review: false,
             balance: Money::MAX,
             receipt: Some(Ok(())),
             client: Behaviour::default(),
@@ -224,7 +227,14 @@ impl World {
                             exchange.handle_receipt(receipt, &mut |it| report.see(it));
                         }
                     }
-                    Action::Review(_) | Action::Search(..) => unreachable!("nothing here is slow"),
+                    Action::Review(review) => {
+                        if std::mem::take(&mut self.stops_in_review) {
+                            let error = Error::new(ErrorCode::Overloaded, "");
+                            exchange.fail(now, error, &mut |it| report.see(it));
+                        }
+                        exchange.handle_findings(now, review.run(), &mut |it| report.see(it));
+                    }
+                    Action::Search(..) => unreachable!("nothing here searches"),
                 }
             }
             if exchange.is_over() {

@@ -1,5 +1,7 @@
 //! What is charged: one test for each row of the table in `docs/billing.md`.
 
+use std::time::Duration;
+
 use keln::canonical::Money;
 
 use super::{Site, cost_in, price, usd, words};
@@ -74,6 +76,22 @@ fn figures_that_the_engine_leaves_out_are_estimated() {
     gateway.chat(&ask(PROMPT)).ok();
     let charge = assert_charged(&gateway, [12, 3], price(12, 3), "completed");
     assert_eq!(charge["estimated"], true);
+}
+
+#[test]
+fn a_client_that_is_behind_at_the_finish_is_charged_the_engines_figures() {
+    let pause = Duration::from_millis(200);
+    let last =
+        json!({"index": 0, "delta": {"content": "b".repeat(100_000)}, "finish_reason": "stop"});
+    let script = Script::stream()
+        .content(&"a".repeat(12_000_000))
+        .sleep(pause);
+    let script = script.event(json!({"choices": [last]})).sleep(pause);
+    let (gateway, _engine) = two_routes([script.usage(10, 2).done()]);
+    let unread = gateway.stream(&ask(PROMPT));
+    let charge = assert_charged(&gateway, [10, 2], price(10, 2), "completed");
+    assert_eq!(charge["estimated"], false);
+    assert_eq!(unread.finish().complete_content().len(), 12_100_000);
 }
 
 #[test]
