@@ -126,6 +126,12 @@ impl Placement {
         prefetch(&self.claim.pool);
     }
 
+    /// The most [`Ask::extra_tokens`] with which the route would still be picked.
+    pub fn spare_tokens(&self, route: RouteId) -> u32 {
+        let context_length = self.claim.pool.capability(route).context_length;
+        context_length.saturating_sub(self.demand().prompt_tokens.saturating_add(1))
+    }
+
     pub fn demand(&self) -> Demand {
         self.claim.demand
     }

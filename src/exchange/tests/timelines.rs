@@ -1,7 +1,9 @@
 use super::engine::Mishap::{Eof, ErrorEvent, Reset, StallMs, Status};
 use super::engine::{Conduct, Story};
 use super::world::{Behaviour, CONTINUES, CONTINUES_ALL, Report, World, request};
-use crate::canonical::{Abilities, ErrorCode, FinishReason, OutputFormat, Purpose, Request};
+use crate::canonical::{
+    Abilities, ErrorCode, FinishReason, Message, OutputFormat, Purpose, Request, Role,
+};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -22,6 +24,20 @@ fn purposes(report: &Report) -> Vec<Purpose> {
 
 fn prefill(trace: &str, content: &str) -> Option<(String, String)> {
     Some((trace.into(), content.into()))
+}
+
+#[test]
+fn a_stream_is_resumed_even_if_our_estimate_says_that_it_never_fitted() {
+    for estimate in [8_190, 8_192, 10_000] {
+        for mishap in [Reset, StallMs(HOUR_MS)] {
+            let mut request = request(true);
+            request.messages = vec![Message::text(Role::User, "abc".repeat(estimate).as_str())];
+            let script = [Conduct::after(2, mishap)];
+            let report = World::new(&[CONTINUES; 2]).play(request, &story(), &script);
+            whole(&report);
+            assert_eq!(purposes(&report), [Purpose::First, Purpose::Resume]);
+        }
+    }
 }
 
 #[test]
