@@ -40,6 +40,7 @@ fn pool(now: Instant, routes: usize) -> Pool {
         choices_max: 1,
         top_logprobs_max: 0,
         context_length: 131_072,
+        truncates: false,
     };
     let specs = (0..routes).map(|route| RouteSpec::new(route.to_string(), capability));
     Learner::new(now, [0; 32]).pool(now, "model", specs.collect())

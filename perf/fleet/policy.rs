@@ -81,6 +81,7 @@ impl Keln {
             choices_max: 1,
             top_logprobs_max: 0,
             context_length: 2 * PROMPT_TOKENS_MAX,
+            truncates: false,
         };
         let specs = (0..SPEEDS.len()).map(|route| RouteSpec::new(route.to_string(), capability));
         let mut learner = Learner::new(epoch, [0; 32]);

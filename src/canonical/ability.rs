@@ -78,6 +78,8 @@ pub struct Capability {
     pub choices_max: u32,
     pub top_logprobs_max: u32,
     pub context_length: u32,
+    /// It cuts what does not fit its context, and says nothing.
+    pub truncates: bool,
 }
 
 impl Capability {

@@ -171,6 +171,7 @@ impl Dialect {
             choices_max: limit(Abilities::CHOICES, self.choices_max).max(1),
             top_logprobs_max: limit(Abilities::TOP_LOGPROBS, self.top_logprobs_max),
             context_length,
+            truncates: self.truncates_silently,
         }
     }
 }

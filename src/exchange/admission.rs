@@ -73,11 +73,13 @@ impl PromptSize {
             }
         };
         let (demand, barred) = size.place(offering, request);
+        let takes_it =
+            |route| !barred.contains(&route) && offering.pool.capability(route).meets(&demand);
         match offering.pool.check(&demand) {
             Err(Unmet::Context { context_length }) => {
                 Err(too_long(request, Some(size.tokens()), context_length))
             }
-            _ if barred.len() == offering.routes.len() => {
+            _ if !barred.is_empty() && !(0..offering.routes.len()).any(takes_it) => {
                 let routes = barred.iter().map(|&route| offering.pool.capability(route));
                 let longest = routes.map(|route| route.context_length).max();
                 Err(too_long(request, Some(size.tokens()), longest.unwrap_or(0)))
@@ -106,8 +108,7 @@ impl PromptSize {
             return (demand, Vec::new());
         };
         demand.prompt_tokens = context_length.saturating_sub(1);
-        let truncates =
-            |&id: &RouteId| offering.routes[id].target.load().dialect.truncates_silently;
+        let truncates = |&id: &RouteId| offering.pool.capability(id).truncates;
         (
             demand,
             (0..offering.routes.len()).filter(truncates).collect(),

@@ -91,7 +91,7 @@ pub struct Admission {
 }
 
 pub enum Action {
-    /// Take the request from [`Exchange::dispatch`] before telling the exchange anything else.
+    /// Take the request from [`Exchange::brief`] before telling the exchange anything else.
     Start(Start),
     Cancel(AttemptId),
     /// Run it off the shard, and bring the result to [`Exchange::handle_findings`].
@@ -343,7 +343,7 @@ impl Exchange {
         due.into_iter().flatten().min()
     }
 
-    pub fn dispatch(&self, start: Start) -> Brief {
+    pub fn brief(&self, start: Start) -> Brief {
         let pool = &self.offering.pool;
         let target = self.offering.routes[start.route].target.load();
         let (resume, cap) = self.transcript.order(start.basis);

@@ -437,14 +437,13 @@ impl Race {
                 Basis::Trace => Abilities::TRACE_CONTINUATION,
                 Basis::Answer => Abilities::CONTINUATION,
             };
-            let extra_tokens = self
-                .unseen_tokens
-                .saturating_add(footing.resent_tokens(basis));
+            let resent_tokens = footing.resent_tokens(basis);
             let ask = Ask {
                 purpose: self.next_purpose(),
                 racing: !self.live.is_empty(),
                 needs,
-                extra_tokens: extra_tokens.min(self.extra_tokens_max()),
+                extra_tokens: self.unseen_tokens.saturating_add(resent_tokens),
+                writer: self.last_writer(),
                 failed: &tried,
                 barred: &[&self.barred, avoided].concat(),
             };
@@ -457,12 +456,9 @@ impl Race {
         Err(None)
     }
 
-    /// Our figures may be estimates, but the prompt and the transcript did fit the route that
-    /// wrote last.
-    fn extra_tokens_max(&self) -> u32 {
-        let last_writer = || self.log.iter().rfind(|record| record.tokens_heard > 0);
-        let writer = self.leader().or_else(|| last_writer().map(|it| it.route));
-        writer.map_or(u32::MAX, |route| self.placement.spare_tokens(route))
+    fn last_writer(&self) -> Option<RouteId> {
+        let ended = || self.log.iter().rfind(|record| record.tokens_heard > 0);
+        self.leader().or_else(|| ended().map(|record| record.route))
     }
 
     /// Whether a route that has been tried may be tried again: if so, how many of the live

@@ -132,9 +132,13 @@ impl Chooser<'_> {
 
     fn demand(&self) -> Demand {
         let demand = self.claim.demand;
+        let tokens = demand.prompt_tokens.saturating_add(self.ask.extra_tokens);
+        let writer = self.ask.writer.map(|it| self.claim.pool.capability(it));
+        let proven = writer.filter(|writer| !writer.truncates);
         Demand {
             abilities: demand.abilities | self.ask.needs,
-            prompt_tokens: demand.prompt_tokens.saturating_add(self.ask.extra_tokens),
+            prompt_tokens: proven
+                .map_or(tokens, |it| tokens.min(it.context_length.saturating_sub(1))),
             ..demand
         }
     }

@@ -31,6 +31,8 @@ pub struct Ask<'a> {
     pub needs: Abilities,
     /// The transcript that is sent again.
     pub extra_tokens: u32,
+    /// The route that wrote the transcript, and so had room for it whatever we estimate.
+    pub writer: Option<RouteId>,
     /// Used only when there is no other.
     pub failed: &'a [RouteId],
     /// Never used.
@@ -44,6 +46,7 @@ impl Ask<'_> {
             racing: false,
             needs: Abilities::empty(),
             extra_tokens: 0,
+            writer: None,
             failed: &[],
             barred: &[],
         }
@@ -124,12 +127,6 @@ impl Placement {
 
     pub fn prefetch(&self) {
         prefetch(&self.claim.pool);
-    }
-
-    /// The most [`Ask::extra_tokens`] with which the route would still be picked.
-    pub fn spare_tokens(&self, route: RouteId) -> u32 {
-        let context_length = self.claim.pool.capability(route).context_length;
-        context_length.saturating_sub(self.demand().prompt_tokens.saturating_add(1))
     }
 
     pub fn demand(&self) -> Demand {

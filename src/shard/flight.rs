@@ -323,7 +323,7 @@ impl<'a> Driver<'a> {
             };
             async move { attempt.run(endpoint, request).await }
         };
-        let brief = flight.exchange.borrow().dispatch(start);
+        let brief = flight.exchange.borrow().brief(start);
         let running: Task<'a> = match self.is_large {
             false => Box::pin(run(brief.write())),
             true => Box::pin(async move {

@@ -178,3 +178,21 @@ fn a_refusal_names_the_field_of_the_api_in_use() {
     assert_eq!(error["param"], "input");
     assert!(!error["message"].as_str().unwrap().contains("messages"));
 }
+
+#[test]
+fn a_prompt_that_only_a_truncating_engine_might_hold_is_refused_on_the_estimate() {
+    let engine = Engine::telling("Yes");
+    let truncating =
+        || Route::new("a", engine.url()).with("dialect = { truncates_silently = true }");
+    let shorter = Route::new("b", engine.url()).with("context_length = 100");
+    for routes in [vec![truncating()], vec![truncating(), shorter]] {
+        let model = Model::new(MODEL, routes).with(&format!("context_length = {CONTEXT_LENGTH}"));
+        let gateway = Gateway::start(Config::new([model]));
+        assert_eq!(
+            numbers(&gateway.chat(&ask(&"abc".repeat(300)))),
+            [CONTEXT_LENGTH, 300]
+        );
+        assert_eq!(gateway.chat(&ask(&"abc".repeat(150))).content(), "Yes");
+    }
+    assert_eq!(engine.requests().len(), 2);
+}

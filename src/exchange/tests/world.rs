@@ -193,7 +193,7 @@ impl World {
             {
                 match action {
                     Action::Start(start) => {
-                        let brief = exchange.dispatch(start);
+                        let brief = exchange.brief(start);
                         let order = brief.order();
                         report.starts.push(Started {
                             at_ms: elapsed_ms,

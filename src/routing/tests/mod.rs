@@ -20,6 +20,7 @@ const CAPABLE: Capability = Capability {
     choices_max: 4,
     top_logprobs_max: 20,
     context_length: 200_000,
+    truncates: false,
 };
 
 /// A learner with one pool, and a clock that moves only when told to.

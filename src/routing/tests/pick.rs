@@ -34,6 +34,26 @@ fn only_routes_that_can_honour_the_request_are_used() {
 }
 
 #[test]
+fn the_writers_context_is_enough_for_a_resume_unless_it_truncates() {
+    for (truncates, route) in [(false, 1), (true, 2)] {
+        let mut rig = Rig::with(3, |specs| {
+            specs[0].capability.truncates = truncates;
+            specs[0].capability.context_length = 100;
+            specs[1].capability.context_length = 100;
+        })
+        .taught(&[50, 200, 800]);
+        let mut placement = rig.place(1, 10);
+        let resume = Ask {
+            extra_tokens: 90,
+            writer: Some(0),
+            barred: &[0],
+            ..Ask::new(Purpose::Resume)
+        };
+        assert_eq!(go(rig.pick(&mut placement, &resume)).route(), route);
+    }
+}
+
+#[test]
 fn check_says_what_no_route_could_do_whatever_their_health() {
     let (seed, tools, images) = (Abilities::SEED, Abilities::TOOLS, Abilities::IMAGES);
     let mut rig = Rig::with(2, |specs| {
