@@ -105,7 +105,7 @@ impl Chooser<'_> {
             } else {
                 let warmth = warm.iter().find(|warmth| warmth.route == route.tag);
                 let warmth = warmth.copied().unwrap_or_default();
-                open.push(self.weigh(id, &snapshot, standing, in_flight, warmth));
+                open.push(self.weigh(id, &snapshot, standing, in_flight, warmth, &demand));
             }
         }
 
@@ -162,10 +162,11 @@ impl Chooser<'_> {
         standing: Standing,
         in_flight: u32,
         warmth: Warmth,
+        demand: &Demand,
     ) -> Candidate {
         let route = &self.claim.pool.routes[id];
         let Snapshot { spec, forecast, .. } = snapshot;
-        let prompt = self.demand().prompt_tokens;
+        let prompt = demand.prompt_tokens;
         let backlog = route.backlog.left(self.now);
         let ahead = backlog.unwrap_or(0.0);
         let job = Job::new(prompt, ahead.max(0.0), in_flight, &snapshot.pressure);
