@@ -13,6 +13,7 @@ const LINE: &str = "    let answer = lookup(\"a key of ordinary length\").unwrap
     // and a brief comment.\n";
 
 fn splice(criterion: &mut Criterion) {
+    keln::memory::reuse_recent_blocks();
     let bodies = [
         ("small", conversation(1, "Say hello.")),
         ("100 KB in 1 message", conversation(1, &LINE.repeat(1000))),

@@ -21,8 +21,8 @@ pub use event::{Citation, Event, FinishReason, SearchOutcome, Source};
 pub use id::RequestId;
 pub use money::{Money, ParseMoneyError, Prices};
 pub use request::{
-    Effort, FieldNames, Image, InertFields, Message, OutputFormat, Part, Parts, Request, Role,
-    Sampling, SearchOptions, Thinking, Tool, ToolCall, ToolChoice,
+    Effort, FieldNames, Image, InertFields, Message, OutputFormat, Part, Request, Role, Sampling,
+    SearchOptions, Thinking, Tool, ToolCall, ToolChoice,
 };
 pub use splice::Splice;
 pub use text::{Escaped, RawJson, Text, mend_escapes};

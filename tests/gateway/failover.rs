@@ -7,12 +7,16 @@ use crate::support::*;
 
 const TEXT: &str = "One two three four five six.";
 
-/// Two routes to one engine whose first reply is disturbed, whichever route is picked.
-fn disturbed(disturb: impl Fn(Script) -> Script + Send + Sync + 'static) -> (Engine, Gateway) {
-    let engine = Engine::new(move |request| match request.number {
+fn disturbed_once(disturb: impl Fn(Script) -> Script + Send + Sync + 'static) -> Engine {
+    Engine::new(move |request| match request.number {
         0 => disturb(Script::telling(request, TEXT)),
         _ => Script::telling(request, TEXT),
-    });
+    })
+}
+
+/// Two routes to one engine whose first reply is disturbed, whichever route is picked.
+fn disturbed(disturb: impl Fn(Script) -> Script + Send + Sync + 'static) -> (Engine, Gateway) {
+    let engine = disturbed_once(disturb);
     let gateway = Gateway::before([&engine, &engine]);
     (engine, gateway)
 }
@@ -63,10 +67,7 @@ fn a_stream_survives_each_way_in_which_a_route_can_fail() {
 
 #[test]
 fn a_request_too_large_to_write_on_the_shard_is_resumed() {
-    let engine = Engine::new(|request| match request.number {
-        0 => Script::telling(request, TEXT).after(2, Script::close),
-        _ => Script::telling(request, TEXT),
-    });
+    let engine = disturbed_once(|script| script.after(2, Script::close));
     let routes = ["a", "b"].map(|name| Route::new(name, engine.url()));
     let model = Model::new(MODEL, routes).with("context_length = 1_000_000");
     let gateway = Gateway::start(Config::new([model]));
