@@ -5,7 +5,7 @@ use std::hint::black_box;
 use criterion::{Criterion, criterion_group, criterion_main};
 use keln::api::{self, Api, Encoder};
 use keln::canonical::{Event, Request, RequestId};
-use keln::engine::{Delta, Engine, Order, Reader, Target};
+use keln::engine::{Delta, Engine, Reader, Target, UpstreamRequest};
 use serde_json::{Value, json};
 
 const REQUEST: &str = r#"{"model":"m","stream":true,"messages":[{"role":"user","content":"Hi"}]}"#;
@@ -31,7 +31,7 @@ impl Relay {
     }
 
     fn reader(&self) -> Reader {
-        Reader::new(&self.target, &Order::new(&self.request), 1)
+        Reader::new(&self.target, &UpstreamRequest::new(&self.request), 1)
     }
 
     fn pass(&mut self, reader: &mut Reader, bytes: &str) {

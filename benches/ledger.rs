@@ -4,11 +4,12 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
-use keln::billing::{
-    AttemptOutcome, AttemptRecord, Charge, ChargeFilter, Cover, Database, Day, Entry, Ledger,
-    NewKey, Outcome, Settings, Store, UsageBy,
-};
+use keln::billing::{HoldStatus, Ledger};
 use keln::canonical::{Money, Prices, Purpose, RequestId, Tokens, Usage};
+use keln::store::{
+    AttemptOutcome, AttemptRecord, Charge, ChargeEntry, ChargeFilter, ChargeOutcome, Database, Day,
+    NewKey, Store, UsageBy, WorkspaceSettings,
+};
 use tempfile::TempDir;
 
 const GROUP: u64 = 100;
@@ -24,8 +25,9 @@ fn request(criterion: &mut Criterion) {
     let admit = || {
         let now = Instant::now();
         let caller = ledger.authenticate(key.as_bytes()).unwrap();
-        let mut hold = caller.admit(now, MODELS[0], 10).unwrap();
-        while hold.cover(now, Money(10), Money(1_000), Waker::noop()) == Cover::Pending {}
+        let mut hold = caller.admit(now).unwrap();
+        hold.admit_prompt(now, MODELS[0], 10).unwrap();
+        while hold.cover(now, Money(10), Money(1_000), Waker::noop()) == HoldStatus::Pending {}
     };
     criterion.bench_function("authenticate, admit and hold", |it| it.iter(admit));
     ledger.shutdown().unwrap();
@@ -38,7 +40,7 @@ fn request(criterion: &mut Criterion) {
     let mut commits = criterion.benchmark_group("commit");
     commits.throughput(Throughput::Elements(GROUP));
     commits.bench_function("100 charges, with the wait for the disk", |it| {
-        let commit = |entries: Vec<Entry>| store.import(&entries).unwrap();
+        let commit = |entries: Vec<ChargeEntry>| store.import(&entries).unwrap();
         it.iter_batched(&mut group, commit, BatchSize::SmallInput);
     });
 }
@@ -53,7 +55,7 @@ fn views(criterion: &mut Criterion) {
     let all = ChargeFilter::for_workspace(1);
     let (mut by_model, mut by_outcome) = (all.clone(), all.clone());
     by_model.model = Some(MODELS[1].into());
-    by_outcome.outcome = Some(Outcome::Interrupted);
+    by_outcome.outcome = Some(ChargeOutcome::Interrupted);
     for (name, filter) in [("all", all), ("model", by_model), ("outcome", by_outcome)] {
         criterion.bench_function(&format!("page/{name}"), |it| {
             it.iter(|| store.charges(&filter, None, 50).unwrap());
@@ -71,7 +73,7 @@ fn ledger() -> (TempDir, Database, Store, String) {
     let database = Database::Sqlite(folder.path().join("keln.db"));
     let mut store = Store::open(&database).unwrap();
     let id = store
-        .create_workspace("w", &Settings::default())
+        .create_workspace("w", &WorkspaceSettings::default())
         .unwrap()
         .id;
     store.credit(id, Money(1 << 50), None).unwrap();
@@ -82,7 +84,7 @@ fn ledger() -> (TempDir, Database, Store, String) {
     (folder, database, store, secret)
 }
 
-fn entry(unix_millis: u64, key: u64, model: &str) -> Entry {
+fn entry(unix_millis: u64, key: u64, model: &str) -> ChargeEntry {
     let prices = Prices {
         input: Money(300_000_000),
         cached: Money(30_000_000),
@@ -104,7 +106,7 @@ fn entry(unix_millis: u64, key: u64, model: &str) -> Entry {
             cost: prices.cost(&tokens),
         },
         estimated: false,
-        outcome: Outcome::Completed,
+        outcome: ChargeOutcome::Completed,
         first_token: Some(Duration::from_millis(200)),
         duration: Duration::from_secs(4),
         attempts: vec![AttemptRecord {
@@ -114,7 +116,7 @@ fn entry(unix_millis: u64, key: u64, model: &str) -> Entry {
             cost: Money::ZERO,
         }],
     };
-    Entry {
+    ChargeEntry {
         workspace: 1,
         key,
         charge,

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use bytes::Bytes;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use keln::api::{self, Api};
-use keln::engine::{Engine, Order, Target, write_request};
+use keln::engine::{Engine, Target, UpstreamRequest, write_request};
 use serde_json::{Value, json};
 
 /// 100 bytes once escaped, with as many escapes as source code has.
@@ -32,7 +32,10 @@ fn splice(criterion: &mut Criterion) {
             group.bench_function(*name, |bencher| {
                 bencher.iter(|| {
                     let (request, encoder) = api::decode(api, body.clone()).unwrap();
-                    black_box((write_request(&target, &Order::new(&request)), encoder));
+                    black_box((
+                        write_request(&target, &UpstreamRequest::new(&request)),
+                        encoder,
+                    ));
                 });
             });
         }

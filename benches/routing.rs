@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use keln::canonical::{Abilities, Capability, Message, Purpose, Request, Role};
-use keln::routing::{Ask, Learner, Pool, RouteSpec};
+use keln::routing::{Ask, Learner, RouteSet, RouteSpec};
 
 fn place(criterion: &mut Criterion) {
     let now = Instant::now();
@@ -34,7 +34,7 @@ fn pick(criterion: &mut Criterion) {
     }
 }
 
-fn pool(now: Instant, routes: usize) -> Pool {
+fn pool(now: Instant, routes: usize) -> RouteSet {
     let capability = Capability {
         abilities: Abilities::all(),
         choices_max: 1,

@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicI32, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use keln::billing::{Database, Ledger, NewKey, Settings, Store};
+use keln::billing::Ledger;
 use keln::canonical::{Money, Prices};
+use keln::catalog::{Catalog, Model, Route, ServedModel};
 use keln::engine::{Engine, Target};
-use keln::exchange::{Offering, Route};
 use keln::net::Endpoint;
 use keln::routing::{Learner, RouteSpec};
-use keln::shard::{Catalog, Limits, Listener, Model, PageBody, Pages, Shard, Shared};
+use keln::shard::{Listener, PageBody, Pages, ServerLimits, Shard, Shared};
+use keln::store::{Database, NewKey, Store, WorkspaceSettings};
 
 const TOKENS: usize = 5_000;
 
@@ -53,7 +54,7 @@ fn an_ordinary_token_allocates_nothing() {
     let mut client = TcpStream::connect(public.local_addr().unwrap()).unwrap();
     let catalog = Arc::new(Arc::new(catalog(&upstream)).into());
     let ledger = Ledger::start(&database).unwrap();
-    let shared = Shared::new(catalog, ledger, Arc::new(NoPages), Limits::default());
+    let shared = Shared::new(catalog, ledger, Arc::new(NoPages), ServerLimits::default());
     let _shard = Shard::spawn(0, None, vec![public], None, shared).unwrap();
     SHARD_THREAD.store(thread_named("shard-0"), Relaxed);
 
@@ -106,7 +107,7 @@ fn an_ordinary_token_allocates_nothing() {
 fn metered_key(database: &Database) -> String {
     let mut store = Store::open(database).unwrap();
     let workspace = store
-        .create_workspace("acme", &Settings::default())
+        .create_workspace("acme", &WorkspaceSettings::default())
         .unwrap();
     store
         .credit(workspace.id, "100".parse().unwrap(), None)
@@ -123,7 +124,7 @@ fn catalog(upstream: &TcpListener) -> Catalog {
     endpoint.resolve().unwrap();
     let (now, dialect) = (Instant::now(), Engine::Vllm.dialect());
     let specs = vec![RouteSpec::new("a", dialect.capability(131_072))];
-    let offering = Offering {
+    let offering = ServedModel {
         id: "m".into(),
         context_length: 131_072,
         prices: Prices {

@@ -2,7 +2,8 @@
 //! back as it was.
 
 use keln::net::{
-    BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, Manner, RequestHead, ResponseHead,
+    BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead, ResponseHead,
+    ResponseMode,
 };
 
 /// The first byte chooses requests or responses, and the size of the reads.
@@ -21,7 +22,7 @@ pub fn check(data: &[u8]) {
     assert!(read <= wire.len(), "framing must never add bytes");
 
     let head = RequestHead::parse(b"GET / HTTP/1.1\r\n\r\n").unwrap();
-    let (manner, mut framed) = (Manner::of(&head), Vec::new());
+    let (manner, mut framed) = (ResponseMode::of(&head), Vec::new());
     for piece in wire.chunks(read_size) {
         manner.write_piece(piece, &mut framed);
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keln::api::{self, Api, Encoder};
-use keln::canonical::{Error, Event, FinishReason, Request, RequestId, Text, Usage};
-use keln::engine::{Engine, Order, Target, write_request};
+use keln::canonical::{Error, Event, FinishReason, Request, RequestId, Usage};
+use keln::engine::{Engine, Target, UpstreamRequest, write_request};
+use keln::json::Text;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -38,7 +39,7 @@ pub fn check(data: &[u8]) {
 }
 
 fn check_refusal(error: &Error) {
-    assert!(matches!(error.code.status().as_u16(), 400 | 413));
+    assert!(matches!(api::status(error.code).as_u16(), 400 | 413));
     assert!(error.message.len() < 400, "an error quotes no input");
     let body: Value = serde_json::from_slice(&api::error_body(error, None)).unwrap();
     assert_eq!(body["error"]["code"], error.code.as_str());
@@ -56,7 +57,7 @@ fn check_upstream_body(request: &Request, seed: usize) -> Vec<Value> {
     let engine = Engine::ALL[seed % Engine::ALL.len()];
     let model = ["plain", "Qwen3-32B"][seed / Engine::ALL.len() % 2];
     let target = Target::new(model, engine.dialect());
-    let written = write_request(&target, &Order::new(request)).to_vec();
+    let written = write_request(&target, &UpstreamRequest::new(request)).to_vec();
 
     let is_listed = |list: &str, key: &str| list.split(' ').any(|listed| listed == key);
     let body: HashMap<String, &RawValue> = serde_json::from_slice(&written).expect("valid JSON");

@@ -3,10 +3,9 @@
 //! The first two bytes choose the route and the request. The rest is read twice: as a reply's body,
 //! and as a model's text that is cut into deltas in different ways.
 
-use keln::canonical::{
-    Escaped, Fault, FinishReason, Message, OutputFormat, Request, Role, Text, Tool,
-};
-use keln::engine::{Completion, Delta, Engine, Order, Reader, Resume, Target};
+use keln::canonical::{Fault, FinishReason, Message, OutputFormat, Request, Role, Tool};
+use keln::engine::{Completion, Delta, Engine, Reader, Resume, Target, UpstreamRequest};
+use keln::json::{Escaped, Text};
 use keln::repair::{Stop, validate};
 use serde_json::{Value, json};
 
@@ -134,7 +133,7 @@ impl Case {
     }
 
     fn read<'a>(&self, pieces: impl IntoIterator<Item = &'a [u8]>) -> Read {
-        let mut order = Order::new(&self.request);
+        let mut order = UpstreamRequest::new(&self.request);
         order.resume = self.resume.as_ref().map(|content| Resume {
             reasoning: Escaped::default(),
             content: content.escaped(),

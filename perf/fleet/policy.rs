@@ -4,8 +4,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use keln::canonical::{Abilities, Capability, Message, Request, Role};
-use keln::exchange::race::{AttemptId, Footing, Lead, Race, Step};
-use keln::routing::{Learner, Load, Pool, RouteSpec, Verdict};
+use keln::exchange::race::{AttemptId, Lead, Race, ResumeOptions, Step};
+use keln::routing::{AttemptEnd, Learner, Load, RouteSet, RouteSpec};
 
 use crate::engine::{Attempt, Token};
 use crate::parameters::*;
@@ -13,17 +13,17 @@ use crate::traffic::Turn;
 
 const MODEL: &str = "fleet";
 
-pub enum Order {
+pub enum UpstreamRequest {
     Start { number: u32, route: usize },
     Cancel { number: u32 },
     WakeAt(f64),
 }
 
 pub trait Policy {
-    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<Order>;
+    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<UpstreamRequest>;
     /// `None` if the attempt had been cancelled.
-    fn hear(&mut self, now: f64, route: usize, token: &Token) -> Option<Vec<Order>>;
-    fn wake(&mut self, _now: f64, _turn: usize) -> Vec<Order> {
+    fn hear(&mut self, now: f64, route: usize, token: &Token) -> Option<Vec<UpstreamRequest>>;
+    fn wake(&mut self, _now: f64, _turn: usize) -> Vec<UpstreamRequest> {
         Vec::new()
     }
     fn tick(&mut self, _now: f64) {}
@@ -33,12 +33,12 @@ pub trait Policy {
 pub struct RoundRobin;
 
 impl Policy for RoundRobin {
-    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<Order> {
+    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<UpstreamRequest> {
         let route = index % SPEEDS.len();
-        vec![Order::Start { number: 0, route }]
+        vec![UpstreamRequest::Start { number: 0, route }]
     }
 
-    fn hear(&mut self, _now: f64, _route: usize, _token: &Token) -> Option<Vec<Order>> {
+    fn hear(&mut self, _now: f64, _route: usize, _token: &Token) -> Option<Vec<UpstreamRequest>> {
         Some(Vec::new())
     }
 }
@@ -48,14 +48,14 @@ pub struct LeastInFlight([u32; SPEEDS.len()]);
 
 impl Policy for LeastInFlight {
     /// Ties go round.
-    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<Order> {
+    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<UpstreamRequest> {
         let routes = (index..index + SPEEDS.len()).map(|route| route % SPEEDS.len());
         let route = routes.min_by_key(|&route| self.0[route]).expect("routes");
         self.0[route] += 1;
-        vec![Order::Start { number: 0, route }]
+        vec![UpstreamRequest::Start { number: 0, route }]
     }
 
-    fn hear(&mut self, _now: f64, route: usize, token: &Token) -> Option<Vec<Order>> {
+    fn hear(&mut self, _now: f64, route: usize, token: &Token) -> Option<Vec<UpstreamRequest>> {
         self.0[route] -= u32::from(token.usage.is_some());
         Some(Vec::new())
     }
@@ -64,7 +64,7 @@ impl Policy for LeastInFlight {
 pub struct Keln {
     epoch: Instant,
     learner: Learner,
-    pool: Pool,
+    pool: RouteSet,
     races: Vec<Option<Race>>,
     errors: Vec<(f64, f64)>,
     /// Without it, the router is shown a prompt that shares nothing with any other.
@@ -115,18 +115,18 @@ impl Keln {
         self.epoch + Duration::from_secs_f64(now)
     }
 
-    fn poll(&mut self, now: Instant, turn: usize) -> Vec<Order> {
+    fn poll(&mut self, now: Instant, turn: usize) -> Vec<UpstreamRequest> {
         let mut orders = Vec::new();
         let Some(race) = &mut self.races[turn] else {
             return orders;
         };
-        while let Some(step) = race.poll(now, Footing::FRESH, Waker::noop()) {
+        while let Some(step) = race.poll(now, ResumeOptions::FRESH, Waker::noop()) {
             orders.push(match step {
-                Step::Start { attempt, route, .. } => Order::Start {
+                Step::Start { attempt, route, .. } => UpstreamRequest::Start {
                     number: attempt.0,
                     route,
                 },
-                Step::Cancel(attempt) => Order::Cancel { number: attempt.0 },
+                Step::Cancel(attempt) => UpstreamRequest::Cancel { number: attempt.0 },
                 Step::GiveUp(_) => unreachable!("no route of the fleet ever fails"),
             });
         }
@@ -135,14 +135,16 @@ impl Keln {
             .filter(|_| self.hedging && race.leader().is_none())
         {
             // A little late, so that rounding cannot make it early.
-            orders.push(Order::WakeAt((at - self.epoch).as_secs_f64() + 1e-6));
+            orders.push(UpstreamRequest::WakeAt(
+                (at - self.epoch).as_secs_f64() + 1e-6,
+            ));
         }
         orders
     }
 }
 
 impl Policy for Keln {
-    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<Order> {
+    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<UpstreamRequest> {
         let now = self.instant(now);
         if index >= WARM_UP_REQUESTS && index.is_multiple_of(WARM_UP_REQUESTS) {
             self.sample_errors(now);
@@ -159,7 +161,7 @@ impl Policy for Keln {
         self.poll(now, index)
     }
 
-    fn hear(&mut self, now: f64, _route: usize, token: &Token) -> Option<Vec<Order>> {
+    fn hear(&mut self, now: f64, _route: usize, token: &Token) -> Option<Vec<UpstreamRequest>> {
         let (now, Attempt { turn, number }) = (self.instant(now), token.attempt);
         let race = self.races[turn].as_mut()?;
         let orders = match race.handle_tokens(now, AttemptId(number), 1) {
@@ -168,7 +170,7 @@ impl Policy for Keln {
             Lead::Kept => Vec::new(),
         };
         if let Some(tokens) = token.usage {
-            let verdict = Verdict::Finished {
+            let verdict = AttemptEnd::Finished {
                 tokens,
                 cached_reported: true,
             };
@@ -178,7 +180,7 @@ impl Policy for Keln {
     }
 
     /// The fleet's streams never stall, so only a race with no token yet is woken.
-    fn wake(&mut self, now: f64, turn: usize) -> Vec<Order> {
+    fn wake(&mut self, now: f64, turn: usize) -> Vec<UpstreamRequest> {
         match &self.races[turn] {
             Some(race) if race.leader().is_none() => self.poll(self.instant(now), turn),
             _ => Vec::new(),

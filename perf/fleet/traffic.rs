@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use keln::canonical::{Message, Request, Role, Text};
+use keln::canonical::{Message, Request, Role};
+use keln::json::Text;
 
 use crate::engine::arithmetic_seconds;
 use crate::parameters::*;

@@ -8,7 +8,7 @@ use keln::routing::TICK;
 
 use crate::engine::{Attempt, Engine};
 use crate::parameters::*;
-use crate::policy::{Order, Policy};
+use crate::policy::{Policy, UpstreamRequest};
 use crate::traffic::{Turn, uniform};
 
 /// What became of the requests after the warm-up.
@@ -143,17 +143,19 @@ impl World<'_> {
         }
     }
 
-    fn obey(&mut self, turn: usize, orders: Vec<Order>) {
+    fn obey(&mut self, turn: usize, orders: Vec<UpstreamRequest>) {
         for order in orders {
             match order {
-                Order::Start { number, route } => self.start(Attempt { turn, number }, route),
-                Order::Cancel { number } => {
+                UpstreamRequest::Start { number, route } => {
+                    self.start(Attempt { turn, number }, route)
+                }
+                UpstreamRequest::Cancel { number } => {
                     let attempt = Attempt { turn, number };
                     if let Some(route) = self.routes.remove(&attempt) {
                         self.engines[route].cancel(attempt);
                     }
                 }
-                Order::WakeAt(at) => self.schedule(at, Event::Wake { turn }),
+                UpstreamRequest::WakeAt(at) => self.schedule(at, Event::Wake { turn }),
             }
         }
     }

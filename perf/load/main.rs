@@ -36,6 +36,9 @@ struct Arguments {
     /// The binary to measure
     #[arg(long, global = true, default_value = "target/release/keln")]
     keln: PathBuf,
+    /// A second build of keln, which the peer `other` runs
+    #[arg(long, global = true)]
+    other: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -52,7 +55,7 @@ enum Command {
 
 fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
-    let rig = Rig::new(arguments.keln)?;
+    let rig = Rig::new(arguments.keln, arguments.other)?;
     match arguments.command {
         Command::Compare(options) => compare::run(&rig, &options),
         Command::Dashboard(options) => dashboard::run(&rig, &options),

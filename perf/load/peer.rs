@@ -15,6 +15,8 @@ use crate::support::{Gateway, Home, MODEL, Outcome, Process, free_port, json, to
 pub enum Peer {
     Keln,
     KelnEpoll,
+    /// The build of keln that `--other` names
+    Other,
     Nginx,
     Haproxy,
     Smg,
@@ -41,7 +43,7 @@ impl Peer {
                 key,
                 home,
                 ..
-            } = rig.start_keln(home);
+            } = rig.start_build(&self.program(rig), home);
             if matches!(self, Self::Keln) && !process.log().contains("io_uring)") {
                 eprint!("(no io_uring here, so on epoll) ");
             }
@@ -55,7 +57,7 @@ impl Peer {
         let home = Home::empty();
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let arguments = match self {
-            Self::Keln => return keln(home),
+            Self::Keln | Self::Other => return keln(home),
             Self::KelnEpoll => return keln(home.with_env("MONOIO_FORCE_LEGACY_DRIVER", "1")),
             Self::Nginx => {
                 let servers = each(engines, |at| format!("server {at};\n"));
@@ -109,7 +111,7 @@ impl Peer {
     pub fn version(self, rig: &Rig) -> String {
         let (name, program) = (name(self), self.program(rig));
         let outcome = match self {
-            Self::Keln | Self::KelnEpoll => {
+            Self::Keln | Self::KelnEpoll | Self::Other => {
                 return Outcome::of(Command::new(program).arg("--version"))
                     .ok()
                     .trim()
@@ -131,6 +133,10 @@ impl Peer {
         let name = name(self);
         match self {
             Self::Keln | Self::KelnEpoll => rig.keln.clone(),
+            Self::Other => rig
+                .other
+                .clone()
+                .expect("name the other build with --other"),
             Self::Nginx | Self::Haproxy => name.into(),
             Self::Smg | Self::VllmRouter | Self::Litellm => {
                 tools::setup(&name).join("bin").join(name)

@@ -1,6 +1,6 @@
 //! Shares out the machine: one core for the gateway, another for the engines and the clients.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{future, thread};
 
 use anyhow::{Context, ensure};
@@ -16,11 +16,12 @@ pub struct Rig {
     /// Runs every engine and client on one thread, so that they never preempt each other.
     pub runtime: Handle,
     pub keln: PathBuf,
+    pub other: Option<PathBuf>,
     gateway_core: String,
 }
 
 impl Rig {
-    pub fn new(keln: PathBuf) -> anyhow::Result<Self> {
+    pub fn new(keln: PathBuf, other: Option<PathBuf>) -> anyhow::Result<Self> {
         ensure!(keln.is_file(), "there is no binary at {}", keln.display());
         let descriptors = getrlimit(Resource::Nofile).maximum;
         setrlimit(
@@ -48,6 +49,7 @@ impl Rig {
         Ok(Self {
             runtime: handle,
             keln,
+            other,
             gateway_core: gateway_core.to_string(),
         })
     }
@@ -57,9 +59,13 @@ impl Rig {
         ["taskset", "--cpu-list", &self.gateway_core]
     }
 
-    /// Serves a metered workspace that has more credit than any run can spend.
     pub fn start_keln(&self, home: Home) -> Gateway {
-        let home = home.with_program(&self.keln);
+        self.start_build(&self.keln, home)
+    }
+
+    /// Serves a metered workspace that has more credit than any run can spend.
+    pub fn start_build(&self, program: &Path, home: Home) -> Gateway {
+        let home = home.with_program(program);
         let key = home.workspace(WORKSPACE, "10000000");
         home.serve_by(home.command_under(&self.pinned(), &["serve"]))
             .with_key(&key)

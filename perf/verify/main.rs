@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 use clap::Parser;
 use keln::canonical::Fault;
-use keln::engine::{self, Answer, Engine, Order, Reader, Target};
-use keln::verify::{Comparison, Outcome, Round, Subject};
+use keln::engine::{self, Answer, Engine, Reader, Target, UpstreamRequest};
+use keln::verify::{Comparison, Round, RoundOutcome, Subject};
 
 use support::{Llama, MODEL};
 
@@ -35,7 +35,7 @@ struct Copy {
 }
 
 struct Trial {
-    outcome: Outcome,
+    outcome: RoundOutcome,
     comparison: Option<Comparison>,
     tokens: u32,
 }
@@ -50,7 +50,8 @@ fn main() -> Result<()> {
     let mut reference_tokens = Vec::new();
     for number in 0..2 * rounds {
         let mut round = Round::new(fastrand::u64(..), None, String::new());
-        let ask = |target: &Target, order: &Order<'_>| complete(&reference, target, order);
+        let ask =
+            |target: &Target, order: &UpstreamRequest<'_>| complete(&reference, target, order);
         round.trust(Subject::new(target(), true, ask))?;
         for copy in copies.iter_mut().filter(|copy| number < copy.rounds) {
             copy.examine(&mut round, number)?;
@@ -119,11 +120,11 @@ fn target() -> Target {
     Target::new(MODEL, Engine::LlamaCpp.dialect())
 }
 
-fn body(target: &Target, order: &Order<'_>) -> Vec<u8> {
+fn body(target: &Target, order: &UpstreamRequest<'_>) -> Vec<u8> {
     engine::write_request(target, order).to_vec()
 }
 
-fn complete(llama: &Llama, target: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
+fn complete(llama: &Llama, target: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
     let path = format!("/v1{}", engine::CHAT_PATH);
     let reply = llama.client.send("POST", &path, body(target, order));
     let mut reader = Reader::new(target, order, 0).with_every_logprob();
@@ -139,9 +140,9 @@ fn summary(trials: &[Trial]) -> String {
     let comparisons = trials.iter().filter_map(|trial| trial.comparison);
     format!(
         "{} of {} | {} | {} | {} | {}",
-        count(Outcome::Failed),
+        count(RoundOutcome::Failed),
         trials.len(),
-        count(Outcome::Undecided),
+        count(RoundOutcome::Undecided),
         spread(comparisons.clone().map(|it| it.distance), 3),
         spread(comparisons.map(|it| it.limit), 2),
         spread(trials.iter().map(|it| it.tokens.into()), 0),

@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Api, decode};
-pub use crate::canonical::testing::seeded;
 use crate::canonical::{
-    Citation, Escaped, Event, FinishReason, Message, Money, Request, RequestId, Tokens, ToolCall,
-    Usage,
+    Citation, Event, FinishReason, Message, Money, Request, RequestId, Tokens, ToolCall, Usage,
 };
+use crate::json::Escaped;
+pub use crate::testing::seeded;
 
 pub const USAGE: Usage = Usage {
     tokens: Tokens {

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Hold;
-use super::directory::Grant;
+use super::directory::KeyPermissions;
 use super::ledger::{Shared, unavailable};
-use crate::canonical::{Error, ErrorCode};
+use super::{Allowance, Hold};
+use crate::canonical::Error;
 
 /// Good for one request: a key is checked anew for each.
 #[derive(Clone)]
 pub struct Caller {
     pub(super) shared: Arc<Shared>,
-    pub(super) grant: Arc<Grant>,
+    pub(super) grant: Arc<KeyPermissions>,
 }
 
 impl Caller {
@@ -25,24 +25,20 @@ impl Caller {
         self.shared.has_several_workspaces()
     }
 
-    /// Checks all but money: the hold is empty until its first [`Hold::cover`].
-    pub fn admit(&self, now: Instant, model: &str, prompt_tokens: u32) -> Result<Hold, Error> {
-        let models = self.grant.models.as_ref();
-        if models.is_some_and(|models| !models.iter().any(|allowed| allowed == model)) {
-            let message = format!("This key may not use {model}. Choose another model or key.");
-            return Err(Error::new(ErrorCode::ModelNotFound, message).with_param("model"));
-        }
+    /// Checks all that needs no request body. The hold is empty until its first [`Hold::cover`].
+    pub fn admit(&self, now: Instant) -> Result<Hold, Error> {
         if !self.shared.is_available(now) {
             return Err(unavailable());
         }
-        let limiter = &self.grant.account.limiter;
-        limiter.enter(self.shared.nanos(now), prompt_tokens)?;
-        Ok(Hold::new(self.clone(), prompt_tokens))
+        self.grant.account.limiter.enter(self.shared.nanos(now))?;
+        Ok(Hold::new(self.clone()))
     }
 
-    /// Appends an `x-ratelimit-*` line for each figure of each limit that the workspace has.
-    pub fn write_limit_headers(&self, now: Instant, out: &mut Vec<u8>) {
-        let limiter = &self.grant.account.limiter;
-        limiter.write_headers(self.shared.nanos(now), out);
+    /// What is left of each limit that the workspace has.
+    pub fn allowances(&self, now: Instant) -> impl Iterator<Item = Allowance> + use<> {
+        self.grant
+            .account
+            .limiter
+            .allowances(self.shared.nanos(now))
     }
 }

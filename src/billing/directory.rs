@@ -8,26 +8,26 @@ use std::sync::atomic::Ordering::Relaxed;
 use jiff::Timestamp;
 
 use super::limits::Limiter;
-use super::purse::Purse;
-use super::store::{Budget, Changes, KeyHash};
+use super::purse::LeasedFunds;
+use crate::store::{Changes, FundsOwner, KeyHash};
 
 /// The keys that are not revoked.
-pub type Keyring = HashMap<KeyHash, Arc<Grant>>;
+pub type Keyring = HashMap<KeyHash, Arc<KeyPermissions>>;
 
 /// What a key allows. None of it changes, so neither do the purses that a request draws on.
-pub struct Grant {
+pub struct KeyPermissions {
     pub key: u64,
     pub account: Arc<Account>,
     pub models: Option<Vec<String>>,
     pub expires_at: Option<Timestamp>,
-    pub cap: Option<Arc<Purse>>,
+    pub cap: Option<Arc<LeasedFunds>>,
 }
 
 pub struct Account {
     pub workspace: u64,
     pub metered: AtomicBool,
     pub limiter: Limiter,
-    pub balance: Arc<Purse>,
+    pub balance: Arc<LeasedFunds>,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Directory {
                     workspace: workspace.id,
                     metered: AtomicBool::new(true),
                     limiter: Limiter::default(),
-                    balance: Purse::new(Budget::Workspace(workspace.id)),
+                    balance: LeasedFunds::new(FundsOwner::Workspace(workspace.id)),
                 })
             });
             account.metered.store(workspace.settings.metered, Relaxed);
@@ -61,12 +61,14 @@ impl Directory {
                 continue;
             };
             keyring.entry(hash).or_insert_with(|| {
-                Arc::new(Grant {
+                Arc::new(KeyPermissions {
                     key: key.id,
                     account: account.clone(),
                     models: key.models,
                     expires_at: key.expires_at,
-                    cap: key.spend_cap.map(|_| Purse::new(Budget::Key(key.id))),
+                    cap: key
+                        .spend_cap
+                        .map(|_| LeasedFunds::new(FundsOwner::Key(key.id))),
                 })
             });
         }

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
+use super::Caller;
 use super::keeper::{Message, Settlement, Waiter};
 use super::ledger::unavailable;
-use super::purse::{Purse, Stake};
+use super::purse::{LeasedFunds, Reservation};
 use super::rationing::{Claim, Shortage};
-use super::store::{Budget, Entry};
-use super::{Caller, Charge, Outcome};
 use crate::canonical::{Error, ErrorCode, Money};
+use crate::store::{Charge, ChargeEntry, ChargeOutcome, FundsOwner};
 
 /// How long a running stream waits for a ledger that is down.
 const OUTAGE_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -30,8 +30,18 @@ pub struct Hold {
     /// What the request needed to start, once it has.
     first_need: Option<Money>,
     waiting_since: Option<Instant>,
-    /// What the token limit has counted; `None` once the request has left it.
-    counted_tokens: Option<u32>,
+    counted: Counted,
+}
+
+/// What the workspace's limits have counted of a request.
+#[derive(Clone, Copy)]
+enum Counted {
+    Request,
+    Prompt {
+        tokens: u32,
+    },
+    /// The request has left the limits.
+    Nothing,
 }
 
 /// The least that a request can go on with.
@@ -44,7 +54,7 @@ pub struct Need {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cover {
+pub enum HoldStatus {
     /// The total now held: at least the need, and [`Money::MAX`] where nothing limits spending.
     Held(Money),
     /// A lease is on its way, or the money is only tied up in other holds. The waker will fire,
@@ -57,9 +67,9 @@ pub enum Cover {
 pub struct Receipt(oneshot::Receiver<()>);
 
 struct Share {
-    purse: Arc<Purse>,
-    stake: Option<Stake>,
-    reply: Option<oneshot::Receiver<Result<Stake, Shortage>>>,
+    purse: Arc<LeasedFunds>,
+    stake: Option<Reservation>,
+    reply: Option<oneshot::Receiver<Result<Reservation, Shortage>>>,
 }
 
 impl From<Money> for Need {
@@ -70,11 +80,11 @@ impl From<Money> for Need {
 }
 
 impl Hold {
-    pub(super) fn new(caller: Caller, prompt_tokens: u32) -> Self {
+    pub(super) fn new(caller: Caller) -> Self {
         caller.shared.status.open_holds.fetch_add(1, Relaxed);
         let account = &caller.grant.account;
         let balance = account.metered.load(Relaxed).then_some(&account.balance);
-        let share = |purse: &Arc<Purse>| Share {
+        let share = |purse: &Arc<LeasedFunds>| Share {
             purse: purse.clone(),
             stake: None,
             reply: None,
@@ -84,8 +94,24 @@ impl Hold {
             caller,
             first_need: None,
             waiting_since: None,
-            counted_tokens: Some(prompt_tokens),
+            counted: Counted::Request,
         }
+    }
+
+    /// Checks that the key may use the model, and counts the prompt against the token limit.
+    pub fn admit_prompt(&mut self, now: Instant, model: &str, tokens: u32) -> Result<(), Error> {
+        let Caller { shared, grant } = &self.caller;
+        let models = grant.models.as_ref();
+        if models.is_some_and(|models| !models.iter().any(|allowed| allowed == model)) {
+            let message = format!("This key may not use {model}. Choose another model or key.");
+            return Err(Error::new(ErrorCode::ModelNotFound, message).with_param("model"));
+        }
+        grant
+            .account
+            .limiter
+            .take_tokens(shared.nanos(now), tokens)?;
+        self.counted = Counted::Prompt { tokens };
+        Ok(())
     }
 
     /// Holds `want` if it can and at least `need`, both totals for the request. It is cheap when
@@ -96,28 +122,28 @@ impl Hold {
         need: impl Into<Need>,
         want: Money,
         waker: &Waker,
-    ) -> Cover {
+    ) -> HoldStatus {
         let mut need = need.into();
         // An empty balance buys nothing, even at a price of zero.
         need.amount = need.amount.max(Money(1));
         let mut held = Money::MAX;
         for index in 0..self.shares.len() {
             match self.cover_share(index, now, need, want.min(held).max(need.amount), waker) {
-                Cover::Held(amount) => held = held.min(amount),
-                Cover::Pending => return self.keep_waiting(index, now),
-                refused @ Cover::Refused(_) => return refused,
+                HoldStatus::Held(amount) => held = held.min(amount),
+                HoldStatus::Pending => return self.keep_waiting(index, now),
+                refused @ HoldStatus::Refused(_) => return refused,
             }
         }
         self.first_need.get_or_insert(need.amount);
         self.waiting_since = None;
-        Cover::Held(held)
+        HoldStatus::Held(held)
     }
 
     pub fn settle(mut self, now: Instant, charge: Charge) -> Receipt {
         let cost = charge.usage.cost;
         self.leave_limits(now, charge.usage.tokens.total());
         let first_need = self.first_need;
-        let first_need = first_need.filter(|_| charge.outcome == Outcome::Completed);
+        let first_need = first_need.filter(|_| charge.outcome == ChargeOutcome::Completed);
         let (written, receipt) = oneshot::channel();
         let settlement = Settlement {
             purses: std::mem::take(&mut self.shares).map(|share| Some(share?.pay(cost))),
@@ -125,7 +151,7 @@ impl Hold {
             at: now,
             written,
         };
-        let entry = Entry {
+        let entry = ChargeEntry {
             workspace: self.caller.workspace(),
             key: self.caller.grant.key,
             charge,
@@ -141,10 +167,10 @@ impl Hold {
         need: Need,
         want: Money,
         waker: &Waker,
-    ) -> Cover {
+    ) -> HoldStatus {
         let (shared, running) = (&self.caller.shared, self.first_need.is_some());
         let Some(share) = &mut self.shares[index] else {
-            return Cover::Held(Money::MAX);
+            return HoldStatus::Held(Money::MAX);
         };
         if let Some(unanswered) = share.collect_reply(waker) {
             return unanswered;
@@ -153,17 +179,17 @@ impl Hold {
         let held = share.held();
         if shared.leases_hold(now) {
             if held >= want || (held >= need.amount && !running) {
-                return Cover::Held(held);
+                return HoldStatus::Held(held);
             }
             if let Some(more) = share.purse.take(want - held) {
                 share.add(more);
                 if share.purse.ran_low() {
                     shared.send(Message::RanLow(share.purse.clone()));
                 }
-                return Cover::Held(want);
+                return HoldStatus::Held(want);
             }
             if held >= need.amount {
-                return Cover::Held(held);
+                return HoldStatus::Held(held);
             }
         }
         let (reply, receiver) = oneshot::channel();
@@ -171,7 +197,7 @@ impl Hold {
         let purse = share.purse.clone();
         // A newcomer has spent none of its stake, so others do well to wait for it.
         let stakes = self.shares.iter().flatten().filter(|_| running);
-        let stalls = stakes.filter_map(|share| share.stake.as_ref().map(Stake::stall));
+        let stalls = stakes.filter_map(|share| share.stake.as_ref().map(Reservation::stall));
         let waiter = Waiter {
             claim: Claim {
                 need: (need.amount - held).max(Money::ZERO),
@@ -187,22 +213,28 @@ impl Hold {
         self.cover_share(index, now, need, want, waker)
     }
 
-    fn keep_waiting(&mut self, index: usize, now: Instant) -> Cover {
+    fn keep_waiting(&mut self, index: usize, now: Instant) -> HoldStatus {
         let waited = now.saturating_duration_since(*self.waiting_since.get_or_insert(now));
         let is_out_of_time = self.first_need.is_none() || waited >= OUTAGE_WAIT_MAX;
         let refusal = match &self.shares[index] {
             _ if is_out_of_time && !self.caller.shared.is_available(now) => unavailable(),
             Some(share) if waited >= QUEUE_WAIT_MAX => share.refusal(Shortage::TiedUp),
-            _ => return Cover::Pending,
+            _ => return HoldStatus::Pending,
         };
-        Cover::Refused(refusal)
+        HoldStatus::Refused(refusal)
     }
 
     fn leave_limits(&mut self, now: Instant, used_tokens: u64) {
-        if let Some(counted) = self.counted_tokens.take() {
-            let limiter = &self.caller.grant.account.limiter;
-            let more = used_tokens as i64 - i64::from(counted);
-            limiter.leave(self.caller.shared.nanos(now), more);
+        let (limiter, now) = (
+            &self.caller.grant.account.limiter,
+            self.caller.shared.nanos(now),
+        );
+        match std::mem::replace(&mut self.counted, Counted::Nothing) {
+            Counted::Request => limiter.withdraw(now),
+            Counted::Prompt { tokens } => {
+                limiter.leave(now, used_tokens as i64 - i64::from(tokens))
+            }
+            Counted::Nothing => {}
         }
     }
 }
@@ -217,10 +249,10 @@ impl Drop for Hold {
 
 impl Share {
     fn held(&self) -> Money {
-        self.stake.as_ref().map_or(Money::ZERO, Stake::amount)
+        self.stake.as_ref().map_or(Money::ZERO, Reservation::amount)
     }
 
-    fn add(&mut self, more: Stake) {
+    fn add(&mut self, more: Reservation) {
         match &mut self.stake {
             Some(stake) => stake.absorb(more),
             None => self.stake = Some(more),
@@ -228,10 +260,10 @@ impl Share {
     }
 
     /// Takes in what the ledger thread has granted. Anything else is returned.
-    fn collect_reply(&mut self, waker: &Waker) -> Option<Cover> {
+    fn collect_reply(&mut self, waker: &Waker) -> Option<HoldStatus> {
         let reply = Pin::new(self.reply.as_mut()?).poll(&mut Context::from_waker(waker));
         let Poll::Ready(reply) = reply else {
-            return Some(Cover::Pending);
+            return Some(HoldStatus::Pending);
         };
         self.reply = None;
         let refusal = match reply {
@@ -242,10 +274,10 @@ impl Share {
             Ok(Err(shortage)) => self.refusal(shortage),
             Err(oneshot::Canceled) => unavailable(),
         };
-        Some(Cover::Refused(refusal))
+        Some(HoldStatus::Refused(refusal))
     }
 
-    fn pay(self, cost: Money) -> Arc<Purse> {
+    fn pay(self, cost: Money) -> Arc<LeasedFunds> {
         let stake = self.stake.unwrap_or_else(|| self.purse.stake(Money::ZERO));
         stake.pay(cost);
         self.purse
@@ -253,17 +285,17 @@ impl Share {
 
     fn refusal(&self, shortage: Shortage) -> Error {
         let message = match (self.purse.budget, shortage) {
-            (Budget::Workspace(_), Shortage::Spent) => {
+            (FundsOwner::Workspace(_), Shortage::Spent) => {
                 "The workspace's balance does not cover this request. Add credit."
             }
-            (Budget::Workspace(_), Shortage::TiedUp) => {
+            (FundsOwner::Workspace(_), Shortage::TiedUp) => {
                 "Running requests hold the rest of the workspace's balance. \
                  Add credit, or try again when they end."
             }
-            (Budget::Key(_), Shortage::Spent) => {
+            (FundsOwner::Key(_), Shortage::Spent) => {
                 "This key's spend cap does not cover this request. Use another key."
             }
-            (Budget::Key(_), Shortage::TiedUp) => {
+            (FundsOwner::Key(_), Shortage::TiedUp) => {
                 "Running requests hold the rest of this key's spend cap. \
                  Use another key, or try again when they end."
             }

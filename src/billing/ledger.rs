@@ -10,11 +10,11 @@ use crossbeam::channel::{self, Sender};
 use crossbeam::utils::CachePadded;
 use jiff::Timestamp;
 
+use super::Caller;
 use super::directory::Keyring;
-use super::keeper::{Keeper, Message, Settlement};
-use super::store::{Entry, hash_key};
-use super::{Caller, Database, Store, StoreError};
+use super::keeper::{LedgerWriter, Message, Settlement};
 use crate::canonical::{Error, ErrorCode};
+use crate::store::{ChargeEntry, Database, Store, StoreError, hash_key};
 
 /// Admission stops here. That bounds the ledger thread's inbox, which never refuses a charge.
 const CHARGES_PENDING_MAX: u64 = 100_000;
@@ -69,7 +69,7 @@ impl Ledger {
             inbox,
         };
         let store = Store::open(database)?;
-        let keeper = Keeper::start(store, shared.started, shared.status.clone(), messages)?;
+        let keeper = LedgerWriter::start(store, shared.started, shared.status.clone(), messages)?;
         let thread = std::thread::Builder::new().name("ledger".into());
         thread.spawn(move || {
             defer_to_running_threads();
@@ -150,7 +150,7 @@ impl Shared {
             && self.status.pending.load(Relaxed) < CHARGES_PENDING_MAX
     }
 
-    pub fn submit(&self, entry: Entry, settlement: Settlement) {
+    pub fn submit(&self, entry: ChargeEntry, settlement: Settlement) {
         self.status.pending.fetch_add(1, Relaxed);
         self.send(Message::Settle(entry, settlement));
     }

@@ -1,19 +1,23 @@
 //! A workspace's limits on requests, tokens and concurrency, shared by all shards without a lock.
 
-use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::canonical::{Error, ErrorCode};
+use crate::store::WorkspaceLimits;
 
 const MINUTE_NANOS: u64 = 60_000_000_000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
-pub struct Limits {
-    pub requests_per_minute: Option<u32>,
-    pub tokens_per_minute: Option<u32>,
-    pub concurrent_requests: Option<u32>,
+/// What is left of one of a workspace's limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    /// `requests`, `tokens` or `concurrency`.
+    pub unit: &'static str,
+    pub limit: u32,
+    pub remaining: u32,
+    /// How long until all of it is available again, if time restores it.
+    pub full_in: Option<Duration>,
 }
 
 /// Times are nanoseconds since any fixed moment. A limit of zero is no limit.
@@ -26,7 +30,7 @@ pub struct Limiter {
 }
 
 impl Limiter {
-    pub fn set(&self, limits: Limits) {
+    pub fn set(&self, limits: WorkspaceLimits) {
         self.requests.set(limits.requests_per_minute.unwrap_or(0));
         self.tokens.set(limits.tokens_per_minute.unwrap_or(0));
         let running_max = limits.concurrent_requests.unwrap_or(0);
@@ -34,7 +38,7 @@ impl Limiter {
     }
 
     /// A refused request uses up nothing. An admitted one must [`Self::leave`].
-    pub fn enter(&self, now: u64, prompt_tokens: u32) -> Result<(), Error> {
+    pub fn enter(&self, now: u64) -> Result<(), Error> {
         let running_max = self.running_max.load(Relaxed);
         let join = |running| (running_max == 0 || running < running_max).then_some(running + 1);
         if self.running.fetch_update(Relaxed, Relaxed, join).is_err() {
@@ -42,27 +46,39 @@ impl Limiter {
                 "This workspace may run {running_max} requests at once. Try again when one ends."
             )));
         }
-        let taken = self.requests.take(now, 1, "requests").and_then(|()| {
-            let taken = self.tokens.take(now, prompt_tokens, "tokens");
-            taken.inspect_err(|_| self.requests.adjust(now, -1))
-        });
+        let taken = self.requests.take(now, 1, "requests");
         taken.inspect_err(|_| self.leave(now, 0))
     }
 
-    /// `more_tokens` is what the request used beyond what it entered with.
+    /// Counts the prompt of a request that has entered.
+    pub fn take_tokens(&self, now: u64, prompt_tokens: u32) -> Result<(), Error> {
+        self.tokens.take(now, prompt_tokens, "tokens")
+    }
+
+    /// Undoes [`Self::enter`] for a request that was refused afterwards.
+    pub fn withdraw(&self, now: u64) {
+        self.requests.adjust(now, -1);
+        self.leave(now, 0);
+    }
+
+    /// `more_tokens` is what the request used beyond what [`Self::take_tokens`] counted.
     pub fn leave(&self, now: u64, more_tokens: i64) {
         self.tokens.adjust(now, more_tokens);
         self.running.fetch_sub(1, Relaxed);
     }
 
-    pub fn write_headers(&self, now: u64, out: &mut Vec<u8>) {
-        self.requests.write_headers(now, "requests", out);
-        self.tokens.write_headers(now, "tokens", out);
-        if let limit @ 1.. = self.running_max.load(Relaxed) {
-            let remaining = limit.saturating_sub(self.running.load(Relaxed));
-            write_header(out, "limit", "concurrency", limit);
-            write_header(out, "remaining", "concurrency", remaining);
-        }
+    pub fn allowances(&self, now: u64) -> impl Iterator<Item = Allowance> + use<> {
+        let limit = self.running_max.load(Relaxed);
+        let concurrency = (limit > 0).then(|| Allowance {
+            unit: "concurrency",
+            limit,
+            remaining: limit.saturating_sub(self.running.load(Relaxed)),
+            full_in: None,
+        });
+        let requests = self.requests.allowance(now, "requests");
+        [requests, self.tokens.allowance(now, "tokens"), concurrency]
+            .into_iter()
+            .flatten()
     }
 }
 
@@ -117,28 +133,22 @@ impl Bucket {
             });
     }
 
-    fn write_headers(&self, now: u64, unit: &str, out: &mut Vec<u8>) {
-        let limit = self.per_minute.load(Relaxed);
-        if limit == 0 {
-            return;
-        }
+    fn allowance(&self, now: u64, unit: &'static str) -> Option<Allowance> {
+        let limit = Some(self.per_minute.load(Relaxed)).filter(|&limit| limit > 0)?;
         let until_full = self.full_at.load(Relaxed).saturating_sub(now);
         let filled = MINUTE_NANOS.saturating_sub(until_full);
-        let remaining = u128::from(filled) * u128::from(limit) / u128::from(MINUTE_NANOS);
-        let seconds = until_full.div_ceil(1_000_000_000);
-        write_header(out, "limit", unit, limit);
-        write_header(out, "remaining", unit, remaining);
-        write_header(out, "reset", unit, format_args!("{seconds}s"));
+        Some(Allowance {
+            unit,
+            limit,
+            remaining: (u128::from(filled) * u128::from(limit) / u128::from(MINUTE_NANOS)) as u32,
+            full_in: Some(Duration::from_nanos(until_full)),
+        })
     }
 }
 
 fn refill_time(count: u64, per_minute: u32) -> u64 {
     let nanos = u128::from(count) * u128::from(MINUTE_NANOS) / u128::from(per_minute);
     u64::try_from(nanos).unwrap_or(u64::MAX)
-}
-
-fn write_header(out: &mut Vec<u8>, figure: &str, unit: &str, value: impl std::fmt::Display) {
-    write!(out, "x-ratelimit-{figure}-{unit}: {value}\r\n").expect("a Vec takes any write");
 }
 
 fn refusal(message: String) -> Error {
@@ -153,7 +163,7 @@ mod tests {
 
     fn limiter(requests: Option<u32>, tokens: Option<u32>, concurrent: Option<u32>) -> Limiter {
         let limiter = Limiter::default();
-        limiter.set(Limits {
+        limiter.set(WorkspaceLimits {
             requests_per_minute: requests,
             tokens_per_minute: tokens,
             concurrent_requests: concurrent,
@@ -161,14 +171,15 @@ mod tests {
         limiter
     }
 
-    fn wait(limiter: &Limiter, now: u64, tokens: u32) -> Option<u64> {
-        limiter.enter(now, tokens).err()?.retry_after_secs()
+    fn enter(limiter: &Limiter, now: u64, tokens: u32) -> Result<(), Error> {
+        limiter.enter(now)?;
+        limiter
+            .take_tokens(now, tokens)
+            .inspect_err(|_| limiter.withdraw(now))
     }
 
-    fn headers(limiter: &Limiter, now: u64) -> String {
-        let mut out = Vec::new();
-        limiter.write_headers(now, &mut out);
-        String::from_utf8(out).unwrap()
+    fn wait(limiter: &Limiter, now: u64, tokens: u32) -> Option<u64> {
+        enter(limiter, now, tokens).err()?.retry_after_secs()
     }
 
     #[test]
@@ -191,22 +202,27 @@ mod tests {
     #[test]
     fn a_refusal_uses_up_nothing() {
         let limiter = limiter(Some(2), Some(10), Some(1));
-        assert!(limiter.enter(0, 11).is_err());
-        assert!(limiter.enter(0, 5).is_ok());
-        assert!(limiter.enter(0, 5).is_err());
+        assert!(enter(&limiter, 0, 11).is_err());
+        assert!(enter(&limiter, 0, 5).is_ok());
+        assert!(enter(&limiter, 0, 5).is_err());
+        let left = limiter
+            .allowances(0)
+            .map(|it| (it.unit, it.limit, it.remaining, it.full_in));
+        let half_a_minute = Some(Duration::from_secs(30));
         assert_eq!(
-            headers(&limiter, 0),
-            "x-ratelimit-limit-requests: 2\r\nx-ratelimit-remaining-requests: 1\r\n\
-             x-ratelimit-reset-requests: 30s\r\nx-ratelimit-limit-tokens: 10\r\n\
-             x-ratelimit-remaining-tokens: 5\r\nx-ratelimit-reset-tokens: 30s\r\n\
-             x-ratelimit-limit-concurrency: 1\r\nx-ratelimit-remaining-concurrency: 0\r\n"
+            left.collect::<Vec<_>>(),
+            [
+                ("requests", 2, 1, half_a_minute),
+                ("tokens", 10, 5, half_a_minute),
+                ("concurrency", 1, 0, None)
+            ]
         );
         limiter.leave(0, 0);
-        assert!(limiter.enter(0, 5).is_ok());
+        assert!(enter(&limiter, 0, 5).is_ok());
     }
 
     #[test]
-    fn no_limits_give_no_headers() {
-        assert_eq!(headers(&Limiter::default(), 0), "");
+    fn no_limits_give_no_allowances() {
+        assert_eq!(Limiter::default().allowances(0).count(), 0);
     }
 }

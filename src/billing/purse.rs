@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
-use super::store::Budget;
 use crate::canonical::Money;
+use crate::store::FundsOwner;
 
 /// The lease is always what is free, plus all stakes, plus the charges not yet written.
-pub struct Purse {
-    pub budget: Budget,
+pub struct LeasedFunds {
+    pub budget: FundsOwner,
     /// Negative after a request has cost more than was there.
     free: AtomicI64,
     stakes: AtomicU32,
@@ -21,16 +21,16 @@ pub struct Purse {
 }
 
 /// One request's money, which returns to its purse on drop.
-pub struct Stake {
-    purse: Arc<Purse>,
+pub struct Reservation {
+    purse: Arc<LeasedFunds>,
     amount: Money,
 }
 
 /// Marks a stake as stalled until dropped.
-pub struct Stall(Arc<Purse>);
+pub struct Stall(Arc<LeasedFunds>);
 
-impl Purse {
-    pub fn new(budget: Budget) -> Arc<Self> {
+impl LeasedFunds {
+    pub fn new(budget: FundsOwner) -> Arc<Self> {
         Arc::new(Self {
             budget,
             free: AtomicI64::new(0),
@@ -42,7 +42,7 @@ impl Purse {
     }
 
     /// All of `amount`, or nothing.
-    pub fn take(self: &Arc<Self>, amount: Money) -> Option<Stake> {
+    pub fn take(self: &Arc<Self>, amount: Money) -> Option<Reservation> {
         let enough = |free: i64| (free >= amount.0).then(|| free - amount.0);
         if self.rationed.load(SeqCst) || self.free() < amount {
             return None;
@@ -55,9 +55,9 @@ impl Purse {
     }
 
     /// A stake of money that is leased but was never made free.
-    pub fn stake(self: &Arc<Self>, amount: Money) -> Stake {
+    pub fn stake(self: &Arc<Self>, amount: Money) -> Reservation {
         self.stakes.fetch_add(1, SeqCst);
-        Stake {
+        Reservation {
             purse: self.clone(),
             amount,
         }
@@ -98,7 +98,7 @@ impl Purse {
     }
 }
 
-impl Stake {
+impl Reservation {
     pub fn amount(&self) -> Money {
         self.amount
     }
@@ -118,7 +118,7 @@ impl Stake {
     }
 }
 
-impl Drop for Stake {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.purse.add(self.amount);
         self.purse.stakes.fetch_sub(1, SeqCst);

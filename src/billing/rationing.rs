@@ -26,7 +26,7 @@ pub struct Claim {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
-    Grant(Money),
+    KeyPermissions(Money),
     Wait,
     Refuse(Shortage),
 }
@@ -49,7 +49,7 @@ pub struct Supply {
 
 /// What one queue has learned since it was last empty.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Rationing {
+pub struct FundsAllocator {
     last_grant: Option<Instant>,
     completions: u32,
     /// The most that a completed request cost beyond its first need.
@@ -59,13 +59,13 @@ pub struct Rationing {
 impl Answer {
     pub fn granted(self) -> Money {
         match self {
-            Self::Grant(amount) => amount,
+            Self::KeyPermissions(amount) => amount,
             Self::Wait | Self::Refuse(_) => Money::ZERO,
         }
     }
 }
 
-impl Rationing {
+impl FundsAllocator {
     pub fn learn(&mut self, growth: Money) {
         self.completions = self.completions.saturating_add(1);
         self.growth_max = self.growth_max.max(growth);
@@ -78,7 +78,10 @@ impl Rationing {
     /// Answers each claim in order. Running streams must come first.
     pub fn answer(&self, now: Instant, claims: &[Claim], supply: Supply) -> Vec<Answer> {
         if claims.iter().map(|claim| claim.want).sum::<Money>() <= supply.available {
-            return claims.iter().map(|it| Answer::Grant(it.want)).collect();
+            return claims
+                .iter()
+                .map(|it| Answer::KeyPermissions(it.want))
+                .collect();
         }
         let (mut left, mut may_grow) = (supply.available, supply.may_grow);
         let (mut waiting, mut stream_waits) = (0, false);
@@ -98,7 +101,7 @@ impl Rationing {
                 let granted = portion.min(left);
                 left -= granted;
                 may_grow = true;
-                Answer::Grant(granted)
+                Answer::KeyPermissions(granted)
             } else if can_wait {
                 waiting += 1;
                 stream_waits |= claim.running;
@@ -134,7 +137,7 @@ impl Rationing {
 
 #[cfg(test)]
 mod tests {
-    use super::Answer::{Grant, Refuse, Wait};
+    use super::Answer::{KeyPermissions, Refuse, Wait};
     use super::*;
 
     fn claim(since: Instant, need: i64, want: i64, running: bool) -> Claim {
@@ -159,10 +162,16 @@ mod tests {
     fn a_newcomer_waits_for_all_it_wants_until_no_more_can_come() {
         let now = Instant::now();
         let claims = [claim(now, 2, 6, false); 3];
-        let answer = |supply| Rationing::default().answer(now, &claims, supply);
-        assert_eq!(answer(supply(10, 0, false)), [Grant(Money(6)), Wait, Wait]);
+        let answer = |supply| FundsAllocator::default().answer(now, &claims, supply);
+        assert_eq!(
+            answer(supply(10, 0, false)),
+            [KeyPermissions(Money(6)), Wait, Wait]
+        );
         assert_eq!(answer(supply(4, 1, true)), [Wait; 3]);
-        assert_eq!(answer(supply(4, 0, false)), [Grant(Money(4)), Wait, Wait]);
+        assert_eq!(
+            answer(supply(4, 0, false)),
+            [KeyPermissions(Money(4)), Wait, Wait]
+        );
         assert_eq!(answer(supply(1, 0, false)), [Refuse(Shortage::Spent); 3]);
     }
 
@@ -172,7 +181,7 @@ mod tests {
         let stream = claim(now, 5, 50, true);
         let claims = [stream, stream, claim(now, 1, 1, false)];
         assert_eq!(
-            Rationing::default().answer(now, &claims, supply(4, 2, false)),
+            FundsAllocator::default().answer(now, &claims, supply(4, 2, false)),
             [Refuse(Shortage::Spent), Wait, Wait]
         );
     }
@@ -181,10 +190,10 @@ mod tests {
     fn patience_runs_from_the_last_grant() {
         let start = Instant::now();
         let (claims, supply) = ([claim(start, 2, 6, false); 2], supply(3, 1, true));
-        let mut rationing = Rationing::default();
+        let mut rationing = FundsAllocator::default();
         assert_eq!(
             rationing.answer(start + PATIENCE, &claims, supply),
-            [Grant(Money(3)), Refuse(Shortage::TiedUp)]
+            [KeyPermissions(Money(3)), Refuse(Shortage::TiedUp)]
         );
         rationing.granted(start + PATIENCE / 2);
         let answers = rationing.answer(start + PATIENCE, &claims, supply);
@@ -195,7 +204,7 @@ mod tests {
     fn more_start_together_as_their_real_cost_shows() {
         let now = Instant::now();
         let claims = [claim(now, 10, 100_000, false); 100];
-        let mut rationing = Rationing::default();
+        let mut rationing = FundsAllocator::default();
         let started = [(); 6].map(|()| {
             let answers = rationing.answer(now, &claims, supply(2_000, 0, false));
             rationing.learn(Money(90));
@@ -207,22 +216,22 @@ mod tests {
     #[test]
     fn cheap_requests_before_it_do_not_spare_a_newcomer_its_margin() {
         let now = Instant::now();
-        let mut rationing = Rationing::default();
+        let mut rationing = FundsAllocator::default();
         (0..20).for_each(|_| rationing.learn(Money(1)));
         let doubtful = Claim {
             margin: Money(20),
             ..claim(now, 10, 100, false)
         };
         let answer = |available| rationing.answer(now, &[doubtful; 2], supply(available, 0, false));
-        assert_eq!(answer(50), [Grant(Money(32)), Wait]);
-        assert_eq!(answer(10), [Grant(Money(10)), Wait]);
+        assert_eq!(answer(50), [KeyPermissions(Money(32)), Wait]);
+        assert_eq!(answer(10), [KeyPermissions(Money(10)), Wait]);
     }
 
     #[test]
     fn the_queue_is_bounded() {
         let now = Instant::now();
         let claims = vec![claim(now, 1, 1, false); NEWCOMERS_WAITING_MAX + 1];
-        let answers = Rationing::default().answer(now, &claims, supply(0, 1, true));
+        let answers = FundsAllocator::default().answer(now, &claims, supply(0, 1, true));
         let last = &answers[NEWCOMERS_WAITING_MAX - 1..];
         assert_eq!(last, [Wait, Refuse(Shortage::TiedUp)]);
     }

@@ -69,6 +69,8 @@ pub struct Demand {
     pub top_logprobs: u32,
     /// Counted, or estimated.
     pub prompt_tokens: u32,
+    /// The prompt may be longer than `prompt_tokens`, so a route that truncates must not get it.
+    pub may_overflow: bool,
 }
 
 /// What one route can do.
@@ -97,6 +99,8 @@ impl Capability {
 
     /// Whether the route has every ability, and room for the prompt and one more token.
     pub fn meets(&self, demand: &Demand) -> bool {
-        self.lacks(demand).is_empty() && demand.prompt_tokens < self.context_length
+        self.lacks(demand).is_empty()
+            && demand.prompt_tokens < self.context_length
+            && !(demand.may_overflow && self.truncates)
     }
 }

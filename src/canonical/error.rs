@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use http::StatusCode;
-
 /// The message says what to do, and never quotes a prompt or an upstream.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -19,12 +17,11 @@ impl Error {
     const RETRY_AFTER_DEFAULT: Duration = Duration::from_secs(1);
 
     pub fn new(code: ErrorCode, message: impl Into<Cow<'static, str>>) -> Self {
-        let transient = matches!(code.status().as_u16(), 429 | 503);
         Self {
             code,
             message: message.into(),
             param: None,
-            retry_after: transient.then_some(Self::RETRY_AFTER_DEFAULT),
+            retry_after: code.is_transient().then_some(Self::RETRY_AFTER_DEFAULT),
         }
     }
 
@@ -42,6 +39,20 @@ impl Error {
             ErrorCode::StreamInterrupted,
             "The reply was interrupted and could not be completed. Send the request again.",
         )
+    }
+
+    /// The gateway has no room for the request just now.
+    pub fn overloaded() -> Self {
+        Self::new(
+            ErrorCode::Overloaded,
+            "The gateway is overloaded. Try again shortly.",
+        )
+    }
+
+    /// What a client is told of a panic.
+    pub fn internal() -> Self {
+        let message = "The gateway failed on this request. Give its operator the request id.";
+        Self::new(ErrorCode::Internal, message)
     }
 
     pub fn with_param(mut self, param: impl Into<Cow<'static, str>>) -> Self {
@@ -91,53 +102,39 @@ pub enum ErrorCode {
 
 impl ErrorCode {
     pub fn as_str(self) -> &'static str {
-        self.describe().1
-    }
-
-    pub fn status(self) -> StatusCode {
-        self.describe().0
-    }
-
-    /// The `type` of the error object.
-    pub fn kind(self) -> &'static str {
-        match self.status().as_u16() {
-            401 => "authentication_error",
-            402 => "insufficient_quota",
-            429 => "rate_limit_error",
-            500.. => "server_error",
-            _ => "invalid_request_error",
-        }
-    }
-
-    fn describe(self) -> (StatusCode, &'static str) {
-        use StatusCode as S;
         match self {
-            Self::InvalidJson => (S::BAD_REQUEST, "invalid_json"),
-            Self::InvalidRequest => (S::BAD_REQUEST, "invalid_request"),
-            Self::UnsupportedParameter => (S::BAD_REQUEST, "unsupported_parameter"),
-            Self::ContextLengthExceeded => (S::BAD_REQUEST, "context_length_exceeded"),
-            Self::VariantNotSupported => (S::BAD_REQUEST, "variant_not_supported"),
-            Self::StoreNotSupported => (S::BAD_REQUEST, "store_not_supported"),
-            Self::PreviousResponseIdNotSupported => {
-                (S::BAD_REQUEST, "previous_response_id_not_supported")
-            }
-            Self::ItemReferenceNotSupported => (S::BAD_REQUEST, "item_reference_not_supported"),
-            Self::InvalidApiKey => (S::UNAUTHORIZED, "invalid_api_key"),
-            Self::InsufficientQuota => (S::PAYMENT_REQUIRED, "insufficient_quota"),
-            Self::ModelNotFound => (S::NOT_FOUND, "model_not_found"),
-            Self::NotFound => (S::NOT_FOUND, "not_found"),
-            Self::MethodNotAllowed => (S::METHOD_NOT_ALLOWED, "method_not_allowed"),
-            Self::RequestTimeout => (S::REQUEST_TIMEOUT, "request_timeout"),
-            Self::Conflict => (S::CONFLICT, "conflict"),
-            Self::RequestTooLarge => (S::PAYLOAD_TOO_LARGE, "request_too_large"),
-            Self::RateLimitExceeded => (S::TOO_MANY_REQUESTS, "rate_limit_exceeded"),
-            Self::HeadersTooLarge => (S::REQUEST_HEADER_FIELDS_TOO_LARGE, "request_too_large"),
-            Self::Internal => (S::INTERNAL_SERVER_ERROR, "internal_error"),
-            Self::InvalidModelOutput => (S::BAD_GATEWAY, "invalid_model_output"),
-            Self::StreamInterrupted => (S::BAD_GATEWAY, "stream_interrupted"),
-            Self::NoCapacity => (S::SERVICE_UNAVAILABLE, "no_capacity"),
-            Self::Overloaded => (S::SERVICE_UNAVAILABLE, "overloaded"),
-            Self::LedgerUnavailable => (S::SERVICE_UNAVAILABLE, "ledger_unavailable"),
+            Self::InvalidJson => "invalid_json",
+            Self::InvalidRequest => "invalid_request",
+            Self::UnsupportedParameter => "unsupported_parameter",
+            Self::ContextLengthExceeded => "context_length_exceeded",
+            Self::VariantNotSupported => "variant_not_supported",
+            Self::StoreNotSupported => "store_not_supported",
+            Self::PreviousResponseIdNotSupported => "previous_response_id_not_supported",
+            Self::ItemReferenceNotSupported => "item_reference_not_supported",
+            Self::InvalidApiKey => "invalid_api_key",
+            Self::InsufficientQuota => "insufficient_quota",
+            Self::ModelNotFound => "model_not_found",
+            Self::NotFound => "not_found",
+            Self::MethodNotAllowed => "method_not_allowed",
+            Self::RequestTimeout => "request_timeout",
+            Self::Conflict => "conflict",
+            Self::RequestTooLarge => "request_too_large",
+            Self::RateLimitExceeded => "rate_limit_exceeded",
+            Self::HeadersTooLarge => "request_too_large",
+            Self::Internal => "internal_error",
+            Self::InvalidModelOutput => "invalid_model_output",
+            Self::StreamInterrupted => "stream_interrupted",
+            Self::NoCapacity => "no_capacity",
+            Self::Overloaded => "overloaded",
+            Self::LedgerUnavailable => "ledger_unavailable",
         }
+    }
+
+    /// Whether the same request may succeed a moment later.
+    fn is_transient(self) -> bool {
+        matches!(
+            self,
+            Self::RateLimitExceeded | Self::NoCapacity | Self::Overloaded | Self::LedgerUnavailable
+        )
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Error, Escaped, RequestId, ToolCall, Usage};
+use super::{Error, RequestId, ToolCall, Usage};
+use crate::json::Escaped;
 
 /// One step of a reply.
 ///
@@ -60,6 +61,13 @@ pub enum Event<'a> {
     },
 }
 
+/// How one choice ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ending {
+    pub reason: FinishReason,
+    pub calls: Vec<ToolCall>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FinishReason {
     Stop,
@@ -81,13 +89,13 @@ impl FinishReason {
 
 #[derive(Clone, Copy, Debug)]
 pub enum SearchOutcome<'a> {
-    Found(&'a [Source]),
+    Found(&'a [SearchResult]),
     Failed,
 }
 
 /// One search result.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
+pub struct SearchResult {
     pub url: String,
     pub title: String,
     pub snippet: String,

@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::{Abilities, Demand, RawJson, Text};
+use super::{Abilities, Demand};
+use crate::json::{RawJson, Text};
 
 /// A checked request. Values that do nothing (`n: 1`, a penalty of 0) have been dropped.
 #[derive(Clone, Debug)]
@@ -141,6 +142,7 @@ impl Request {
             choices: self.choices,
             top_logprobs: self.logprobs.unwrap_or(0),
             prompt_tokens,
+            may_overflow: false,
         }
     }
 }

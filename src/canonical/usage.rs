@@ -4,6 +4,9 @@ use std::ops::AddAssign;
 
 use super::Money;
 
+/// More characters than a token of ordinary text averages, in any common vocabulary.
+pub const TOKEN_CHARS_MAX: usize = 6;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub tokens: Tokens,

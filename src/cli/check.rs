@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Format, output};
 use crate::config::Config;
-use crate::control::{self, Checkup, say};
+use crate::fleet::{self, Checkup};
+use crate::process::say;
 
 const COLUMNS: [&str; 5] = ["model", "route", "url", "engine", "context_length"];
 /// In a table, `--live` has a line for each route and probe.
@@ -22,7 +23,7 @@ impl Command {
     pub fn run(self, config: Config, format: Format) -> Result<()> {
         config.database()?;
         let notes = notes(&config);
-        let checkups = control::check(config, self.live)?;
+        let checkups = fleet::check(config, self.live)?;
         if self.live && format != Format::Json {
             output::rows(format, &LIVE_COLUMNS, checkups.iter().flat_map(probe_rows))?;
         } else {

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Format, moment, output};
-use crate::billing::{Database, Key, NewKey, Store};
 use crate::canonical::Money;
+use crate::store::{Database, Key, NewKey, Store};
 
 const COLUMNS: [&str; 9] = [
     "id",

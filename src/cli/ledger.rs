@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::{Format, output};
-use crate::billing::{Audit, Database, Store};
+use crate::store::{Audit, Database, Store};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

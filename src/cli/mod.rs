@@ -20,7 +20,7 @@ use clap::{Parser, Subcommand};
 pub use output::Format;
 
 use crate::config::Config;
-use crate::control::say;
+use crate::process::say;
 
 /// A self-hosted, OpenAI-compatible inference gateway
 #[derive(Parser)]

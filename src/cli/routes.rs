@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::{Format, output};
 use crate::config::{Address, Config};
-use crate::control::{RouteReport, Verdict};
 use crate::engine::Engine;
+use crate::fleet::{RouteReport, Verdict};
 use crate::routing::{Quantiles, RouteState};
 
 const WAIT_MAX: Duration = Duration::from_secs(30);

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::config::{Address, BaseUrl, Secret};
-use crate::control::{self, Launch};
+use crate::fleet::Launch;
+use crate::process;
 
 const UPSTREAM_KEY_VARIABLE: &str = "KELN_UPSTREAM_KEY";
 
@@ -26,7 +27,7 @@ pub struct Command {
 impl Command {
     pub fn run(self, config: Option<PathBuf>) -> Result<()> {
         let has_key = env::var_os(UPSTREAM_KEY_VARIABLE).is_some_and(|key| !key.is_empty());
-        control::serve(Launch {
+        process::serve(Launch {
             config,
             upstreams: self.upstream,
             upstream_key: has_key.then(|| Secret::Env(UPSTREAM_KEY_VARIABLE.into())),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::output::Printer;
 use super::{Format, moment};
-use crate::billing::{Attempt, ChargeFilter, ChargeRecord, Database, Store, export};
+use crate::store::{Attempt, ChargeFilter, ChargeRecord, Database, Store, export};
 
 const PAGE_CHARGES_MAX: u64 = 1_000;
 /// A table is laid out in memory, so it has a limit unless one is given.

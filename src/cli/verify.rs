@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::{Format, output};
 use crate::config::Config;
-use crate::control::{self, Progress, Verdict, Verified, say};
+use crate::fleet::{self, Progress, Verdict, Verified};
+use crate::process::say;
 
 const PROBES_PER_LINE: u32 = 10;
 const COLUMNS: [&str; 8] = [
@@ -34,7 +35,7 @@ impl Command {
             ensure!(!models.is_empty(), "the config has no model `{name}`");
         }
         let mut probes = HashMap::new();
-        let verified = control::verify(config, |progress| show(progress, &mut probes))?;
+        let verified = fleet::verify(config, |progress| show(progress, &mut probes))?;
         let printed = output::rows(format, &COLUMNS, &verified);
 
         let has_failed = |it: &&Verified| it.verification.verdict == Verdict::Fail;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::{Format, output};
-use crate::billing::{Database, Settings, SettingsChange, Store, WorkspaceKind};
 use crate::canonical::{Money, RequestId};
+use crate::store::{Database, SettingsChange, Store, WorkspaceKind, WorkspaceSettings};
 
 const COLUMNS: [&str; 7] = [
     "name",
@@ -79,7 +79,7 @@ impl Command {
         };
         match self {
             Self::Create { name, options } => {
-                let settings = Settings::default().with(options.into());
+                let settings = WorkspaceSettings::default().with(options.into());
                 output::object(format, &store.create_workspace(&name, &settings)?)
             }
             Self::List => output::rows(format, &COLUMNS, store.workspaces()?),

@@ -12,10 +12,12 @@ use tracing::Level;
 use super::model::{self, ModelTable};
 use super::problem::Problem;
 use super::values::{Address, AnyCase, Count, FilePath, Size, Usd, WebUrl};
-use super::{Config, DatabaseSource, LogFormat, Process, Search, SearchBackend, Secret, Tls};
-use crate::billing::Database;
+use super::{
+    Config, DatabaseSource, LogFormat, ProcessConfig, SearchBackend, SearchConfig, Secret, Tls,
+};
 use crate::canonical::Money;
-use crate::shard::Limits;
+use crate::shard::ServerLimits;
+use crate::store::Database;
 use crate::verify;
 
 const PORT_DEFAULT: u16 = 8080;
@@ -116,14 +118,14 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, Problem> {
     };
     let (variable, secret_file) = (file.database_url_env, file.database_url_file);
     let database_url = Secret::from_keys("database_url", variable, secret_file, folder)?;
-    let process = Process {
+    let process = ProcessConfig {
         listen,
         admin_listen,
         shards: file.shards.map(shards).transpose()?,
         database: database(file.database, database_url, folder)?,
         log_level: file.log_level.map_or(Ok(Level::INFO), log_level)?,
         log_format: file.log_format.map(|name| name.0).unwrap_or_default(),
-        limits: file.limits.map_or(Ok(Limits::default()), limits)?,
+        limits: file.limits.map_or(Ok(ServerLimits::default()), limits)?,
     };
     let cache_dir = file.cache_dir.unwrap_or(FilePath("keln-cache".into()));
     Ok(Config {
@@ -180,8 +182,8 @@ fn log_level(typed: Spanned<String>) -> Result<Level, Problem> {
     level.map_err(|_| Problem::at(&typed, advice))
 }
 
-fn limits(table: Spanned<LimitsTable>) -> Result<Limits, Problem> {
-    let (typed, default) = (table.get_ref(), Limits::default());
+fn limits(table: Spanned<LimitsTable>) -> Result<ServerLimits, Problem> {
+    let (typed, default) = (table.get_ref(), ServerLimits::default());
     let bytes = |size: Option<Size>| size.map(|Size(bytes)| bytes);
     let memory = bytes(typed.body_memory_bytes).unwrap_or(default.body_memory_bytes_max);
     // A body counts twice, and one workspace gets three quarters of the memory.
@@ -193,17 +195,17 @@ fn limits(table: Spanned<LimitsTable>) -> Result<Limits, Problem> {
         return Err(Problem::at(&table, message));
     }
     let connections = typed.connections.map(|Count(count)| count as usize);
-    Ok(Limits {
+    Ok(ServerLimits {
         connections_max: connections.unwrap_or(default.connections_max),
         body_bytes_max: body,
         body_memory_bytes_max: memory,
     })
 }
 
-fn verify(table: VerifyTable) -> verify::Settings {
-    let default = verify::Settings::default();
+fn verify(table: VerifyTable) -> verify::VerifySettings {
+    let default = verify::VerifySettings::default();
     let seconds = |Count(seconds)| Duration::from_secs(seconds.into());
-    verify::Settings {
+    verify::VerifySettings {
         interval: table.interval_seconds.map_or(default.interval, seconds),
         tokens_per_hour: table
             .tokens_per_hour
@@ -211,7 +213,7 @@ fn verify(table: VerifyTable) -> verify::Settings {
     }
 }
 
-fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<Search, Problem> {
+fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<SearchConfig, Problem> {
     let (span, table) = (table.span(), table.into_inner());
     let api_key = Secret::from_keys("api_key", table.api_key_env, table.api_key_file, folder)?;
     let url = table.url.map(|WebUrl(url)| url);
@@ -222,7 +224,7 @@ fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<Search, Problem>
         (BackendName::Brave, url, Some(api_key)) => Ok(SearchBackend::Brave { url, api_key }),
         (BackendName::Brave, _, None) => Err("Brave needs `api_key_env` or `api_key_file`"),
     };
-    Ok(Search {
+    Ok(SearchConfig {
         backend: backend.map_err(|message| Problem::within(span, message))?,
         price: table.price.map_or(SEARCH_PRICE_DEFAULT, |price| price.0),
     })

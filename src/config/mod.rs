@@ -18,40 +18,40 @@ use anyhow::{Context, Result, anyhow, bail};
 use tracing::Level;
 use url::Url;
 
-pub use model::{Model, Route, VerdictOverride};
+pub use model::{ModelConfig, RouteConfig, VerdictOverride};
 pub use secret::Secret;
 pub use values::{Address, BaseUrl, ability_names};
 
-use crate::billing::Database;
 use crate::canonical::Money;
-use crate::shard::Limits;
+use crate::shard::ServerLimits;
+use crate::store::Database;
 use crate::verify;
 
 #[derive(Clone)]
 pub struct Config {
     /// `None` when there is no file and the defaults apply.
     pub path: Option<PathBuf>,
-    pub process: Process,
+    pub process: ProcessConfig,
     /// How long streams may go on after `SIGTERM`.
     pub drain: Duration,
     /// Where downloaded tokenizers are kept.
     pub cache_dir: PathBuf,
     pub tls: Option<Tls>,
-    pub search: Option<Search>,
-    pub verify: verify::Settings,
-    pub models: Vec<Model>,
+    pub search: Option<SearchConfig>,
+    pub verify: verify::VerifySettings,
+    pub models: Vec<ModelConfig>,
 }
 
 /// The settings that hold for the life of a process: a reload leaves them as they are.
 #[derive(Clone, PartialEq)]
-pub struct Process {
+pub struct ProcessConfig {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     pub shards: Option<NonZeroUsize>,
     database: DatabaseSource,
     pub log_level: Level,
     pub log_format: LogFormat,
-    pub limits: Limits,
+    pub limits: ServerLimits,
 }
 
 #[derive(Clone, PartialEq)]
@@ -76,7 +76,7 @@ pub struct Tls {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Search {
+pub struct SearchConfig {
     pub backend: SearchBackend,
     /// Per thousand searches.
     pub price: Money,

@@ -11,27 +11,27 @@ use super::problem::Problem;
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
 use crate::canonical::{Abilities, Prices};
 use crate::engine::{Engine, Overrides, Reasoning, detect};
-use crate::tokens::Source;
+use crate::tokens::TokenizerSource;
 
 const NAME_BYTES_MAX: usize = 256;
 /// A client's suffix is taken off or refused before the model is looked up.
 const RESERVED_SUFFIXES: [&str; 4] = [":nitro", ":floor", ":free", ":online"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Model {
+pub struct ModelConfig {
     /// Lowercase, as are the aliases.
     pub id: String,
     pub aliases: Vec<String>,
     pub context_length: u32,
     pub prices: Prices,
-    pub tokenizer: Option<Source>,
+    pub tokenizer: Option<TokenizerSource>,
     pub reasoning: Option<Reasoning>,
-    pub routes: Vec<Route>,
+    pub routes: Vec<RouteConfig>,
 }
 
-impl Model {
+impl ModelConfig {
     /// A model with every optional key left out.
-    pub fn new(id: String, context_length: u32, prices: Prices, routes: Vec<Route>) -> Self {
+    pub fn new(id: String, context_length: u32, prices: Prices, routes: Vec<RouteConfig>) -> Self {
         // An id such as `team-chat` says nothing of the family, but an upstream's name for it may.
         let upstream_names = routes.iter().map(|route| route.model.as_str());
         let reasoning = upstream_names.chain([&*id]).find_map(Reasoning::infer);
@@ -47,7 +47,7 @@ impl Model {
     }
 
     /// The trusted route, if it may be probed.
-    pub fn reference(&self) -> Option<&Route> {
+    pub fn reference(&self) -> Option<&RouteConfig> {
         self.routes.iter().find(|it| it.reference && it.probe)
     }
 
@@ -58,7 +58,7 @@ impl Model {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Route {
+pub struct RouteConfig {
     pub name: String,
     pub url: BaseUrl,
     /// `None` to detect it.
@@ -83,7 +83,7 @@ pub struct Route {
     pub drain: bool,
 }
 
-impl Route {
+impl RouteConfig {
     /// A route with every optional key left out.
     pub fn new(name: String, url: BaseUrl, model: String) -> Self {
         Self {
@@ -167,7 +167,7 @@ struct RouteTable {
     drain: bool,
 }
 
-pub fn check_all(tables: Vec<ModelTable>, folder: &Path) -> Result<Vec<Model>, Problem> {
+pub fn check_all(tables: Vec<ModelTable>, folder: &Path) -> Result<Vec<ModelConfig>, Problem> {
     let mut taken = HashSet::new();
     let models = tables.into_iter();
     models
@@ -176,7 +176,7 @@ pub fn check_all(tables: Vec<ModelTable>, folder: &Path) -> Result<Vec<Model>, P
 }
 
 impl ModelTable {
-    fn check(self, taken: &mut HashSet<String>, folder: &Path) -> Result<Model, Problem> {
+    fn check(self, taken: &mut HashSet<String>, folder: &Path) -> Result<ModelConfig, Problem> {
         let id = model_name(&self.id, taken)?;
         let aliases = self.aliases.iter().map(|alias| model_name(alias, taken));
         let aliases = aliases.collect::<Result<_, _>>()?;
@@ -195,10 +195,12 @@ impl ModelTable {
             }
             routes.push(route);
         }
-        let plain = Model::new(id, self.context_length.0, self.price.into(), routes);
-        Ok(Model {
+        let plain = ModelConfig::new(id, self.context_length.0, self.price.into(), routes);
+        Ok(ModelConfig {
             aliases,
-            tokenizer: self.tokenizer.map(|typed| Source::new(&typed, folder)),
+            tokenizer: self
+                .tokenizer
+                .map(|typed| TokenizerSource::new(&typed, folder)),
             reasoning: self.reasoning.or(plain.reasoning),
             ..plain
         })
@@ -230,9 +232,9 @@ fn name(typed: &Spanned<String>) -> Result<String, Problem> {
 }
 
 /// What is wrong with a route in itself, or beside the model's earlier ones.
-fn conflict(route: &Route, earlier: &[Route]) -> Option<String> {
+fn conflict(route: &RouteConfig, earlier: &[RouteConfig]) -> Option<String> {
     let name = &route.name;
-    let is_namesake = |other: &Route| other.name.eq_ignore_ascii_case(name);
+    let is_namesake = |other: &RouteConfig| other.name.eq_ignore_ascii_case(name);
     let both = super::ability_names(route.supported & route.unsupported);
     Some(if earlier.iter().any(is_namesake) {
         format!("this model already has a route named `{name}`; rename one")
@@ -247,9 +249,9 @@ fn conflict(route: &Route, earlier: &[Route]) -> Option<String> {
 }
 
 impl RouteTable {
-    fn check(self, model_id: &str, folder: &Path) -> Result<Route, Problem> {
+    fn check(self, model_id: &str, folder: &Path) -> Result<RouteConfig, Problem> {
         let union = |names: Vec<AbilityName>| names.into_iter().map(|name| name.0).collect();
-        Ok(Route {
+        Ok(RouteConfig {
             name: name(&self.name)?,
             url: self.url,
             engine: self.engine,

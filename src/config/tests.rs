@@ -17,7 +17,7 @@ fn parse(text: &str) -> Result<Config> {
     Config::parse(text, Some(Path::new("etc/keln.toml")))
 }
 
-fn model(text: &str) -> Model {
+fn model(text: &str) -> ModelConfig {
     parse(text).unwrap().models.remove(0)
 }
 
@@ -39,7 +39,7 @@ fn the_defaults_are_loopback_and_sqlite_beside_the_file() {
     let model = &config.models[0];
     assert_eq!(model.id, "qwen/qwen3-32b");
     let url = "http://127.0.0.1:8000/v1".parse().unwrap();
-    let route = Route::new("gpu-a".into(), url, "Qwen/Qwen3-32B".into());
+    let route = RouteConfig::new("gpu-a".into(), url, "Qwen/Qwen3-32B".into());
     assert_eq!(model.routes, [route]);
 }
 
@@ -73,7 +73,7 @@ fn every_route_key_is_read() {
         drain = true
     "#;
     let plain = model(MINIMAL).routes.remove(0);
-    let expected = Route {
+    let expected = RouteConfig {
         engine: Some(Engine::Sglang),
         model: "upstream".into(),
         api_key: Some(Secret::File("etc/keys/a".into())),

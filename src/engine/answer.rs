@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Completion, Delta, Ending};
-use crate::canonical::Fault;
+use super::{Completion, Delta};
+use crate::canonical::{Ending, Fault};
 
 /// Text and logprobs together. Our own requests ask for a few tokens.
 const ANSWER_BYTES_MAX: usize = 8 << 20;

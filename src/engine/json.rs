@@ -1,6 +1,6 @@
 //! A lenient view of upstream JSON: a value of an unexpected type reads as absent.
 
-use crate::canonical::tape::{Kind, Node, Tape};
+use crate::json::tape::{Kind, Node, Tape};
 
 /// Room for a long plain answer with the logprobs of twenty alternatives.
 const NODES_MAX: usize = 4 << 20;

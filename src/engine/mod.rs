@@ -17,8 +17,8 @@ pub use dialect::{
     UnknownEngine,
 };
 pub use load::Load;
-pub use order::{Order, Resume, Target};
-pub use reader::{Completion, Delta, Ending, Reader, Reported};
+pub use order::{Resume, Target, UpstreamRequest};
+pub use reader::{Completion, Delta, Reader, ReportedUsage};
 pub use reasoning::{Reasoning, template_switches};
 pub use writer::write_request;
 

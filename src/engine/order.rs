@@ -2,7 +2,8 @@
 
 use super::reasoning::Setting;
 use super::{Dialect, Reasoning};
-use crate::canonical::{Abilities, Effort, Escaped, Message, Request, Role, Text, Thinking};
+use crate::canonical::{Abilities, Effort, Message, Request, Role, Thinking};
+use crate::json::{Escaped, Text};
 
 /// A model on a route.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +33,7 @@ impl Target {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Order<'a> {
+pub struct UpstreamRequest<'a> {
     pub request: &'a Request,
     /// Replaces the request's own cap.
     pub max_tokens: Option<u32>,
@@ -40,7 +41,7 @@ pub struct Order<'a> {
     pub cache_salt: Option<&'a str>,
 }
 
-impl<'a> Order<'a> {
+impl<'a> UpstreamRequest<'a> {
     pub fn new(request: &'a Request) -> Self {
         Self {
             request,
@@ -59,7 +60,7 @@ pub struct Resume<'a> {
 }
 
 /// How the reply to an order begins.
-pub(super) struct Opening<'a> {
+pub(super) struct PrefillPlan<'a> {
     /// The messages before the prefill.
     pub history: &'a [Message],
     pub prefill: Option<Prefill>,
@@ -76,8 +77,8 @@ pub(super) struct Prefill {
     pub content: String,
 }
 
-impl<'a> Opening<'a> {
-    pub fn new(target: &Target, order: &Order<'a>) -> Self {
+impl<'a> PrefillPlan<'a> {
+    pub fn new(target: &Target, order: &UpstreamRequest<'a>) -> Self {
         let (request, dialect) = (order.request, &target.dialect);
         let continues =
             order.resume.is_some() || dialect.abilities.contains(Abilities::CONTINUATION);

@@ -1,7 +1,7 @@
 //! Whether a model can serve a request at all, decided before anything is dispatched or charged.
 
-use super::Offering;
 use crate::canonical::{Abilities, Demand, Error, ErrorCode, Request, ToolChoice};
+use crate::catalog::ServedModel;
 use crate::routing::{RouteId, Unmet};
 use crate::{engine, repair, tokens};
 
@@ -9,7 +9,11 @@ use crate::{engine, repair, tokens};
 pub(super) const INLINE_COUNT_BYTES_MAX: usize = 8 * 1024;
 
 /// Drops what is inert on this model, and refuses what none of its routes can honour.
-pub fn screen(offering: &Offering, request: &mut Request, can_search: bool) -> Result<(), Error> {
+pub fn screen(
+    offering: &ServedModel,
+    request: &mut Request,
+    can_search: bool,
+) -> Result<(), Error> {
     let abilities = offering.pool.abilities();
     let lacks = |ability| !abilities.contains(ability);
     let (sampling, inert) = (&mut request.sampling, &mut request.inert);
@@ -56,14 +60,14 @@ pub enum PromptSize {
 
 impl PromptSize {
     /// Whether [`Self::measure`] would hold up a shard.
-    pub fn is_slow_to_measure(offering: &Offering, request: &Request) -> bool {
+    pub fn is_slow_to_measure(offering: &ServedModel, request: &Request) -> bool {
         let counts = offering.tokenizer.is_some() && !surely_fits(offering, request);
         (counts && request.prompt_bytes() > INLINE_COUNT_BYTES_MAX)
             || repair::validation_is_slow(request, 0)
     }
 
     /// Refuses a prompt that is too long, and schemas that cannot be used.
-    pub fn measure(offering: &Offering, request: &Request) -> Result<Self, Error> {
+    pub fn measure(offering: &ServedModel, request: &Request) -> Result<Self, Error> {
         repair::check_schemas(request)?;
         let estimate = tokens::estimate_prompt(request);
         let size = match surely_fits(offering, request) {
@@ -100,7 +104,7 @@ impl PromptSize {
     ///
     /// An estimate is too rough to refuse on, so a prompt that seems too long still goes to the
     /// longest route, unless its engine would cut the prompt and say nothing.
-    pub(super) fn place(self, offering: &Offering, request: &Request) -> (Demand, Vec<RouteId>) {
+    pub(super) fn place(self, offering: &ServedModel, request: &Request) -> (Demand, Vec<RouteId>) {
         let mut demand = request.demand(self.tokens());
         let (Self::Estimated(_), Err(Unmet::Context { context_length })) =
             (self, offering.pool.check(&demand))
@@ -129,7 +133,7 @@ impl PromptSize {
     }
 }
 
-pub(super) fn count_prompt(offering: &Offering, request: &Request) -> Option<u32> {
+pub(super) fn count_prompt(offering: &ServedModel, request: &Request) -> Option<u32> {
     let tokenizer = offering.tokenizer.as_ref()?;
     let switches = engine::template_switches(offering.reasoning.as_ref(), request.thinking);
     tokenizer.count_prompt(request, &switches)
@@ -152,14 +156,14 @@ pub(super) fn too_long(
     Error::new(ErrorCode::ContextLengthExceeded, message).with_param(messages)
 }
 
-fn surely_fits(offering: &Offering, request: &Request) -> bool {
+fn surely_fits(offering: &ServedModel, request: &Request) -> bool {
     offering.tokenizer.as_ref().is_some_and(|tokenizer| {
         let most = tokenizer.prompt_upper_bound(request);
         most.saturating_add(request.max_tokens.unwrap_or(1)) <= offering.pool.context_length_min()
     })
 }
 
-fn refusal(offering: &Offering, request: &Request, lacking: Abilities) -> Error {
+fn refusal(offering: &ServedModel, request: &Request, lacking: Abilities) -> Error {
     match request.zero_retention {
         Some(field) if lacking == Abilities::ZERO_RETENTION => {
             let message = format!(
@@ -173,7 +177,7 @@ fn refusal(offering: &Offering, request: &Request, lacking: Abilities) -> Error 
     }
 }
 
-fn unsupported(offering: &Offering, parameter: &'static str) -> Error {
+fn unsupported(offering: &ServedModel, parameter: &'static str) -> Error {
     let message = format!(
         "Model {} does not support `{parameter}` as it is used here. Remove it, or choose a model \
          whose `supported_parameters` in /v1/models has it.",

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arc_swap::Guard;
 
-use crate::canonical::{Request, Splice, Text};
-use crate::engine::{self, Order, Reader, Resume, Target};
+use crate::canonical::Request;
+use crate::engine::{self, Reader, Resume, Target, UpstreamRequest};
+use crate::json::{Splice, Text};
 
 pub struct Brief {
     pub(super) target: Guard<Arc<Target>>,
@@ -27,9 +28,9 @@ impl Brief {
         )
     }
 
-    pub(super) fn order(&self) -> Order<'_> {
+    pub(super) fn order(&self) -> UpstreamRequest<'_> {
         let salt = self.cache_salt.as_ref();
-        Order {
+        UpstreamRequest {
             request: &self.request,
             max_tokens: self.max_tokens,
             resume: self.resume.as_ref().map(|[reasoning, content]| Resume {

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use super::PromptSize;
 use super::gauge::TOKEN_CHARS_MAX;
-use super::{Offering, PromptSize};
 use crate::billing::Need;
 use crate::canonical::{Money, Prices, Request, Tokens};
+use crate::catalog::ServedModel;
 
 /// The output that a hold covers ahead of what has been used: between half of this and all of it.
 const SLICE_TOKENS: u32 = 4096;
@@ -56,7 +57,7 @@ pub struct Claim {
 impl Budget {
     /// For one round, after earlier ones that cost `spent`.
     pub fn new(
-        offering: &Offering,
+        offering: &ServedModel,
         spent: Money,
         request: &Request,
         prompt: PromptSize,
@@ -146,7 +147,7 @@ impl Budget {
     }
 
     /// How many bytes of a reply can be read before the hold has to be looked at again.
-    pub fn appetite(&self, used: u32) -> usize {
+    pub fn read_allowance(&self, used: u32) -> usize {
         match self.state {
             State::Unfunded | State::Pending { .. } => 0,
             State::Held { output_tokens } => {

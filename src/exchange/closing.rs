@@ -8,10 +8,12 @@ use super::admission::too_long;
 use super::budget::Budget;
 use super::transcript::Shown;
 use super::{Action, AttemptId, Client, Exchange, Findings, Phase, PromptSize, Review};
-use crate::billing::Outcome;
-use crate::canonical::{Error, ErrorCode, Event, Fault, FinishReason, OutputFormat, Tokens};
-use crate::engine::{Completion, Ending, Reported};
-use crate::routing::Verdict;
+use crate::canonical::{
+    Ending, Error, ErrorCode, Event, Fault, FinishReason, OutputFormat, Tokens,
+};
+use crate::engine::{Completion, ReportedUsage};
+use crate::routing::AttemptEnd;
+use crate::store::ChargeOutcome;
 
 const REDOS_MAX: u8 = 2;
 /// How long a reply's ending waits for its charge to reach the disk.
@@ -19,7 +21,7 @@ const SETTLEMENT_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// Why a round is being reviewed.
 pub(super) struct Closing {
-    outcome: Outcome,
+    outcome: ChargeOutcome,
     failure: Option<Error>,
 }
 
@@ -31,7 +33,7 @@ impl Exchange {
         let gone = Error::new(ErrorCode::StreamInterrupted, "The client left.");
         self.abort(
             now,
-            worked.then_some(Outcome::ClientLeft),
+            worked.then_some(ChargeOutcome::ClientLeft),
             gone,
             &mut |_| {},
         );
@@ -39,7 +41,7 @@ impl Exchange {
 
     /// Ends the reply as a failure, which is charged only if the client has seen text.
     pub fn fail(&mut self, now: Instant, error: Error, client: &mut Client) {
-        let outcome = self.has_shown_text().then_some(Outcome::Interrupted);
+        let outcome = self.has_shown_text().then_some(ChargeOutcome::Interrupted);
         self.abort(now, outcome, error, client);
     }
 
@@ -54,7 +56,8 @@ impl Exchange {
             if self.redo(now) {
                 return;
             }
-            (closing.outcome, closing.failure) = (Outcome::InvalidOutput, Some(invalid_output()));
+            (closing.outcome, closing.failure) =
+                (ChargeOutcome::InvalidOutput, Some(invalid_output()));
         }
 
         if let Some(race) = &mut self.race {
@@ -65,8 +68,8 @@ impl Exchange {
                 tokens.cached = tokens.cached.min(explained);
             }
             let verdict = match closing.failure {
-                _ if !findings.valid => Verdict::InvalidOutput,
-                Some(_) => Verdict::Abandoned,
+                _ if !findings.valid => AttemptEnd::InvalidOutput,
+                Some(_) => AttemptEnd::Abandoned,
                 None => finished(reported, findings.tokens),
             };
             race.conclude(now, verdict);
@@ -144,7 +147,7 @@ impl Exchange {
         let fruitful = race.leads(attempt) && self.transcript.lose_leader();
         race.handle_fault(now, attempt, fault, fruitful);
         if self.transcript.cap_left() == Some(0) && self.request.choices == 1 {
-            self.cut(now, Outcome::Completed, client);
+            self.cut(now, ChargeOutcome::Completed, client);
         }
     }
 
@@ -156,15 +159,15 @@ impl Exchange {
         let reported = completion.usage;
         self.transcript.finish(completion, client);
         self.transcript.flush(client);
-        self.review(now, (Outcome::Completed, None), reported, client);
+        self.review(now, (ChargeOutcome::Completed, None), reported, client);
     }
 
     /// The gateway ends the reply; choices that are still open end with `length`.
-    pub(super) fn cut(&mut self, now: Instant, outcome: Outcome, client: &mut Client) {
+    pub(super) fn cut(&mut self, now: Instant, outcome: ChargeOutcome, client: &mut Client) {
         self.halt();
         self.transcript.cut();
         self.transcript.flush(client);
-        self.review(now, (outcome, None), Reported::default(), client);
+        self.review(now, (outcome, None), ReportedUsage::default(), client);
     }
 
     pub(super) fn give_up(&mut self, now: Instant, fault: Option<Fault>, client: &mut Client) {
@@ -197,7 +200,7 @@ impl Exchange {
     }
 
     /// Ends a reply that cannot go on to the searches which its last round asked for.
-    pub(super) fn end_between_rounds(&mut self, now: Instant, outcome: Outcome) {
+    pub(super) fn end_between_rounds(&mut self, now: Instant, outcome: ChargeOutcome) {
         self.transcript.choices[0].ending = Some(Ending {
             reason: FinishReason::Length,
             calls: Vec::new(),
@@ -213,7 +216,13 @@ impl Exchange {
     }
 
     /// Ends the reply with `error`, charged as `outcome` if there is one.
-    fn abort(&mut self, now: Instant, outcome: Option<Outcome>, error: Error, client: &mut Client) {
+    fn abort(
+        &mut self,
+        now: Instant,
+        outcome: Option<ChargeOutcome>,
+        error: Error,
+        client: &mut Client,
+    ) {
         let running = self.race.as_ref().is_some_and(|race| race.is_running());
         match (&mut self.phase, outcome) {
             (Phase::Settling { .. } | Phase::Over, _) => {}
@@ -227,7 +236,12 @@ impl Exchange {
             }
             (Phase::Racing, Some(outcome)) if running || self.transcript.tokens() > 0 => {
                 self.halt();
-                self.review(now, (outcome, Some(error)), Reported::default(), client);
+                self.review(
+                    now,
+                    (outcome, Some(error)),
+                    ReportedUsage::default(),
+                    client,
+                );
             }
             (_, Some(outcome)) => {
                 self.halt();
@@ -266,8 +280,8 @@ impl Exchange {
     fn review(
         &mut self,
         now: Instant,
-        (outcome, failure): (Outcome, Option<Error>),
-        reported: Reported,
+        (outcome, failure): (ChargeOutcome, Option<Error>),
+        reported: ReportedUsage,
         client: &mut Client,
     ) {
         let searches = self.research.as_mut().filter(|_| failure.is_none());
@@ -318,7 +332,7 @@ impl Exchange {
             .map(|cap| cap.saturating_sub(last.completion));
         let research = self.research.as_mut().filter(|it| it.can_go_on());
         let (Some(research), None | Some(1..)) = (research, cap) else {
-            return self.end_between_rounds(now, Outcome::Completed);
+            return self.end_between_rounds(now, ChargeOutcome::Completed);
         };
         let request = Arc::make_mut(&mut self.request);
         request.max_tokens = cap;
@@ -334,7 +348,7 @@ impl Exchange {
         (self.phase, self.redos) = (Phase::Funding, 0);
     }
 
-    fn settle(&mut self, now: Instant, outcome: Outcome, failure: Option<Error>) {
+    fn settle(&mut self, now: Instant, outcome: ChargeOutcome, failure: Option<Error>) {
         let searches = self.research.as_ref().map(|it| (it.charged, it.price));
         let charge = self
             .meter
@@ -358,8 +372,8 @@ impl Exchange {
 }
 
 /// What the router learns of the last attempt: its engine's figures, or else ours.
-fn finished(reported: Reported, ours: Tokens) -> Verdict {
-    Verdict::Finished {
+fn finished(reported: ReportedUsage, ours: Tokens) -> AttemptEnd {
+    AttemptEnd::Finished {
         tokens: Tokens {
             prompt: reported.prompt.unwrap_or(ours.prompt),
             completion: reported.completion.unwrap_or(ours.completion),

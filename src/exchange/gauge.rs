@@ -1,6 +1,6 @@
 //! How much output a hold has to cover, on a route that may put several tokens in a chunk.
 
-use crate::canonical::Escaped;
+use crate::json::Escaped;
 
 /// More than ordinary text averages, so that a hold is not used up before its money is.
 pub const TOKEN_CHARS_MAX: usize = 6;
@@ -8,12 +8,12 @@ pub const TOKEN_CHARS_MAX: usize = 6;
 const CALL_TOKEN_BYTES_MAX: usize = 3 * TOKEN_CHARS_MAX;
 
 #[derive(Default)]
-pub struct Gauge {
+pub struct OutputEstimate {
     /// Bytes stand in for characters while the chunks explain even those.
     characters: usize,
 }
 
-impl Gauge {
+impl OutputEstimate {
     /// `chunks` are all so far, with this one.
     pub fn add(&mut self, text: Escaped<'_>, chunks: u32) {
         let is_explained = self.characters + text.len() <= chunks as usize * TOKEN_CHARS_MAX;
@@ -57,7 +57,7 @@ mod tests {
             (&[" these are several tokens more"], 500),
             (&[" слово слово"], 200),
         ] {
-            let (mut gauge, count) = (Gauge::default(), 100 * texts.len() as u32);
+            let (mut gauge, count) = (OutputEstimate::default(), 100 * texts.len() as u32);
             for (chunks, text) in (1..=count).zip(texts.iter().cycle()) {
                 gauge.add(Escaped::trusted(text.as_bytes()), chunks);
             }

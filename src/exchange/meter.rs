@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use super::Offering;
 use super::race::Record;
-use crate::billing::{AttemptOutcome, AttemptRecord, Charge, Outcome};
 use crate::canonical::{Fault, Money, RequestId, Tokens, Usage};
-use crate::routing::Verdict;
+use crate::catalog::ServedModel;
+use crate::routing::AttemptEnd;
+use crate::store::{AttemptOutcome, AttemptRecord, Charge, ChargeOutcome};
 
 pub struct Meter {
     started: Instant,
@@ -38,7 +38,7 @@ impl Meter {
     }
 
     /// Prices a round's attempts for the operator, who pays for those that were lost too.
-    pub fn add_attempts(&mut self, offering: &Offering, log: &[Record], prompt_tokens: u32) {
+    pub fn add_attempts(&mut self, offering: &ServedModel, log: &[Record], prompt_tokens: u32) {
         self.attempts.extend(log.iter().map(|record| {
             let worked = Tokens {
                 prompt: prompt_tokens,
@@ -46,12 +46,14 @@ impl Meter {
                 ..Tokens::default()
             };
             let (outcome, tokens) = match record.verdict {
-                Verdict::Finished { tokens, .. } => (AttemptOutcome::Finished, tokens),
-                Verdict::Lost | Verdict::Abandoned => (AttemptOutcome::Cancelled, worked),
-                Verdict::Failed(fault) if fault != Fault::Silent && record.tokens_heard == 0 => {
+                AttemptEnd::Finished { tokens, .. } => (AttemptOutcome::Finished, tokens),
+                AttemptEnd::Lost | AttemptEnd::Abandoned => (AttemptOutcome::Cancelled, worked),
+                AttemptEnd::Failed(fault) if fault != Fault::Silent && record.tokens_heard == 0 => {
                     (AttemptOutcome::Failed, Tokens::default())
                 }
-                Verdict::Failed(_) | Verdict::InvalidOutput => (AttemptOutcome::Failed, worked),
+                AttemptEnd::Failed(_) | AttemptEnd::InvalidOutput => {
+                    (AttemptOutcome::Failed, worked)
+                }
             };
             let route = &offering.routes[record.route];
             AttemptRecord {
@@ -67,9 +69,9 @@ impl Meter {
     pub fn charge(
         &mut self,
         now: Instant,
-        (request_id, offering): (RequestId, &Offering),
+        (request_id, offering): (RequestId, &ServedModel),
         searches: Option<(u32, Money)>,
-        outcome: Outcome,
+        outcome: ChargeOutcome,
     ) -> Charge {
         let (count, search_price) = searches.unwrap_or_default();
         Charge {

@@ -10,7 +10,6 @@ mod budget;
 mod closing;
 mod gauge;
 mod meter;
-mod offering;
 pub mod race;
 mod research;
 mod review;
@@ -25,23 +24,25 @@ use std::time::{Duration, Instant};
 pub use admission::{PromptSize, screen};
 pub use brief::Brief;
 pub use budget::Claim;
-pub use offering::{Offering, Route};
 pub use race::AttemptId;
 pub use review::{Findings, Review};
 
-use crate::billing::{Charge, Cover, Outcome};
+use crate::billing::HoldStatus;
 use crate::canonical::{
     Abilities, Error, ErrorCode, Event, Money, Request, RequestId, SearchOptions, SearchOutcome,
-    Source, Text, Usage,
+    SearchResult, Usage,
 };
-use crate::engine::{Delta, Reported};
+use crate::catalog::ServedModel;
+use crate::engine::{Delta, ReportedUsage};
+use crate::json::Text;
 use crate::memory::prefetch;
 use crate::repair::Piece;
 use crate::routing::RouteId;
+use crate::store::{Charge, ChargeOutcome};
 use budget::Budget;
 use closing::Closing;
 use meter::Meter;
-use race::{Basis, Lead, Race, Step};
+use race::{Lead, Race, ResumeFrom, Step};
 use research::Research;
 use transcript::{Shown, Transcript};
 
@@ -55,7 +56,7 @@ pub struct Exchange {
     id: RequestId,
     workspace: u64,
     has_neighbours: bool,
-    offering: Arc<Offering>,
+    offering: Arc<ServedModel>,
     request: Arc<Request>,
     prompt: PromptSize,
     phase: Phase,
@@ -83,7 +84,7 @@ pub struct Admission {
     pub workspace: u64,
     /// Other workspaces share the routes, and their caches.
     pub has_neighbours: bool,
-    pub offering: Arc<Offering>,
+    pub offering: Arc<ServedModel>,
     pub request: Request,
     pub prompt: PromptSize,
     /// Per thousand searches.
@@ -106,7 +107,7 @@ pub enum Action {
 pub struct Start {
     pub attempt: AttemptId,
     pub route: RouteId,
-    basis: Basis,
+    basis: ResumeFrom,
 }
 
 enum Phase {
@@ -116,7 +117,7 @@ enum Phase {
     Funding,
     Searching,
     Racing,
-    Reviewing(Closing, Reported),
+    Reviewing(Closing, ReportedUsage),
     Settling {
         since: Instant,
         usage: Usage,
@@ -176,13 +177,13 @@ impl Exchange {
         }
     }
 
-    pub fn handle_cover(&mut self, now: Instant, cover: Cover, client: &mut Client) {
+    pub fn handle_cover(&mut self, now: Instant, cover: HoldStatus, client: &mut Client) {
         match (cover, &self.phase) {
-            (Cover::Pending, _) => self.budget.wait(now),
-            (Cover::Held(total), Phase::Racing) => {
+            (HoldStatus::Pending, _) => self.budget.wait(now),
+            (HoldStatus::Held(total), Phase::Racing) => {
                 self.budget.grant(total, self.transcript.tokens_to_hold())
             }
-            (Cover::Held(total), Phase::Admitting) => {
+            (HoldStatus::Held(total), Phase::Admitting) => {
                 self.budget.grant(total, 0);
                 client(Event::Admitted {
                     id: self.id,
@@ -190,28 +191,28 @@ impl Exchange {
                 });
                 self.begin_round(now);
             }
-            (Cover::Held(total), _) => {
+            (HoldStatus::Held(total), _) => {
                 self.budget.grant(total, 0);
                 self.search_or_go_on(now, client);
             }
-            (Cover::Refused(error), phase) if error.code == ErrorCode::InsufficientQuota => {
+            (HoldStatus::Refused(error), phase) if error.code == ErrorCode::InsufficientQuota => {
                 match phase {
                     Phase::Admitting => self.fail(now, error, client),
                     Phase::Racing => self.budget.exhaust(self.transcript.tokens_to_hold()),
-                    _ => self.end_between_rounds(now, Outcome::OutOfFunds),
+                    _ => self.end_between_rounds(now, ChargeOutcome::OutOfFunds),
                 }
             }
-            (Cover::Refused(error), _) => self.fail(now, error, client),
+            (HoldStatus::Refused(error), _) => self.fail(now, error, client),
         }
         self.pace(now);
     }
 
     /// How many bytes of an attempt's reply to read before polling again; none while we wait for
     /// the client or for money.
-    pub fn appetite(&self) -> usize {
+    pub fn read_allowance(&self) -> usize {
         match self.phase {
             Phase::Racing if self.backlogged => 0,
-            Phase::Racing => self.budget.appetite(self.transcript.tokens_to_hold()),
+            Phase::Racing => self.budget.read_allowance(self.transcript.tokens_to_hold()),
             _ => usize::MAX,
         }
     }
@@ -247,7 +248,7 @@ impl Exchange {
             }
         }
         if tokens > 0 && self.budget.is_exhausted() {
-            return self.cut(now, Outcome::OutOfFunds, client);
+            return self.cut(now, ChargeOutcome::OutOfFunds, client);
         }
 
         let spoke_at = &mut self.spoke_at;
@@ -277,12 +278,17 @@ impl Exchange {
             Delta::AwaitingUsage | Delta::Failed(_) => {}
         }
         if self.transcript.is_over() {
-            self.cut(now, Outcome::Completed, client);
+            self.cut(now, ChargeOutcome::Completed, client);
         }
     }
 
     /// `None` stands for a search that failed.
-    pub fn handle_search(&mut self, now: Instant, found: Option<Vec<Source>>, client: &mut Client) {
+    pub fn handle_search(
+        &mut self,
+        now: Instant,
+        found: Option<Vec<SearchResult>>,
+        client: &mut Client,
+    ) {
         let (Phase::Searching, Some(research)) = (&self.phase, &mut self.research) else {
             return;
         };

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::canonical::{Abilities, Fault, Purpose};
 use crate::memory::prefetch;
-use crate::routing::{Ask, Dispatch, Pick, Placement, RouteId, Verdict};
+use crate::routing::{Ask, AttemptEnd, Dispatch, Pick, Placement, RouteId};
 
 const LIVE_ATTEMPTS_MAX: usize = 2;
 /// An overdue attempt is dead once its route has shown no sign of life for this long.
@@ -67,7 +67,7 @@ pub enum Step {
     Start {
         attempt: AttemptId,
         route: RouteId,
-        basis: Basis,
+        basis: ResumeFrom,
     },
     Cancel(AttemptId),
     /// The last fault, if any attempt was made.
@@ -76,7 +76,7 @@ pub enum Step {
 
 /// What an attempt is sent beside the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Basis {
+pub enum ResumeFrom {
     Fresh,
     /// The trace so far.
     Trace,
@@ -86,22 +86,22 @@ pub enum Basis {
 
 /// How a new attempt could take over, given what the client has seen.
 #[derive(Clone, Copy, Debug)]
-pub struct Footing {
+pub struct ResumeOptions {
     /// The best first. Empty if nothing can take over.
-    pub bases: &'static [Basis],
+    pub bases: &'static [ResumeFrom],
     pub transcript_tokens: u32,
 }
 
-impl Footing {
+impl ResumeOptions {
     pub const FRESH: Self = Self {
-        bases: &[Basis::Fresh],
+        bases: &[ResumeFrom::Fresh],
         transcript_tokens: 0,
     };
 
-    fn resent_tokens(self, basis: Basis) -> u32 {
+    fn resent_tokens(self, basis: ResumeFrom) -> u32 {
         match basis {
-            Basis::Fresh => 0,
-            Basis::Trace | Basis::Answer => self.transcript_tokens,
+            ResumeFrom::Fresh => 0,
+            ResumeFrom::Trace | ResumeFrom::Answer => self.transcript_tokens,
         }
     }
 }
@@ -112,7 +112,7 @@ pub enum Lead {
     /// The attempt has been cancelled.
     Stale,
     /// The attempt's first token, with which it takes over.
-    Taken(Basis),
+    Taken(ResumeFrom),
     Kept,
 }
 
@@ -121,7 +121,7 @@ pub enum Lead {
 pub struct Record {
     pub route: RouteId,
     pub purpose: Purpose,
-    pub verdict: Verdict,
+    pub verdict: AttemptEnd,
     pub tokens_heard: u32,
 }
 
@@ -129,7 +129,7 @@ struct Attempt {
     id: AttemptId,
     dispatch: Dispatch,
     purpose: Purpose,
-    basis: Basis,
+    basis: ResumeFrom,
     has_cap: bool,
     leads: bool,
     tokens_resent: u32,
@@ -152,7 +152,9 @@ impl Attempt {
 
     fn same_route_due(&self) -> Option<Instant> {
         let patience = match self.basis {
-            Basis::Fresh if !self.leads => SAME_ROUTE_PATIENCE_FIRST_TOKEN.max(4 * self.window?),
+            ResumeFrom::Fresh if !self.leads => {
+                SAME_ROUTE_PATIENCE_FIRST_TOKEN.max(4 * self.window?)
+            }
             _ => SAME_ROUTE_PATIENCE_STALL.max(self.window?),
         };
         Some(self.due()? + patience)
@@ -239,14 +241,14 @@ impl Race {
             return;
         };
         let attempt = &self.live[index];
-        let (route, fresh) = (attempt.dispatch.route(), attempt.basis == Basis::Fresh);
+        let (route, fresh) = (attempt.dispatch.route(), attempt.basis == ResumeFrom::Fresh);
         let refuses_cap = attempt.has_cap && prompt_alone_fits(fault);
         if attempt.leads {
             self.purpose = Purpose::Resume;
         } else if self.purpose == Purpose::First {
             self.purpose = Purpose::Retry;
         }
-        self.cancel(now, index, Verdict::Failed(fault));
+        self.cancel(now, index, AttemptEnd::Failed(fault));
         self.ask_again_at = None;
         if refuses_cap {
             self.sends_cap = false;
@@ -295,13 +297,13 @@ impl Race {
     }
 
     /// Ends the race, and teaches the router how its leader did.
-    pub fn conclude(&mut self, now: Instant, verdict: Verdict) {
+    pub fn conclude(&mut self, now: Instant, verdict: AttemptEnd) {
         self.over = true;
         while let Some(attempt) = self.live.pop() {
             let verdict = if attempt.leads {
                 verdict
             } else {
-                Verdict::Abandoned
+                AttemptEnd::Abandoned
             };
             self.retire(now, attempt, verdict);
         }
@@ -311,7 +313,7 @@ impl Race {
     pub fn redo(&mut self, now: Instant) {
         self.streak = Streak::default();
         self.streak.failed.extend(self.leader());
-        self.conclude(now, Verdict::InvalidOutput);
+        self.conclude(now, AttemptEnd::InvalidOutput);
         (self.over, self.purpose) = (false, Purpose::Redo);
     }
 
@@ -330,7 +332,7 @@ impl Race {
 
     /// The next thing to do. Call it until it gives `None`, and again after any news, at
     /// [`Self::wake_at`], and when `waker` fires.
-    pub fn poll(&mut self, now: Instant, footing: Footing, waker: &Waker) -> Option<Step> {
+    pub fn poll(&mut self, now: Instant, footing: ResumeOptions, waker: &Waker) -> Option<Step> {
         if self.steps.is_empty() && !self.over && !self.paused && self.all_overdue(now) {
             self.find_help(now, footing, waker);
         }
@@ -393,7 +395,7 @@ impl Race {
         self.live.iter().all(overdue)
     }
 
-    fn find_help(&mut self, now: Instant, footing: Footing, waker: &Waker) {
+    fn find_help(&mut self, now: Instant, footing: ResumeOptions, waker: &Waker) {
         let dead = |attempt: &&Attempt| attempt.dead_at().is_some_and(|at| at <= now);
         if let Some(attempt) = self.live.iter().find(dead) {
             return self.handle_fault(now, attempt.id, Fault::Silent, false);
@@ -421,9 +423,9 @@ impl Race {
     fn pick(
         &mut self,
         now: Instant,
-        footing: Footing,
+        footing: ResumeOptions,
         waker: &Waker,
-    ) -> Result<(Dispatch, Basis), Option<Instant>> {
+    ) -> Result<(Dispatch, ResumeFrom), Option<Instant>> {
         let busy = self.live.iter().map(|attempt| attempt.dispatch.route());
         let tried: Vec<_> = busy.chain(self.streak.failed.iter().copied()).collect();
         let bases = |repeats| footing.bases.iter().map(move |&basis| (repeats, basis));
@@ -433,9 +435,9 @@ impl Race {
                 false => &tried[..],
             };
             let needs = match basis {
-                Basis::Fresh => Abilities::empty(),
-                Basis::Trace => Abilities::TRACE_CONTINUATION,
-                Basis::Answer => Abilities::CONTINUATION,
+                ResumeFrom::Fresh => Abilities::empty(),
+                ResumeFrom::Trace => Abilities::TRACE_CONTINUATION,
+                ResumeFrom::Answer => Abilities::CONTINUATION,
             };
             let resent_tokens = footing.resent_tokens(basis);
             let ask = Ask {
@@ -486,11 +488,17 @@ impl Race {
         }
     }
 
-    fn start(&mut self, now: Instant, dispatch: Dispatch, basis: Basis, footing: Footing) {
+    fn start(
+        &mut self,
+        now: Instant,
+        dispatch: Dispatch,
+        basis: ResumeFrom,
+        footing: ResumeOptions,
+    ) {
         let purpose = self.next_purpose();
         if self.live.len() == LIVE_ATTEMPTS_MAX {
             // The older attempt stays: it may be nearly through a long prompt.
-            self.cancel(now, LIVE_ATTEMPTS_MAX - 1, Verdict::Lost);
+            self.cancel(now, LIVE_ATTEMPTS_MAX - 1, AttemptEnd::Lost);
             self.rematches += 1;
         }
         let id = AttemptId(self.next_id);
@@ -527,16 +535,16 @@ impl Race {
         if loser.leads && self.live[winner].tokens_resent < reached {
             self.stall_factor = (self.stall_factor * SETBACK_FACTOR).min(STALL_FACTOR_MAX);
         }
-        self.cancel(now, 1 - winner, Verdict::Lost);
+        self.cancel(now, 1 - winner, AttemptEnd::Lost);
     }
 
-    fn cancel(&mut self, now: Instant, index: usize, verdict: Verdict) {
+    fn cancel(&mut self, now: Instant, index: usize, verdict: AttemptEnd) {
         let attempt = self.live.remove(index);
         self.steps.push_back(Step::Cancel(attempt.id));
         self.retire(now, attempt, verdict);
     }
 
-    fn retire(&mut self, now: Instant, attempt: Attempt, verdict: Verdict) {
+    fn retire(&mut self, now: Instant, attempt: Attempt, verdict: AttemptEnd) {
         self.log.push(Record {
             route: attempt.dispatch.route(),
             purpose: attempt.purpose,

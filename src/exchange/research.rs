@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use super::transcript::Choice;
 use crate::canonical::{
-    Citation, Escaped, FinishReason, Message, Money, Part, Request, Role, SearchOptions, Source,
-    Text, Tool, ToolCall, ToolChoice,
+    Citation, FinishReason, Message, Money, Part, Request, Role, SearchOptions, SearchResult, Tool,
+    ToolCall, ToolChoice,
 };
+use crate::json::{Escaped, Text};
 use crate::search;
 
 /// The round after these is offered no search, so it has to answer.
@@ -31,7 +32,7 @@ pub struct Research {
     /// The last round's calls that still need a result.
     waiting: VecDeque<ToolCall>,
     result_bytes_max: usize,
-    sources: Vec<Source>,
+    sources: Vec<SearchResult>,
     /// In the content of earlier rounds.
     answer_chars: usize,
     /// In the content of the last round.
@@ -145,7 +146,7 @@ impl Research {
     }
 
     /// Answers the oldest waiting call; `None` stands for a search that failed.
-    pub fn record_result(&mut self, request: &mut Request, found: Option<Vec<Source>>) {
+    pub fn record_result(&mut self, request: &mut Request, found: Option<Vec<SearchResult>>) {
         let mut output = search::render(found.as_deref(), self.result_bytes_max);
         // A model goes by its earlier calls, and seldom notices that a function has gone.
         if !self.offered && self.waiting.len() == 1 {

@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
+use super::PromptSize;
 use super::admission::{INLINE_COUNT_BYTES_MAX, count_prompt};
 use super::transcript::{Choice, Transcript};
-use super::{Offering, PromptSize};
-use crate::canonical::{Escaped, Request, Tokens};
-use crate::engine::Reported;
+use crate::canonical::{Request, Tokens};
+use crate::catalog::ServedModel;
+use crate::engine::ReportedUsage;
+use crate::json::Escaped;
 use crate::repair;
 use crate::tokens::estimate_prompt;
 
 /// It owns all that it reads, so that a large one can run on another thread.
 pub struct Review {
-    pub(super) offering: Arc<Offering>,
+    pub(super) offering: Arc<ServedModel>,
     pub(super) request: Arc<Request>,
     pub(super) prompt: PromptSize,
     pub(super) transcript: Transcript,
     /// The last attempt's figures, less any tokens that its host injected.
-    pub(super) reported: Reported,
+    pub(super) reported: ReportedUsage,
     pub(super) validates: bool,
 }
 

@@ -1,10 +1,11 @@
 //! The output of one round: what was accepted from attempts, and what the client has been shown.
 
 use super::Client;
-use super::gauge::Gauge;
-use super::race::{Basis, Footing};
-use crate::canonical::{Escaped, Event, FinishReason, Request, Text};
-use crate::engine::{Completion, Ending, Resume};
+use super::gauge::OutputEstimate;
+use super::race::{ResumeFrom, ResumeOptions};
+use crate::canonical::{Ending, Event, FinishReason, Request};
+use crate::engine::{Completion, Resume};
+use crate::json::{Escaped, Text};
 use crate::repair::{Cap, Piece, Recount, Stop};
 use crate::tokens::Tokenizer;
 
@@ -23,7 +24,7 @@ pub struct Transcript {
     /// Tokens that only the leading attempt has, such as those of a tool call.
     held_tokens: u32,
     held_bytes: usize,
-    gauge: Gauge,
+    gauge: OutputEstimate,
     /// What the leading attempt took over.
     inherited: Inherited,
     /// Those of `kept_tokens` that are in a trace, and in one that no attempt could continue.
@@ -183,23 +184,25 @@ impl Transcript {
         }
     }
 
-    pub fn footing(&self) -> Footing {
-        let bases: &[Basis] = match (self.shown, &self.choices[..]) {
-            (Shown::Nothing, _) => &[Basis::Fresh],
-            (Shown::Answer, [_]) => &[Basis::Answer],
-            (Shown::Trace, [only]) if only.content.is_empty() => &[Basis::Trace, Basis::Fresh],
-            (Shown::Trace, [_]) => &[Basis::Answer, Basis::Fresh],
+    pub fn footing(&self) -> ResumeOptions {
+        let bases: &[ResumeFrom] = match (self.shown, &self.choices[..]) {
+            (Shown::Nothing, _) => &[ResumeFrom::Fresh],
+            (Shown::Answer, [_]) => &[ResumeFrom::Answer],
+            (Shown::Trace, [only]) if only.content.is_empty() => {
+                &[ResumeFrom::Trace, ResumeFrom::Fresh]
+            }
+            (Shown::Trace, [_]) => &[ResumeFrom::Answer, ResumeFrom::Fresh],
             _ => &[],
         };
-        Footing {
+        ResumeOptions {
             bases,
             transcript_tokens: self.kept_tokens - self.abandoned_tokens,
         }
     }
 
     /// The text and the cap for an attempt that starts on `basis`.
-    pub fn order(&self, basis: Basis) -> (Option<Resume<'_>>, Option<u32>) {
-        let resume = self.choices.first().filter(|_| basis != Basis::Fresh);
+    pub fn order(&self, basis: ResumeFrom) -> (Option<Resume<'_>>, Option<u32>) {
+        let resume = self.choices.first().filter(|_| basis != ResumeFrom::Fresh);
         let resume = resume.map(|choice| Resume {
             reasoning: Escaped::trusted(&choice.trace[choice.trace_start..]),
             content: Escaped::trusted(&choice.content),
@@ -209,7 +212,7 @@ impl Transcript {
     }
 
     /// Makes way for an attempt that has won on `basis`.
-    pub fn hand_over(&mut self, request: &Request, basis: Basis) {
+    pub fn hand_over(&mut self, request: &Request, basis: ResumeFrom) {
         if self.shown == Shown::Nothing {
             if self.tokens() > 0 || self.bytes > 0 {
                 *self = Self::new(request, self.cap);
@@ -220,7 +223,7 @@ impl Transcript {
         let cap = self.cap_left();
         let choice = &mut self.choices[0];
         choice.cap = Cap::new(cap);
-        if basis == Basis::Fresh {
+        if basis == ResumeFrom::Fresh {
             let trace = std::mem::take(&mut choice.trace);
             *choice = Choice::new(request, cap);
             (choice.trace_start, choice.trace) = (trace.len(), trace);
@@ -230,7 +233,7 @@ impl Transcript {
             tokens: self.kept_tokens,
             trace_bytes: choice.trace.len(),
             content_bytes: choice.content.len(),
-            resent: basis != Basis::Fresh,
+            resent: basis != ResumeFrom::Fresh,
             resent_trace_tokens: self.trace_tokens - self.abandoned_tokens,
             resent_content_tokens: self.kept_tokens - self.trace_tokens,
         };

@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use rustls::pki_types::ServerName;
 use url::{Host, Position, Url};
 
-use crate::canonical::Splice;
+use crate::json::Splice;
 
 pub struct Endpoint {
     /// Names this endpoint's connections in a shard's pool.

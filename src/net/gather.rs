@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use monoio::buf::IoVecBuf;
 
-use crate::canonical::Splice;
+use crate::json::Splice;
 
 /// Linux's `IOV_MAX`.
 const PIECES_MAX: usize = 1024;

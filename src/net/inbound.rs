@@ -23,12 +23,12 @@ const READY_READS_MAX: u8 = 16;
 /// monoio would run a task that merely woke itself again at once.
 const YIELD: Duration = Duration::from_micros(1);
 
-pub type Outlet = WriteHalf<ServerTlsStream<TcpStream>>;
+pub type ClientWriter = WriteHalf<ServerTlsStream<TcpStream>>;
 
 pub async fn accept(
     stream: TcpStream,
     tls: Option<Arc<rustls::ServerConfig>>,
-) -> io::Result<(Inbound, Outlet)> {
+) -> io::Result<(Inbound, ClientWriter)> {
     let socket = match tls.map(TlsAcceptor::from) {
         // Boxed, or every plain connection would carry the handshake's state.
         Some(tls) => Box::pin(Socket::secure(stream, async |it| tls.accept(it).await)).await?,

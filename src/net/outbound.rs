@@ -5,8 +5,8 @@ use std::mem::take;
 use std::time::Duration;
 
 use super::pool::Connection;
-use super::{BodyDecoder, Endpoint, HeadScanner, Malformed, Pool, ResponseHead};
-use crate::canonical::Splice;
+use super::{BodyDecoder, ConnectionPool, Endpoint, HeadScanner, Malformed, ResponseHead};
+use crate::json::Splice;
 
 /// A pending read holds its buffer, so the buffer follows the size of recent reads.
 const BUFFER_BYTES_FIRST: usize = 8 * 1024;
@@ -35,7 +35,7 @@ impl From<Malformed> for UpstreamError {
 }
 
 /// A reply's body. Dropping it closes the connection, which cancels the upstream's work.
-pub struct Reply {
+pub struct UpstreamBody {
     connection: Connection,
     decoder: BodyDecoder,
     keep_alive: bool,
@@ -45,11 +45,11 @@ pub struct Reply {
     saw_payload: bool,
 }
 
-impl Reply {
+impl UpstreamBody {
     /// Sends a request and waits for the final head.
     pub async fn fetch(
         endpoint: &Endpoint,
-        pool: &Pool,
+        pool: &ConnectionPool,
         mut request: Splice,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
         let mut pooled = pool.take(endpoint);
@@ -149,7 +149,7 @@ impl Reply {
     /// Pools the connection if the body ends soon with nothing after it.
     ///
     /// Returns the rest of that work if it has to wait.
-    pub fn release(mut self, pool: &Pool) -> Option<Trailing> {
+    pub fn release(mut self, pool: &ConnectionPool) -> Option<Trailing> {
         while self.buffered(usize::MAX).ok()?.is_some() {}
         if self.keep_alive && !self.decoder.is_done() {
             return Some(Trailing(self));
@@ -162,10 +162,10 @@ impl Reply {
 }
 
 /// A reply of which only the last framing bytes are missing.
-pub struct Trailing(Reply);
+pub struct Trailing(UpstreamBody);
 
 impl Trailing {
-    pub async fn finish(self, pool: &Pool) {
+    pub async fn finish(self, pool: &ConnectionPool) {
         let drained = async {
             let mut rest = Some(self);
             while let Some(Self(mut reply)) = rest {

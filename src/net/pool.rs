@@ -22,12 +22,12 @@ const TLS_IDLE_MAX: Duration = Duration::from_secs(50);
 const IDLE_PER_ENDPOINT_MAX: usize = 1024;
 
 #[derive(Default)]
-pub struct Pool {
+pub struct ConnectionPool {
     /// By endpoint, the most recently used last.
     idle: RefCell<BTreeMap<u64, Vec<(Connection, Instant)>>>,
 }
 
-impl Pool {
+impl ConnectionPool {
     /// Closes the connections that have been idle too long.
     pub fn sweep(&self, now: Instant) {
         self.idle.borrow_mut().retain(|_, idle| {

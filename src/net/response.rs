@@ -6,13 +6,13 @@ use super::RequestHead;
 
 /// What a request decides about the form of its response.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct ResponseMode {
     pub keep_alive: bool,
     understands_chunks: bool,
     wants_body: bool,
 }
 
-impl Manner {
+impl ResponseMode {
     /// For a request that could not be read.
     pub const CLOSING: Self = Self {
         keep_alive: false,
@@ -56,11 +56,11 @@ impl Manner {
 pub struct ResponseWriter<'a> {
     out: &'a mut Vec<u8>,
     status: StatusCode,
-    manner: Manner,
+    manner: ResponseMode,
 }
 
 impl<'a> ResponseWriter<'a> {
-    pub fn new(status: StatusCode, manner: Manner, out: &'a mut Vec<u8>) -> Self {
+    pub fn new(status: StatusCode, manner: ResponseMode, out: &'a mut Vec<u8>) -> Self {
         let reason = status.canonical_reason().unwrap_or_default();
         for part in ["HTTP/1.1 ", status.as_str(), " ", reason, "\r\n"] {
             out.extend_from_slice(part.as_bytes());
@@ -99,7 +99,7 @@ impl<'a> ResponseWriter<'a> {
         }
     }
 
-    /// Ends the head; the body follows through [`Manner::write_piece`].
+    /// Ends the head; the body follows through [`ResponseMode::write_piece`].
     pub fn in_pieces(self) {
         if self.manner.understands_chunks {
             self.out
@@ -115,7 +115,7 @@ mod tests {
 
     fn respond(request_line: &str, pieces: &[&str]) -> String {
         let head = RequestHead::parse(format!("{request_line}\r\n\r\n").as_bytes()).unwrap();
-        let (manner, mut out) = (Manner::of(&head), Vec::new());
+        let (manner, mut out) = (ResponseMode::of(&head), Vec::new());
         ResponseWriter::new(StatusCode::OK, manner, &mut out).in_pieces();
         for piece in pieces {
             manner.write_piece(piece.as_bytes(), &mut out);

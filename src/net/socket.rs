@@ -10,7 +10,7 @@ use monoio::net::TcpStream;
 use rustix::net::{RecvFlags, SendFlags};
 
 use super::gather::Gather;
-use crate::canonical::Splice;
+use crate::json::Splice;
 use crate::memory::prefetch;
 
 /// The most that one read or write copies, so that a large body never holds up a shard for long.

@@ -3,7 +3,8 @@
 use twox_hash::XxHash3_64;
 
 use super::validate::is_json_object;
-use crate::canonical::{Escaped, Text, ToolCall};
+use crate::canonical::ToolCall;
+use crate::json::{Escaped, Text};
 
 const CALLS_MAX: usize = 256;
 /// The names and arguments of one turn.

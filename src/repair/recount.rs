@@ -4,7 +4,7 @@
 //! dropped once it is clear that the route ignores the cap.
 
 use super::Piece;
-use crate::canonical::{Escaped, Text};
+use crate::json::{Escaped, Text};
 use crate::tokens::Tokenizer;
 
 /// Chunks that average no more than this are taken for single tokens, and never tokenized.

@@ -8,7 +8,7 @@ use jsonschema::{PatternOptions, Validator};
 use memchr::memmem;
 use serde_json::Value;
 
-use crate::canonical::RawJson;
+use crate::json::RawJson;
 
 const SCHEMA_BYTES_MAX: usize = 1 << 20;
 /// All of a request's schemas together, if they are to be compiled on a shard.

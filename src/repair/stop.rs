@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::canonical::{Escaped, Text};
+use crate::json::{Escaped, Text};
 
 /// Matches on escaped text as it streams, in linear time and without allocating for a token.
 ///

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::canonical::{Escaped, Text};
+use crate::json::{Escaped, Text};
 
 const OPENERS: [&str; 2] = ["<think>", "<mm:think>"];
 const CLOSERS: [&str; 2] = ["</think>", "</mm:think>"];

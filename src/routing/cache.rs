@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use super::index::Warmth;
+use super::index::PrefixMatch;
 
 /// Wear is classed from this many tokens up, three classes to a doubling.
 const WEAR_TOKENS_MIN: f32 = 8192.0;
@@ -19,7 +19,7 @@ const CROWDING_HALF_LIFE: Duration = Duration::from_secs(600);
 
 /// What a route may have cached of one prompt.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Prospect {
+pub(super) struct CacheEstimate {
     /// The tokens that are cached if it is a hit.
     pub tokens: f32,
     pub hit_rate: f32,
@@ -57,9 +57,14 @@ impl Cache {
         }
     }
 
-    pub fn prospect(&self, warmth: &Warmth, odometer: u32, prompt_tokens: u32) -> Prospect {
+    pub fn prospect(
+        &self,
+        warmth: &PrefixMatch,
+        tokens_sent: u32,
+        prompt_tokens: u32,
+    ) -> CacheEstimate {
         let (known, prompt) = (warmth.tokens as f32, prompt_tokens.max(1) as f32);
-        let since = odometer.wrapping_sub(warmth.odometer) as f32;
+        let since = tokens_sent.wrapping_sub(warmth.tokens_sent) as f32;
         let wear = known + since + warmth.age_seconds as f32 * WEAR_TOKENS_PER_SECOND;
         let wear = (wear / WEAR_TOKENS_MIN).log2() * WEAR_CLASSES_PER_DOUBLING;
         let wear = (wear as usize).min(WEAR_CLASSES - 1);
@@ -67,7 +72,7 @@ impl Cache {
             true => (prompt, self.key_hit_rate, Ground::Key),
             false => (known, self.hit_rates[wear], Ground::Prefix { wear }),
         };
-        Prospect {
+        CacheEstimate {
             tokens,
             hit_rate,
             share: tokens / prompt,
@@ -75,7 +80,7 @@ impl Cache {
         }
     }
 
-    pub fn learn(&mut self, prospect: &Prospect, cached_share: f32) {
+    pub fn learn(&mut self, prospect: &CacheEstimate, cached_share: f32) {
         if !prospect.is_large() {
             return;
         }
@@ -106,7 +111,7 @@ impl Cache {
     }
 }
 
-impl Prospect {
+impl CacheEstimate {
     /// Engines cache whole blocks, so a short prefix can miss on any of them.
     const TOKENS_MIN: f32 = 256.0;
 

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::cache::Prospect;
-use super::index::Warmth;
+use super::cache::CacheEstimate;
+use super::index::PrefixMatch;
 use super::placement::{Ask, Claim};
 use super::predictor::{Job, Prediction};
-use super::route::{Acquaintance, Micros, Route, RouteId, Snapshot, Tag};
+use super::route::{Micros, Route, RouteId, SampleState, Snapshot, Tag};
 use crate::canonical::{Demand, Money, Purpose, Tokens};
 
 /// Routes within this ratio and margin of the best are near-equal.
@@ -46,8 +46,8 @@ pub(super) struct Candidate {
     pub route: RouteId,
     pub limit: Option<u32>,
     pub salted: bool,
-    pub warmth: Warmth,
-    pub prospect: Prospect,
+    pub warmth: PrefixMatch,
+    pub prospect: CacheEstimate,
     pub job: Job,
     pub prediction: Prediction,
     pub window: f32,
@@ -59,7 +59,7 @@ pub(super) struct Candidate {
     saturated: bool,
     in_flight: u32,
     cost: Money,
-    acquaintance: Acquaintance,
+    acquaintance: SampleState,
 }
 
 pub(super) enum Choice {
@@ -161,7 +161,7 @@ impl Chooser<'_> {
         snapshot: &Snapshot,
         standing: Standing,
         in_flight: u32,
-        warmth: Warmth,
+        warmth: PrefixMatch,
         demand: &Demand,
     ) -> Candidate {
         let route = &self.claim.pool.routes[id];
@@ -171,7 +171,11 @@ impl Chooser<'_> {
         let ahead = backlog.unwrap_or(0.0);
         let job = Job::new(prompt, ahead.max(0.0), in_flight, &snapshot.pressure);
         let cache = &snapshot.cache;
-        let prospect = cache.prospect(&warmth, route.odometer(), self.claim.demand.prompt_tokens);
+        let prospect = cache.prospect(
+            &warmth,
+            route.tokens_sent(),
+            self.claim.demand.prompt_tokens,
+        );
         let mean_job = job.with_cached(prospect.tokens * prospect.hit_rate);
         let likely_job = job.with_cached(prospect.tokens_at(HIT_LIKELY));
         let cautious_job = job.with_cached(prospect.tokens_at(HIT_SURE));
@@ -211,7 +215,7 @@ impl Chooser<'_> {
             in_flight,
             cost: spec.cost.map_or(Money::ZERO, |cost| cost.cost(&tokens)),
             // An attempt on its way will measure the route.
-            acquaintance: backlog.map_or(snapshot.acquaintance, |_| Acquaintance::Current),
+            acquaintance: backlog.map_or(snapshot.acquaintance, |_| SampleState::Current),
         }
     }
 
@@ -236,11 +240,11 @@ impl Chooser<'_> {
 
     /// A route that should get this request, though another is predicted to be faster.
     fn to_measure(&self, open: &[Candidate], best: &Candidate) -> Option<Candidate> {
-        if self.ask.purpose != Purpose::First || best.acquaintance == Acquaintance::New {
+        if self.ask.purpose != Purpose::First || best.acquaintance == SampleState::New {
             return None;
         }
         let unknown = open.iter().filter(|it| {
-            it.acquaintance != Acquaintance::Current && !it.overflow && it.job.has_no_queue()
+            it.acquaintance != SampleState::Current && !it.overflow && it.job.has_no_queue()
         });
         let pupil = unknown.min_by_key(|it| (it.acquaintance, it.route == best.route))?;
         let forgone = best.warmth.tokens.saturating_sub(pupil.warmth.tokens);
@@ -249,7 +253,7 @@ impl Chooser<'_> {
             forgone > MEASURING_TOKENS_MAX || best.warmth.keyed || slower > MEASURING_SECONDS_MAX;
         let picks = match pupil.acquaintance {
             _ if costly => COSTLY_PICKS,
-            Acquaintance::New => 1,
+            SampleState::New => 1,
             _ => STALE_PICKS,
         };
         let passed_over = &self.claim.pool.model.passed_over;

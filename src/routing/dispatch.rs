@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::cache::Prospect;
+use super::cache::CacheEstimate;
 use super::choice::Candidate;
 use super::placement::{Ask, Claim};
 use super::predictor::Job;
-use super::report::{Finish, News, Report};
+use super::report::{Finish, Observation, Report};
 use super::route::{Micros, Route, RouteId, micros, seconds};
 use crate::canonical::{Fault, Purpose, Tokens};
 
@@ -18,7 +18,7 @@ const OWN_GAP_FACTOR: u64 = 2;
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AttemptEnd {
     Finished {
         /// The engine's figures; `cached` is 0 if it reported none.
         tokens: Tokens,
@@ -40,7 +40,7 @@ pub struct Dispatch {
     /// Equal to `started` until the attempt is ended.
     ended: Micros,
     job: Job,
-    prospect: Prospect,
+    prospect: CacheEstimate,
     predicted: f32,
     window: f32,
     stall_window: f32,
@@ -131,7 +131,7 @@ impl Dispatch {
         route.strikes.clear();
         route.note_token(now);
         let index = &model.commons.index;
-        index.insert(now, &self.claim.prefix, route.tag, route.odometer());
+        index.insert(now, &self.claim.prefix, route.tag, route.tokens_sent());
         if racing {
             model.budget.end_race();
         }
@@ -166,18 +166,18 @@ impl Dispatch {
         }
     }
 
-    pub fn end(mut self, now: Instant, verdict: Verdict) {
+    pub fn end(mut self, now: Instant, verdict: AttemptEnd) {
         let now = self.claim.epoch().micros(now);
         self.ended = now;
         match verdict {
-            Verdict::Finished {
+            AttemptEnd::Finished {
                 tokens,
                 cached_reported,
             } => self.finish(now, tokens, cached_reported),
-            Verdict::Lost => self.lose(now),
-            Verdict::Abandoned => {}
-            Verdict::InvalidOutput => count(&self.shared().totals.invalid_outputs, 1),
-            Verdict::Failed(fault) => self.fail(now, fault),
+            AttemptEnd::Lost => self.lose(now),
+            AttemptEnd::Abandoned => {}
+            AttemptEnd::InvalidOutput => count(&self.shared().totals.invalid_outputs, 1),
+            AttemptEnd::Failed(fault) => self.fail(now, fault),
         }
     }
 
@@ -198,7 +198,7 @@ impl Dispatch {
         }
         let stream = self.stream();
         let each_choice = tokens.completion as f32 / self.claim.demand.choices.max(1) as f32;
-        self.report(News::Finished(Finish {
+        self.report(Observation::Finished(Finish {
             started: self.claim.epoch().instant(self.started),
             prospect: self.prospect,
             cached_share: cached_reported.then_some(cached_share),
@@ -220,7 +220,7 @@ impl Dispatch {
                 if racing {
                     self.claim.pool.model.budget.note_waste(now);
                 }
-                self.report(News::Outrun { job, waited });
+                self.report(Observation::Outrun { job, waited });
             }
         }
     }
@@ -236,20 +236,20 @@ impl Dispatch {
             Fault::Unreachable | Fault::Broken | Fault::Misconfigured { .. } | Fault::Silent => {
                 count(&route.totals.errors, 1);
                 route.strikes.add(workspace, fault);
-                self.report(News::Failed { workspace, fault });
+                self.report(Observation::Failed { workspace, fault });
             }
         }
     }
 
     fn report_first_token(&self, at: Micros) {
-        self.report(News::FirstToken {
+        self.report(Observation::FirstToken {
             job: self.job,
             predicted: self.predicted,
             took: seconds(at.saturating_sub(self.started)),
         });
     }
 
-    fn report(&self, news: News) {
+    fn report(&self, news: Observation) {
         let (route, reports) = (self.shared().tag, &self.claim.pool.model.commons.reports);
         _ = reports.push(Report { route, news });
     }

@@ -30,14 +30,14 @@ struct Bucket {
 
 /// What one route has seen of a prompt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Warmth {
+pub(super) struct PrefixMatch {
     pub route: Tag,
     /// The length of the longest prefix, in bytes and in estimated tokens.
     pub bytes: usize,
     pub tokens: u32,
     /// When the route last saw it: by the clock, and by the route's odometer.
     pub age_seconds: u32,
-    pub odometer: u32,
+    pub tokens_sent: u32,
     /// The engine's count for the longest earlier prompt that this one extends.
     pub counted_tokens: u32,
     /// It has served the request's cache key.
@@ -49,8 +49,8 @@ impl Index {
         Self((0..BUCKETS).map(|_| Bucket::default()).collect())
     }
 
-    pub fn look_up(&self, now: Micros, prefix: &Prefix, prompt_tokens: u32) -> Vec<Warmth> {
-        let mut found: Vec<Warmth> = Vec::new();
+    pub fn look_up(&self, now: Micros, prefix: &Prefix, prompt_tokens: u32) -> Vec<PrefixMatch> {
+        let mut found: Vec<PrefixMatch> = Vec::new();
         self.prefetch(prefix);
         let marks = prefix.marks.iter().rev();
         let marks = marks.map(|mark| (mark.hash, Some(mark.bytes)));
@@ -65,13 +65,13 @@ impl Index {
                 let at = known.unwrap_or(found.len());
                 if known.is_none() && at < WARM_ROUTES_MAX {
                     let bytes = bytes.unwrap_or(0);
-                    found.push(Warmth {
+                    found.push(PrefixMatch {
                         route: entry.route(),
                         bytes,
                         tokens: prefix.tokens_within(bytes, prompt_tokens),
                         age_seconds: entry.age_seconds(now),
-                        odometer: bucket.odometers[way].load(Relaxed),
-                        ..Warmth::default()
+                        tokens_sent: bucket.odometers[way].load(Relaxed),
+                        ..PrefixMatch::default()
                     });
                 }
                 if let Some(warmth) = found.get_mut(at) {
@@ -84,11 +84,11 @@ impl Index {
         found
     }
 
-    pub fn insert(&self, now: Micros, prefix: &Prefix, route: Tag, odometer: u32) {
+    pub fn insert(&self, now: Micros, prefix: &Prefix, route: Tag, tokens_sent: u32) {
         self.prefetch(prefix);
         for hash in prefix.marks.iter().map(|mark| mark.hash).chain(prefix.key) {
             let (bucket, way) = self.renew(now, hash, route);
-            bucket.odometers[way].store(odometer, Relaxed);
+            bucket.odometers[way].store(tokens_sent, Relaxed);
         }
     }
 

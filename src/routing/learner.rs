@@ -10,10 +10,10 @@ use ring::hmac;
 use twox_hash::XxHash3_64;
 
 use super::index::Index;
-use super::pool::{Commons, Model, Performance, Pool};
+use super::pool::{Model, Performance, RouteSet, RouterShared};
 use super::recent::Pace;
 use super::record::Record;
-use super::report::{News, REPORTS_MAX, Report};
+use super::report::{Observation, REPORTS_MAX, Report};
 use super::route::{Epoch, RouteSpec, Tag};
 use super::status::{Load, RouteStatus};
 use crate::canonical::{Capability, Fault};
@@ -24,7 +24,7 @@ pub const TICK: Duration = Duration::from_millis(100);
 /// Routes are named by their model's id and their own name. An unknown one is ignored, since a
 /// poll or a trial may outlive a reload.
 pub struct Learner {
-    commons: Arc<Commons>,
+    commons: Arc<RouterShared>,
     models: BTreeMap<Arc<str>, ModelRecord>,
     routes: BTreeMap<Tag, Record>,
     last_tag: Tag,
@@ -49,7 +49,7 @@ impl Learner {
     /// `secret` keys the prefix hashes and the engines' cache salts.
     pub fn new(now: Instant, secret: [u8; 32]) -> Self {
         Self {
-            commons: Arc::new(Commons {
+            commons: Arc::new(RouterShared {
                 epoch: Epoch(now),
                 secret: hmac::Key::new(hmac::HMAC_SHA256, &secret),
                 index: Index::new(),
@@ -63,7 +63,7 @@ impl Learner {
     }
 
     /// Sets a model's routes. One that keeps its name keeps all that is known of it.
-    pub fn pool(&mut self, now: Instant, model: &str, specs: Vec<RouteSpec>) -> Pool {
+    pub fn pool(&mut self, now: Instant, model: &str, specs: Vec<RouteSpec>) -> RouteSet {
         let known = self.models.remove_entry(model);
         let (id, mut record) =
             known.unwrap_or_else(|| (model.into(), ModelRecord::new(now, model, &self.commons)));
@@ -84,7 +84,7 @@ impl Learner {
         }
         let (routes, model) = (routes.into(), record.shared.clone());
         self.models.insert(id, record);
-        Pool { routes, model }
+        RouteSet { routes, model }
     }
 
     /// Forgets the models that a reload has removed.
@@ -105,7 +105,7 @@ impl Learner {
             if let Some(route) = self.routes.get_mut(&route)
                 && let Some(model) = self.models.get_mut(&route.model)
             {
-                model.has_news |= matches!(news, News::Finished(_));
+                model.has_news |= matches!(news, Observation::Finished(_));
                 route.learn(now, news, &mut model.pace);
             }
         }
@@ -234,7 +234,7 @@ impl Learner {
 }
 
 impl ModelRecord {
-    fn new(now: Instant, id: &str, commons: &Arc<Commons>) -> Self {
+    fn new(now: Instant, id: &str, commons: &Arc<RouterShared>) -> Self {
         let salt = hmac::sign(&commons.secret, format!("prefixes of {id}").as_bytes());
         Self {
             shared: Arc::new(Model {

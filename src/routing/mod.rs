@@ -1,6 +1,6 @@
 //! Which route gets an attempt: prediction, prefix affinity, health and the pick.
 //!
-//! Shards use a [`Pool`], a [`Placement`] for each request and a [`Dispatch`] for each attempt.
+//! Shards use a [`RouteSet`], a [`Placement`] for each request and a [`Dispatch`] for each attempt.
 //! Dispatches report to the [`Learner`], which publishes what it learns as snapshots. Nothing here
 //! is random or reads a clock: the same calls with the same secret give the same picks.
 
@@ -24,9 +24,9 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-pub use dispatch::{Dispatch, Verdict};
+pub use dispatch::{AttemptEnd, Dispatch};
 pub use learner::{Learner, TICK, Trial};
 pub use placement::{Ask, Pick, Placement};
-pub use pool::{Performance, Pool, Unmet};
+pub use pool::{Performance, RouteSet, Unmet};
 pub use route::{RouteId, RouteSpec};
 pub use status::{Load, Quantiles, RouteState, RouteStatus, Totals};

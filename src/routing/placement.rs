@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::choice::{Candidate, Choice, Chooser};
 use super::dispatch::Dispatch;
-use super::index::Warmth;
-use super::pool::Pool;
+use super::index::PrefixMatch;
+use super::pool::RouteSet;
 use super::prefix::Prefix;
 use super::queue::{Call, Ticket};
 use super::route::{Epoch, Micros, RouteId, Tag, micros, seconds};
@@ -74,12 +74,12 @@ pub struct Placement {
     /// When the present wait for room must end.
     deadline: Option<Micros>,
     /// What each unsalted route had seen of the prompt when it was last picked.
-    unsalted: Vec<(RouteId, Warmth)>,
+    unsalted: Vec<(RouteId, PrefixMatch)>,
 }
 
 /// The request, as its placement and dispatches share it.
 pub(super) struct Claim {
-    pub pool: Pool,
+    pub pool: RouteSet,
     pub workspace: u64,
     pub demand: Demand,
     pub prefix: Prefix,
@@ -88,7 +88,7 @@ pub(super) struct Claim {
 impl Placement {
     pub(super) fn new(
         now: Instant,
-        pool: Pool,
+        pool: RouteSet,
         workspace: u64,
         demand: Demand,
         prefix: Prefix,

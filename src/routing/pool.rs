@@ -21,14 +21,14 @@ use crate::canonical::{Abilities, Capability, Demand, Request};
 const PERFORMANCE_AGE_MAX: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
-pub struct Pool {
+pub struct RouteSet {
     pub(super) routes: Arc<[Arc<Route>]>,
     pub(super) model: Arc<Model>,
 }
 
 /// What a model's pools share across reloads.
 pub(super) struct Model {
-    pub commons: Arc<Commons>,
+    pub commons: Arc<RouterShared>,
     pub prefix_salt: u64,
     pub queue: Queue,
     pub budget: Budget,
@@ -39,7 +39,7 @@ pub(super) struct Model {
 }
 
 /// What all models share.
-pub(super) struct Commons {
+pub(super) struct RouterShared {
     pub epoch: Epoch,
     pub secret: hmac::Key,
     pub index: Index,
@@ -64,7 +64,7 @@ pub struct Performance {
     pub age: Duration,
 }
 
-impl Pool {
+impl RouteSet {
     /// What at least one route can do.
     pub fn abilities(&self) -> Abilities {
         self.capabilities().map(|it| it.abilities).collect()

@@ -2,7 +2,8 @@
 
 use twox_hash::XxHash3_64;
 
-use crate::canonical::{Image, Message, Part, Request, Text};
+use crate::canonical::{Image, Message, Part, Request};
+use crate::json::Text;
 
 /// Marks inside messages start here, and each lies a quarter further in than the one before.
 const FIRST_MARK_BYTES: usize = 256;

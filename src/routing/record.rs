@@ -8,8 +8,8 @@ use super::cache::Cache;
 use super::health::{Health, Workspaces};
 use super::predictor::Predictor;
 use super::recent::{Pace, Recent};
-use super::report::News;
-use super::route::{Acquaintance, Epoch, Pressure, Route, RouteSpec, Snapshot, Tag, seconds};
+use super::report::Observation;
+use super::route::{Epoch, Pressure, Route, RouteSpec, SampleState, Snapshot, Tag, seconds};
 use super::status::{Load, RouteState, RouteStatus};
 
 const LOAD_AGE_MAX: Duration = Duration::from_secs(3);
@@ -54,7 +54,7 @@ impl Record {
             shunned_by: Workspaces::NONE,
             error_rate: 0.0,
             errors_of: Workspaces::NONE,
-            acquaintance: Acquaintance::New,
+            acquaintance: SampleState::New,
             pressure: Pressure::default(),
             forecast: predictor.forecast,
             cache: Cache::new(),
@@ -79,9 +79,9 @@ impl Record {
         }
     }
 
-    pub fn learn(&mut self, now: Instant, news: News, model_pace: &mut Pace) {
+    pub fn learn(&mut self, now: Instant, news: Observation, model_pace: &mut Pace) {
         match news {
-            News::FirstToken {
+            Observation::FirstToken {
                 job,
                 predicted,
                 took,
@@ -93,11 +93,11 @@ impl Record {
                 self.pace.ttft_ms.record(took * 1e3);
                 model_pace.ttft_ms.record(took * 1e3);
             }
-            News::Outrun { job, waited } => {
+            Observation::Outrun { job, waited } => {
                 self.predictor.learn_at_least(now, &job, waited);
                 self.note_sample(now);
             }
-            News::Finished(finish) => {
+            Observation::Finished(finish) => {
                 let strikes = &self.route.strikes;
                 self.health.note_success(now, finish.started, strikes);
                 if let Some(share) = finish.cached_share {
@@ -114,7 +114,7 @@ impl Record {
                     model_pace.tokens_per_second.record(speed);
                 }
             }
-            News::Failed { workspace, fault } => {
+            Observation::Failed { workspace, fault } => {
                 self.health.note_error(workspace, fault);
                 self.note_sample(now);
             }
@@ -168,9 +168,9 @@ impl Record {
             error_rate: self.health.error_rate,
             errors_of: self.health.errors_of,
             acquaintance: match self.samples {
-                ..SAMPLES_MIN => Acquaintance::New,
-                _ if now > self.last_sample + SAMPLE_AGE_MAX => Acquaintance::Stale,
-                _ => Acquaintance::Current,
+                ..SAMPLES_MIN => SampleState::New,
+                _ if now > self.last_sample + SAMPLE_AGE_MAX => SampleState::Stale,
+                _ => SampleState::Current,
             },
             pressure: pressure.unwrap_or_default(),
             forecast: self.predictor.forecast,

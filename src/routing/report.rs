@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::cache::Prospect;
+use super::cache::CacheEstimate;
 use super::predictor::Job;
 use super::route::Tag;
 use crate::canonical::Fault;
@@ -12,11 +12,11 @@ pub(super) const REPORTS_MAX: usize = 16 * 1024;
 
 pub(super) struct Report {
     pub route: Tag,
-    pub news: News,
+    pub news: Observation,
 }
 
 /// Times are in seconds.
-pub(super) enum News {
+pub(super) enum Observation {
     FirstToken {
         job: Job,
         predicted: f32,
@@ -36,7 +36,7 @@ pub(super) enum News {
 
 pub(super) struct Finish {
     pub started: Instant,
-    pub prospect: Prospect,
+    pub prospect: CacheEstimate,
     pub cached_share: Option<f32>,
     pub longest_gap: Option<f32>,
     pub tokens_per_second: Option<f32>,

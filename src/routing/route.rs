@@ -58,7 +58,7 @@ pub(super) struct Snapshot {
     pub error_rate: f32,
     /// Those whose errors make up `error_rate`.
     pub errors_of: Workspaces,
-    pub acquaintance: Acquaintance,
+    pub acquaintance: SampleState,
     pub pressure: Pressure,
     pub forecast: Forecast,
     pub cache: Cache,
@@ -66,7 +66,7 @@ pub(super) struct Snapshot {
 
 /// How well a route's speed is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Acquaintance {
+pub(super) enum SampleState {
     New,
     Stale,
     Current,
@@ -131,7 +131,7 @@ pub(super) struct Route {
     pub totals: Totals<AtomicU64>,
     in_flight: AtomicU32,
     /// The prompt tokens that it has been sent, wrapping.
-    odometer: AtomicU32,
+    tokens_sent: AtomicU32,
     cooling_until: AtomicU64,
     doubted_until: AtomicU64,
     last_token: AtomicU64,
@@ -156,7 +156,7 @@ impl Route {
             backlog: Backlog::default(),
             totals: Totals::default(),
             in_flight: AtomicU32::new(0),
-            odometer: AtomicU32::new(0),
+            tokens_sent: AtomicU32::new(0),
             cooling_until: AtomicU64::new(0),
             doubted_until: AtomicU64::new(0),
             last_token: AtomicU64::new(0),
@@ -177,12 +177,12 @@ impl Route {
         self.in_flight.fetch_sub(1, SeqCst);
     }
 
-    pub fn odometer(&self) -> u32 {
-        self.odometer.load(Relaxed)
+    pub fn tokens_sent(&self) -> u32 {
+        self.tokens_sent.load(Relaxed)
     }
 
     pub fn note_prompt(&self, tokens: u32) {
-        self.odometer.fetch_add(tokens, Relaxed);
+        self.tokens_sent.fetch_add(tokens, Relaxed);
     }
 
     pub fn cool(&self, now: Micros, retry_after: Option<Duration>) {

@@ -1,12 +1,12 @@
 //! Finds where an answer links to what a search returned.
 
-use crate::canonical::{Citation, Source};
+use crate::canonical::{Citation, SearchResult};
 
 /// How far back the `[` of a Markdown link is looked for.
 const LABEL_BYTES_MAX: usize = 512;
 
 /// A citation spans a whole Markdown link, or a bare URL. A URL that no search returned gets none.
-pub fn citations(answer: &str, sources: &[Source]) -> Vec<Citation> {
+pub fn citations(answer: &str, sources: &[SearchResult]) -> Vec<Citation> {
     let mut citations = Vec::new();
     let (mut cited_bytes, mut cited_chars) = (0, 0);
     let mut unread = 0;
@@ -61,10 +61,14 @@ fn leading_url(text: &str) -> &str {
 }
 
 /// The source, and the URL without the punctuation of the sentence around it.
-fn find<'s, 'u>(sources: &'s [Source], written: &'u str) -> Option<(&'s Source, &'u str)> {
+fn find<'s, 'u>(
+    sources: &'s [SearchResult],
+    written: &'u str,
+) -> Option<(&'s SearchResult, &'u str)> {
     let bare = written.trim_end_matches(['.', ',', ';', ':', '!', '?', '*', '_', '\'']);
     [written, bare].into_iter().find_map(|url| {
-        let same = |source: &&Source| source.url.trim_end_matches('/') == url.trim_end_matches('/');
+        let same =
+            |source: &&SearchResult| source.url.trim_end_matches('/') == url.trim_end_matches('/');
         Some((sources.iter().find(same)?, url))
     })
 }
@@ -90,7 +94,7 @@ mod tests {
 
     fn cited(answer: &str) -> Vec<String> {
         let urls = ["https://a.example/", "https://b.example/Rust_(language)"];
-        let sources = urls.map(|url| Source {
+        let sources = urls.map(|url| SearchResult {
             url: url.into(),
             title: "T".into(),
             snippet: String::new(),

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::canonical::{RawJson, Source, Text, Tool};
+use crate::canonical::{SearchResult, Tool};
+use crate::json::{RawJson, Text};
 
 const NAME: &str = "web_search";
 const DESCRIPTION: &str = "Search the web for current information. In your answer, cite each \
@@ -53,7 +54,7 @@ pub fn query(arguments: &Text) -> Option<String> {
 ///
 /// Results are trimmed to `bytes_max`: snippets first, then the last results. The one-line
 /// notices are never cut.
-pub fn render(results: Option<&[Source]>, bytes_max: usize) -> Text {
+pub fn render(results: Option<&[SearchResult]>, bytes_max: usize) -> Text {
     let sources = match results {
         None => return FAILED.into(),
         Some([]) => return NOTHING_FOUND.into(),
@@ -69,12 +70,12 @@ pub fn render(results: Option<&[Source]>, bytes_max: usize) -> Text {
     fitting.unwrap_or_else(|| NO_ROOM.into())
 }
 
-fn list(sources: &[Source], snippet_bytes_max: usize) -> Text {
-    let entry = |Source {
+fn list(sources: &[SearchResult], snippet_bytes_max: usize) -> Text {
+    let entry = |SearchResult {
                      url,
                      title,
                      snippet,
-                 }: &Source| {
+                 }: &SearchResult| {
         let snippet = &snippet[..snippet.floor_char_boundary(snippet_bytes_max)];
         format!("Title: {title}\nURL: {url}\n{snippet}")
     };
@@ -110,7 +111,7 @@ mod tests {
 
     #[test]
     fn results_shrink_to_fit_and_keep_their_urls_whole() {
-        let source = |n| Source {
+        let source = |n| SearchResult {
             url: format!("https://example.com/{n}"),
             title: "A \"title\"".into(),
             snippet: "é".repeat(300),

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use super::flight::Flight;
 use super::local::Local;
-use crate::canonical::{Fault, Splice};
+use crate::canonical::Fault;
 use crate::engine::{Delta, Reader};
 use crate::exchange::AttemptId;
-use crate::net::{Endpoint, Reply, UpstreamError};
+use crate::json::Splice;
+use crate::net::{Endpoint, UpstreamBody, UpstreamError};
 
 /// For the usage that follows the finish reason. Some upstreams never send it, and never close.
 const USAGE_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -37,7 +38,7 @@ enum Pause {
 impl Attempt<'_> {
     /// Dropping the future closes the connection, which cancels the upstream's work.
     pub async fn run(&mut self, endpoint: &Endpoint, request: Splice) {
-        let mut reply = match Reply::fetch(endpoint, &self.local.pool, request).await {
+        let mut reply = match UpstreamBody::fetch(endpoint, &self.local.pool, request).await {
             Ok((head, reply)) => {
                 self.reader.head(head.status.as_u16(), &head.headers);
                 reply
@@ -73,11 +74,11 @@ impl Attempt<'_> {
     }
 
     /// The first `unasked` bytes do not wait for the exchange to want them.
-    async fn read(&mut self, reply: &mut Reply, mut unasked: usize) -> Pause {
+    async fn read(&mut self, reply: &mut UpstreamBody, mut unasked: usize) -> Pause {
         let mut awaits_usage = false;
         loop {
             let allowed = match unasked {
-                0 => self.flight.appetite().await,
+                0 => self.flight.read_allowance().await,
                 bytes => bytes,
             };
             let (mut left, mut read) = (allowed, Ok(()));
@@ -133,7 +134,7 @@ impl Attempt<'_> {
 
 /// Feeds the reader what has arrived, while it takes more and there are bytes `left`.
 fn feed(
-    reply: &mut Reply,
+    reply: &mut UpstreamBody,
     left: &mut usize,
     reader: &mut Reader,
     sink: &mut impl FnMut(Delta<'_>),

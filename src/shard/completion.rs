@@ -9,20 +9,18 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures_lite::FutureExt;
-use http::header::AUTHORIZATION;
 
-use super::connection::{CLIENT_WAIT_MAX, Connection, Sequel, Unread};
+use super::connection::{AfterRequest, CLIENT_WAIT_MAX, Connection, ReadFailure};
 use super::flight::{self, Ticket};
 use super::local::Local;
 use super::outbox::Outbox;
 use super::quota::Share;
-use super::reply::Reply;
-use super::workers::{internal, overloaded};
+use super::reply::ResponseHeaders;
 use crate::api::{self, Api};
 use crate::billing::Caller;
-use crate::canonical::{Error, ErrorCode, Image, Money};
+use crate::canonical::{Error, Image, Money};
 use crate::exchange::{self, Admission, Exchange, PromptSize};
-use crate::net::{self, RequestHead};
+use crate::net::RequestHead;
 use crate::tokens;
 
 /// A larger body is parsed, measured and rewritten off the shard.
@@ -32,33 +30,20 @@ const UNMETERED_BODY_BYTES_MAX: usize = 8 * 1024;
 /// A body is held once as it came, and up to once more as it goes upstream.
 const COPIES_OF_BODY: usize = 2;
 
-pub fn authenticate(local: &Local, head: &RequestHead) -> Result<Caller, Error> {
-    let header = head.parts.headers.get(AUTHORIZATION);
-    match header.and_then(|header| header.as_bytes().split_at_checked(b"Bearer ".len())) {
-        Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"Bearer ") => {
-            local.shared.ledger.authenticate(key.trim_ascii())
-        }
-        _ => Err(Error::new(
-            ErrorCode::InvalidApiKey,
-            "Send your API key in the header `Authorization: Bearer sk-keln-...`.",
-        )),
-    }
-}
-
 pub async fn serve(
     connection: &mut Connection,
     (api, caller): (Api, Caller),
     head: Box<RequestHead>,
-    reply: &mut Reply<'_>,
-) -> Sequel {
+    reply: &mut ResponseHeaders<'_>,
+) -> AfterRequest {
     let local = connection.seat.local.clone();
     let mut memory = local.shared.body_memory.share(caller.workspace());
     let bytes_max = local.shared.limits.body_bytes_max;
     let admit_bytes = |len| make_room(&mut memory, len);
     let body = match connection.read_body(&head, bytes_max, admit_bytes).await {
         Ok(body) => body,
-        Err(Unread::Gone) => return Sequel::Close,
-        Err(Unread::Refused(error)) => return connection.refuse(reply, &error).await,
+        Err(ReadFailure::Gone) => return AfterRequest::Close,
+        Err(ReadFailure::Refused(error)) => return connection.refuse(reply, &error).await,
     };
     drop(head);
 
@@ -69,10 +54,10 @@ pub async fn serve(
             .await
             .unwrap_or_else(|_| {
                 local.note_panic();
-                Err(internal())
+                Err(Error::internal())
             })
     };
-    caller.write_limit_headers(Instant::now(), &mut reply.lines);
+    reply.add_limits(caller.allowances(Instant::now()));
     let ticket = match admitted {
         Ok(ticket) => ticket,
         Err(error) => {
@@ -103,15 +88,15 @@ pub async fn serve(
     drop((memory, caller));
 
     if !delivered || !reply.manner.keep_alive {
-        return Sequel::Close;
+        return AfterRequest::Close;
     }
     let arrived = match heard.get() {
         None => seat.idle(CLIENT_WAIT_MAX, next_request).await,
         heard => heard,
     };
     match arrived {
-        Some(Ok(())) => Sequel::NextRequest,
-        _ => Sequel::Close,
+        Some(Ok(())) => AfterRequest::NextRequest,
+        _ => AfterRequest::Close,
     }
 }
 
@@ -120,7 +105,7 @@ async fn admit(
     (api, caller): (Api, &Caller),
     body: Bytes,
     memory: &mut Share<'_>,
-    reply: &mut Reply<'_>,
+    reply: &mut ResponseHeaders<'_>,
 ) -> Result<Box<Ticket>, Error> {
     let (shared, arrived, body_bytes) = (&local.shared, Instant::now(), body.len());
     let is_large = body_bytes > INLINE_BODY_BYTES_MAX;
@@ -144,7 +129,8 @@ async fn admit(
         reply.add_header("x-keln-inert-params", inert.as_bytes());
     }
     screened?;
-    let hold = caller.admit(arrived, &offering.id, tokens::estimate_prompt(&request))?;
+    let mut hold = caller.admit(arrived)?;
+    hold.admit_prompt(arrived, &offering.id, tokens::estimate_prompt(&request))?;
 
     let prompt;
     if is_large || PromptSize::is_slow_to_measure(&offering, &request) {
@@ -158,13 +144,13 @@ async fn admit(
         .images()
         .any(|image| matches!(image, Image::Remote { .. }))
     {
-        let inline = move || net::image::inline_all(&mut request).map(|()| request);
+        let inline = move || crate::admission::images::inline_all(&mut request).map(|()| request);
         request = Box::pin(local.fetch(caller.workspace(), inline)).await??;
         let urls = request
             .images()
             .map(|(Image::Inline { url, .. } | Image::Remote { url, .. })| url.len());
         if !make_room(memory, body_bytes + urls.sum::<usize>()) {
-            return Err(overloaded());
+            return Err(Error::overloaded());
         }
     }
 

@@ -10,13 +10,14 @@ use http::header::{ACCESS_CONTROL_REQUEST_HEADERS, CONTENT_ENCODING};
 use http::{Method, StatusCode};
 use monoio::net::TcpStream;
 
-use super::local::{Local, Seat};
-use super::reply::Reply;
-use super::workers::overloaded;
+use super::local::{ConnectionHandle, Local};
+use super::reply::ResponseHeaders;
 use super::{Listener, completion, pages};
-use crate::api::{self, Api};
+use crate::api::{self, Resource};
 use crate::canonical::{Error, ErrorCode};
-use crate::net::{self, Framing, Inbound, Malformed, Manner, Outlet, ReadError, RequestHead};
+use crate::net::{
+    self, ClientWriter, Framing, Inbound, Malformed, ReadError, RequestHead, ResponseMode,
+};
 
 /// For a TLS handshake, and for a head from its first byte on.
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -28,38 +29,38 @@ const BODY_WAIT_MAX: Duration = Duration::from_secs(600);
 const LINGER_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-pub enum Welcome {
+pub enum AcceptDecision {
     Served(Listener),
     /// There are too many connections.
     Refused,
 }
 
 pub struct Connection {
-    pub seat: Seat,
+    pub seat: ConnectionHandle,
     pub inbound: Inbound,
-    pub outlet: Outlet,
+    pub outlet: ClientWriter,
 }
 
 /// What becomes of a connection after a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sequel {
+pub enum AfterRequest {
     NextRequest,
     /// The client may still be sending.
     Linger,
     Close,
 }
 
-pub async fn serve(local: Rc<Local>, welcome: Welcome, stream: TcpStream) {
+pub async fn serve(local: Rc<Local>, welcome: AcceptDecision, stream: TcpStream) {
     let (listener, first_wait_max) = match welcome {
-        Welcome::Served(listener) => (listener, CLIENT_WAIT_MAX),
-        Welcome::Refused => (Listener::Public, LINGER_MAX),
+        AcceptDecision::Served(listener) => (listener, CLIENT_WAIT_MAX),
+        AcceptDecision::Refused => (Listener::Public, LINGER_MAX),
     };
     let tls = local
         .shared
         .tls
         .load_full()
         .filter(|_| listener == Listener::Public);
-    let seat = Seat::take(local.clone()).await;
+    let seat = ConnectionHandle::take(local.clone()).await;
     let Some(Ok((inbound, outlet))) = seat
         .idle(HEAD_WAIT_MAX, pin!(net::accept(stream, tls)))
         .await
@@ -71,32 +72,32 @@ pub async fn serve(local: Rc<Local>, welcome: Welcome, stream: TcpStream) {
         inbound,
         outlet,
     };
-    let mut sequel = Sequel::NextRequest;
-    while sequel == Sequel::NextRequest {
+    let mut sequel = AfterRequest::NextRequest;
+    while sequel == AfterRequest::NextRequest {
         sequel = match connection.read_head(first_wait_max).await {
             Ok(head) => {
-                let mut reply = Reply::new(&local, listener, Manner::of(&head));
+                let mut reply = ResponseHeaders::new(&local, listener, ResponseMode::of(&head));
                 connection.handle(welcome, head, &mut reply).await
             }
-            Err(Unread::Gone) => return,
-            Err(Unread::Refused(error)) => {
-                let mut reply = Reply::new(&local, listener, Manner::CLOSING);
+            Err(ReadFailure::Gone) => return,
+            Err(ReadFailure::Refused(error)) => {
+                let mut reply = ResponseHeaders::new(&local, listener, ResponseMode::CLOSING);
                 connection.refuse(&mut reply, &error).await
             }
         };
     }
-    if sequel == Sequel::Linger {
+    if sequel == AfterRequest::Linger {
         Box::pin(connection.linger()).await;
     }
 }
 
 /// Why a head or a body was not read.
-pub enum Unread {
+pub enum ReadFailure {
     Gone,
     Refused(Error),
 }
 
-impl From<ReadError> for Unread {
+impl From<ReadError> for ReadFailure {
     fn from(error: ReadError) -> Self {
         let (code, malformed) = match error {
             ReadError::Closed => return Self::Gone,
@@ -114,10 +115,10 @@ impl Connection {
         head: &RequestHead,
         bytes_max: usize,
         mut admit: impl FnMut(usize) -> bool,
-    ) -> Result<Bytes, Unread> {
+    ) -> Result<Bytes, ReadFailure> {
         let too_large = || {
             let message = format!("The request body is larger than {bytes_max} bytes. Send less.");
-            Unread::Refused(Error::new(ErrorCode::RequestTooLarge, message))
+            ReadFailure::Refused(Error::new(ErrorCode::RequestTooLarge, message))
         };
         if matches!(head.framing, Framing::Length(len) if len > bytes_max as u64) {
             return Err(too_large());
@@ -125,13 +126,13 @@ impl Connection {
         let coding = head.parts.headers.get(CONTENT_ENCODING);
         if coding.is_some_and(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity")) {
             let message = "Send the request body uncompressed, with no Content-Encoding.";
-            return Err(Unread::Refused(Error::new(
+            return Err(ReadFailure::Refused(Error::new(
                 ErrorCode::InvalidRequest,
                 message,
             )));
         }
         if head.expects_continue && !self.send(b"HTTP/1.1 100 Continue\r\n\r\n".into()).await {
-            return Err(Unread::Gone);
+            return Err(ReadFailure::Gone);
         }
 
         let began = Instant::now();
@@ -140,7 +141,7 @@ impl Connection {
             heard_at.set(Instant::now());
             match len {
                 _ if len > bytes_max => Err(too_large()),
-                _ if !admit(len) => Err(Unread::Refused(overloaded())),
+                _ if !admit(len) => Err(ReadFailure::Refused(Error::overloaded())),
                 _ => Ok(()),
             }
         }));
@@ -164,28 +165,28 @@ impl Connection {
     }
 
     /// Sends a whole reply to a request whose body has been read.
-    pub async fn answer(&mut self, bytes: Vec<u8>, manner: Manner) -> Sequel {
+    pub async fn answer(&mut self, bytes: Vec<u8>, manner: ResponseMode) -> AfterRequest {
         match self.send(bytes).await {
-            true if manner.keep_alive => Sequel::NextRequest,
-            true => Sequel::Linger,
-            false => Sequel::Close,
+            true if manner.keep_alive => AfterRequest::NextRequest,
+            true => AfterRequest::Linger,
+            false => AfterRequest::Close,
         }
     }
 
     /// Refuses a request part of which may be unread, and so ends the connection.
-    pub async fn refuse(&mut self, reply: &mut Reply<'_>, error: &Error) -> Sequel {
+    pub async fn refuse(&mut self, reply: &mut ResponseHeaders<'_>, error: &Error) -> AfterRequest {
         reply.manner.keep_alive = false;
         let bytes = reply.error(error, None);
         self.answer(bytes, reply.manner).await
     }
 
     /// Boxed, or each future that it is passed through would keep room for it while a reply streams.
-    async fn read_head(&mut self, wait_max: Duration) -> Result<Box<RequestHead>, Unread> {
+    async fn read_head(&mut self, wait_max: Duration) -> Result<Box<RequestHead>, ReadFailure> {
         let arrived = self
             .seat
             .idle(wait_max, pin!(self.inbound.next_request()))
             .await;
-        arrived.ok_or(Unread::Gone)??;
+        arrived.ok_or(ReadFailure::Gone)??;
         let head = pin!(self.inbound.head());
         let head = self.seat.idle(HEAD_WAIT_MAX.min(wait_max), head).await;
         Ok(Box::new(head.ok_or_else(timed_out)??))
@@ -193,13 +194,13 @@ impl Connection {
 
     async fn handle(
         &mut self,
-        welcome: Welcome,
+        welcome: AcceptDecision,
         head: Box<RequestHead>,
-        reply: &mut Reply<'_>,
-    ) -> Sequel {
+        reply: &mut ResponseHeaders<'_>,
+    ) -> AfterRequest {
         let listener = match welcome {
-            Welcome::Served(listener) => listener,
-            Welcome::Refused => return self.refuse(reply, &overloaded()).await,
+            AcceptDecision::Served(listener) => listener,
+            AcceptDecision::Refused => return self.refuse(reply, &Error::overloaded()).await,
         };
         let resource = Resource::at(head.parts.uri.path());
         if listener == Listener::Admin || resource == Resource::Dashboard {
@@ -208,7 +209,11 @@ impl Connection {
         reply.allow_any_origin();
         let refusal = match (&resource, &head.parts.method) {
             (&Resource::Completions(api), &Method::POST) => {
-                match completion::authenticate(&self.seat.local, &head) {
+                let ledger = &self.seat.local.shared.ledger;
+                match api
+                    .key(&head.parts.headers)
+                    .and_then(|key| ledger.authenticate(key))
+                {
                     Ok(caller) => return completion::serve(self, (api, caller), head, reply).await,
                     Err(error) => Some(error),
                 }
@@ -225,15 +230,16 @@ impl Connection {
     }
 
     /// The replies that need no key and no body.
-    fn describe(&self, resource: Resource, head: &RequestHead, reply: &mut Reply<'_>) -> Vec<u8> {
+    fn describe(
+        &self,
+        resource: Resource,
+        head: &RequestHead,
+        reply: &mut ResponseHeaders<'_>,
+    ) -> Vec<u8> {
         let catalog = self.seat.local.shared.catalog.load();
         let method = &head.parts.method;
         let found = match resource {
-            Resource::Unknown | Resource::Dashboard => Err(Error::new(
-                ErrorCode::NotFound,
-                "There is nothing at this path. The API is POST /v1/chat/completions, \
-                 POST /v1/responses and GET /v1/models.",
-            )),
+            Resource::Unknown | Resource::Dashboard => Err(Resource::not_found()),
             _ if method == Method::OPTIONS => return preflight(head, reply),
             Resource::Completions(_) => Err(wrong_method(reply, "POST")),
             _ if method != Method::GET && method != Method::HEAD => Err(wrong_method(reply, "GET")),
@@ -259,43 +265,7 @@ impl Connection {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Resource {
-    Completions(Api),
-    Models,
-    Model(String),
-    Dashboard,
-    Unknown,
-}
-
-impl Resource {
-    /// Letter case and doubled or trailing slashes make no difference.
-    fn at(path: &str) -> Self {
-        if path == "/v1/chat/completions" {
-            return Self::Completions(Api::Chat);
-        }
-        let path = percent_encoding::percent_decode_str(path)
-            .decode_utf8_lossy()
-            .to_lowercase();
-        let segments: Vec<_> = path
-            .split('/')
-            .filter(|segment| !segment.is_empty())
-            .collect();
-        match segments[..] {
-            ["v1", "chat", "completions"] => Self::Completions(Api::Chat),
-            ["v1", "responses"] => Self::Completions(Api::Responses),
-            ["v1", "models"] => Self::Models,
-            ["v1", "models", ..] => {
-                let name = path.split_once("models/").map_or("", |(_, name)| name);
-                Self::Model(name.trim_end_matches('/').into())
-            }
-            ["dashboard", ..] => Self::Dashboard,
-            _ => Self::Unknown,
-        }
-    }
-}
-
-fn preflight(head: &RequestHead, reply: &mut Reply<'_>) -> Vec<u8> {
+fn preflight(head: &RequestHead, reply: &mut ResponseHeaders<'_>) -> Vec<u8> {
     let asked = head.parts.headers.get(ACCESS_CONTROL_REQUEST_HEADERS);
     let headers = asked.map_or(&b"authorization, content-type"[..], |asked| {
         asked.as_bytes()
@@ -310,7 +280,7 @@ fn preflight(head: &RequestHead, reply: &mut Reply<'_>) -> Vec<u8> {
     out
 }
 
-fn wrong_method(reply: &mut Reply<'_>, method: &str) -> Error {
+fn wrong_method(reply: &mut ResponseHeaders<'_>, method: &str) -> Error {
     reply.add_header("allow", method.as_bytes());
     Error::new(
         ErrorCode::MethodNotAllowed,
@@ -318,32 +288,7 @@ fn wrong_method(reply: &mut Reply<'_>, method: &str) -> Error {
     )
 }
 
-fn timed_out() -> Unread {
+fn timed_out() -> ReadFailure {
     let message = "The request arrived too slowly. Send it again.";
-    Unread::Refused(Error::new(ErrorCode::RequestTimeout, message))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_are_read_as_people_type_them() {
-        for (path, resource) in [
-            ("/v1//Chat/completions/", Resource::Completions(Api::Chat)),
-            ("/v1/responses/", Resource::Completions(Api::Responses)),
-            ("/v1/models/", Resource::Models),
-            (
-                "/v1/models/Qwen/Qwen3%3A8b/",
-                Resource::Model("qwen/qwen3:8b".into()),
-            ),
-            (
-                "/v1/models/a%2Fmodels%2Fb",
-                Resource::Model("a/models/b".into()),
-            ),
-            ("/v1/completions", Resource::Unknown),
-        ] {
-            assert_eq!(Resource::at(path), resource);
-        }
-    }
+    ReadFailure::Refused(Error::new(ErrorCode::RequestTimeout, message))
 }

@@ -11,19 +11,20 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use super::attempt;
 use super::connection::CLIENT_WAIT_MAX;
-use super::local::{Local, Seat};
+use super::local::{ConnectionHandle, Local};
 use super::outbox::Outbox;
-use super::reply::Reply;
-use super::workers::internal;
-use super::{Model, attempt};
-use crate::billing::{Charge, Hold};
-use crate::canonical::{Error, ErrorCode, SearchOptions, Source};
+use super::reply::ResponseHeaders;
+use crate::billing::Hold;
+use crate::canonical::{Error, ErrorCode, SearchOptions, SearchResult};
+use crate::catalog::Model;
 use crate::engine;
 use crate::exchange::{Action, AttemptId, Client, Exchange, Start};
 use crate::memory::prefetch;
-use crate::net::Outlet;
+use crate::net::ClientWriter;
 use crate::search::Backend;
+use crate::store::Charge;
 
 type Task<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 
@@ -58,9 +59,9 @@ impl Flight {
     }
 
     /// How many bytes an attempt may give now. It needs no waker: the driver polls it again.
-    pub fn appetite(&self) -> impl Future<Output = usize> {
+    pub fn read_allowance(&self) -> impl Future<Output = usize> {
         poll_fn(|_| {
-            let bytes = self.exchange.borrow().appetite();
+            let bytes = self.exchange.borrow().read_allowance();
             // On epoll a ready socket never makes its reader wait, so the exchange, which is
             // told between polls, may not have heard of a backlog yet.
             if bytes == 0 || self.outbox.borrow().is_backlogged() {
@@ -74,9 +75,9 @@ impl Flight {
 
 /// Runs a request to its end. True if the client was sent all of the reply.
 pub async fn fly(
-    seat: &Seat,
-    outlet: &mut Outlet,
-    reply: &mut Reply<'_>,
+    seat: &ConnectionHandle,
+    outlet: &mut ClientWriter,
+    reply: &mut ResponseHeaders<'_>,
     ticket: Box<Ticket>,
     mut has_left: impl FnMut(&mut Context<'_>) -> bool,
 ) -> bool {
@@ -155,8 +156,8 @@ fn guarded<T>(local: &Local, step: impl FnOnce() -> T) -> Option<T> {
 /// Everything that one read produced leaves in one write. False if the client has gone.
 async fn deliver(
     flight: &Flight,
-    outlet: &mut Outlet,
-    reply: &mut Reply<'_>,
+    outlet: &mut ClientWriter,
+    reply: &mut ResponseHeaders<'_>,
     write_due: &Cell<Option<Instant>>,
 ) -> bool {
     let progressed = || write_due.set(Some(flight.now.get() + CLIENT_WAIT_MAX));
@@ -210,7 +211,7 @@ impl<'a> Driver<'a> {
         flight.outbox.borrow_mut().drop_half_event();
         let fail = || {
             self.attempts.clear();
-            flight.tell(|exchange, now, client| exchange.fail(now, internal(), client));
+            flight.tell(|exchange, now, client| exchange.fail(now, Error::internal(), client));
             self.advance(cx, client_gone).is_pending() && self.chore.is_some()
         };
         // A chore that has panicked panics again when it is polled.
@@ -263,7 +264,7 @@ impl<'a> Driver<'a> {
             self.flight.now.get(),
             self.flight.outbox.borrow().is_backlogged(),
         );
-        self.flight.starved.get() && exchange.appetite() > 0
+        self.flight.starved.get() && exchange.read_allowance() > 0
     }
 
     fn wake_at(&self) -> Option<Instant> {
@@ -359,7 +360,7 @@ async fn search(
     backend: Option<Arc<Backend>>,
     query: String,
     options: SearchOptions,
-) -> Option<Vec<Source>> {
+) -> Option<Vec<SearchResult>> {
     let backend = backend?;
     let found = local.fetch(workspace, move || backend.search(&query, &options));
     let found = found.await.ok()?;

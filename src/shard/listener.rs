@@ -15,7 +15,7 @@ use monoio::io::{CancelHandle, Canceller};
 use monoio::net::{TcpListener, TcpStream};
 use monoio::time::{sleep, timeout};
 
-use super::connection::{self, Welcome};
+use super::connection::{self, AcceptDecision};
 use super::local::{DRAIN_GRACE, Local};
 use super::{Listener, Shared};
 use crate::memory::prefetch;
@@ -94,9 +94,9 @@ fn admit(local: &Rc<Local>, listener: Listener, stream: TcpStream) {
     let limit = local.shared.limits.connections_max;
     let open = local.shared.connections.load(Relaxed);
     let welcome = if counted == 0 || open < limit || local.shed(Instant::now()) {
-        Welcome::Served(listener)
+        AcceptDecision::Served(listener)
     } else if open < limit + (limit / 4).max(64) {
-        Welcome::Refused
+        AcceptDecision::Refused
     } else {
         // Even a refusal takes a descriptor.
         return;

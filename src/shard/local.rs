@@ -12,10 +12,10 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::Shared;
 use super::shared::Tally;
-use super::spares::Spares;
-use super::workers::{on_own_thread, overloaded};
+use super::spares::BufferPool;
+use super::workers::on_own_thread;
 use crate::canonical::{Error, RequestId};
-use crate::net::{Alarm, Pool};
+use crate::net::{Alarm, ConnectionPool};
 
 /// How long a connection between requests stays open in a drain. Closing it at once would race
 /// with a request that is already on its way.
@@ -29,10 +29,10 @@ const SHED_INTERVAL_MIN: Duration = Duration::from_millis(100);
 pub struct Local {
     pub shared: Arc<Shared>,
     pub tally: Arc<Tally>,
-    pub pool: Pool,
-    pub spares: Spares,
+    pub pool: ConnectionPool,
+    pub spares: BufferPool,
     drain: Cell<Option<Drain>>,
-    seats: RefCell<BTreeMap<u64, Rc<Occupant>>>,
+    seats: RefCell<BTreeMap<u64, Rc<ConnectionEntry>>>,
     next_seat: Cell<u64>,
     shed_at: Cell<Instant>,
     random: RefCell<fastrand::Rng>,
@@ -44,7 +44,7 @@ struct Drain {
     deadline: Instant,
 }
 
-struct Occupant {
+struct ConnectionEntry {
     waker: Waker,
     /// Since when it has been waiting for a request's head.
     idle_since: Cell<Option<Instant>>,
@@ -59,8 +59,8 @@ impl Local {
         Ok(Rc::new(Self {
             tally: shared.new_tally(),
             shared,
-            pool: Pool::default(),
-            spares: Spares::default(),
+            pool: ConnectionPool::default(),
+            spares: BufferPool::default(),
             drain: Cell::new(None),
             seats: RefCell::default(),
             next_seat: Cell::new(0),
@@ -86,7 +86,7 @@ impl Local {
             let mut turn = shared.fetches.share(workspace);
             match turn.grow_to(1) {
                 true => on_own_thread(work).await,
-                false => Err(overloaded()),
+                false => Err(Error::overloaded()),
             }
         });
         detached.await
@@ -138,16 +138,16 @@ impl Local {
 }
 
 /// A connection's place on its shard, through which all its waits are bounded.
-pub struct Seat {
+pub struct ConnectionHandle {
     pub local: Rc<Local>,
     pub alarm: Alarm,
     key: u64,
-    occupant: Rc<Occupant>,
+    occupant: Rc<ConnectionEntry>,
 }
 
-impl Seat {
+impl ConnectionHandle {
     pub async fn take(local: Rc<Local>) -> Self {
-        let occupant = Rc::new(Occupant {
+        let occupant = Rc::new(ConnectionEntry {
             waker: poll_fn(|cx| Poll::Ready(cx.waker().clone())).await,
             idle_since: Cell::new(None),
             shed: Cell::new(false),
@@ -202,7 +202,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionHandle {
     fn drop(&mut self) {
         self.local.seats.borrow_mut().remove(&self.key);
     }

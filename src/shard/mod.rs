@@ -4,7 +4,6 @@
 //! cancelling one is dropping it, and a slow client slows its upstream by not letting it be read.
 
 mod attempt;
-mod catalog;
 mod completion;
 mod connection;
 mod flight;
@@ -30,9 +29,8 @@ use monoio::{FusionRuntime, IoUringDriver, LegacyDriver, RuntimeBuilder};
 
 use crate::memory;
 
-pub use catalog::{Catalog, Model, Search};
 pub use pages::{Listener, PageBody, Pages};
-pub use shared::{Counters, Limits, Shared};
+pub use shared::{Counters, ServerLimits, Shared};
 
 const RING_ENTRIES: u32 = 1024;
 

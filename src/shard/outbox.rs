@@ -2,9 +2,8 @@
 
 use http::StatusCode;
 
-use super::reply::Reply;
-use super::spares::Spares;
-use super::workers::internal;
+use super::reply::ResponseHeaders;
+use super::spares::BufferPool;
 use crate::api::Encoder;
 use crate::canonical::{Error, Event, Usage};
 use crate::memory::prefetch;
@@ -15,7 +14,7 @@ const BACKLOG_BYTES_MAX: usize = 64 * 1024;
 pub struct Outbox {
     encoder: Box<dyn Encoder>,
     streams: bool,
-    spares: Spares,
+    spares: BufferPool,
     unsent: Vec<u8>,
     /// How much of `unsent` is whole events.
     whole_len: usize,
@@ -31,7 +30,7 @@ enum Ending {
 }
 
 impl Outbox {
-    pub fn new(encoder: Box<dyn Encoder>, streams: bool, spares: Spares) -> Self {
+    pub fn new(encoder: Box<dyn Encoder>, streams: bool, spares: BufferPool) -> Self {
         Self {
             encoder,
             streams,
@@ -84,7 +83,7 @@ impl Outbox {
         let error = if self.is_committed() {
             Error::interrupted()
         } else {
-            internal()
+            Error::internal()
         };
         self.push(Event::Failed {
             error: &error,
@@ -101,7 +100,7 @@ impl Outbox {
     }
 
     /// What there is to send, framed, and whether that ends the reply.
-    pub fn take(&mut self, reply: &mut Reply<'_>) -> (Vec<u8>, bool) {
+    pub fn take(&mut self, reply: &mut ResponseHeaders<'_>) -> (Vec<u8>, bool) {
         let wire = match &self.ending {
             Some(Ending::Refusal(refusal)) => reply.error(&refusal.0, refusal.1.as_ref()),
             Some(Ending::Encoded) if !self.streams => reply.json(StatusCode::OK, &self.unsent),

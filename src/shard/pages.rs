@@ -4,8 +4,8 @@ use std::io;
 
 use bytes::Bytes;
 
-use super::connection::{Connection, Sequel, Unread};
-use super::reply::Reply;
+use super::connection::{AfterRequest, Connection, ReadFailure};
+use super::reply::ResponseHeaders;
 use crate::net::RequestHead;
 
 /// Small, since these bodies are read before anyone has looked at a key.
@@ -44,15 +44,15 @@ pub(super) async fn serve(
     connection: &mut Connection,
     listener: Listener,
     head: RequestHead,
-    reply: &mut Reply<'_>,
-) -> Sequel {
+    reply: &mut ResponseHeaders<'_>,
+) -> AfterRequest {
     let body = match connection
         .read_body(&head, PAGE_BODY_BYTES_MAX, |_| true)
         .await
     {
         Ok(body) => body,
-        Err(Unread::Gone) => return Sequel::Close,
-        Err(Unread::Refused(error)) => return connection.refuse(reply, &error).await,
+        Err(ReadFailure::Gone) => return AfterRequest::Close,
+        Err(ReadFailure::Refused(error)) => return connection.refuse(reply, &error).await,
     };
     let shared = connection.seat.local.shared.clone();
     let path = head.parts.uri.path();
@@ -92,10 +92,10 @@ pub(super) async fn serve(
                         pieces = rest;
                     }
                     Ok((None, _)) => break,
-                    Ok((Some(Err(_)), _)) | Err(_) => return Sequel::Close,
+                    Ok((Some(Err(_)), _)) | Err(_) => return AfterRequest::Close,
                 }
                 if !connection.send(std::mem::take(&mut out)).await {
-                    return Sequel::Close;
+                    return AfterRequest::Close;
                 }
             }
             reply.manner.write_end(&mut out);

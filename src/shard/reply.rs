@@ -7,23 +7,24 @@ use http::StatusCode;
 use super::Listener;
 use super::local::Local;
 use crate::api;
+use crate::billing::Allowance;
 use crate::canonical::{Error, ErrorCode, RequestId, Usage};
-use crate::net::{Manner, ResponseWriter};
+use crate::net::{ResponseMode, ResponseWriter};
 
 /// Keys travel in a header and never in a cookie, so any page may call the API.
 const CORS: &[u8] = b"access-control-allow-origin: *\r\naccess-control-expose-headers: *\r\n";
 
-pub struct Reply<'a> {
+pub struct ResponseHeaders<'a> {
     pub id: RequestId,
-    pub manner: Manner,
+    pub manner: ResponseMode,
     /// Header lines that go with any status.
     pub lines: Vec<u8>,
     listener: Listener,
     pub local: &'a Local,
 }
 
-impl<'a> Reply<'a> {
-    pub fn new(local: &'a Local, listener: Listener, manner: Manner) -> Self {
+impl<'a> ResponseHeaders<'a> {
+    pub fn new(local: &'a Local, listener: Listener, manner: ResponseMode) -> Self {
         let id = local.new_request_id();
         let mut lines = Vec::with_capacity(128);
         for part in [&b"x-request-id: req_"[..], &id.hex(), b"\r\n"] {
@@ -45,6 +46,29 @@ impl<'a> Reply<'a> {
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
         for part in [name.as_bytes(), b": ", value, b"\r\n"] {
             self.lines.extend_from_slice(part);
+        }
+    }
+
+    /// Adds an `x-ratelimit-*` header for each figure of each limit that the workspace has.
+    pub fn add_limits(&mut self, allowances: impl Iterator<Item = Allowance>) {
+        for Allowance {
+            unit,
+            limit,
+            remaining,
+            full_in,
+        } in allowances
+        {
+            let mut add = |figure, value: String| {
+                self.add_header(&format!("x-ratelimit-{figure}-{unit}"), value.as_bytes());
+            };
+            add("limit", limit.to_string());
+            add("remaining", remaining.to_string());
+            if let Some(wait) = full_in {
+                add(
+                    "reset",
+                    format!("{}s", wait.as_nanos().div_ceil(1_000_000_000)),
+                );
+            }
         }
     }
 
@@ -83,6 +107,6 @@ impl<'a> Reply<'a> {
             // OpenAI's SDKs would otherwise pay for it twice more without being asked.
             self.add_header("x-should-retry", b"false");
         }
-        self.json(error.code.status(), &api::error_body(error, usage))
+        self.json(api::status(error.code), &api::error_body(error, usage))
     }
 }

@@ -7,10 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use rustix::process::{Resource, getrlimit};
 
+use super::Pages;
 use super::quota::Quota;
 use super::workers::Workers;
-use super::{Catalog, Pages};
 use crate::billing::Ledger;
+use crate::catalog::Catalog;
 
 /// Searches and image downloads in progress, each of which has a thread.
 const FETCHES_MAX: usize = 512;
@@ -22,7 +23,7 @@ pub struct Shared {
     pub(super) catalog: Arc<ArcSwap<Catalog>>,
     pub(super) ledger: Ledger,
     pub(super) pages: Arc<dyn Pages>,
-    pub(super) limits: Limits,
+    pub(super) limits: ServerLimits,
     pub(super) connections: AtomicUsize,
     pub(super) body_memory: Quota,
     pub(super) fetches: Quota,
@@ -41,7 +42,7 @@ impl Shared {
         catalog: Arc<ArcSwap<Catalog>>,
         ledger: Ledger,
         pages: Arc<dyn Pages>,
-        limits: Limits,
+        limits: ServerLimits,
     ) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {
@@ -96,7 +97,7 @@ impl Shared {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+pub struct ServerLimits {
     /// On the public listener.
     pub connections_max: usize,
     pub body_bytes_max: usize,
@@ -104,7 +105,7 @@ pub struct Limits {
     pub body_memory_bytes_max: usize,
 }
 
-impl Default for Limits {
+impl Default for ServerLimits {
     fn default() -> Self {
         // A stream takes two descriptors; the rest are for hedges, idle pools and refusals.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);

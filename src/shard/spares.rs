@@ -7,9 +7,9 @@ const BUFFERS_MAX: usize = 256;
 const BUFFER_BYTES_MAX: usize = 16 * 1024;
 
 #[derive(Clone, Default)]
-pub struct Spares(Rc<RefCell<Vec<Vec<u8>>>>);
+pub struct BufferPool(Rc<RefCell<Vec<Vec<u8>>>>);
 
-impl Spares {
+impl BufferPool {
     pub fn take(&self) -> Vec<u8> {
         self.0.borrow_mut().pop().unwrap_or_default()
     }

@@ -6,7 +6,7 @@ use std::thread;
 use crossbeam::channel::{Sender, bounded};
 use futures_channel::oneshot;
 
-use crate::canonical::{Error, ErrorCode};
+use crate::canonical::Error;
 
 const QUEUED_JOBS_MAX: usize = 4096;
 /// Workers share cores with shards, and streams come first.
@@ -38,8 +38,8 @@ impl Workers {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
         let (job, result) = package(work);
-        self.0.try_send(job).map_err(|_| overloaded())?;
-        result.await.map_err(|_| internal())
+        self.0.try_send(job).map_err(|_| Error::overloaded())?;
+        result.await.map_err(|_| Error::internal())
     }
 
     /// For work that must not be refused: with the queue full, it runs on the caller's thread.
@@ -62,21 +62,8 @@ pub async fn on_own_thread<T: Send + 'static>(
 ) -> Result<T, Error> {
     let (job, result) = package(work);
     let spawned = thread::Builder::new().name("fetch".into()).spawn(job);
-    spawned.map_err(|_| overloaded())?;
-    result.await.map_err(|_| internal())
-}
-
-pub fn overloaded() -> Error {
-    Error::new(
-        ErrorCode::Overloaded,
-        "The gateway is overloaded. Try again shortly.",
-    )
-}
-
-/// What a client is told of a panic.
-pub fn internal() -> Error {
-    let message = "The gateway failed on this request. Give its operator the request id.";
-    Error::new(ErrorCode::Internal, message)
+    spawned.map_err(|_| Error::overloaded())?;
+    result.await.map_err(|_| Error::internal())
 }
 
 fn package<T: Send + 'static>(
@@ -98,6 +85,7 @@ mod tests {
     use futures_lite::future::block_on;
 
     use super::*;
+    use crate::canonical::ErrorCode;
 
     #[test]
     fn a_panic_costs_one_job() {

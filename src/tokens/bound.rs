@@ -3,7 +3,8 @@
 //! Text takes at most a token a byte. What a template adds around the text differs a hundredfold
 //! between models, so it is measured once, on small conversations.
 
-use crate::canonical::{Message, RawJson, Request, Role, Text, Tool, ToolCall};
+use crate::canonical::{Message, Request, Role, Tool, ToolCall};
+use crate::json::{RawJson, Text};
 
 /// For what no probe shows: a longer date, a line that a reasoning switch adds.
 const UNSEEN_TOKENS: usize = 256;

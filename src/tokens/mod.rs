@@ -13,7 +13,7 @@ use tokenizers::EncodeOptions;
 
 use crate::canonical::Request;
 use bound::Overheads;
-pub use source::Source;
+pub use source::TokenizerSource;
 use template::Template;
 
 const BYTES_PER_TOKEN_ESTIMATE: usize = 3;
@@ -37,7 +37,7 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     /// Blocks, and downloads a hub model's files into `cache_dir` unless they are there.
-    pub fn load(source: &Source, cache_dir: &Path) -> anyhow::Result<Self> {
+    pub fn load(source: &TokenizerSource, cache_dir: &Path) -> anyhow::Result<Self> {
         let folder = source.folder(cache_dir)?;
         let vocabulary = tokenizers::from_str(&source::read(&folder.join(source::VOCABULARY))?)
             .map_err(|error| anyhow!("{error}"))

@@ -19,13 +19,13 @@ const FILE_WAIT_MAX: Duration = Duration::from_secs(300);
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
+pub enum TokenizerSource {
     Folder(PathBuf),
     /// An id of the form `owner/name`.
     Hub(String),
 }
 
-impl Source {
+impl TokenizerSource {
     /// Reads the `tokenizer` setting. A folder under `base` wins over a hub id of the same name.
     pub fn new(typed: &str, base: &Path) -> Self {
         let typed = typed.trim();
@@ -48,7 +48,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for TokenizerSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(folder) => folder.display().fmt(f),
@@ -159,19 +159,22 @@ mod tests {
         let local = base.path().join("models/local");
         fs::create_dir_all(&local).unwrap();
         fs::write(local.join(VOCABULARY), "").unwrap();
-        let read = |typed| Source::new(typed, base.path());
+        let read = |typed| TokenizerSource::new(typed, base.path());
         for typed in [
             "models/local",
             "models/local/",
             "models/local/tokenizer.json",
         ] {
-            assert_eq!(read(typed), Source::Folder(local.clone()));
+            assert_eq!(read(typed), TokenizerSource::Folder(local.clone()));
         }
         for typed in [" Qwen/Qwen3-32B ", "https://huggingface.co/Qwen/Qwen3-32B/"] {
-            assert_eq!(read(typed), Source::Hub("Qwen/Qwen3-32B".into()));
+            assert_eq!(read(typed), TokenizerSource::Hub("Qwen/Qwen3-32B".into()));
         }
         for typed in ["../missing", "./missing", "a/b/c"] {
-            assert_eq!(read(typed), Source::Folder(base.path().join(typed)));
+            assert_eq!(
+                read(typed),
+                TokenizerSource::Folder(base.path().join(typed))
+            );
         }
     }
 

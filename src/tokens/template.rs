@@ -9,7 +9,8 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind};
 use serde_json::{Map, Value, json};
 
 use super::{python_json, source};
-use crate::canonical::{Message, Request, Role, Text, Tool, ToolCall};
+use crate::canonical::{Message, Request, Role, Tool, ToolCall};
+use crate::json::Text;
 
 /// Template instructions for one rendering: some templates take quadratic time.
 const FUEL_MAX: u64 = 20_000_000;

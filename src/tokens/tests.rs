@@ -4,7 +4,8 @@ use std::fs;
 use std::sync::LazyLock;
 
 use super::*;
-use crate::canonical::{Message, Part, RawJson, Role, Tool, ToolCall};
+use crate::canonical::{Message, Part, Role, Tool, ToolCall};
+use crate::json::RawJson;
 
 /// Wordy in every way that real templates are: a preamble, indented schemas, calls as XML.
 const WORDY: &str = "{{ 'Follow these instructions with care. ' * 90 }}
@@ -21,13 +22,13 @@ const WORDY: &str = "{{ 'Follow these instructions with care. ' * 90 }}
 
 static SMOL: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
     let cache = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tokenizers");
-    Source::Hub("HuggingFaceTB/SmolLM2-135M-Instruct".into())
+    TokenizerSource::Hub("HuggingFaceTB/SmolLM2-135M-Instruct".into())
         .folder(&cache)
         .unwrap()
 });
 
 fn load(folder: &Path) -> anyhow::Result<Tokenizer> {
-    Tokenizer::load(&Source::Folder(folder.into()), folder)
+    Tokenizer::load(&TokenizerSource::Folder(folder.into()), folder)
 }
 
 fn with_template(template: &str) -> anyhow::Result<Tokenizer> {
@@ -52,7 +53,7 @@ fn conversation(seed: u64) -> Request {
         let text: String = (0..random.usize(1..text_max))
             .filter_map(|_| random.choice(&letters))
             .collect();
-        crate::canonical::Text::encode(&text)
+        crate::json::Text::encode(&text)
     };
     let fields = |random: &mut fastrand::Rng, value: &str| {
         let names = ('a'..='z').take(random.usize(..26));

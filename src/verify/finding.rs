@@ -7,7 +7,7 @@ use crate::engine::Target;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Finding {
-    pub outcome: Outcome,
+    pub outcome: RoundOutcome,
     /// For the operator. It quotes no prompt or answer.
     pub reason: String,
     pub comparison: Option<Comparison>,
@@ -16,7 +16,7 @@ pub struct Finding {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum RoundOutcome {
     Clean,
     Failed,
     /// The answers allow no verdict, or there is nothing to compare them with.

@@ -12,8 +12,8 @@ mod subject;
 mod tests;
 
 pub use distance::{Comparison, Method};
-pub use finding::{Finding, Outcome, Remedy};
-pub use record::{Record, Standing};
+pub use finding::{Finding, Remedy, RoundOutcome};
+pub use record::{Standing, VerificationRecord};
 pub use round::{Interruption, Round};
-pub use schedule::{Budget, Settings};
+pub use schedule::{ProbeBudget, VerifySettings};
 pub use subject::Subject;

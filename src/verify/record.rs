@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Outcome};
+use super::{Finding, RoundOutcome};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,23 +26,23 @@ impl Standing {
         matches!(self, Self::Suspected | Self::Recovering)
     }
 
-    fn after(self, outcome: Outcome) -> Self {
+    fn after(self, outcome: RoundOutcome) -> Self {
         match (self, outcome) {
-            (Self::Excluded, Outcome::Clean) => Self::Recovering,
-            (_, Outcome::Clean) => Self::Passed,
-            (Self::Unverified | Self::Passed, Outcome::Failed) => Self::Suspected,
-            (_, Outcome::Failed) => Self::Excluded,
-            (Self::Unverified | Self::Passed | Self::Suspected, Outcome::Undecided) => {
+            (Self::Excluded, RoundOutcome::Clean) => Self::Recovering,
+            (_, RoundOutcome::Clean) => Self::Passed,
+            (Self::Unverified | Self::Passed, RoundOutcome::Failed) => Self::Suspected,
+            (_, RoundOutcome::Failed) => Self::Excluded,
+            (Self::Unverified | Self::Passed | Self::Suspected, RoundOutcome::Undecided) => {
                 Self::Unverified
             }
-            (Self::Excluded | Self::Recovering, Outcome::Undecided) => Self::Excluded,
+            (Self::Excluded | Self::Recovering, RoundOutcome::Undecided) => Self::Excluded,
         }
     }
 }
 
 /// What the database keeps of a route.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Record {
+pub struct VerificationRecord {
     pub standing: Standing,
     /// The latest.
     pub finding: Finding,
@@ -52,7 +52,7 @@ pub struct Record {
     pub at: i64,
 }
 
-impl Record {
+impl VerificationRecord {
     pub fn after(former: Option<&Self>, finding: Finding, tokens: u32, unix_millis: i64) -> Self {
         let standing = former.map(|it| it.standing).unwrap_or_default();
         Self {

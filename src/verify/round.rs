@@ -3,7 +3,7 @@
 use super::distance::Tally;
 use super::sample::Sample;
 use super::subject::Question;
-use super::{Comparison, Finding, Method, Outcome, Remedy, Subject, prompts};
+use super::{Comparison, Finding, Method, Remedy, RoundOutcome, Subject, prompts};
 use crate::canonical::Fault;
 use crate::engine::template_switches;
 use crate::tokens::Tokenizer;
@@ -97,14 +97,14 @@ impl<'a> Round<'a> {
         let (outcome, reason) = match &self.reference {
             None if surplus > 0 => {
                 let reason = format!("it counts {surplus} more prompt tokens than the tokenizer");
-                (Outcome::Undecided, reason)
+                (RoundOutcome::Undecided, reason)
             }
-            None => (Outcome::Undecided, String::new()),
+            None => (RoundOutcome::Undecided, String::new()),
             Some(reference) => {
                 remedy.surplus = surplus.saturating_add(reference.remedy.surplus);
                 if surplus > 0 {
                     let reason = format!("its host adds {surplus} tokens to every prompt");
-                    (Outcome::Failed, reason)
+                    (RoundOutcome::Failed, reason)
                 } else {
                     let found = self.compare(subject, remedy.system.as_deref())?;
                     self.judge(subject, comparison.insert(found))
@@ -211,7 +211,7 @@ impl<'a> Round<'a> {
         Ok(comparison)
     }
 
-    fn judge(&self, subject: &Subject<'_>, comparison: &Comparison) -> (Outcome, String) {
+    fn judge(&self, subject: &Subject<'_>, comparison: &Comparison) -> (RoundOutcome, String) {
         let (distance, limit, method) = (comparison.distance, comparison.limit, comparison.method);
         let figures = format!(
             "{} distance {distance:.3}, limit {limit:.3}",
@@ -219,17 +219,17 @@ impl<'a> Round<'a> {
         );
         let mut sides = self.reference.iter().map(|it| &it.subject).chain([subject]);
         let (outcome, words) = if comparison.tokens_compared == 0 {
-            (Outcome::Undecided, "there was no output to compare")
+            (RoundOutcome::Undecided, "there was no output to compare")
         } else if method == Method::Greedy && !sides.all(Subject::can_be_greedy) {
-            (Outcome::Undecided, "needs logprobs or `temperature`")
+            (RoundOutcome::Undecided, "needs logprobs or `temperature`")
         } else if limit > LIMIT_USEFUL_MAX {
-            (Outcome::Undecided, "the reference differs from itself")
+            (RoundOutcome::Undecided, "the reference differs from itself")
         } else if comparison.is_surely_over() {
-            (Outcome::Failed, "differs from the reference")
+            (RoundOutcome::Failed, "differs from the reference")
         } else if distance > limit {
-            (Outcome::Undecided, "too close to the limit to tell")
+            (RoundOutcome::Undecided, "too close to the limit to tell")
         } else {
-            (Outcome::Clean, "agrees with the reference")
+            (RoundOutcome::Clean, "agrees with the reference")
         };
         (outcome, format!("{words} ({figures})"))
     }

@@ -8,13 +8,13 @@ const PAUSE_SHORT: Duration = Duration::from_secs(60);
 
 /// The config's `[verify]` table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Settings {
+pub struct VerifySettings {
     pub interval: Duration,
     /// For each route; at least 1.
     pub tokens_per_hour: u32,
 }
 
-impl Default for Settings {
+impl Default for VerifySettings {
     fn default() -> Self {
         Self {
             interval: Duration::from_secs(900),
@@ -23,7 +23,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl VerifySettings {
     /// From a half to one and a half intervals, for a `chance` from 0 to 1.
     pub fn pause(&self, chance: f64) -> Duration {
         self.interval.mul_f64(0.5 + chance)
@@ -36,11 +36,11 @@ impl Settings {
 
 /// A route's allowance. It holds an hour's tokens and refills steadily.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Budget {
+pub struct ProbeBudget {
     full_at: Option<Instant>,
 }
 
-impl Budget {
+impl ProbeBudget {
     /// A round that has begun is finished, and what it overdraws delays the next.
     pub fn allows_a_round(&self, now: Instant) -> bool {
         self.debt(now) < HOUR
@@ -52,7 +52,7 @@ impl Budget {
     }
 
     /// The count is the route's own, so a false one must not buy it more than an hour of peace.
-    pub fn spend(&mut self, now: Instant, tokens: u32, settings: &Settings) {
+    pub fn spend(&mut self, now: Instant, tokens: u32, settings: &VerifySettings) {
         let hours = f64::from(tokens) / f64::from(settings.tokens_per_hour);
         let debt = self.debt(now) + HOUR.mul_f64(hours);
         self.full_at = Some(now + debt.min(2 * HOUR));

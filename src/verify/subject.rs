@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use super::sample::Sample;
 use crate::canonical::{Abilities, Fault, Message, Request, Role};
-use crate::engine::{Answer, Order, Target};
+use crate::engine::{Answer, Target, UpstreamRequest};
 use crate::tokens::estimate_prompt;
 
 /// The most that every host with logprobs gives.
 const TOP_LOGPROBS: u32 = 5;
 
-type Complete<'a> = dyn FnMut(&Target, &Order<'_>) -> Result<Answer, Fault> + 'a;
+type Complete<'a> = dyn FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault> + 'a;
 
 pub struct Subject<'a> {
     pub(super) target: Target,
@@ -32,7 +32,7 @@ impl<'a> Subject<'a> {
     pub fn new(
         target: Target,
         tries_logprobs: bool,
-        complete: impl FnMut(&Target, &Order<'_>) -> Result<Answer, Fault> + 'a,
+        complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault> + 'a,
     ) -> Self {
         Self {
             target: Target {
@@ -87,7 +87,10 @@ impl<'a> Subject<'a> {
         let has_penalty = abilities.contains(Abilities::REPETITION_PENALTY);
         request.sampling.repetition_penalty = has_penalty.then_some(1.0);
 
-        let sample = Sample::from((self.complete)(&self.target, &Order::new(&request))?);
+        let sample = Sample::from((self.complete)(
+            &self.target,
+            &UpstreamRequest::new(&request),
+        )?);
         let prompt_tokens = sample.prompt_tokens.unwrap_or(estimate_prompt(&request));
         let tokens = prompt_tokens.saturating_add(sample.output_tokens);
         self.tokens = self.tokens.saturating_add(tokens);

@@ -1,7 +1,7 @@
 //! The JSON API under both pages.
 
-use keln::billing::Database;
 use keln::canonical::Money;
+use keln::store::Database;
 
 use crate::support::*;
 

@@ -4,7 +4,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use keln::billing::{NewKey, Settings};
+use keln::store::{NewKey, WorkspaceSettings};
 use twox_hash::XxHash3_64;
 
 use crate::support::*;
@@ -47,7 +47,7 @@ fn lived_in(engine: &Engine) -> (Gateway, Value) {
     history.fill(20_000);
     let new = history
         .store
-        .create_workspace("New Team", &Settings::default())
+        .create_workspace("New Team", &WorkspaceSettings::default())
         .unwrap();
     let (_, empty) = history
         .store

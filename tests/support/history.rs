@@ -3,11 +3,11 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
-use keln::billing::{
-    AttemptOutcome, AttemptRecord, Charge, Database, Entry, NewKey, Outcome, Settings, Store,
-    WorkspaceKind,
-};
 use keln::canonical::{Money, Prices, Purpose, RequestId, Tokens, Usage};
+use keln::store::{
+    AttemptOutcome, AttemptRecord, Charge, ChargeEntry, ChargeOutcome, Database, NewKey, Store,
+    WorkspaceKind, WorkspaceSettings,
+};
 
 use super::{Home, Model, Route};
 
@@ -63,9 +63,9 @@ impl History {
 
     /// Makes a workspace that takes part in the history. Returns its id and its first key.
     pub fn workspace(&mut self, name: &str, usd: &str, keys: &[&str]) -> (u64, String) {
-        let settings = Settings {
+        let settings = WorkspaceSettings {
             kind: WorkspaceKind::Team,
-            ..Settings::default()
+            ..WorkspaceSettings::default()
         };
         let id = self.store.create_workspace(name, &settings).unwrap().id;
         self.store
@@ -123,7 +123,7 @@ impl History {
         self.store.import(&entries).unwrap();
     }
 
-    fn entry(&mut self, unix_millis: u64) -> Entry {
+    fn entry(&mut self, unix_millis: u64) -> ChargeEntry {
         let random = &mut self.random;
         let (workspace, key) = *favour_first(random, &self.payers, 4);
         let (model, prices, routes) = favour_first(random, &MODELS, 2);
@@ -181,15 +181,15 @@ impl History {
             },
             estimated: false,
             outcome: match random.u16(..1000) {
-                0 => Outcome::Interrupted,
-                1..40 => Outcome::ClientLeft,
-                _ => Outcome::Completed,
+                0 => ChargeOutcome::Interrupted,
+                1..40 => ChargeOutcome::ClientLeft,
+                _ => ChargeOutcome::Completed,
             },
             first_token: Some(first_token),
             duration: first_token + Duration::from_millis(14) * completion,
             attempts,
         };
-        Entry {
+        ChargeEntry {
             workspace,
             key,
             charge,

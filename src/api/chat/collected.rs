@@ -3,7 +3,8 @@
 use super::wire::{self, Annotation, Call, ChatUsage, Logprobs};
 use crate::api::Encoder;
 use crate::api::json::{List, Quoted, Raw, append_entries, put};
-use crate::canonical::{Citation, Escaped, Event, FinishReason, Request, ToolCall};
+use crate::canonical::{Citation, Event, FinishReason, Request, ToolCall};
+use crate::json::Escaped;
 
 pub struct Collected {
     opening: Vec<u8>,

@@ -6,8 +6,9 @@ use crate::api::json::{Object, Value};
 use crate::api::shared::history::{self, History};
 use crate::api::shared::{content, options, search, tools};
 use crate::canonical::{
-    Error, InertFields, Message, OutputFormat, Request, Role, SearchOptions, Text, Tool, ToolCall,
+    Error, InertFields, Message, OutputFormat, Request, Role, SearchOptions, Tool, ToolCall,
 };
+use crate::json::Text;
 
 const CHOICES_MAX: i64 = 128;
 

@@ -5,8 +5,9 @@ use std::cell::Cell;
 use bytes::Bytes;
 
 use super::{Object, Value};
-use crate::canonical::tape::{Flaw, Kind, LEVELS_MAX, Tape};
-use crate::canonical::{Error, ErrorCode, mend_escapes};
+use crate::canonical::{Error, ErrorCode};
+use crate::json::mend_escapes;
+use crate::json::tape::{Flaw, Kind, LEVELS_MAX, Tape};
 
 /// Keeps the tape of a body made of tiny values smaller than the largest body.
 const VALUES_MAX: usize = 1 << 20;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::document::Document;
 use crate::canonical::InertFields;
-use crate::canonical::tape::Kind;
+use crate::json::tape::Kind;
 
 /// More than the header can hold. It bounds the work on a body made of unknown fields.
 const NAMES_MAX: usize = 512;

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use super::document::Document;
-use crate::canonical::tape::{Kind, Node};
-use crate::canonical::{Error, ErrorCode, Escaped, RawJson, Text};
+use crate::canonical::{Error, ErrorCode};
+use crate::json::tape::{Kind, Node};
+use crate::json::{Escaped, RawJson, Text};
 
 #[derive(Clone, Copy)]
 pub struct Value<'a> {

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use crate::canonical::{Error, Escaped, Money, Text};
+use crate::canonical::{Error, Money};
+use crate::json::{Escaped, Text};
 
 /// Appends each piece to `out`. A `str` is JSON syntax and is written as it is.
 macro_rules! put {
@@ -130,7 +131,11 @@ impl<I: Iterator<Item: Put> + Clone> Put for List<I> {
 impl Put for &Error {
     fn put(&self, out: &mut Vec<u8>) {
         put!(out, r#"{"message":"#, Quoted(&self.message));
-        put!(out, r#","type":"#, Quoted(self.code.kind()));
+        put!(
+            out,
+            r#","type":"#,
+            Quoted(crate::api::error::kind(self.code))
+        );
         put!(out, r#","code":"#, Quoted(self.code.as_str()));
         put!(out, r#","param":"#, self.param.as_deref().map(Quoted), "}");
     }

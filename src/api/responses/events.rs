@@ -2,7 +2,8 @@
 
 use super::item::{Annotation, Body, Item, ItemId, OutputText, Status, SummaryText};
 use crate::api::json::{Put, Raw, put};
-use crate::canonical::{Citation, Escaped};
+use crate::canonical::Citation;
+use crate::json::Escaped;
 
 /// Writes one event. The name follows `response.`, and the pieces are its own fields.
 macro_rules! event {

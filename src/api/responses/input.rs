@@ -4,7 +4,8 @@ use super::toolbox::{CUSTOM_ARGUMENT, Toolbox};
 use crate::api::json::{Object, Value};
 use crate::api::shared::content;
 use crate::api::shared::history::{self, History};
-use crate::canonical::{Error, ErrorCode, Message, Role, Text, ToolCall};
+use crate::canonical::{Error, ErrorCode, Message, Role, ToolCall};
+use crate::json::Text;
 
 pub fn read(body: Object, toolbox: &Toolbox) -> Result<Vec<Message>, Error> {
     let mut history = History::default();

@@ -4,7 +4,8 @@ use sonic_rs::JsonValueTrait;
 
 use super::toolbox::{CUSTOM_ARGUMENT, Origins};
 use crate::api::json::{List, Put, Quoted, Raw, put};
-use crate::canonical::{Citation, Escaped, Text, ToolCall};
+use crate::canonical::{Citation, ToolCall};
+use crate::json::{Escaped, Text};
 
 pub struct Item {
     pub id: ItemId,

@@ -7,9 +7,8 @@ use super::item::{Body, Call, Item, ItemId, OutputText, Search, Status};
 use super::request::Settings;
 use crate::api::Encoder;
 use crate::api::json::{List, Put, Quoted, Raw, append_entries, put};
-use crate::canonical::{
-    Citation, Error, Escaped, Event, FinishReason, RequestId, SearchOutcome, Usage,
-};
+use crate::canonical::{Citation, Error, Event, FinishReason, RequestId, SearchOutcome, Usage};
+use crate::json::Escaped;
 
 pub struct Reply {
     settings: Settings,

@@ -7,7 +7,8 @@ use twox_hash::XxHash3_64;
 
 use crate::api::json::{Object, OneLine, Value, append_entries, put};
 use crate::api::shared::{content, search, tools};
-use crate::canonical::{Error, RawJson, Request, Text, Tool};
+use crate::canonical::{Error, Request, Tool};
+use crate::json::{RawJson, Text};
 
 /// The one argument of the function that stands for a custom tool.
 pub const CUSTOM_ARGUMENT: &str = "input";

@@ -1,7 +1,8 @@
 //! A message's content: a string, or parts under any of their names.
 
 use crate::api::json::{Object, Value};
-use crate::canonical::{Error, Escaped, Image, Message, Part, Role, Text};
+use crate::canonical::{Error, Image, Message, Part, Role};
+use crate::json::{Escaped, Text};
 
 /// Room for a `data:` URL's media type and its parameters.
 const DATA_URL_HEAD_BYTES_MAX: usize = 256;

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use super::content::joined;
 use crate::api::json::{Quoted, Value, put};
-use crate::canonical::{Error, Message, Role, Text};
+use crate::canonical::{Error, Message, Role};
+use crate::json::Text;
 
 #[derive(Default)]
 pub struct History {

@@ -1,7 +1,8 @@
 //! The model, sampling, output format and privacy options.
 
 use crate::api::json::{Object, Value};
-use crate::canonical::{Error, ErrorCode, OutputFormat, RawJson, Request, Sampling, Text};
+use crate::canonical::{Error, ErrorCode, OutputFormat, Request, Sampling};
+use crate::json::{RawJson, Text};
 
 const MODEL_BYTES_MAX: usize = 256;
 const STOPS_MAX: usize = 32;

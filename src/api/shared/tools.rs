@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::api::json::{Object, Value};
-use crate::canonical::{Error, Request, Text, Tool, ToolChoice};
+use crate::canonical::{Error, Request, Tool, ToolChoice};
+use crate::json::Text;
 
 pub const TOOLS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 256;

@@ -9,11 +9,10 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
-use crate::billing::StoreError;
-use crate::billing::purse::{Purse, Stake, Stall};
-use crate::billing::rationing::{Answer, Claim, Rationing, Shortage, Supply};
-use crate::billing::store::{Budget, Lease, Market, Trading};
+use crate::billing::purse::{LeasedFunds, Reservation, Stall};
+use crate::billing::rationing::{Answer, Claim, FundsAllocator, Shortage, Supply};
 use crate::canonical::Money;
+use crate::store::{Availability, FundsOwner, Lease, LeaseTransaction, StoreError};
 
 /// Beyond what its requests ask for, a node leases one part in this many of what is left.
 const PORTIONS: i64 = 4;
@@ -23,27 +22,27 @@ const IDLE_MAX: Duration = Duration::from_secs(300);
 pub struct Waiter {
     pub claim: Claim,
     pub _stalls: Vec<Stall>,
-    pub reply: oneshot::Sender<Result<Stake, Shortage>>,
+    pub reply: oneshot::Sender<Result<Reservation, Shortage>>,
 }
 
 #[derive(Default)]
 pub struct Leases {
-    tenancies: HashMap<Budget, Tenancy>,
+    tenancies: HashMap<FundsOwner, LeaseState>,
     /// The budgets to negotiate in the next round.
-    due: BTreeSet<Budget>,
+    due: BTreeSet<FundsOwner>,
 }
 
-struct Tenancy {
-    purse: Arc<Purse>,
+struct LeaseState {
+    purse: Arc<LeasedFunds>,
     leased: Money,
     queue: Vec<Waiter>,
-    rationing: Rationing,
+    rationing: FundsAllocator,
     last_used: Instant,
 }
 
 /// What to do once the new lease is committed.
-pub struct Deal {
-    budget: Budget,
+pub struct LeaseUpdate {
+    budget: FundsOwner,
     lease: Lease,
     /// One for each waiter.
     answers: Vec<Answer>,
@@ -60,7 +59,7 @@ impl Leases {
         !self.due.is_empty()
     }
 
-    pub fn enqueue(&mut self, purse: &Arc<Purse>, waiter: Waiter) {
+    pub fn enqueue(&mut self, purse: &Arc<LeasedFunds>, waiter: Waiter) {
         purse.set_rationed(true);
         self.due.insert(purse.budget);
         let tenancy = self.tenancy(purse);
@@ -68,12 +67,12 @@ impl Leases {
         tenancy.queue.push(waiter);
     }
 
-    pub fn refill(&mut self, purse: &Arc<Purse>) {
+    pub fn refill(&mut self, purse: &Arc<LeasedFunds>) {
         self.tenancy(purse).last_used = Instant::now();
         self.due.insert(purse.budget);
     }
 
-    pub fn review(&mut self, budget: Budget) {
+    pub fn review(&mut self, budget: FundsOwner) {
         if self.tenancies.contains_key(&budget) {
             self.due.insert(budget);
         }
@@ -91,7 +90,7 @@ impl Leases {
         self.due = self.tenancies.keys().copied().collect();
     }
 
-    pub fn learn(&mut self, budget: Budget, growth: Money) {
+    pub fn learn(&mut self, budget: FundsOwner, growth: Money) {
         if self.due.contains(&budget)
             && let Some(tenancy) = self.tenancies.get_mut(&budget)
         {
@@ -100,7 +99,7 @@ impl Leases {
     }
 
     /// Follows the database, where written charges have come off the lease.
-    pub fn spend(&mut self, now: Instant, purse: &Arc<Purse>, amount: Money) {
+    pub fn spend(&mut self, now: Instant, purse: &Arc<LeasedFunds>, amount: Money) {
         let tenancy = self.tenancy(purse);
         tenancy.leased -= amount;
         tenancy.last_used = now;
@@ -115,8 +114,8 @@ impl Leases {
     pub fn negotiate(
         &mut self,
         now: Instant,
-        trading: &mut Trading,
-    ) -> Result<Vec<Deal>, StoreError> {
+        trading: &mut LeaseTransaction,
+    ) -> Result<Vec<LeaseUpdate>, StoreError> {
         let mut deals = Vec::new();
         for &budget in &self.due {
             if let Some(tenancy) = self.tenancies.get_mut(&budget) {
@@ -128,7 +127,7 @@ impl Leases {
         Ok(deals)
     }
 
-    pub fn conclude(&mut self, now: Instant, deals: Vec<Deal>) {
+    pub fn conclude(&mut self, now: Instant, deals: Vec<LeaseUpdate>) {
         self.due.clear();
         for deal in deals {
             let (budget, lease) = (deal.budget, deal.lease);
@@ -143,19 +142,19 @@ impl Leases {
         }
     }
 
-    fn tenancy(&mut self, purse: &Arc<Purse>) -> &mut Tenancy {
-        let vacant = || Tenancy {
+    fn tenancy(&mut self, purse: &Arc<LeasedFunds>) -> &mut LeaseState {
+        let vacant = || LeaseState {
             purse: purse.clone(),
             leased: Money::ZERO,
             queue: Vec::new(),
-            rationing: Rationing::default(),
+            rationing: FundsAllocator::default(),
             last_used: Instant::now(),
         };
         self.tenancies.entry(purse.budget).or_insert_with(vacant)
     }
 }
 
-impl Tenancy {
+impl LeaseState {
     fn is_idle(&self, now: Instant) -> bool {
         now >= self.last_used + IDLE_MAX
     }
@@ -165,7 +164,7 @@ impl Tenancy {
         self.queue.is_empty() && self.purse.lower(self.leased, Money::ZERO)
     }
 
-    fn negotiate(&mut self, now: Instant, market: Market) -> Deal {
+    fn negotiate(&mut self, now: Instant, market: Availability) -> LeaseUpdate {
         self.queue.retain(|waiter| !waiter.reply.is_canceled());
         self.queue.sort_by_key(|waiter| !waiter.claim.running);
         let claims: Vec<_> = self.queue.iter().map(|waiter| waiter.claim).collect();
@@ -200,7 +199,7 @@ impl Tenancy {
                 claim.running && *answer != Answer::Wait || answer.granted() > Money::ZERO
             };
             let all_stalled = stalled > 0 && stalled >= stakes;
-            return Deal {
+            return LeaseUpdate {
                 budget: self.purse.budget,
                 lease: Lease {
                     amount: in_use + granted + spare,
@@ -214,7 +213,7 @@ impl Tenancy {
         }
     }
 
-    fn conclude(&mut self, now: Instant, deal: Deal) {
+    fn conclude(&mut self, now: Instant, deal: LeaseUpdate) {
         self.leased = deal.lease.amount;
         self.purse.add(deal.newly_free);
         self.purse.set_low_water(deal.low_water);
@@ -228,7 +227,7 @@ impl Tenancy {
                     self.queue.push(waiter);
                     continue;
                 }
-                Answer::Grant(amount) => {
+                Answer::KeyPermissions(amount) => {
                     self.rationing.granted(now);
                     Ok(self.purse.stake(amount))
                 }
@@ -238,7 +237,7 @@ impl Tenancy {
             let _ = waiter.reply.send(reply);
         }
         if self.queue.is_empty() {
-            self.rationing = Rationing::default();
+            self.rationing = FundsAllocator::default();
         }
     }
 }

@@ -14,10 +14,9 @@ pub use leasing::Waiter;
 
 use super::directory::Directory;
 use super::ledger::{Status, nanos_between};
-use super::purse::Purse;
-use super::store::{Budget, Entry, Node};
-use super::{Store, StoreError};
+use super::purse::LeasedFunds;
 use crate::canonical::Money;
+use crate::store::{ChargeEntry, FundsOwner, Node, Store, StoreError};
 
 const BATCH_CHARGES_MAX: usize = 4_096;
 /// Each charge of a batch beyond its first delays the next commit by this much. So a quiet gateway
@@ -44,23 +43,23 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const FAILURE_GRACE: Duration = Duration::from_millis(250);
 
 pub enum Message {
-    Settle(Entry, Settlement),
-    Wait(Arc<Purse>, Waiter),
-    RanLow(Arc<Purse>),
+    Settle(ChargeEntry, Settlement),
+    Wait(Arc<LeasedFunds>, Waiter),
+    RanLow(Arc<LeasedFunds>),
     /// The sender is dropped when the thread has finished.
     Stop(Sender<()>),
 }
 
 pub struct Settlement {
     /// The purses that have paid the charge.
-    pub purses: [Option<Arc<Purse>>; 2],
+    pub purses: [Option<Arc<LeasedFunds>>; 2],
     /// What a completed request cost beyond its first need.
     pub growth: Option<Money>,
     pub at: Instant,
     pub written: oneshot::Sender<()>,
 }
 
-pub struct Keeper {
+pub struct LedgerWriter {
     store: Store,
     node: Node,
     started: Instant,
@@ -69,7 +68,7 @@ pub struct Keeper {
     directory: Directory,
     leases: Leases,
     /// The charges not yet written, oldest first, and beside each its settlement.
-    entries: Vec<Entry>,
+    entries: Vec<ChargeEntry>,
     settlements: Vec<Settlement>,
     batches_written: u64,
     /// The size of a batch that may or may not be written, and must be sent again as it was.
@@ -83,7 +82,7 @@ pub struct Keeper {
     stoppers: Vec<Sender<()>>,
 }
 
-impl Keeper {
+impl LedgerWriter {
     /// Loads the keys and announces the node.
     pub fn start(
         store: Store,
@@ -197,7 +196,7 @@ impl Keeper {
         self.status.writing_since.store(oldest.max(1), Relaxed);
 
         let entries = &self.entries[..size];
-        let mut spent: BTreeMap<Budget, (&Arc<Purse>, Money)> = BTreeMap::new();
+        let mut spent: BTreeMap<FundsOwner, (&Arc<LeasedFunds>, Money)> = BTreeMap::new();
         for (entry, settlement) in entries.iter().zip(&self.settlements) {
             for purse in settlement.purses.iter().flatten() {
                 let (_, sum) = spent.entry(purse.budget).or_insert((purse, Money::ZERO));
@@ -230,7 +229,7 @@ impl Keeper {
         if let Some(changes) = self.store.changes_since(self.directory.revision)? {
             // While it was unmetered, a workspace may have spent what is still leased.
             for workspace in &changes.workspaces {
-                self.leases.review(Budget::Workspace(workspace.id));
+                self.leases.review(FundsOwner::Workspace(workspace.id));
             }
             let mut keyring = (**self.status.keyring.load()).clone();
             self.directory.apply(changes, &mut keyring);

@@ -1,11 +1,11 @@
 //! Probes against imagined engines that honour, ignore or refuse what they are asked.
 
 use super::*;
-use crate::canonical::{FinishReason, OutputFormat, Role, ToolCall};
-use crate::engine::{Ending, TokenLogprobs};
+use crate::canonical::{Ending, FinishReason, OutputFormat, Role, ToolCall};
+use crate::engine::TokenLogprobs;
 
 /// Says the same whatever is asked.
-fn deaf(_: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
+fn deaf(_: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
     if order.request.choices > 1 {
         return Err(Fault::Broken);
     }
@@ -20,11 +20,11 @@ fn deaf(_: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
     Ok(answer)
 }
 
-fn obedient(target: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
+fn obedient(target: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
     let request = order.request;
     let mut one_choice = request.clone();
     one_choice.choices = 1;
-    let mut answer = deaf(target, &Order::new(&one_choice))?;
+    let mut answer = deaf(target, &UpstreamRequest::new(&one_choice))?;
     answer.completion.usage.prompt =
         Some((request.prompt_bytes() + request.images().count()) as u32);
     answer.completion.usage.cached = Some(0);
@@ -61,7 +61,7 @@ fn obedient(target: &Target, order: &Order<'_>) -> Result<Answer, Fault> {
 fn probed(
     engine: Engine,
     model: &str,
-    complete: impl FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>,
+    complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>,
 ) -> (Findings, Target) {
     let mut target = Target::new(model, engine.dialect());
     let findings = run(&target, complete).unwrap();

@@ -4,10 +4,11 @@
 
 use super::{Outcome, Probe};
 use crate::canonical::{
-    Effort, Escaped, Fault, FinishReason, Image, Message, OutputFormat, Part, RawJson, Request,
-    Role, Thinking, Tool, ToolChoice,
+    Effort, Fault, FinishReason, Image, Message, OutputFormat, Part, Request, Role, Thinking, Tool,
+    ToolChoice,
 };
-use crate::engine::{Answer, Order, Reasoning, Resume, Target};
+use crate::engine::{Answer, Reasoning, Resume, Target, UpstreamRequest};
+use crate::json::{Escaped, RawJson};
 
 const QUESTION: &str = "What is the weather in Paris?";
 const TOOL: &str = "get_weather";
@@ -36,9 +37,9 @@ pub(super) struct Trials<'a, C> {
     pub splits_trace: bool,
 }
 
-impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
+impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
     pub fn begin(target: &'a Target, mut complete: C) -> Result<Self, Fault> {
-        let plain = complete(target, &Order::new(&ask(QUESTION, FEW_TOKENS)))?;
+        let plain = complete(target, &UpstreamRequest::new(&ask(QUESTION, FEW_TOKENS)))?;
         Ok(Self {
             target,
             complete,
@@ -185,7 +186,7 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
             .push(Message::text(Role::System, "Answer in one short sentence."));
         let mut target = self.target.clone();
         target.dialect.late_system = true;
-        let answer = (self.complete)(&target, &Order::new(&request))?;
+        let answer = (self.complete)(&target, &UpstreamRequest::new(&request))?;
         Ok(self.prompt_grew(&answer, 1))
     }
 
@@ -220,7 +221,7 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
         if content.is_empty() {
             request.thinking = Thinking::On;
         }
-        let mut order = Order::new(&request);
+        let mut order = UpstreamRequest::new(&request);
         order.resume = Some(Resume {
             reasoning: Escaped::trusted(reasoning.as_bytes()),
             content: Escaped::trusted(content.as_bytes()),
@@ -231,7 +232,7 @@ impl<'a, C: FnMut(&Target, &Order<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
     }
 
     fn send(&mut self, request: &Request) -> Result<Answer, Fault> {
-        (self.complete)(self.target, &Order::new(request))
+        (self.complete)(self.target, &UpstreamRequest::new(request))
     }
 
     /// A request with room for an answer after whatever thinking cannot be switched off.

@@ -1,9 +1,10 @@
 //! Takes one choice's output through the repairs that belong to an attempt.
 
 use super::{Delta, Ending};
-use crate::canonical::{Escaped, Fault, FinishReason, OutputFormat, Request, Text};
+use crate::canonical::{Fault, FinishReason, OutputFormat, Request};
 use crate::engine::Dialect;
-use crate::engine::order::Opening;
+use crate::engine::order::PrefillPlan;
+use crate::json::{Escaped, Text};
 use crate::repair::{Calls, Fragment, Piece, Seam, Start, ThinkTags};
 
 /// The field that text arrived in.
@@ -30,7 +31,7 @@ pub(super) struct Choice {
 const ESCAPE_LEN: usize = br"\ud83e".len();
 
 impl Choice {
-    pub fn new(dialect: &Dialect, request: &Request, opening: &Opening<'_>) -> Self {
+    pub fn new(dialect: &Dialect, request: &Request, opening: &PrefillPlan<'_>) -> Self {
         let start = match &opening.prefill {
             Some(_) if opening.continues_answer() => Start::InAnswer,
             Some(_) if dialect.splits_trace => Start::Closed,

@@ -6,10 +6,11 @@ use super::choice::{Channel, Choice, Outlet};
 use super::framing::{Frame, Parsed};
 use super::usage::Meter;
 use super::{Completion, Delta, Halt, fault, logprobs};
-use crate::canonical::{Escaped, Fault, FinishReason, Request, Text};
+use crate::canonical::{Fault, FinishReason, Request};
 use crate::engine::Target;
 use crate::engine::json::{Document, Json};
-use crate::engine::order::Opening;
+use crate::engine::order::PrefillPlan;
+use crate::json::{Escaped, Text};
 use crate::memory::prefetch;
 use crate::repair::Fragment;
 
@@ -30,7 +31,7 @@ impl Chunks {
     pub fn new(
         target: &Target,
         request: &Request,
-        opening: &Opening<'_>,
+        opening: &PrefillPlan<'_>,
         call_id_seed: u64,
     ) -> Self {
         let count = request.choices.max(1) as usize;

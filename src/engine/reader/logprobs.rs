@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::canonical::Text;
 use crate::engine::json::Json;
+use crate::json::Text;
 
 /// What OpenAI reports for a token too unlikely to measure.
 const LOGPROB_MIN: f64 = -9999.0;

@@ -6,7 +6,7 @@ use crate::engine::json::Json;
 
 /// The engine's own figures. One that is missing or known to be wrong is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reported {
+pub struct ReportedUsage {
     pub prompt: Option<u32>,
     pub cached: Option<u32>,
     /// Includes reasoning.
@@ -15,7 +15,7 @@ pub struct Reported {
 }
 
 pub(super) struct Meter {
-    latest: Reported,
+    latest: ReportedUsage,
     prompt_surplus: u32,
     misses_choices: bool,
 }
@@ -23,7 +23,7 @@ pub(super) struct Meter {
 impl Meter {
     pub fn new(target: &Target, request: &Request) -> Self {
         Self {
-            latest: Reported::default(),
+            latest: ReportedUsage::default(),
             prompt_surplus: target.prompt_surplus,
             misses_choices: target.dialect.usage_covers_one_choice && request.choices > 1,
         }
@@ -65,7 +65,7 @@ impl Meter {
         }
         let cached = input.get("cached_tokens").or(hits).or(cached).count();
         let cached = cached.or_else(|| timings.get("cache_n").count());
-        self.latest = Reported {
+        self.latest = ReportedUsage {
             prompt: prompt.or(self.latest.prompt),
             cached: cached.or(self.latest.cached),
             completion: completion.or(self.latest.completion),
@@ -73,10 +73,10 @@ impl Meter {
         };
     }
 
-    pub fn reported(&self) -> Reported {
+    pub fn reported(&self) -> ReportedUsage {
         // An injected prompt comes first, so it is also the first thing to be cached.
         let own = |count: Option<u32>| Some(count?.saturating_sub(self.prompt_surplus));
-        Reported {
+        ReportedUsage {
             prompt: own(self.latest.prompt).filter(|&count| count > 0),
             cached: own(self.latest.cached),
             completion: self.latest.completion.filter(|_| !self.misses_choices),

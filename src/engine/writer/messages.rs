@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use twox_hash::XxHash3_64;
 
 use super::object::{List, Object};
-use crate::canonical::{Image, Message, Part, Role, Splice, Text, ToolCall};
-use crate::engine::order::{Opening, Prefill};
+use crate::canonical::{Image, Message, Part, Role, ToolCall};
+use crate::engine::order::{Prefill, PrefillPlan};
 use crate::engine::{Continuation, Dialect, ReasoningField, Target};
+use crate::json::{Splice, Text};
 
 const SHORT_ID_LEN: usize = 9;
 
-pub(super) fn write(body: &mut Object<'_>, target: &Target, opening: &Opening<'_>) {
+pub(super) fn write(body: &mut Object<'_>, target: &Target, opening: &PrefillPlan<'_>) {
     let (dialect, history) = (&target.dialect, opening.history);
     let is_system = |message: &Message| message.role == Role::System;
     let (leading, rest) = history.split_at(history.iter().take_while(|it| is_system(it)).count());

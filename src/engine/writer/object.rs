@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::canonical::{RawJson, Splice, Text};
+use crate::json::{RawJson, Splice, Text};
 
 pub(super) struct Object<'a>(List<'a>);
 

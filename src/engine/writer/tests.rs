@@ -14,12 +14,12 @@ fn request(fields: Value) -> Request {
     api::decode(Api::Chat, body.to_string().into()).unwrap().0
 }
 
-fn written(target: &Target, order: &Order<'_>) -> Value {
+fn written(target: &Target, order: &UpstreamRequest<'_>) -> Value {
     serde_json::from_slice(&write_request(target, order).to_vec()).unwrap()
 }
 
 fn sent_to(target: &Target, fields: Value) -> Value {
-    written(target, &Order::new(&request(fields)))
+    written(target, &UpstreamRequest::new(&request(fields)))
 }
 
 fn sent(engine: Engine, fields: Value) -> Value {
@@ -28,7 +28,7 @@ fn sent(engine: Engine, fields: Value) -> Value {
 
 fn resumed(engine: Engine, model: &str, fields: Value, so_far: [&str; 2]) -> Value {
     let (request, [reasoning, content]) = (request(fields), so_far.map(Text::encode));
-    let mut order = Order::new(&request);
+    let mut order = UpstreamRequest::new(&request);
     order.resume = Some(Resume {
         reasoning: reasoning.escaped(),
         content: content.escaped(),
@@ -116,9 +116,9 @@ fn a_route_without_temperature_is_never_sent_one() {
 #[test]
 fn the_cache_salt_goes_only_where_it_is_read() {
     let request = request(json!({"prompt_cache_key": "mine"}));
-    let order = Order {
+    let order = UpstreamRequest {
         cache_salt: Some("ab"),
-        ..Order::new(&request)
+        ..UpstreamRequest::new(&request)
     };
     let salted = |engine: Engine| extras(written(&Target::new("m", engine.dialect()), &order));
     assert_eq!(salted(Engine::Sglang), json!({"cache_salt": "ab"}));

@@ -3,8 +3,8 @@ use serde_json::json;
 use super::engine::Mishap::{Reset, Status};
 use super::engine::{Conduct, PROMPT_TOKENS, Story};
 use super::world::{Behaviour, CONTINUES, Report, World, request};
-use crate::billing::{AttemptOutcome, Outcome};
 use crate::canonical::{Abilities, ErrorCode, FinishReason, Money, Request};
+use crate::store::{AttemptOutcome, ChargeOutcome};
 use crate::tokens::estimate_prompt;
 
 const PROMPT: u32 = PROMPT_TOKENS as u32;
@@ -144,7 +144,7 @@ fn an_interrupted_stream_is_charged_and_says_so() {
     let script = [Conduct::after(2, Reset)];
     let report = World::new(&[Abilities::empty()]).play(request(true), &story(), &script);
     assert_eq!(billed(&report), (own_prompt_count(), 2, true));
-    assert_eq!(report.charge().outcome, Outcome::Interrupted);
+    assert_eq!(report.charge().outcome, ChargeOutcome::Interrupted);
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_client_that_leaves_pays_for_the_prompt_and_the_output_so_far() {
         };
         let report = world.play(request(true), &story(), &[]);
         assert_eq!(billed(&report), (own_prompt_count(), tokens, true));
-        assert_eq!(report.charges[0].outcome, Outcome::ClientLeft);
+        assert_eq!(report.charges[0].outcome, ChargeOutcome::ClientLeft);
         assert_eq!(report.cancels, [(leaves_at, 0)]);
     }
 }
@@ -172,7 +172,7 @@ fn a_stop_during_the_review_lets_the_finished_reply_through() {
         assert!(!world.stops_in_review, "no review left the shard");
         assert_eq!((report.content.len(), report.error()), (100_001, None));
         assert_eq!(billed(&report), (PROMPT, 2, false));
-        assert_eq!(report.charges[0].outcome, Outcome::Completed);
+        assert_eq!(report.charges[0].outcome, ChargeOutcome::Completed);
     }
 }
 
@@ -196,7 +196,7 @@ fn an_answer_ends_with_length_when_the_money_does() {
         (&report.content[..], report.finish),
         ("a b", Some(FinishReason::Length))
     );
-    assert_eq!(report.charge().outcome, Outcome::OutOfFunds);
+    assert_eq!(report.charge().outcome, ChargeOutcome::OutOfFunds);
     assert!(report.charge().usage.cost <= world.balance);
 
     world.balance = Money(1);
@@ -216,7 +216,7 @@ fn a_call_in_long_chunks_ends_when_the_money_does() {
         format!("{}|", "a".repeat(180)).repeat(20)
     );
     let report = world.play(request(true), &Story::default().calling(&arguments), &[]);
-    assert_eq!(report.charge().outcome, Outcome::OutOfFunds);
+    assert_eq!(report.charge().outcome, ChargeOutcome::OutOfFunds);
 }
 
 #[test]
@@ -229,6 +229,6 @@ fn a_reply_whose_charge_is_late_ends_as_a_failure() {
         world.receipt = None;
         let report = world.play(request(stream), &story(), &[]);
         assert_eq!((report.error(), report.finish), (Some(code), None));
-        assert_eq!(report.charge().outcome, Outcome::Completed);
+        assert_eq!(report.charge().outcome, ChargeOutcome::Completed);
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::engine::Order;
+use crate::engine::UpstreamRequest;
 
 pub const PROMPT_TOKENS: usize = 10;
 
@@ -92,7 +92,7 @@ impl Conduct {
     }
 
     /// The reply, each part with its delay from the start of the attempt.
-    pub fn perform(&self, story: &Story, order: &Order) -> Vec<(u64, Wire)> {
+    pub fn perform(&self, story: &Story, order: &UpstreamRequest) -> Vec<(u64, Wire)> {
         if let Some((_, Mishap::Status(status))) = self.mishap {
             let body = json!({"error": {"message": "no"}}).to_string();
             let parts = [
@@ -165,7 +165,7 @@ pub enum Wire {
 }
 
 /// How many tokens the order sent back, and the deltas that follow them.
-fn remainder(story: &Story, order: &Order) -> (usize, Vec<Value>) {
+fn remainder(story: &Story, order: &UpstreamRequest) -> (usize, Vec<Value>) {
     let (traced, said) = order.resume.map_or((0, 0), |resume| {
         let traced = whole_tokens(&story.trace, &resume.reasoning.decode());
         (

@@ -6,14 +6,16 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::engine::{Conduct, Story, Wire};
-use crate::billing::{Charge, Cover};
+use crate::billing::HoldStatus;
 use crate::canonical::{
     Abilities, Error, ErrorCode, Event, Fault, FinishReason, Message, Money, Prices, Request,
     RequestId, Role, Tool, Usage,
 };
+use crate::catalog::{Route, ServedModel};
 use crate::engine::{Engine, Reader, Target};
-use crate::exchange::{Action, Admission, AttemptId, Exchange, Offering, PromptSize, Route};
+use crate::exchange::{Action, Admission, AttemptId, Exchange, PromptSize};
 use crate::routing::{Learner, RouteId, RouteSpec};
+use crate::store::Charge;
 
 const STEPS_MAX: usize = 100_000;
 const MODEL: &str = "model";
@@ -32,7 +34,7 @@ pub struct World {
     now: Instant,
     learner: Learner,
     ticked_at: Instant,
-    offering: Arc<Offering>,
+    offering: Arc<ServedModel>,
     /// Every trial fails.
     has_outage: bool,
     /// Routes answer health checks.
@@ -111,7 +113,7 @@ impl World {
             cost: Some(PRICES),
             target: Arc::new(Target::new(MODEL, dialect.clone())).into(),
         });
-        let offering = Offering {
+        let offering = ServedModel {
             id: MODEL.into(),
             context_length: 8192,
             prices: PRICES,
@@ -242,7 +244,9 @@ impl World {
                 return report;
             }
 
-            let reading = attempts.iter_mut().filter(|_| exchange.appetite() > 0);
+            let reading = attempts
+                .iter_mut()
+                .filter(|_| exchange.read_allowance() > 0);
             let next = reading.filter_map(|(&id, it)| Some((it.wire.last()?.0, id, it)));
             let mut next_at = None;
             if let Some((due, id, attempt)) = next.min_by_key(|&(due, ..)| due) {
@@ -274,8 +278,8 @@ impl World {
     fn fund(&self, exchange: &mut Exchange, report: &mut Report) {
         if let Some(claim) = exchange.claim() {
             let cover = match claim.need.amount <= self.balance {
-                true => Cover::Held(claim.want.min(self.balance)),
-                false => Cover::Refused(Error::new(ErrorCode::InsufficientQuota, "")),
+                true => HoldStatus::Held(claim.want.min(self.balance)),
+                false => HoldStatus::Refused(Error::new(ErrorCode::InsufficientQuota, "")),
             };
             exchange.handle_cover(self.now, cover, &mut |event| report.see(event));
         }

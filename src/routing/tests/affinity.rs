@@ -9,7 +9,7 @@ fn words(word: char, tokens: usize) -> String {
     word.to_string().repeat(4 * tokens)
 }
 
-fn serve(rig: &mut Rig, route: RouteId, workspace: u64, request: &Request, verdict: Verdict) {
+fn serve(rig: &mut Rig, route: RouteId, workspace: u64, request: &Request, verdict: AttemptEnd) {
     let mut placement = rig.place_request(workspace, request);
     let dispatch = rig.force(&mut placement, route);
     rig.answer_with(dispatch, 1500, verdict);

@@ -48,7 +48,7 @@ fn a_route_that_always_breaks_off_in_mid_answer_is_ejected() {
     let mut rig = Rig::new(2);
     for workspace in 0..12 {
         let dispatch = rig.send_to(0, workspace, 10);
-        rig.answer_with(dispatch, 10, Verdict::Failed(Fault::Broken));
+        rig.answer_with(dispatch, 10, AttemptEnd::Failed(Fault::Broken));
     }
     assert_eq!(rig.state(0), RouteState::Ejected);
 }
@@ -201,7 +201,7 @@ fn a_lone_cooling_route_is_waited_for_unless_that_would_take_too_long() {
     rig.pass(200);
     let retry_after = Some(Duration::MAX);
     let dispatch = go(rig.first_pick(&mut placement));
-    dispatch.end(rig.now, Verdict::Failed(Fault::Busy { retry_after }));
+    dispatch.end(rig.now, AttemptEnd::Failed(Fault::Busy { retry_after }));
     assert!(matches!(rig.first_pick(&mut placement), Pick::Overloaded));
 }
 
@@ -236,7 +236,7 @@ fn invalid_outputs_are_counted_for_the_verifier_and_exclude_nothing() {
     let mut rig = Rig::new(2).taught(&[50, 200]);
     for workspace in 0..30 {
         let dispatch = rig.send_to(0, workspace, 10);
-        rig.answer_with(dispatch, 50, Verdict::InvalidOutput);
+        rig.answer_with(dispatch, 50, AttemptEnd::InvalidOutput);
     }
     assert_eq!((rig.state(0), rig.route_for(1)), (RouteState::Healthy, 0));
     assert_eq!(rig.learner.take_invalid_outputs(MODEL, "a"), 30);

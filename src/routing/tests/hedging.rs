@@ -31,9 +31,9 @@ fn one_hang_does_not_widen_the_window_much() {
 #[test]
 fn a_loser_is_recorded_as_at_least_that_slow() {
     for (verdict, waited, route) in [
-        (Verdict::Lost, 1000, 1),
-        (Verdict::Lost, 1, 0),
-        (Verdict::Abandoned, 1000, 0),
+        (AttemptEnd::Lost, 1000, 1),
+        (AttemptEnd::Lost, 1, 0),
+        (AttemptEnd::Abandoned, 1000, 0),
     ] {
         let mut rig = Rig::new(2).taught(&[50, 200]);
         let before = rig.send_to(0, 1, 10).window();
@@ -56,7 +56,7 @@ fn a_hanging_route_is_avoided_at_once_until_it_gives_a_token() {
     let hung = rig.send(1, 10);
     rig.now += ms(500);
     assert_eq!((hung.route(), rig.route_for(1)), (0, 1));
-    hung.end(rig.now, Verdict::Lost);
+    hung.end(rig.now, AttemptEnd::Lost);
     assert_eq!(rig.route_for(1), 1);
     other_stream.progress(rig.now);
     assert_eq!(rig.route_for(1), 0);
@@ -92,7 +92,7 @@ fn only_wasted_hedges_empty_the_budget_and_time_refills_it() {
         go(rig.pick(&mut placement, &resume)).first_token(rig.now);
     }
     for _ in 0..10 {
-        go(rig.pick(&mut placement, &resume)).end(rig.now, Verdict::Lost);
+        go(rig.pick(&mut placement, &resume)).end(rig.now, AttemptEnd::Lost);
     }
     assert!(waits(rig.pick(&mut placement, &resume)));
     rig.pass(1000);

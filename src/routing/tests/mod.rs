@@ -27,7 +27,7 @@ const CAPABLE: Capability = Capability {
 struct Rig {
     now: Instant,
     learner: Learner,
-    pool: Pool,
+    pool: RouteSet,
     prompts: u32,
 }
 
@@ -121,7 +121,7 @@ impl Rig {
         self.answer_with(dispatch, first_token, finished(10, None));
     }
 
-    fn answer_with(&mut self, mut dispatch: Dispatch, first_token: u64, verdict: Verdict) {
+    fn answer_with(&mut self, mut dispatch: Dispatch, first_token: u64, verdict: AttemptEnd) {
         self.now += ms(first_token);
         dispatch.first_token(self.now);
         self.now += ms(20);
@@ -133,7 +133,7 @@ impl Rig {
     /// The learner hears of it only at the next tick.
     fn fail(&mut self, route: RouteId, workspace: u64, fault: Fault) {
         let dispatch = self.send_to(route, workspace, 10);
-        dispatch.end(self.now, Verdict::Failed(fault));
+        dispatch.end(self.now, AttemptEnd::Failed(fault));
     }
 
     fn eject(&mut self, route: RouteId) {
@@ -172,8 +172,8 @@ fn chat(turns: &[&str]) -> Request {
     Request::new(MODEL, messages.collect())
 }
 
-fn finished(prompt: u32, cached: Option<u32>) -> Verdict {
-    Verdict::Finished {
+fn finished(prompt: u32, cached: Option<u32>) -> AttemptEnd {
+    AttemptEnd::Finished {
         tokens: Tokens {
             prompt,
             cached: cached.unwrap_or(0),

@@ -62,7 +62,7 @@ fn check_says_what_no_route_could_do_whatever_their_health() {
         specs[1].capability.context_length = 100;
     });
     rig.eject(0);
-    let check = |pool: &Pool, abilities, prompt_tokens| {
+    let check = |pool: &RouteSet, abilities, prompt_tokens| {
         pool.check(&Demand {
             abilities,
             ..chat(&[]).demand(prompt_tokens)

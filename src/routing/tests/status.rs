@@ -36,13 +36,13 @@ fn quantiles_cover_only_the_last_minutes() {
 fn every_attempt_is_counted_by_purpose_and_ending() {
     let mut rig = Rig::new(1);
     let attempts = [
-        (Purpose::First, Verdict::Failed(Fault::Broken)),
-        (Purpose::Retry, Verdict::InvalidOutput),
-        (Purpose::Hedge, Verdict::Lost),
+        (Purpose::First, AttemptEnd::Failed(Fault::Broken)),
+        (Purpose::Retry, AttemptEnd::InvalidOutput),
+        (Purpose::Hedge, AttemptEnd::Lost),
         (Purpose::Resume, finished(100, Some(60))),
         (
             Purpose::Redo,
-            Verdict::Failed(Fault::Busy { retry_after: None }),
+            AttemptEnd::Failed(Fault::Busy { retry_after: None }),
         ),
     ];
     for (purpose, verdict) in attempts {

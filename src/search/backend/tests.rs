@@ -13,7 +13,7 @@ fn brave(server: &Server) -> Backend {
     Backend::brave(Some(&server.url.parse().unwrap()), "secret\n")
 }
 
-fn urls(sources: &[Source]) -> Vec<&str> {
+fn urls(sources: &[SearchResult]) -> Vec<&str> {
     sources.iter().map(|source| source.url.as_str()).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use keln::billing::Entry;
+use keln::store::ChargeEntry;
 
 use super::{Site, charge, usd};
 use crate::support::*;
@@ -73,7 +73,7 @@ fn usage_is_listed_exported_and_refunded(site: Site) {
     site.fund("other", usd("1"));
     let (workspace, _) = site.fund(WORKSPACE, usd("1"));
     site.keln("key create acme --name =SUM(1,2)").ok();
-    let entry = |second: u64| Entry {
+    let entry = |second: u64| ChargeEntry {
         workspace,
         key: 3,
         charge: charge(second * 1_000, 2_000),

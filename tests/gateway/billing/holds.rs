@@ -6,8 +6,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::{block_on, poll_fn};
-use keln::billing::{Cover, Hold, Ledger, NewKey, SettingsChange};
+use keln::billing::{Hold, HoldStatus, Ledger};
 use keln::canonical::{ErrorCode, Money};
+use keln::store::{NewKey, SettingsChange};
 
 use super::{Site, charge};
 use crate::support::*;
@@ -24,10 +25,10 @@ on_both_stores!(
 
 fn admit(ledger: &Ledger, key: &str) -> Hold {
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
-    wait_for("admission", || caller.admit(Instant::now(), MODEL, 1).ok())
+    wait_for("admission", || caller.admit(Instant::now()).ok())
 }
 
-fn try_cover(hold: &mut Hold, need: i64, want: i64) -> Cover {
+fn try_cover(hold: &mut Hold, need: i64, want: i64) -> HoldStatus {
     hold.cover(Instant::now(), Money(need), Money(want), Waker::noop())
 }
 
@@ -35,9 +36,9 @@ fn try_cover(hold: &mut Hold, need: i64, want: i64) -> Cover {
 fn cover(hold: &mut Hold, need: i64, want: i64) -> Result<i64, ErrorCode> {
     block_on(poll_fn(|context| {
         match hold.cover(Instant::now(), Money(need), Money(want), context.waker()) {
-            Cover::Held(held) => Poll::Ready(Ok(held.0)),
-            Cover::Refused(error) => Poll::Ready(Err(error.code)),
-            Cover::Pending => Poll::Pending,
+            HoldStatus::Held(held) => Poll::Ready(Ok(held.0)),
+            HoldStatus::Refused(error) => Poll::Ready(Err(error.code)),
+            HoldStatus::Pending => Poll::Pending,
         }
     }))
 }
@@ -56,7 +57,7 @@ fn parallel_holds_never_share_money(site: Site) {
     let mut holds = [(); 5].map(|()| admit(&ledger, &key));
     assert_eq!(cover(&mut holds[0], 6, 6), Ok(6));
     for hold in &mut holds[1..] {
-        assert_eq!(try_cover(hold, 6, 6), Cover::Pending);
+        assert_eq!(try_cover(hold, 6, 6), HoldStatus::Pending);
     }
     assert_eq!(site.balance(), Money(10));
 
@@ -86,7 +87,10 @@ fn an_active_workspace_needs_no_query(site: Site) {
     // Far more than the first lease, which is refilled ahead of need.
     for _ in 0..60 {
         let mut hold = admit(&ledger, &key);
-        assert_eq!(try_cover(&mut hold, 1, 10_000), Cover::Held(Money(10_000)));
+        assert_eq!(
+            try_cover(&mut hold, 1, 10_000),
+            HoldStatus::Held(Money(10_000))
+        );
         settle(hold, 10_000);
         thread::sleep(Duration::from_millis(10));
     }
@@ -104,8 +108,8 @@ fn streams_that_wait_for_each_other_are_ended(site: Site) {
                 assert_eq!(cover(&mut hold, 25, 25), Ok(25));
                 all_hold.wait();
                 let refusal = wait_for("an answer", || match try_cover(&mut hold, 26, 50) {
-                    Cover::Pending => None,
-                    Cover::Refused(error) => Some(error),
+                    HoldStatus::Pending => None,
+                    HoldStatus::Refused(error) => Some(error),
                     held => panic!("{held:?}"),
                 });
                 // Had they only run out of patience, it would say that the money is held.
@@ -196,7 +200,7 @@ fn an_expired_node_takes_anew_only_the_leases_in_use(site: Site) {
     assert_eq!(cover(&mut admit(&node, &resting), 1, 1), refusal);
 
     let mut rival = admit(&other, &busy);
-    assert_eq!(try_cover(&mut rival, 401, 401), Cover::Pending);
+    assert_eq!(try_cover(&mut rival, 401, 401), HoldStatus::Pending);
     settle(running, 600);
     assert_eq!(cover(&mut rival, 401, 401), refusal);
 }
@@ -236,10 +240,10 @@ fn a_node_stops_spending_before_its_lease_expires() {
     let _lock = site.lock();
     let expiry = Instant::now() + Duration::from_secs(9);
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
-    let refusal = caller.admit(expiry, MODEL, 1).err().unwrap();
+    let refusal = caller.admit(expiry).err().unwrap();
     assert_eq!(refusal.code, ErrorCode::LedgerUnavailable);
     let mut cover_at = |now| hold.cover(now, Money(2), Money(100), Waker::noop());
-    assert_eq!(cover_at(expiry), Cover::Pending);
+    assert_eq!(cover_at(expiry), HoldStatus::Pending);
     let much_later = expiry + Duration::from_secs(30);
-    assert_eq!(cover_at(much_later), Cover::Refused(refusal));
+    assert_eq!(cover_at(much_later), HoldStatus::Refused(refusal));
 }

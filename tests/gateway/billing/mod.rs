@@ -31,10 +31,11 @@ mod transfer;
 use std::any::Any;
 use std::time::Duration;
 
-use keln::billing::{
-    AttemptOutcome, AttemptRecord, Charge, Database, NewKey, Outcome, Settings, Store,
-};
 use keln::canonical::{Money, Prices, Purpose, RequestId, Tokens, Usage};
+use keln::store::{
+    AttemptOutcome, AttemptRecord, Charge, ChargeOutcome, Database, NewKey, Store,
+    WorkspaceSettings,
+};
 
 use crate::support::{self, *};
 
@@ -98,7 +99,9 @@ impl Site {
     /// Makes a workspace with this balance, and returns its id and a key.
     fn fund(&self, name: &str, amount: Money) -> (u64, String) {
         let mut store = self.store();
-        let workspace = store.create_workspace(name, &Settings::default()).unwrap();
+        let workspace = store
+            .create_workspace(name, &WorkspaceSettings::default())
+            .unwrap();
         store.credit(workspace.id, amount, None).unwrap();
         let new = NewKey::for_workspace(workspace.id);
         (workspace.id, store.create_key(&new).unwrap().1)
@@ -186,7 +189,7 @@ fn charge(unix_millis: u64, cost: i64) -> Charge {
             cost: Money(cost),
         },
         estimated: false,
-        outcome: Outcome::Completed,
+        outcome: ChargeOutcome::Completed,
         first_token: Some(Duration::from_millis(20)),
         duration: Duration::from_millis(300),
         attempts: vec![AttemptRecord {

@@ -10,8 +10,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::block_on;
-use keln::billing::{Database, Ledger};
+use keln::billing::Ledger;
 use keln::canonical::Money;
+use keln::store::Database;
 
 use super::{Site, charge, price, usd};
 use crate::support::*;
@@ -232,7 +233,7 @@ fn a_ledger_that_takes_no_charges_is_unavailable_though_it_takes_other_writes() 
     let (_, key) = site.fund(WORKSPACE, Money(100));
     let ledger = Ledger::start(&site.database).unwrap();
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
-    let hold = caller.admit(Instant::now(), MODEL, 1).unwrap();
+    let hold = caller.admit(Instant::now()).unwrap();
     let full = "CREATE TRIGGER no_room BEFORE INSERT ON charges
                 BEGIN SELECT RAISE(ROLLBACK, 'database or disk is full'); END";
     site.sql(full).unwrap();
@@ -263,7 +264,7 @@ fn a_commit_whose_answer_is_lost_is_not_repeated() {
         });
         let ledger = Ledger::start(&Database::Postgres(url)).unwrap();
         let caller = ledger.authenticate(key.as_bytes()).unwrap();
-        let hold = caller.admit(Instant::now(), MODEL, 1).unwrap();
+        let hold = caller.admit(Instant::now()).unwrap();
         block_on(hold.settle(Instant::now(), charge(1, 7))).unwrap();
         ledger.shutdown().unwrap();
     });

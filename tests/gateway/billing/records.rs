@@ -1,8 +1,8 @@
 //! What the database keeps, finds and refuses.
 
 use jiff::Timestamp;
-use keln::billing::{ChargeFilter, Database, Entry, NewKey, Outcome, Store, StoreError};
 use keln::canonical::{Money, RequestId};
+use keln::store::{ChargeEntry, ChargeFilter, ChargeOutcome, Database, NewKey, Store, StoreError};
 
 use super::{Site, charge};
 use crate::support::*;
@@ -28,9 +28,9 @@ fn every_filter_pages_through_exactly_its_charges(site: Site) {
             // Few distinct times, so that pages end within a millisecond.
             let mut charge = charge(random.u64(0..20) * DAY / 4, 5);
             charge.model = ["a/a", "b/b"][random.usize(..2)].into();
-            charge.outcome = Outcome::ALL[random.usize(..3)];
+            charge.outcome = ChargeOutcome::ALL[random.usize(..3)];
             let (workspace, key) = [(1, 1), (2, 2), (1, 3)][random.usize(..3)];
-            Entry {
+            ChargeEntry {
                 workspace,
                 key,
                 charge,
@@ -45,12 +45,12 @@ fn every_filter_pages_through_exactly_its_charges(site: Site) {
         let filter = ChargeFilter {
             key: random.bool().then(|| random.u64(1..4)),
             model: random.bool().then(|| "B/b".into()),
-            outcome: random.bool().then(|| Outcome::ALL[random.usize(..3)]),
+            outcome: random.bool().then(|| ChargeOutcome::ALL[random.usize(..3)]),
             since: random.bool().then(|| time(DAY / 2)),
             until: random.bool().then(|| time(4 * DAY)),
             ..ChargeFilter::for_workspace(1)
         };
-        let matches = |entry: &&Entry| {
+        let matches = |entry: &&ChargeEntry| {
             let at = time(entry.charge.request_id.unix_millis());
             entry.workspace == 1
                 && filter.key.is_none_or(|key| key == entry.key)
@@ -80,7 +80,7 @@ fn all_pages(store: &mut Store, filter: &ChargeFilter) -> Vec<RequestId> {
 
 fn entries_never_change_and_the_audit_finds_totals_that_did(site: Site) {
     let (workspace, _) = site.fund(WORKSPACE, Money(100));
-    let entry = Entry {
+    let entry = ChargeEntry {
         workspace,
         key: 1,
         charge: charge(DAY, 7),

@@ -1,6 +1,6 @@
 //! Backups, the move to PostgreSQL, and ledgers of earlier versions.
 
-use keln::billing::{Database, Entry, Store};
+use keln::store::{ChargeEntry, Database, Store};
 
 use super::{Site, charge, price, usd};
 use crate::support::*;
@@ -29,7 +29,7 @@ fn a_live_ledger_is_backed_up_but_never_over_a_file() {
 fn a_ledger_moves_to_postgres_whole() {
     let (old, new, engine) = (Site::sqlite(), Site::postgres(), Engine::telling("a b c"));
     let (workspace, key) = old.fund(WORKSPACE, usd("1"));
-    let entry = |hour: u64| Entry {
+    let entry = |hour: u64| ChargeEntry {
         workspace,
         key: 1,
         charge: charge(hour * 3_600_000, 5),

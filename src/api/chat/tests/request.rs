@@ -46,7 +46,7 @@ fn every_parameter_is_read() {
         frequency_penalty: Some(-2.0),
         presence_penalty: Some(2.0),
         seed: Some(i64::MIN),
-        logit_bias: Some(crate::canonical::RawJson(r#"{"7":-100}"#.into())),
+        logit_bias: Some(crate::json::RawJson(r#"{"7":-100}"#.into())),
     };
     assert_eq!(request.sampling, sampling);
     assert!(request.stream && !request.parallel_tool_calls);

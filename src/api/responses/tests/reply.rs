@@ -7,7 +7,7 @@ use crate::api::Api;
 use crate::api::testing::{
     DONE, USAGE, call, citation, content, escaped, finish, merged, reasoning, reply, seeded,
 };
-use crate::canonical::{Error, ErrorCode, Event, FinishReason, SearchOutcome, Source};
+use crate::canonical::{Error, ErrorCode, Event, FinishReason, SearchOutcome, SearchResult};
 
 fn body(more: Value) -> Value {
     merged(json!({"model": "m", "input": "hi"}), more)
@@ -142,7 +142,7 @@ fn calls_come_back_in_the_shape_of_their_tool() {
 
 #[test]
 fn citations_count_characters_within_their_own_message() {
-    let sources = &[Source {
+    let sources = &[SearchResult {
         url: "https://a.example/".to_owned(),
         title: String::new(),
         snippet: String::new(),

@@ -1,0 +1,197 @@
+//! Prometheus metrics, gathered when they are asked for. `docs/operations.md` lists them.
+
+use std::sync::Arc;
+
+use crate::billing::LedgerStats;
+use crate::catalog::Model;
+use crate::fleet::RouteReport;
+use crate::fleet::verification::Verification;
+use crate::routing::{Quantiles, RouteStatus, Totals};
+use crate::shard::Counters;
+
+/// A metric's name after `keln_`, its help text, and how to read it.
+type Metric<Of, Reading> = (&'static str, &'static str, fn(&Of) -> Reading);
+
+#[rustfmt::skip]
+const ROUTE_COUNTERS: [Metric<Totals, u64>; 14] = [
+    ("attempts_total", "Attempts of every kind.", |it| it.attempts),
+    ("retries_total", "Attempts after one that failed before any token.", |it| it.retries),
+    ("hedges_total", "Attempts that raced a late one.", |it| it.hedges),
+    ("failovers_total", "Attempts that took over a stream.", |it| it.failovers),
+    ("redos_total", "Attempts that replaced invalid output.", |it| it.redos),
+    ("finished_total", "Attempts that ran to their end.", |it| it.finished),
+    ("races_lost_total", "Attempts cancelled for a faster one.", |it| it.lost),
+    ("errors_total", "Attempts that failed.", |it| it.errors),
+    ("busy_total", "Attempts refused for lack of capacity.", |it| it.busy),
+    ("invalid_outputs_total", "Replies that failed validation.", |it| it.invalid_outputs),
+    ("ejections_total", "Times that errors took the route out.", |it| it.ejections),
+    ("prompt_tokens_total", "Prompt tokens of finished attempts.", |it| it.prompt_tokens),
+    ("cached_tokens_total", "Prompt tokens read from a cache.", |it| it.cached_tokens),
+    ("completion_tokens_total", "Output tokens of finished attempts.", |it| it.completion_tokens),
+];
+
+#[rustfmt::skip]
+const ROUTE_GAUGES: [Metric<RouteStatus, Option<f64>>; 6] = [
+    ("up", "1 while the route is in rotation.", |it| Some(it.state.serves().into())),
+    ("in_flight", "Attempts now running.", |it| Some(it.in_flight.into())),
+    ("error_ratio", "The share of recent attempts that failed.", |it| Some(it.error_rate)),
+    ("engine_waiting", "Requests in the engine's queue.", |it| it.load?.waiting.map(f64::from)),
+    ("engine_running", "Requests that the engine runs.", |it| it.load?.running.map(f64::from)),
+    ("engine_kv_ratio", "The share of its KV cache in use.", |it| it.load?.kv_usage.map(f64::from)),
+];
+
+#[rustfmt::skip]
+const ROUTE_SUMMARIES: [Metric<RouteStatus, Option<Quantiles>>; 3] = [
+    ("first_token_seconds", "Recent times to first token.", |it| it.ttft_ms.map(in_seconds)),
+    ("tokens_per_second", "Recent output speeds.", |it| it.tokens_per_second),
+    ("prediction_error_ratio", "Recent errors in predicted time.", |it| it.prediction_error),
+];
+
+#[rustfmt::skip]
+const VERIFICATION: [Metric<Verification, Option<f64>>; 5] = [
+    ("verify_rounds_total", "Finished rounds.", |it| Some(it.rounds_total as f64)),
+    ("verify_tokens_total", "Tokens that probes cost.", |it| Some(it.tokens_total as f64)),
+    ("verify_distance", "The distance from the reference.", |it| Some(it.comparison?.distance)),
+    ("verify_limit", "The distance that is allowed.", |it| Some(it.comparison?.limit)),
+    ("prompt_surplus_tokens", "Tokens that the host adds.", |it| Some(it.prompt_surplus.into())),
+];
+
+fn in_seconds(millis: Quantiles) -> Quantiles {
+    let [p50, p90, p99] = [millis.p50, millis.p90, millis.p99].map(|millis| millis / 1e3);
+    Quantiles { p50, p90, p99 }
+}
+
+pub struct Readings<'a> {
+    pub counters: Counters,
+    pub models: &'a [Arc<Model>],
+    pub routes: &'a [RouteReport],
+    pub ledger: LedgerStats,
+    pub is_ledger_available: bool,
+    pub dropped_log_lines: usize,
+}
+
+impl Readings<'_> {
+    pub fn render(&self) -> String {
+        let mut page = Page::default();
+        self.write_process(&mut page);
+        self.write_routes(&mut page);
+        self.write_verification(&mut page);
+        page.text
+    }
+
+    fn write_process(&self, page: &mut Page) {
+        let (counters, ledger) = (&self.counters, &self.ledger);
+        #[rustfmt::skip]
+        let unlabelled = [
+            ("connections", "Open client connections.", counters.connections as f64),
+            ("requests_in_flight", "Requests being served.", counters.in_flight as f64),
+            ("panics_total", "Requests lost to a bug.", counters.panics as f64),
+            ("log_lines_dropped_total", "Lines lost to a slow log.", self.dropped_log_lines as f64),
+            ("ledger_up", "1 while the ledger can be written.", self.is_ledger_available.into()),
+            ("ledger_lag_seconds", "How long charges wait for the disk.", ledger.lag.as_secs_f64()),
+            ("ledger_pending_charges", "Charges not yet on disk.", ledger.pending as f64),
+            ("ledger_charges_total", "Charges written.", ledger.written as f64),
+            ("ledger_failures_total", "Writes that had to be retried.", ledger.failures as f64),
+        ];
+        for (name, help, value) in unlabelled {
+            page.begin(name, help);
+            page.sample(&[], value);
+        }
+        page.begin("build_info", "The running version.");
+        page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1.0);
+        page.begin("responses_total", "Replies on the public listener.");
+        for (status, &count) in &counters.replies {
+            page.sample(&[("status", &status.to_string())], count as f64);
+        }
+        page.begin("requests_queued", "Requests waiting for room on a route.");
+        for Model { offering, .. } in self.models.iter().map(Arc::as_ref) {
+            page.sample(&[("model", &offering.id)], offering.pool.queued() as f64);
+        }
+    }
+
+    fn write_routes(&self, page: &mut Page) {
+        let routes = self.routes.iter().map(|RouteReport { status, .. }| {
+            let labels = [("model", &*status.model), ("route", &*status.route)];
+            (labels, status)
+        });
+        for (name, help, read) in ROUTE_COUNTERS {
+            page.begin(&format!("route_{name}"), help);
+            for (labels, status) in routes.clone() {
+                page.sample(&labels, read(&status.totals) as f64);
+            }
+        }
+        for (name, help, read) in ROUTE_GAUGES {
+            page.begin(&format!("route_{name}"), help);
+            for (labels, status) in routes.clone() {
+                if let Some(value) = read(status) {
+                    page.sample(&labels, value);
+                }
+            }
+        }
+        for (name, help, read) in ROUTE_SUMMARIES {
+            page.begin_as("summary", &format!("route_{name}"), help);
+            for ([model, route], status) in routes.clone() {
+                let Some(Quantiles { p50, p90, p99 }) = read(status) else {
+                    continue;
+                };
+                for (quantile, value) in [("0.5", p50), ("0.9", p90), ("0.99", p99)] {
+                    page.sample(&[model, route, ("quantile", quantile)], value);
+                }
+            }
+        }
+        page.begin("route_state", "1 for the state that the route is in.");
+        for ([model, route], status) in routes {
+            page.sample(&[model, route, ("state", status.state.as_str())], 1.0);
+        }
+    }
+
+    fn write_verification(&self, page: &mut Page) {
+        let routes = self.routes.iter().map(|it| {
+            let labels = [("model", &*it.status.model), ("route", &*it.status.route)];
+            (labels, &it.verification)
+        });
+        for (name, help, read) in VERIFICATION {
+            page.begin(&format!("route_{name}"), help);
+            for (labels, verification) in routes.clone() {
+                if let Some(value) = read(verification) {
+                    page.sample(&labels, value);
+                }
+            }
+        }
+        page.begin("route_verdict", "1 for the route's verdict.");
+        for ([model, route], it) in routes {
+            page.sample(&[model, route, ("verdict", it.verdict.as_str())], 1.0);
+        }
+    }
+}
+
+/// Prometheus's text format.
+#[derive(Default)]
+struct Page {
+    text: String,
+    /// The metric that samples now belong to.
+    metric: String,
+}
+
+impl Page {
+    fn begin(&mut self, name: &str, help: &str) {
+        let is_counter = name.ends_with("_total");
+        self.begin_as(if is_counter { "counter" } else { "gauge" }, name, help);
+    }
+
+    fn begin_as(&mut self, kind: &str, name: &str, help: &str) {
+        self.metric = format!("keln_{name}");
+        self.text += &format!("# HELP {0} {help}\n# TYPE {0} {kind}\n", self.metric);
+    }
+
+    fn sample(&mut self, labels: &[(&str, &str)], value: f64) {
+        let labels = labels.iter().map(|(name, text)| {
+            let text = text.replace('\\', r"\\").replace('"', r#"\""#);
+            format!("{name}=\"{}\"", text.replace('\n', r"\n"))
+        });
+        self.text += &match labels.collect::<Vec<_>>().join(",").as_str() {
+            "" => format!("{} {value}\n", self.metric),
+            labels => format!("{}{{{labels}}} {value}\n", self.metric),
+        };
+    }
+}

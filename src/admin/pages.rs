@@ -1,0 +1,163 @@
+//! `/healthz`, `/readyz`, `/routes` and `/metrics`. Every other page is the console's.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use serde_json::json;
+use tracing_appender::non_blocking::ErrorCounter;
+
+use super::console::{Console, Live};
+use super::metrics;
+use crate::api;
+use crate::billing::Ledger;
+use crate::canonical::{Error, ErrorCode};
+use crate::fleet::{Fleet, status};
+use crate::shard::{Listener, PageBody, Pages, Shared};
+use crate::store::Database;
+
+const JSON: &str = "application/json";
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub struct AdminPages {
+    fleet: Arc<Fleet>,
+    ledger: Ledger,
+    console: Console,
+    dropped_log_lines: ErrorCounter,
+    /// It holds these pages, and so is made after them.
+    shared: OnceLock<Weak<Shared>>,
+    is_stopping: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+enum OwnPage {
+    Health,
+    Readiness,
+    Routes,
+    Metrics,
+}
+
+impl OwnPage {
+    fn at(listener: Listener, path: &str) -> Option<Self> {
+        match (listener, path.trim_end_matches('/')) {
+            (Listener::Admin, "/healthz") => Some(Self::Health),
+            (Listener::Admin, "/readyz") => Some(Self::Readiness),
+            (Listener::Admin, "/routes") => Some(Self::Routes),
+            (Listener::Admin, "/metrics") => Some(Self::Metrics),
+            _ => None,
+        }
+    }
+}
+
+impl AdminPages {
+    pub fn new(
+        fleet: &Arc<Fleet>,
+        database: &Database,
+        ledger: &Ledger,
+        dropped_log_lines: ErrorCounter,
+    ) -> Self {
+        Self {
+            fleet: fleet.clone(),
+            ledger: ledger.clone(),
+            console: Console::new(database.clone(), fleet.clone()),
+            dropped_log_lines,
+            shared: OnceLock::new(),
+            is_stopping: AtomicBool::new(false),
+        }
+    }
+
+    pub fn count_from(&self, shared: &Arc<Shared>) {
+        self.shared.get_or_init(|| Arc::downgrade(shared));
+    }
+
+    pub fn fail_readiness(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+    }
+
+    fn health(&self) -> Response<PageBody> {
+        let (version, pid) = (env!("CARGO_PKG_VERSION"), std::process::id());
+        let body = json!({"status": "ok", "version": version, "pid": pid});
+        page(StatusCode::OK, JSON, body.to_string())
+    }
+
+    /// Routes do not count: all gateways share them, so a balancer would drop every one.
+    fn readiness(&self) -> Response<PageBody> {
+        let (code, status) = if self.is_stopping.load(Ordering::Relaxed) {
+            (StatusCode::SERVICE_UNAVAILABLE, "stopping")
+        } else if !self.ledger.is_available() {
+            (StatusCode::SERVICE_UNAVAILABLE, "ledger_unavailable")
+        } else {
+            (StatusCode::OK, "ready")
+        };
+        page(code, JSON, json!({"status": status}).to_string())
+    }
+
+    fn routes(&self) -> Response<PageBody> {
+        page(StatusCode::OK, JSON, self.fleet.routes())
+    }
+
+    fn metrics(&self) -> Response<PageBody> {
+        let shared = self.shared.get().and_then(Weak::upgrade);
+        let models = self.fleet.state().models.clone();
+        let readings = metrics::Readings {
+            counters: shared.map(|shared| shared.counters()).unwrap_or_default(),
+            models: &models,
+            routes: &status::routes(&self.fleet),
+            ledger: self.ledger.stats(),
+            is_ledger_available: self.ledger.is_available(),
+            dropped_log_lines: self.dropped_log_lines.dropped_lines(),
+        };
+        page(StatusCode::OK, PROMETHEUS_TEXT, readings.render())
+    }
+}
+
+impl Pages for AdminPages {
+    fn answer(&self, listener: Listener, request: Request<Bytes>) -> Response<PageBody> {
+        let own = match OwnPage::at(listener, request.uri().path()) {
+            Some(OwnPage::Health) => Self::health,
+            Some(OwnPage::Readiness) => Self::readiness,
+            Some(OwnPage::Routes) => Self::routes,
+            Some(OwnPage::Metrics) => Self::metrics,
+            None => return self.console.answer(listener, request),
+        };
+        if matches!(*request.method(), Method::GET | Method::HEAD) {
+            return own(self);
+        }
+        let error = Error::new(ErrorCode::MethodNotAllowed, "Use GET for this page.");
+        let mut refusal = page(api::status(error.code), JSON, api::error_body(&error, None));
+        let allowed = HeaderValue::from_static("GET, HEAD");
+        refusal.headers_mut().insert(ALLOW, allowed);
+        refusal
+    }
+
+    fn is_instant(&self, listener: Listener, path: &str) -> bool {
+        let page = OwnPage::at(listener, path);
+        matches!(page, Some(OwnPage::Health | OwnPage::Readiness))
+    }
+
+    fn needs_database(&self, listener: Listener, path: &str) -> bool {
+        OwnPage::at(listener, path).is_none()
+    }
+}
+
+impl Live for Fleet {
+    fn models(&self) -> Vec<u8> {
+        api::models::list(&self.catalog.load().listings(Instant::now()))
+    }
+
+    fn routes(&self) -> Vec<u8> {
+        serde_json::to_vec(&status::routes(self)).expect("a report has only string keys")
+    }
+}
+
+fn page(status: StatusCode, kind: &'static str, body: impl Into<Vec<u8>>) -> Response<PageBody> {
+    let mut response = Response::new(PageBody::Whole(body.into()));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}

@@ -1,0 +1,3 @@
+//! Decides whether a request is served, before any work is done for it.
+
+pub mod images;

@@ -1,0 +1,56 @@
+//! How an error is put to a client: its status, and OpenAI's error object.
+
+use http::StatusCode;
+
+use super::chat::ChatUsage;
+use super::json::put;
+use crate::canonical::{Error, ErrorCode, Usage};
+
+pub fn status(code: ErrorCode) -> StatusCode {
+    match code {
+        ErrorCode::InvalidJson
+        | ErrorCode::InvalidRequest
+        | ErrorCode::UnsupportedParameter
+        | ErrorCode::ContextLengthExceeded
+        | ErrorCode::VariantNotSupported
+        | ErrorCode::StoreNotSupported
+        | ErrorCode::PreviousResponseIdNotSupported
+        | ErrorCode::ItemReferenceNotSupported => StatusCode::BAD_REQUEST,
+        ErrorCode::InvalidApiKey => StatusCode::UNAUTHORIZED,
+        ErrorCode::InsufficientQuota => StatusCode::PAYMENT_REQUIRED,
+        ErrorCode::ModelNotFound | ErrorCode::NotFound => StatusCode::NOT_FOUND,
+        ErrorCode::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+        ErrorCode::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+        ErrorCode::Conflict => StatusCode::CONFLICT,
+        ErrorCode::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorCode::RateLimitExceeded => StatusCode::TOO_MANY_REQUESTS,
+        ErrorCode::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+        ErrorCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        ErrorCode::InvalidModelOutput | ErrorCode::StreamInterrupted => StatusCode::BAD_GATEWAY,
+        ErrorCode::NoCapacity | ErrorCode::Overloaded | ErrorCode::LedgerUnavailable => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+    }
+}
+
+/// The `type` of the error object.
+pub(super) fn kind(code: ErrorCode) -> &'static str {
+    match status(code).as_u16() {
+        401 => "authentication_error",
+        402 => "insufficient_quota",
+        429 => "rate_limit_error",
+        500.. => "server_error",
+        _ => "invalid_request_error",
+    }
+}
+
+/// The body of a reply with an error status. `usage` is given for a failure that was charged.
+pub fn error_body(error: &Error, usage: Option<&Usage>) -> Vec<u8> {
+    let mut body = Vec::new();
+    put!(&mut body, r#"{"error":"#, error);
+    if let Some(usage) = usage {
+        put!(&mut body, r#","usage":"#, ChatUsage(usage));
+    }
+    put!(&mut body, "}");
+    body
+}

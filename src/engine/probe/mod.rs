@@ -1,0 +1,164 @@
+//! Tiny requests that show what a route really does, since engines ignore much at HTTP 200.
+
+#[cfg(test)]
+mod tests;
+mod trials;
+
+use super::{Answer, Engine, Reasoning, Target, UpstreamRequest};
+use crate::canonical::{Abilities, Fault};
+use trials::Trials;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probe {
+    Tools,
+    ForcedTool,
+    JsonObject,
+    JsonSchema,
+    Logprobs,
+    Choices,
+    LogitBias,
+    Images,
+    LateSystem,
+    Continuation,
+    TraceContinuation,
+    CachedTokens,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Yes,
+    No,
+    /// The dialect table stands.
+    Inconclusive,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Findings {
+    pub outcomes: Vec<(Probe, Outcome)>,
+    /// A plain question brought a trace.
+    pub reasons: bool,
+    /// See [`super::Dialect::splits_trace`].
+    pub splits_trace: bool,
+}
+
+/// Runs every probe through `complete`. Fails if the route cannot answer a plain question.
+pub fn run(
+    target: &Target,
+    complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>,
+) -> Result<Findings, Fault> {
+    let mut trials = Trials::begin(target, complete)?;
+    let reasons = trials.saw_trace();
+    let applies =
+        |probe: &Probe| *probe != Probe::TraceContinuation || reasons || target.reasoning.is_some();
+    let probes = Probe::ALL.into_iter().filter(applies);
+    Ok(Findings {
+        outcomes: probes.map(|probe| (probe, trials.run(probe))).collect(),
+        reasons,
+        splits_trace: trials.splits_trace,
+    })
+}
+
+impl Findings {
+    pub fn apply(&self, target: &mut Target) {
+        let dialect = &mut target.dialect;
+        for &(probe, outcome) in &self.outcomes {
+            let works = match outcome {
+                Outcome::Yes => true,
+                Outcome::No => false,
+                Outcome::Inconclusive => continue,
+            };
+            dialect.abilities.set(probe.abilities(), works);
+            if probe == Probe::LateSystem {
+                dialect.late_system &= works;
+            }
+        }
+        dialect.splits_trace = self.splits_trace;
+        dialect.send_stop = !self.reasons;
+        if self.reasons {
+            target.reasoning.get_or_insert_with(Reasoning::switched);
+        }
+    }
+
+    pub fn outcome(&self, probe: Probe) -> Outcome {
+        let found = self.outcomes.iter().find(|(run, _)| *run == probe);
+        found.map_or(Outcome::Inconclusive, |&(_, outcome)| outcome)
+    }
+}
+
+impl Probe {
+    pub const ALL: [Self; 12] = [
+        Self::Tools,
+        Self::ForcedTool,
+        Self::JsonObject,
+        Self::JsonSchema,
+        Self::Logprobs,
+        Self::Choices,
+        Self::LogitBias,
+        Self::Images,
+        Self::LateSystem,
+        Self::Continuation,
+        Self::TraceContinuation,
+        Self::CachedTokens,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tools => "tools",
+            Self::ForcedTool => "tool_choice",
+            Self::JsonObject => "json_object",
+            Self::JsonSchema => "json_schema",
+            Self::Logprobs => "logprobs",
+            Self::Choices => "n",
+            Self::LogitBias => "logit_bias",
+            Self::Images => "images",
+            Self::LateSystem => "late_system",
+            Self::Continuation => "continuation",
+            Self::TraceContinuation => "trace_continuation",
+            Self::CachedTokens => "cached_tokens",
+        }
+    }
+
+    /// What the operator can change on the engine when the outcome is `No`.
+    pub fn advice(self, engine: Engine) -> Option<&'static str> {
+        Some(match (self, engine) {
+            (Self::Tools, Engine::Vllm) => {
+                "start vLLM with --enable-auto-tool-choice and --tool-call-parser"
+            }
+            (Self::Tools, Engine::Sglang) => "start SGLang with --tool-call-parser",
+            (Self::Tools, Engine::LlamaCpp) => {
+                "start llama-server with --jinja and a --chat-template-file that renders tools"
+            }
+            (Self::CachedTokens, Engine::Vllm) => "start vLLM with --enable-prompt-tokens-details",
+            (Self::CachedTokens, Engine::Sglang) => "start SGLang with --enable-cache-report",
+            (Self::Choices, Engine::LlamaCpp) => "start llama-server with --parallel 2 or more",
+            (Self::Images, Engine::LlamaCpp) => {
+                "for a vision model, start llama-server with --mmproj"
+            }
+            (Self::Continuation, Engine::LlamaCpp) => {
+                "start llama-server without --no-prefill-assistant"
+            }
+            (Self::Continuation, Engine::DeepSeek) => "use the base URL that ends in /beta",
+            (Self::Continuation, Engine::Generic) => {
+                "set the route's engine, or its dialect.continuation"
+            }
+            _ => return None,
+        })
+    }
+
+    pub fn abilities(self) -> Abilities {
+        match self {
+            Self::Tools => Abilities::TOOLS,
+            Self::ForcedTool => Abilities::FORCED_TOOL,
+            Self::JsonObject => Abilities::JSON_OBJECT,
+            Self::JsonSchema => Abilities::JSON_SCHEMA,
+            Self::Logprobs => Abilities::LOGPROBS | Abilities::TOP_LOGPROBS,
+            Self::Choices => Abilities::CHOICES,
+            Self::LogitBias => Abilities::LOGIT_BIAS,
+            Self::Images => Abilities::IMAGES,
+            Self::Continuation => Abilities::CONTINUATION,
+            Self::TraceContinuation => Abilities::TRACE_CONTINUATION,
+            Self::LateSystem | Self::CachedTokens => Abilities::empty(),
+        }
+    }
+}

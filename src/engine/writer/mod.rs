@@ -1,0 +1,250 @@
+//! Splices the upstream request body. Only what is written here can reach an engine.
+
+mod messages;
+mod object;
+#[cfg(test)]
+mod tests;
+
+use super::order::PrefillPlan;
+use super::reasoning::Setting;
+use super::{
+    CapField, Continuation, Dialect, Target, ThinkingSwitch, UpstreamRequest, template_switches,
+};
+use crate::canonical::{
+    Abilities, Effort, Message, OutputFormat, Request, Thinking, Tool, ToolChoice,
+};
+use crate::json::{Splice, Text};
+use object::Object;
+
+/// The fewest stop strings that any engine takes. The gateway matches all of them itself.
+const STOPS_MAX: usize = 4;
+/// Room for what stands around the texts, in most requests.
+const ENVELOPE_BYTES: usize = 384;
+const MESSAGE_BYTES: usize = 48;
+
+/// The JSON body of a streamed chat request.
+pub fn write_request(target: &Target, order: &UpstreamRequest<'_>) -> Splice {
+    let (request, dialect) = (order.request, &target.dialect);
+    let opening = PrefillPlan::new(target, order);
+    let texts = request.messages.iter().flat_map(Message::texts);
+    let copied: usize = texts.map(|text| Splice::copied(text.len())).sum();
+    let mut out = Splice::default();
+    out.tail()
+        .reserve(copied + request.messages.len() * MESSAGE_BYTES + ENVELOPE_BYTES);
+    Object::write(&mut out, |body| {
+        body.value("model", &target.model);
+        messages::write(body, target, &opening);
+        body.raw("stream", b"true");
+        if dialect.stream_options {
+            body.raw("stream_options", br#"{"include_usage":true}"#);
+        }
+        let cap_field = match dialect.cap_field {
+            CapField::MaxTokens => "max_tokens",
+            CapField::MaxCompletionTokens => "max_completion_tokens",
+        };
+        body.optional(cap_field, order.max_tokens);
+        write_sampling(body, dialect, request);
+        write_stop(body, target, request);
+        if request.offers_tools() {
+            write_tools(body, dialect, request);
+        }
+        // After a prefill a grammar would start again from `{`, so there the output is only checked.
+        if !request.must_call() && !opening.continues_answer() {
+            write_format(body, dialect, &request.format);
+        }
+        write_thinking(body, target, opening.thinking);
+        write_continuation(body, dialect, &opening);
+        if let Some(field) = dialect.cache_salt {
+            body.optional(field, order.cache_salt);
+        }
+    });
+    out
+}
+
+fn write_sampling(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
+    let sampling = &request.sampling;
+    // A value of 1 demands nothing, and the gateway's own probes ask for 0 of any route.
+    if dialect.abilities.contains(Abilities::TEMPERATURE) {
+        body.optional("temperature", sampling.temperature);
+    }
+    if dialect.abilities.contains(Abilities::TOP_P) {
+        body.optional("top_p", sampling.top_p);
+    }
+    body.optional("top_k", sampling.top_k);
+    body.optional("min_p", sampling.min_p);
+    body.optional(dialect.repetition_field, sampling.repetition_penalty);
+    body.optional("frequency_penalty", sampling.frequency_penalty);
+    body.optional("presence_penalty", sampling.presence_penalty);
+    let fit = |seed: i64| {
+        if dialect.short_seeds {
+            seed.rem_euclid(u32::MAX.into())
+        } else {
+            seed
+        }
+    };
+    body.optional(dialect.seed_field, sampling.seed.map(fit));
+    if let Some(bias) = &sampling.logit_bias {
+        body.json("logit_bias", bias);
+    }
+    if request.choices > 1 {
+        body.value("n", request.choices);
+    }
+    // Some engines give no logprobs for a count of 0, so the reader drops the extra one.
+    match request.logprobs.map(|count| count.max(1)) {
+        Some(count) if dialect.logprobs_is_count => body.value("logprobs", count),
+        Some(count) => {
+            body.raw("logprobs", b"true");
+            body.value("top_logprobs", count);
+        }
+        None => {}
+    }
+}
+
+/// Engines match stop strings inside the trace too, which would leave no answer.
+fn write_stop(body: &mut Object<'_>, target: &Target, request: &Request) {
+    let may_reason =
+        target.reasoning.is_some() || Setting::new(None, request.thinking).on == Some(true);
+    if target.dialect.send_stop && !may_reason && (1..=STOPS_MAX).contains(&request.stop.len()) {
+        body.array("stop", |stops| {
+            for stop in &request.stop {
+                stop.escaped().write_quoted(stops.item().tail());
+            }
+        });
+    }
+}
+
+fn write_tools(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
+    let by_name = dialect.named_tool_choice;
+    let is_offered = |tool: &&Tool| match &request.tool_choice {
+        ToolChoice::Named(name) if !by_name => tool.name.decode() == name.decode(),
+        _ => true,
+    };
+    body.array("tools", |tools| {
+        for tool in request.tools.iter().filter(is_offered) {
+            Object::write(tools.item(), |entry| write_tool(entry, tool));
+        }
+    });
+    match &request.tool_choice {
+        ToolChoice::Named(name) if by_name => body.object("tool_choice", |choice| {
+            choice.value("type", "function");
+            choice.object("function", |function| function.text("name", name));
+        }),
+        ToolChoice::Named(_) | ToolChoice::Required => {
+            body.value("tool_choice", "required");
+        }
+        ToolChoice::Auto | ToolChoice::None => {}
+    }
+    if !request.parallel_tool_calls {
+        body.value("parallel_tool_calls", false);
+    }
+}
+
+fn write_tool(entry: &mut Object<'_>, tool: &Tool) {
+    const NO_PARAMETERS: &[u8] = br#"{"type":"object","properties":{}}"#;
+    entry.value("type", "function");
+    entry.object("function", |function| {
+        function.text("name", &tool.name);
+        // Some templates fail on a tool that lacks either field.
+        function.text(
+            "description",
+            tool.description.as_ref().unwrap_or(&Text::default()),
+        );
+        match &tool.parameters {
+            Some(parameters) => function.json("parameters", parameters),
+            None => function.raw("parameters", NO_PARAMETERS),
+        }
+        if tool.strict {
+            function.value("strict", true);
+        }
+    });
+}
+
+fn write_format(body: &mut Object<'_>, dialect: &Dialect, format: &OutputFormat) {
+    const ANY_OBJECT: &[u8] =
+        br#"{"type":"json_schema","json_schema":{"name":"object","schema":{"type":"object"}}}"#;
+    match format {
+        OutputFormat::Text => {}
+        OutputFormat::JsonObject if dialect.json_object_as_schema => {
+            body.raw("response_format", ANY_OBJECT);
+        }
+        OutputFormat::JsonObject => body.raw("response_format", br#"{"type":"json_object"}"#),
+        OutputFormat::JsonSchema {
+            name,
+            description,
+            schema,
+            strict,
+        } => body.object("response_format", |format| {
+            format.value("type", "json_schema");
+            format.object("json_schema", |wrapper| {
+                wrapper.text("name", name);
+                if let Some(description) = description {
+                    wrapper.text("description", description);
+                }
+                wrapper.json("schema", schema);
+                wrapper.value("strict", strict);
+            });
+        }),
+    }
+}
+
+fn write_thinking(body: &mut Object<'_>, target: &Target, thinking: Thinking) {
+    let (switch, reasoning) = (target.dialect.thinking_switch, target.reasoning.as_ref());
+    let Setting { on, level } = Setting::new(reasoning, thinking);
+    // Template variables are harmless, but the other forms are refused where they do not apply.
+    let is_safe = switch == ThinkingSwitch::Template || reasoning.is_some();
+    let is_implied = switch != ThinkingSwitch::Template
+        && thinking == Thinking::ModelDefault
+        && on != Some(false);
+    if !is_safe || is_implied || (on, level) == (None, None) {
+        return;
+    }
+    let effort = reasoning.map_or(Effort::None, |reasoning| reasoning.effort(thinking));
+    match (switch, on) {
+        (ThinkingSwitch::Omitted, _) => {}
+        (ThinkingSwitch::EffortOrDefault, Some(true)) if level.is_none() => {
+            body.value("reasoning_effort", "default");
+        }
+        (ThinkingSwitch::Effort | ThinkingSwitch::EffortOrDefault, _) => {
+            body.value("reasoning_effort", effort);
+        }
+        (ThinkingSwitch::ReasoningEffort, _) => {
+            body.object("reasoning", |object| object.value("effort", effort));
+        }
+        (ThinkingSwitch::Template, _) => {
+            body.object("chat_template_kwargs", |variables| {
+                for (name, value) in template_switches(reasoning, thinking) {
+                    variables.value(name, value);
+                }
+            });
+            body.optional("reasoning_effort", level);
+        }
+        (ThinkingSwitch::ThinkingType, Some(on)) => {
+            let kind = if on { "enabled" } else { "disabled" };
+            body.object("thinking", |object| object.value("type", kind));
+            body.optional("reasoning_effort", level);
+        }
+        (ThinkingSwitch::ReasoningEnabled, Some(on)) => {
+            body.object("reasoning", |object| object.value("enabled", on));
+            body.optional("reasoning_effort", level);
+        }
+        (ThinkingSwitch::ThinkingType | ThinkingSwitch::ReasoningEnabled, None) => {
+            body.optional("reasoning_effort", level);
+        }
+    }
+}
+
+fn write_continuation(body: &mut Object<'_>, dialect: &Dialect, opening: &PrefillPlan<'_>) {
+    let Some(prefill) = &opening.prefill else {
+        return;
+    };
+    match dialect.continuation {
+        Continuation::FieldFlags if prefill.is_in_trace() => {
+            body.value("continue_final_message", "reasoning_content");
+        }
+        Continuation::Flags | Continuation::FieldFlags | Continuation::Appended => {
+            body.value("continue_final_message", true);
+        }
+        Continuation::Automatic | Continuation::Prefix | Continuation::Partial => return,
+    }
+    body.value("add_generation_prompt", false);
+}

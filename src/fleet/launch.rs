@@ -1,0 +1,120 @@
+//! Turns the command line into a config, finding the models itself where it is given only URLs.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use tracing::{info, warn};
+use url::Position;
+
+use super::link;
+use super::plan::Trusts;
+use super::upstream::PollError;
+use crate::canonical::Prices;
+use crate::config::{BaseUrl, Config, ModelConfig, RouteConfig, Secret};
+use crate::engine::Engine;
+use crate::engine::detect::Server;
+
+/// Too high costs little, since the engine's own refusal is passed on.
+const CONTEXT_LENGTH_UNKNOWN: u32 = 131_072;
+/// The least of Ollama's defaults. Too high would let it drop messages unnoticed.
+const CONTEXT_LENGTH_OLLAMA: u32 = 4096;
+
+/// What `keln serve` was given. A reload follows it afresh.
+#[derive(Clone)]
+pub struct Launch {
+    pub config: Option<PathBuf>,
+    /// If there are any, their models take the place of the file's.
+    pub upstreams: Vec<BaseUrl>,
+    pub upstream_key: Option<Secret>,
+    pub listen: Option<SocketAddr>,
+    pub admin_listen: Option<SocketAddr>,
+}
+
+impl Launch {
+    pub fn read(&self) -> Result<Config> {
+        let mut config = Config::load(self.config.as_deref())?;
+        let process = &mut config.process;
+        process.listen = self.listen.unwrap_or(process.listen);
+        process.admin_listen = self.admin_listen.unwrap_or(process.admin_listen);
+        Ok(config)
+    }
+
+    pub fn discover(&self, mut config: Config) -> Result<Config> {
+        if self.upstreams.is_empty() {
+            return Ok(config);
+        }
+        if !std::mem::take(&mut config.models).is_empty() {
+            warn!("with --upstream, the models and prices in the config file are not used");
+        }
+        let mut trusts = Trusts::default();
+        for url in &self.upstreams {
+            let name = &url.url()[Position::BeforeHost..];
+            let name = name.strip_suffix("/v1").unwrap_or(name);
+            let route = RouteConfig {
+                api_key: self.upstream_key.clone(),
+                ..RouteConfig::new(name.into(), url.clone(), String::new())
+            };
+            let server = survey(&route, &mut trusts).with_context(|| format!("upstream {url}"))?;
+            add_models(&mut config.models, &route, &server);
+        }
+        Ok(config)
+    }
+}
+
+fn survey(route: &RouteConfig, trusts: &mut Trusts) -> Result<Server> {
+    let upstream = trusts.upstream(route)?;
+    let resolved = upstream.endpoint.resolve();
+    resolved.context("cannot look up the host; check its spelling")?;
+    let server = match link::survey(&upstream, None) {
+        Err(PollError::Status(401 | 403)) => {
+            bail!("it wants an API key; put the right one in the variable KELN_UPSTREAM_KEY")
+        }
+        surveyed => surveyed?,
+    };
+    ensure!(
+        !server.models.is_empty(),
+        "it lists no models; load one, or name it in a keln.toml"
+    );
+    Ok(server)
+}
+
+/// Engines that serve a model of the same name become routes of one model.
+fn add_models(models: &mut Vec<ModelConfig>, template: &RouteConfig, server: &Server) {
+    for listed in &server.models {
+        let id = listed.id.trim().to_lowercase();
+        let context_length = listed.context_length.unwrap_or(match server.engine {
+            Engine::Ollama => CONTEXT_LENGTH_OLLAMA,
+            _ => CONTEXT_LENGTH_UNKNOWN,
+        });
+        info!(
+            model = id,
+            route = template.name,
+            engine = server.engine.as_str(),
+            context_length,
+            context_length_is_assumed = listed.context_length.is_none(),
+            "found a model"
+        );
+        let route = RouteConfig {
+            model: listed.id.clone(),
+            context_length: Some(context_length),
+            // Probing every model of a library would load each in turn, or be billed.
+            probe: server.models.len() == 1,
+            engine: (server.models.len() > 1).then_some(server.engine),
+            ..template.clone()
+        };
+        match models.iter_mut().find(|model| model.id == id) {
+            Some(model) if model.routes.iter().any(|it| it.name == route.name) => {}
+            Some(model) => {
+                model.context_length = model.context_length.max(context_length);
+                model.routes.push(route);
+            }
+            None => models.push(ModelConfig::new(
+                id,
+                context_length,
+                Prices::default(),
+                vec![route],
+            )),
+        }
+    }
+}

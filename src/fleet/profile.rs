@@ -1,0 +1,165 @@
+//! What a route is taken to be. Each source corrects the one before it: the dialect table, what
+//! the engine says of itself, the probes, and last the operator.
+
+use super::link::Discovered;
+use crate::canonical::Abilities;
+use crate::config::{ModelConfig, RouteConfig};
+use crate::engine::{Dialect, Engine, Target, detect};
+use crate::routing::RouteSpec;
+
+/// The limits of an ability that the operator vouches for and the table knows nothing of.
+const VOUCHED_CHOICES_MAX: u32 = 128;
+const VOUCHED_TOP_LOGPROBS_MAX: u32 = 20;
+
+/// Abilities that mean nothing without another, and so must not be listed without it.
+const DEPENDENCIES: [(Abilities, Abilities); 4] = [
+    (Abilities::TOOLS, Abilities::FORCED_TOOL),
+    (Abilities::TOOLS, Abilities::LOGPROBS_WITH_TOOLS),
+    (Abilities::LOGPROBS, Abilities::TOP_LOGPROBS),
+    (Abilities::LOGPROBS, Abilities::LOGPROBS_WITH_TOOLS),
+];
+
+pub struct Profile<'a> {
+    pub model: &'a ModelConfig,
+    pub route: &'a RouteConfig,
+    pub knowledge: Discovered,
+}
+
+impl Profile<'_> {
+    /// `None` until a route that names no engine has answered.
+    pub fn engine(&self) -> Option<Engine> {
+        let detected = self.knowledge.server.as_ref().map(|server| server.engine);
+        self.route.presumed_engine().or(detected)
+    }
+
+    pub fn target(&self) -> Target {
+        let mut dialect = self.engine().unwrap_or(Engine::Generic).dialect();
+        if let Some(server) = self.knowledge.server.as_ref().filter(|_| self.route.probe) {
+            server.apply(&mut dialect);
+        }
+        let mut target = Target::new(&self.route.model, dialect);
+        target.reasoning.clone_from(&self.model.reasoning);
+        if let Some(findings) = &self.knowledge.findings {
+            findings.apply(&mut target);
+        }
+        if let Some(record) = self.record() {
+            record.finding.remedy.apply(&mut target);
+        }
+        target.dialect = self.as_the_operator_says(target.dialect);
+        target
+    }
+
+    fn as_the_operator_says(&self, dialect: Dialect) -> Dialect {
+        let route = self.route;
+        let mut dialect = dialect.with(&route.dialect);
+        dialect.abilities = (dialect.abilities | route.supported) - route.unsupported;
+        for (basis, resting_on_it) in DEPENDENCIES {
+            if !dialect.abilities.contains(basis) {
+                dialect.abilities -= resting_on_it;
+            }
+        }
+        dialect.retains_data = route.retains_data.unwrap_or(dialect.retains_data);
+        if route.supported.contains(Abilities::CHOICES) && dialect.choices_max < 2 {
+            dialect.choices_max = VOUCHED_CHOICES_MAX;
+        }
+        if route.supported.contains(Abilities::TOP_LOGPROBS) && dialect.top_logprobs_max == 0 {
+            dialect.top_logprobs_max = VOUCHED_TOP_LOGPROBS_MAX;
+        }
+        dialect
+    }
+
+    /// The route's model in the engine's own list.
+    pub fn listing(&self) -> Option<&detect::Model> {
+        let server = self.knowledge.server.as_ref()?;
+        match server.models.as_slice() {
+            // llama.cpp answers to any name.
+            [only] if server.engine == Engine::LlamaCpp => Some(only),
+            models => models.iter().find(|listed| {
+                let untagged = listed.id.strip_suffix(":latest");
+                listed.id == self.route.model || untagged == Some(&self.route.model)
+            }),
+        }
+    }
+
+    pub fn context_length(&self) -> u32 {
+        let reported = self.listing().and_then(|listed| listed.context_length);
+        let own = self.route.context_length.or(reported);
+        own.unwrap_or(u32::MAX).min(self.model.context_length)
+    }
+
+    pub fn spec(&self) -> RouteSpec {
+        let dialect = self.target().dialect;
+        RouteSpec {
+            name: self.route.name.as_str().into(),
+            capability: dialect.capability(self.context_length()),
+            max_concurrent: self.route.max_concurrent,
+            overflow: self.route.overflow,
+            cost: self.route.cost,
+            salted: dialect.cache_salt.is_some(),
+            trials: self.route.probe,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::canonical::{Capability, Prices};
+    use crate::engine::probe::{Findings, Outcome, Probe};
+
+    /// A llama.cpp that says it has no tools, and whose probes found tools but no logprobs.
+    fn capability(change: impl FnOnce(&mut RouteConfig)) -> Capability {
+        let mut route = RouteConfig::new("a".into(), "h:1".parse().unwrap(), "m".into());
+        change(&mut route);
+        let model = ModelConfig::new("m".into(), 8192, Prices::default(), Vec::new());
+        let server = detect::Server {
+            engine: Engine::LlamaCpp,
+            models: vec![detect::Model {
+                id: "file.gguf".into(),
+                context_length: Some(1024),
+            }],
+            slots: Some(1),
+            images: None,
+            tools: Some(false),
+        };
+        let findings = Findings {
+            outcomes: vec![(Probe::Tools, Outcome::Yes), (Probe::Logprobs, Outcome::No)],
+            reasons: false,
+            splits_trace: true,
+        };
+        let knowledge = Discovered {
+            server: Some(server),
+            findings: Some(findings),
+            ..Discovered::default()
+        };
+        let profile = Profile {
+            model: &model,
+            route: &route,
+            knowledge,
+        };
+        profile.spec().capability
+    }
+
+    #[test]
+    fn probes_correct_the_engine_and_the_engine_corrects_the_table() {
+        let found = capability(|_| {});
+        assert!(found.abilities.contains(Abilities::TOOLS | Abilities::SEED));
+        let refuted = Abilities::FORCED_TOOL | Abilities::LOGPROBS | Abilities::CHOICES;
+        assert!(!found.abilities.intersects(refuted));
+        assert_eq!(found.context_length, 1024);
+    }
+
+    #[test]
+    fn the_operator_has_the_last_word() {
+        let told = capability(|route| {
+            route.supported = Abilities::LOGPROBS | Abilities::CHOICES | Abilities::FORCED_TOOL;
+            route.unsupported = Abilities::TOOLS;
+            route.retains_data = Some(true);
+            route.context_length = Some(2048);
+        });
+        assert!(told.abilities.contains(Abilities::LOGPROBS) && told.choices_max > 1);
+        let denied = Abilities::TOOLS | Abilities::FORCED_TOOL | Abilities::ZERO_RETENTION;
+        assert!(!told.abilities.intersects(denied));
+        assert_eq!(told.context_length, 2048);
+    }
+}

@@ -1,0 +1,389 @@
+//! A JSON text, checked and scanned once into a flat list of where each value is.
+
+use std::cell::Cell;
+use std::iter::successors;
+use std::mem::replace;
+use std::ops::Range;
+
+use multiversion::multiversion;
+use sonic_rs::Read;
+use sonic_rs::parser::Parser;
+use wide::u8x16;
+
+use super::Escaped;
+
+pub const LEVELS_MAX: usize = 128;
+/// Setting sonic-rs to work costs more than reading a string this short.
+const SHORT_STRING_BLOCKS_MAX: usize = 8;
+const BLOCK_BYTES: usize = 128;
+
+#[derive(Default)]
+pub struct Tape {
+    /// In the order of the text. An object's children alternate between key and value.
+    pub nodes: Vec<Node>,
+    unescaped_keys: Vec<u8>,
+}
+
+pub struct Node {
+    pub kind: Kind,
+    /// For a reader that keeps track of where it has been.
+    pub read: Cell<bool>,
+    start: u32,
+    end: u32,
+    /// The first node that is not inside this one.
+    next: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    Boolean,
+    Number,
+    String,
+    Array,
+    Object,
+    Key,
+    /// Its span is in `unescaped_keys`.
+    EscapedKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// Noticed after this many bytes.
+    Syntax(usize),
+    TooDeep,
+    TooLarge,
+}
+
+impl Node {
+    pub fn span(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+impl Tape {
+    /// Checks everything but the digits of `\u` escapes.
+    pub fn scan(text: &str, nodes_max: usize) -> Result<Self, Flaw> {
+        u32::try_from(text.len()).map_err(|_| Flaw::TooLarge)?;
+        let scanner = Scanner {
+            text,
+            at: 0,
+            nodes_max,
+            tape: Self {
+                nodes: Vec::with_capacity(48),
+                unescaped_keys: Vec::new(),
+            },
+            open: 0,
+            levels: 0,
+            in_object: false,
+        };
+        scanner.run()
+    }
+
+    pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+        let end = self.nodes[parent].next as usize;
+        let inside = move |index: usize| (index < end).then_some(index);
+        successors(inside(parent + 1), move |&child| {
+            inside(self.nodes[child].next as usize)
+        })
+    }
+
+    /// Each key is followed by its value.
+    pub fn keys(&self, object: usize) -> impl Iterator<Item = usize> {
+        let end = self.nodes[object].next as usize;
+        let inside = move |index: usize| (index < end).then_some(index);
+        successors(inside(object + 1), move |&key| {
+            inside(self.nodes[key + 1].next as usize)
+        })
+    }
+
+    /// `text` is what was scanned.
+    pub fn key<'a>(&'a self, text: &'a [u8], index: usize) -> &'a [u8] {
+        let node = &self.nodes[index];
+        match node.kind {
+            Kind::EscapedKey => &self.unescaped_keys[node.span()],
+            _ => &text[node.span()],
+        }
+    }
+}
+
+/// Walks the brackets and the plainest values, and leaves all others to sonic-rs.
+///
+/// Its methods are inlined into one loop, so that its fields stay in registers.
+struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    nodes_max: usize,
+    tape: Tape,
+    /// The innermost open container. Until it closes, its `next` is the one around it.
+    open: u32,
+    levels: usize,
+    in_object: bool,
+}
+
+impl Scanner<'_> {
+    #[inline(always)]
+    fn run(mut self) -> Result<Tape, Flaw> {
+        loop {
+            if self.in_object {
+                self.key()?;
+            }
+            let kind = self.value()?;
+            if matches!(kind, Kind::Object | Kind::Array) && self.peek() != Some(self.closer()) {
+                continue;
+            }
+            while self.levels > 0 && self.expect(b',').is_err() {
+                self.close()?;
+            }
+            if self.levels == 0 {
+                return match self.peek() {
+                    None => Ok(self.tape),
+                    Some(_) => Err(self.unexpected()),
+                };
+            }
+        }
+    }
+
+    /// Reads a scalar, or opens a container.
+    #[inline(always)]
+    fn value(&mut self) -> Result<Kind, Flaw> {
+        if self.tape.nodes.len() >= self.nodes_max {
+            return Err(Flaw::TooLarge);
+        }
+        let first = self.peek();
+        let rest = self.rest();
+        let literal = |word: &str| rest.starts_with(word.as_bytes()).then_some(word.len());
+        let (kind, plain_len) = match first {
+            Some(b'{') => return self.enter(Kind::Object),
+            Some(b'[') => return self.enter(Kind::Array),
+            Some(b'"') => (Kind::String, short_string(rest)),
+            Some(b'n') => (Kind::Null, literal("null")),
+            Some(b't') => (Kind::Boolean, literal("true")),
+            Some(b'f') => (Kind::Boolean, literal("false")),
+            _ => (Kind::Number, whole_number(rest)),
+        };
+        let span = self.scalar(plain_len)?;
+        self.push(kind, span);
+        Ok(kind)
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, kind: Kind) -> Result<Kind, Flaw> {
+        if self.levels == LEVELS_MAX {
+            return Err(Flaw::TooDeep);
+        }
+        let index = self.tape.nodes.len();
+        self.push(kind, self.at..self.at);
+        self.tape.nodes[index].next = replace(&mut self.open, index as u32);
+        self.at += 1;
+        self.levels += 1;
+        self.in_object = kind == Kind::Object;
+        Ok(kind)
+    }
+
+    #[inline(always)]
+    fn close(&mut self) -> Result<(), Flaw> {
+        self.expect(self.closer())?;
+        let next = self.tape.nodes.len() as u32;
+        let node = &mut self.tape.nodes[self.open as usize];
+        node.end = self.at as u32;
+        self.open = replace(&mut node.next, next);
+        self.levels -= 1;
+        self.in_object = self.tape.nodes[self.open as usize].kind == Kind::Object;
+        Ok(())
+    }
+
+    fn closer(&self) -> u8 {
+        if self.in_object { b'}' } else { b']' }
+    }
+
+    #[inline(always)]
+    fn key(&mut self) -> Result<(), Flaw> {
+        if self.peek() != Some(b'"') {
+            return Err(self.unexpected());
+        }
+        let plain_len = short_string(self.rest());
+        let quoted = self.scalar(plain_len)?;
+        let inside = quoted.start + 1..quoted.end - 1;
+        if plain_len.is_some() {
+            self.push(Kind::Key, inside);
+        } else {
+            let key = Escaped::trusted(&self.text.as_bytes()[inside]).decode();
+            let start = self.tape.unescaped_keys.len();
+            self.tape.unescaped_keys.extend_from_slice(key.as_bytes());
+            self.push(Kind::EscapedKey, start..start + key.len());
+        }
+        self.expect(b':')
+    }
+
+    #[inline(always)]
+    fn scalar(&mut self, plain_len: Option<usize>) -> Result<Range<usize>, Flaw> {
+        let start = self.at;
+        self.at += plain_len.map_or_else(|| measure(self.text, start), Ok)?;
+        Ok(start..self.at)
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, byte: u8) -> Result<(), Flaw> {
+        if self.peek() != Some(byte) {
+            return Err(self.unexpected());
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    /// Moves past white space.
+    #[inline(always)]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.as_bytes().get(self.at)? {
+                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    fn rest(&self) -> &[u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+
+    #[inline(always)]
+    fn push(&mut self, kind: Kind, span: Range<usize>) {
+        let next = self.tape.nodes.len() as u32 + 1;
+        self.tape.nodes.push(Node {
+            kind,
+            read: Cell::new(false),
+            start: span.start as u32,
+            end: span.end as u32,
+            next,
+        });
+    }
+
+    fn unexpected(&self) -> Flaw {
+        Flaw::Syntax(self.at + 1)
+    }
+}
+
+/// The length of the scalar at `at`. The parser's error quotes the input, so only its position is kept.
+#[inline(never)]
+fn measure(text: &str, at: usize) -> Result<usize, Flaw> {
+    let rest = text.get(at..).unwrap_or_default();
+    let skip = |checked| {
+        let mut parser = Parser::new(Read::from(rest));
+        let value = parser.skip_one(checked).map(|(value, _)| value);
+        value.map_err(|_| Flaw::Syntax(at + parser.offset()))
+    };
+    // sonic-rs stops at each escape to check it, and code is full of them.
+    let unchecked = rest.starts_with('"').then(|| skip(false).ok()).flatten();
+    match unchecked {
+        Some(string) if is_sound_string(string) => Ok(string.len()),
+        _ => skip(true).map(<[u8]>::len),
+    }
+}
+
+/// The length, with its quotes, of a short string that has no escapes.
+#[inline(always)]
+fn short_string(json: &[u8]) -> Option<usize> {
+    let (blocks, tail) = json.get(1..)?.as_chunks::<16>();
+    let end = |at: usize| (json[1 + at] == b'"').then_some(at + 2);
+    for (index, &block) in blocks.iter().enumerate() {
+        let block = u8x16::from_array(block);
+        let is = |byte| block.simd_eq(u8x16::splat(byte));
+        let special = (is(b'"') | is(b'\\') | block.simd_lt(u8x16::splat(b' '))).to_bitmask();
+        if special != 0 {
+            return end(16 * index + special.trailing_zeros() as usize);
+        } else if index + 1 == SHORT_STRING_BLOCKS_MAX {
+            return None;
+        }
+    }
+    let special = tail
+        .iter()
+        .position(|it| matches!(it, b'"' | b'\\' | ..b' '))?;
+    end(16 * blocks.len() + special)
+}
+
+/// Whether a string has no control character and no unknown escape.
+fn is_sound_string(quoted: &[u8]) -> bool {
+    let is_sound_at = |at: usize| {
+        let backslashes = quoted[..at].iter().rev().take_while(|&&it| it == b'\\');
+        let is_known = || br#""\/bfnrtu"#.contains(&quoted[at]);
+        quoted[at] >= b' '
+            && (quoted[at - 1] != b'\\' || is_known() || backslashes.count() % 2 == 0)
+    };
+    let mut at = 1;
+    while at < quoted.len() {
+        let unusual = end_of_usual_blocks(quoted, at);
+        at = quoted.len().min(unusual + BLOCK_BYTES);
+        if !(unusual..at).all(is_sound_at) {
+            return false;
+        }
+    }
+    true
+}
+
+/// How far from `at` a string has no control character and only the most common escapes.
+#[multiversion(targets("x86_64+avx512bw", "x86_64+avx2"))]
+fn end_of_usual_blocks(quoted: &[u8], mut at: usize) -> usize {
+    while at < quoted.len() {
+        // The last block overlaps the one before it, so that it is a whole one too.
+        let end = quoted.len().min(at + BLOCK_BYTES);
+        let Some(block) = quoted[..end].last_chunk::<{ BLOCK_BYTES + 1 }>() else {
+            break;
+        };
+        // With no branch in it, this becomes vector code.
+        let mut is_usual = true;
+        for (&before, &byte) in block.iter().zip(&block[1..]) {
+            let is_usual_escape =
+                (byte == b'n') | (byte == b'"') | (byte == b't') | (byte == b'u') | (byte == b'r');
+            is_usual &= (byte >= b' ') & ((before != b'\\') | is_usual_escape);
+        }
+        if !is_usual {
+            break;
+        }
+        at = end;
+    }
+    at
+}
+
+/// The length of a number that is only digits.
+fn whole_number(json: &[u8]) -> Option<usize> {
+    let len = json.iter().position(|byte| !byte.is_ascii_digit())?;
+    let is_plain = len == 1 || (len > 1 && json[0] != b'0');
+    (is_plain && matches!(json[len], b',' | b'}' | b']')).then_some(len)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(4000))]
+
+        #[test]
+        fn agrees_with_another_parser_on_damaged_json(
+            at in any::<prop::sample::Index>(),
+            removed in 0..3usize,
+            inserted in r#"[\[\]{}:,"\\ \n\x1f!#é0-9.etn-]{0,2}"#,
+        ) {
+            let mut text = format!(
+                r#"{{"a\n": [10, 0, -2.5e3, true, null, {{}}], "b": {{"c": "\"", "d": [[7]]}},"e":"{}"}}"#,
+                r#"code:\n\t\"a\" "#.repeat(24) + r"\\b \\\\x\/",
+            );
+            let at = at.index(text.len());
+            text.replace_range(at..text.len().min(at + removed), &inserted);
+            let is_valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+            prop_assert_eq!(Tape::scan(&text, usize::MAX).is_ok(), is_valid);
+        }
+
+        #[test]
+        fn a_key_reads_the_same_at_any_length(key in r#"[a-c!#é\x7f"\\\n]{0,3}[a-z]{0,60}"#) {
+            let text = serde_json::json!({&key: "and its value"}).to_string();
+            let tape = Tape::scan(&text, usize::MAX).unwrap();
+            prop_assert_eq!(tape.key(text.as_bytes(), 1), key.as_bytes());
+            prop_assert_eq!(&text[tape.nodes[2].span()], r#""and its value""#);
+        }
+    }
+}

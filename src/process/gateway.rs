@@ -1,0 +1,225 @@
+//! Starts the parts of a gateway in order, and stops them again.
+
+use std::fs::File;
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use tracing::warn;
+
+use super::handover::{HandoverSender, InheritedSockets};
+use super::log::Log;
+use super::sockets::Sockets;
+use super::{database_lock, say, systemd};
+use crate::admin::AdminPages;
+use crate::billing::Ledger;
+use crate::config::{Config, ProcessConfig};
+use crate::fleet::verification::{self, Verifier};
+use crate::fleet::{Fleet, Launch, Plan};
+use crate::shard::{Shard, Shared};
+use crate::store::{Database, NewKey, Store, WorkspaceSettings};
+
+const FIRST_WORKSPACE: &str = "default";
+
+pub struct Gateway {
+    pub fleet: Arc<Fleet>,
+    pub pages: Arc<AdminPages>,
+    pub database: Database,
+    /// As they were at the start.
+    process: ProcessConfig,
+    shared: Arc<Shared>,
+    ledger: Ledger,
+    verifier: Verifier,
+    shards: Vec<Shard>,
+    /// Apart from the others, so that it answers while they are swamped or draining.
+    admin: Shard,
+    /// Our own copies, to hand to a successor. `None` once we have stopped accepting.
+    sockets: Option<Sockets>,
+    claim: Option<File>,
+}
+
+impl Gateway {
+    /// `before_accepting` is called when the slow work is over.
+    pub fn start(
+        launch: &Launch,
+        config: Config,
+        log: &Log,
+        before_accepting: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
+        let inherited = InheritedSockets::receive().context("cannot take over the old sockets")?;
+        let (process, database) = (config.process.clone(), config.database()?);
+        let plan = Plan::prepare(launch.discover(config)?, None)?;
+        let cpus = placements(process.shards);
+        let (listen, admin_listen) = (process.listen, process.admin_listen);
+        let (public, admin) = (inherited.public, inherited.admin);
+        let sockets = Sockets::open(listen, admin_listen, cpus.len(), public, admin)?;
+        let claim = match &database {
+            Database::Sqlite(path) => Some(database_lock::acquire(path, inherited.lock)?),
+            Database::Postgres(_) => None,
+        };
+
+        let mut store = Store::open(&database)?;
+        if !launch.upstreams.is_empty() {
+            welcome(&mut store)?;
+        }
+        let added = join_times(&mut store, &plan)?;
+        verification::reconcile(&mut store, &plan)?;
+        plan.introduce();
+        let tls = plan.tls.clone();
+        let fleet = Fleet::new(plan, &added, store.secret()?);
+        let verifier = verification::start(&fleet, store).context("cannot start verification")?;
+
+        before_accepting()?;
+        let ledger = Ledger::start(&database)?;
+        let pages = Arc::new(AdminPages::new(
+            &fleet,
+            &database,
+            &ledger,
+            log.dropped.clone(),
+        ));
+        let catalog = fleet.catalog.clone();
+        let shared = Shared::new(catalog, ledger.clone(), pages.clone(), process.limits);
+        shared.tls.store(tls);
+        pages.count_from(&shared);
+        let shards = cpus.iter().enumerate().map(|(index, &cpu)| {
+            let listeners = sockets.share(index, cpus.len())?;
+            Shard::spawn(index, cpu, listeners, None, shared.clone())
+        });
+        let shards = shards.collect::<Result<_, _>>();
+        let shards: Vec<_> = shards.context("cannot start a shard; try fewer `shards`")?;
+        let admin = Some(sockets.admin.try_clone()?);
+        let admin = Shard::spawn(cpus.len(), None, Vec::new(), admin, shared.clone())?;
+
+        announce(&sockets, &shards, shared.tls.load().is_some())?;
+        systemd::ready();
+        if let Some(predecessor) = inherited.predecessor {
+            predecessor.signal_ready();
+        }
+        Ok(Self {
+            fleet,
+            pages,
+            database,
+            process,
+            shared,
+            ledger,
+            verifier,
+            shards,
+            admin,
+            sockets: Some(sockets),
+            claim,
+        })
+    }
+
+    pub fn adopt(&self, plan: Plan, added: &[u64]) {
+        if plan.config.process != self.process {
+            warn!(
+                "changes to addresses, shards, the database, limits and the log wait for a \
+                 restart, or an upgrade with SIGUSR2"
+            );
+        }
+        self.shared.tls.store(plan.tls.clone());
+        self.fleet.replace(plan, added);
+    }
+
+    pub fn bequest(&self) -> Result<HandoverSender> {
+        let sockets = self.sockets.as_ref().context("it has stopped accepting")?;
+        Ok(HandoverSender::new(sockets, self.claim.as_ref())?)
+    }
+
+    pub fn drain_public(&mut self, deadline: Instant) {
+        self.sockets = None;
+        self.verifier.retire();
+        self.shards.iter().for_each(|shard| shard.drain(deadline));
+    }
+
+    pub fn drain_admin(&self, deadline: Instant) {
+        self.admin.drain(deadline);
+    }
+
+    pub fn has_lost_a_shard(&self) -> bool {
+        self.admin.is_finished() || self.shards.iter().any(Shard::is_finished)
+    }
+
+    pub fn is_public_drained(&self) -> bool {
+        self.shards.iter().all(Shard::is_finished)
+    }
+
+    pub fn is_admin_drained(&self) -> bool {
+        self.admin.is_finished()
+    }
+
+    pub fn close_ledger(&self) -> Result<()> {
+        let closed = self.ledger.shutdown();
+        closed.context("some charges could not be written")
+    }
+}
+
+/// For each model of the plan, when it first joined.
+pub fn join_times(store: &mut Store, plan: &Plan) -> Result<Vec<u64>> {
+    let models = plan.config.models.iter();
+    models
+        .map(|model| Ok(store.model_added(&model.id)?))
+        .collect()
+}
+
+/// Comes before the config is read, since the default limit on connections follows from it.
+pub fn raise_descriptor_limit() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    setrlimit(Resource::Nofile, Rlimit { current, maximum })
+        .context("cannot raise the limit on open files")
+}
+
+/// A CPU for each shard. They are pinned only if they take all the CPUs that the process may use:
+/// otherwise every gateway on a machine would crowd onto the first few.
+fn placements(shards: Option<NonZeroUsize>) -> Vec<Option<usize>> {
+    let count = shards.or(thread::available_parallelism().ok());
+    let count = count.map_or(1, usize::from);
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    if allowed.count() as usize != count {
+        return vec![None; count];
+    }
+    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    cpus.map(Some).collect()
+}
+
+/// Gives a new ledger a workspace and a key, so that one command is enough to begin.
+fn welcome(store: &mut Store) -> Result<()> {
+    if let Some(workspace) = store.workspaces()?.first() {
+        let name = &workspace.name;
+        say(format_args!(
+            "For a new API key, run: keln key create {name}"
+        ));
+        return Ok(());
+    }
+    let settings = WorkspaceSettings {
+        metered: false,
+        ..WorkspaceSettings::default()
+    };
+    let workspace = store.create_workspace(FIRST_WORKSPACE, &settings)?;
+    let (_, secret) = store.create_key(&NewKey::for_workspace(workspace.id))?;
+    say(format_args!(
+        "Made the unmetered workspace `{FIRST_WORKSPACE}`. Its API key is shown only this once:"
+    ));
+    writeln!(std::io::stdout(), "{secret}").context("cannot write to standard output")
+}
+
+fn announce(sockets: &Sockets, shards: &[Shard], has_tls: bool) -> Result<()> {
+    let scheme = if has_tls { "https" } else { "http" };
+    let (public, admin) = (sockets.public[0].local_addr()?, sockets.admin.local_addr()?);
+    let (count, driver) = (shards.len(), shards[0].driver());
+    let plural = if count == 1 { "" } else { "s" };
+    if shards.iter().any(|shard| shard.driver() == "epoll") {
+        warn!("io_uring is not available here, so epoll is used");
+    }
+    say(format_args!(
+        "keln listening on {scheme}://{public} ({count} shard{plural}, {driver})\n\
+         admin listening on http://{admin}"
+    ));
+    Ok(())
+}

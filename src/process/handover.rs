@@ -1,0 +1,160 @@
+//! A binary upgrade: the running gateway starts its successor and passes it the open sockets.
+//!
+//! The successor's standard input is a Unix socket. Over it go descriptors, each with a byte that
+//! says what it is, and back comes one byte when the successor accepts connections. Versions old
+//! and new must agree on these bytes for good.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::TcpListener;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::OFlags;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+
+use super::sockets::Sockets;
+
+const MARKER_VARIABLE: &str = "KELN_HANDOVER";
+/// Long enough to download a tokenizer.
+const START_WAIT_MAX: Duration = Duration::from_secs(120);
+
+const PUBLIC: u8 = b'P';
+const ADMIN: u8 = b'A';
+const LOCK: u8 = b'L';
+const END: u8 = b'.';
+const READY: u8 = b'R';
+
+/// The descriptors to pass on. They are copies, so that the wait can have a thread of its own.
+pub struct HandoverSender(Vec<(u8, OwnedFd)>);
+
+impl HandoverSender {
+    pub fn new(sockets: &Sockets, lock: Option<&File>) -> io::Result<Self> {
+        let public = sockets.public.iter().map(|socket| (PUBLIC, socket.as_fd()));
+        let all = public
+            .chain([(ADMIN, sockets.admin.as_fd())])
+            .chain(lock.map(|file| (LOCK, file.as_fd())));
+        let copies = all.map(|(kind, fd)| Ok((kind, fd.try_clone_to_owned()?)));
+        copies.collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Runs this process's own command line again. Returns once the new process is serving.
+    pub fn start_successor(self) -> Result<Child> {
+        // By name, since /proc/self/exe is the old file even after a link to it has been changed.
+        let mut arguments = env::args_os();
+        let program = arguments.next().context("the command line is empty")?;
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut successor = Command::new(&program)
+            .args(arguments)
+            .env(MARKER_VARIABLE, "1")
+            .stdin(OwnedFd::from(theirs))
+            .spawn()
+            .with_context(|| format!("cannot run {}", program.display()))?;
+        if self.pass_on(ours).is_ok() {
+            return Ok(successor);
+        }
+        successor.kill()?;
+        let status = successor.wait()?;
+        bail!("the new process did not start serving ({status}); see its message above")
+    }
+
+    fn pass_on(self, mut channel: UnixStream) -> io::Result<()> {
+        channel.set_write_timeout(Some(START_WAIT_MAX))?;
+        channel.set_read_timeout(Some(START_WAIT_MAX))?;
+        for (kind, fd) in self.0 {
+            send(&channel, kind, fd.as_fd())?;
+        }
+        channel.write_all(&[END])?;
+        channel.read_exact(&mut [0])
+    }
+}
+
+/// What a predecessor passed on; nothing, in an ordinary start.
+#[derive(Default)]
+pub struct InheritedSockets {
+    pub public: Vec<TcpListener>,
+    pub admin: Option<TcpListener>,
+    pub lock: Option<File>,
+    pub predecessor: Option<Predecessor>,
+}
+
+impl InheritedSockets {
+    pub fn receive() -> io::Result<Self> {
+        let mut inheritance = Self::default();
+        if env::var_os(MARKER_VARIABLE).is_none() {
+            return Ok(inheritance);
+        }
+        close_strays()?;
+        let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        while let Some((kind, fd)) = receive(&channel)? {
+            match kind {
+                PUBLIC => inheritance.public.push(fd.into()),
+                ADMIN => inheritance.admin = Some(fd.into()),
+                LOCK => inheritance.lock = Some(fd.into()),
+                _ => {}
+            }
+        }
+        inheritance.predecessor = Some(Predecessor(channel));
+        Ok(inheritance)
+    }
+}
+
+pub struct Predecessor(UnixStream);
+
+impl Predecessor {
+    /// Tells it to stop accepting. One that has died meanwhile needs no telling.
+    pub fn signal_ready(mut self) {
+        self.0.write_all(&[READY]).ok();
+    }
+}
+
+/// On io_uring, monoio accepts without close-on-exec. So a successor starts with a copy of every
+/// client's socket, and would hold each one open for good.
+#[allow(unsafe_code)]
+fn close_strays() -> io::Result<()> {
+    for entry in fs::read_dir("/proc/self/fdinfo")? {
+        let entry = entry?;
+        // Another thread may have closed one of ours since it was listed.
+        let info = fs::read_to_string(entry.path()).unwrap_or_default();
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
+        let flags = flags.and_then(|octal| u32::from_str_radix(octal.trim(), 8).ok());
+        let is_inherited = flags.is_some_and(|flags| flags & OFlags::CLOEXEC.bits() == 0);
+        if is_inherited && let Ok(descriptor @ 3..) = entry.file_name().to_string_lossy().parse() {
+            // SAFETY: all that this process has opened so far is close-on-exec, so nothing owns it.
+            drop(unsafe { OwnedFd::from_raw_fd(descriptor) });
+        }
+    }
+    Ok(())
+}
+
+fn send(channel: &UnixStream, kind: u8, fd: BorrowedFd<'_>) -> io::Result<()> {
+    let fds = [fd];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&fds));
+    let (kind, flags) = ([kind], SendFlags::NOSIGNAL);
+    sendmsg(channel, &[IoSlice::new(&kind)], &mut ancillary, flags)?;
+    Ok(())
+}
+
+/// `None` at the first byte that comes with no descriptor.
+fn receive(channel: &UnixStream) -> io::Result<Option<(u8, OwnedFd)>> {
+    let mut kind = [END];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+    let data = &mut [IoSliceMut::new(&mut kind)];
+    recvmsg(channel, data, &mut ancillary, RecvFlags::CMSG_CLOEXEC)?;
+    let fd = ancillary.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    Ok(fd.map(|fd| (kind[0], fd)))
+}

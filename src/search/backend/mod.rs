@@ -1,0 +1,280 @@
+//! Runs a query against SearXNG or Brave.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use url::Url;
+
+use super::tool::{QUERY_CHARS_MAX, QUERY_WORDS_MAX};
+use crate::canonical::{SearchOptions, SearchResult};
+use crate::net::fetch;
+
+const BRAVE_URL: &str = "https://api.search.brave.com";
+const REPLY_WAIT_MAX: Duration = Duration::from_secs(10);
+const REPLY_BYTES_MAX: u64 = 4 << 20;
+/// Brave's smallest plan allows one search a second, and a turn often makes several.
+const RATE_LIMIT_WAIT_MAX: Duration = Duration::from_secs(1);
+const RESULTS_DEFAULT: u32 = 5;
+const RESULTS_MAX: u32 = 20;
+const URL_BYTES_MAX: usize = 2048;
+const TITLE_BYTES_MAX: usize = 256;
+const SNIPPET_BYTES_MAX: usize = 1536;
+
+type Reply = http::Response<ureq::Body>;
+
+pub struct Backend {
+    agent: ureq::Agent,
+    endpoint: Url,
+    kind: Kind,
+}
+
+enum Kind {
+    Searxng,
+    Brave { key: String },
+}
+
+/// Why a search failed, for the operator's log. It never holds the query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SearchError {
+    #[error("the search back end could not be reached; check search.url")]
+    Unreachable,
+    #[error("the search back end did not answer within {} seconds", REPLY_WAIT_MAX.as_secs())]
+    TimedOut,
+    #[error("SearXNG refused the JSON format; add json to search.formats in its settings.yml")]
+    JsonDisabled,
+    #[error("every engine that SearXNG asked has failed")]
+    EnginesFailed,
+    #[error("Brave refused the API key")]
+    KeyRefused,
+    #[error("the search back end's rate limit was reached; on SearXNG, turn off server.limiter")]
+    RateLimited,
+    #[error("the search back end answered with HTTP {0}")]
+    Status(u16),
+    #[error(
+        "the search back end's reply is not a list of results; check search.url and search.backend"
+    )]
+    Malformed,
+}
+
+impl Backend {
+    /// `url` is the server's root or its search endpoint, here and for Brave.
+    pub fn searxng(url: &Url) -> Self {
+        Self::new(url.clone(), "/search", Kind::Searxng)
+    }
+
+    pub fn brave(url: Option<&Url>, key: &str) -> Self {
+        let url = url
+            .cloned()
+            .unwrap_or_else(|| BRAVE_URL.parse().expect("a valid URL"));
+        Self::new(
+            url,
+            "/res/v1/web/search",
+            Kind::Brave {
+                key: key.trim().into(),
+            },
+        )
+    }
+
+    fn new(mut endpoint: Url, path: &str, kind: Kind) -> Self {
+        let root = endpoint.path().trim_end_matches('/').trim_end_matches(path);
+        endpoint.set_path(&format!("{root}{path}"));
+        // A redirect would take the query, and the key, to a server that the operator did not choose.
+        let config = fetch::config()
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .accept("application/json")
+            .timeout_global(Some(REPLY_WAIT_MAX));
+        Self {
+            agent: config.build().new_agent(),
+            endpoint,
+            kind,
+        }
+    }
+
+    /// Blocks.
+    pub fn search(
+        &self,
+        query: &str,
+        options: &SearchOptions,
+    ) -> Result<Vec<SearchResult>, SearchError> {
+        let domains = &options.allowed_domains;
+        let wanted = options
+            .results_max
+            .unwrap_or(RESULTS_DEFAULT)
+            .clamp(1, RESULTS_MAX);
+        let query = within_sites(query, domains);
+        let hits = match &self.kind {
+            Kind::Searxng => self.ask_searxng(&query)?,
+            Kind::Brave { key } if domains.is_empty() => self.ask_brave(&query, key, wanted)?,
+            Kind::Brave { key } => self.ask_brave(&query, key, RESULTS_MAX)?,
+        };
+        let mut sources = Vec::<SearchResult>::new();
+        for source in hits.into_iter().filter_map(|hit| hit.into_source(domains)) {
+            if sources.len() < wanted as usize && sources.iter().all(|seen| seen.url != source.url)
+            {
+                sources.push(source);
+            }
+        }
+        Ok(sources)
+    }
+
+    fn ask_searxng(&self, query: &str) -> Result<Vec<Hit>, SearchError> {
+        #[derive(Deserialize)]
+        struct Page {
+            results: Vec<Hit>,
+            #[serde(default)]
+            unresponsive_engines: Vec<IgnoredAny>,
+        }
+        // These prefixes are commands to SearXNG: a redirect, an engine, a language, a timeout.
+        let words = query
+            .split(' ')
+            .map(|word| word.trim_start_matches(['!', '?', ':', '<']));
+        let query = words.collect::<Vec<_>>().join(" ");
+        // A form keeps the query out of access logs.
+        let request = self.agent.post(self.endpoint.as_str());
+        let reply = request.send_form([("q", query.as_str()), ("format", "json")])?;
+        if reply.status() == 403 {
+            return Err(SearchError::JsonDisabled);
+        }
+        let page: Page = read(reply)?;
+        if page.results.is_empty() && !page.unresponsive_engines.is_empty() {
+            return Err(SearchError::EnginesFailed);
+        }
+        Ok(page.results)
+    }
+
+    fn ask_brave(&self, query: &str, key: &str, count: u32) -> Result<Vec<Hit>, SearchError> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(rename = "query")]
+            _query: IgnoredAny,
+            web: Option<Web>,
+        }
+        #[derive(Deserialize)]
+        struct Web {
+            results: Vec<Hit>,
+        }
+        let ask = || {
+            self.agent
+                .get(self.endpoint.as_str())
+                .header("x-subscription-token", key)
+                .query("q", query)
+                .query("count", count.to_string())
+                .query("text_decorations", "false")
+                .query("extra_snippets", "true")
+                .call()
+        };
+        let mut reply = ask()?;
+        if let Some(wait) = rate_limit_wait(&reply) {
+            std::thread::sleep(wait);
+            reply = ask()?;
+        }
+        if reply.status() == 422 && blames_the_key(&mut reply) {
+            return Err(SearchError::KeyRefused);
+        }
+        Ok(read::<Page>(reply)?
+            .web
+            .map_or_else(Vec::new, |web| web.results))
+    }
+}
+
+/// Brave lists one reset time for each window, the shortest first.
+fn rate_limit_wait(reply: &Reply) -> Option<Duration> {
+    let resets = reply.headers().get("x-ratelimit-reset")?.to_str().ok()?;
+    let wait = Duration::from_secs(resets.split(',').next()?.trim().parse().ok()?);
+    (reply.status() == 429 && wait <= RATE_LIMIT_WAIT_MAX).then_some(wait)
+}
+
+fn blames_the_key(reply: &mut Reply) -> bool {
+    let body = reply
+        .body_mut()
+        .with_config()
+        .limit(REPLY_BYTES_MAX)
+        .read_to_string();
+    body.is_ok_and(|body| {
+        body.contains("SUBSCRIPTION_TOKEN") || body.contains("x-subscription-token")
+    })
+}
+
+fn read<Page: DeserializeOwned>(reply: Reply) -> Result<Page, SearchError> {
+    match reply.status().as_u16() {
+        200 => {}
+        429 => return Err(SearchError::RateLimited),
+        status => return Err(SearchError::Status(status)),
+    }
+    let body = reply
+        .into_body()
+        .into_with_config()
+        .limit(REPLY_BYTES_MAX)
+        .read_to_vec()?;
+    serde_json::from_slice(&body).map_err(|_| SearchError::Malformed)
+}
+
+impl From<ureq::Error> for SearchError {
+    fn from(error: ureq::Error) -> Self {
+        match error {
+            ureq::Error::Timeout(_) => Self::TimedOut,
+            ureq::Error::BodyExceedsLimit(_) => Self::Malformed,
+            _ => Self::Unreachable,
+        }
+    }
+}
+
+/// Steers the engines to the allowed domains, if the query has room. Results are filtered anyway.
+fn within_sites(query: &str, domains: &[String]) -> String {
+    let sites: Vec<_> = domains
+        .iter()
+        .map(|domain| format!(" site:{domain}"))
+        .collect();
+    let steered = format!("{query}{}", sites.join(" OR"));
+    let fits =
+        steered.chars().count() <= QUERY_CHARS_MAX && steered.split(' ').count() <= QUERY_WORDS_MAX;
+    if fits { steered } else { query.to_owned() }
+}
+
+/// A result as either back end writes it.
+#[derive(Deserialize)]
+struct Hit {
+    url: Option<String>,
+    title: Option<String>,
+    content: Option<String>,
+    description: Option<String>,
+    extra_snippets: Option<Vec<String>>,
+}
+
+impl Hit {
+    fn into_source(self, domains: &[String]) -> Option<SearchResult> {
+        let url = Url::parse(&self.url?).ok()?;
+        let host = url.host_str()?;
+        let covers = |domain: &String| {
+            let subdomain = host.strip_suffix(domain.as_str());
+            subdomain.is_some_and(|subdomain| subdomain.is_empty() || subdomain.ends_with('.'))
+        };
+        let usable = matches!(url.scheme(), "http" | "https")
+            && url.as_str().len() <= URL_BYTES_MAX
+            && (domains.is_empty() || domains.iter().any(covers));
+        let extra = self.extra_snippets.into_iter().flatten();
+        let snippets: Vec<_> = self
+            .content
+            .into_iter()
+            .chain(self.description)
+            .chain(extra)
+            .collect();
+        usable.then(|| SearchResult {
+            title: one_line(self.title.as_deref().unwrap_or(host), TITLE_BYTES_MAX),
+            snippet: one_line(&snippets.join(" "), SNIPPET_BYTES_MAX),
+            url: url.to_string(),
+        })
+    }
+}
+
+/// With no line breaks, a page cannot pose as a further result.
+fn one_line(text: &str, bytes_max: usize) -> String {
+    let mut line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    line.truncate(line.floor_char_boundary(bytes_max));
+    line
+}
+
+#[cfg(test)]
+mod tests;

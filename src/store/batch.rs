@@ -1,0 +1,200 @@
+//! Writes a batch of charges with every total that follows from them, exactly once.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::sql::{Sql, Value};
+use super::{DAY_MILLIS, FundsOwner, Node, Result, Store};
+use crate::canonical::{Money, Purpose};
+use crate::store::{AttemptOutcome, Charge};
+
+const CHARGE_COLUMNS: usize = 21;
+
+/// A charge and who pays it.
+#[derive(Clone, Debug)]
+pub struct ChargeEntry {
+    pub workspace: u64,
+    pub key: u64,
+    pub charge: Charge,
+}
+
+impl Store {
+    /// Writes charges that no gateway served, to fill a ledger for a test or a benchmark.
+    pub fn import(&mut self, entries: &[ChargeEntry]) -> Result<()> {
+        self.sql.write(|sql| append(sql, entries))
+    }
+
+    /// `spent` is the part of the charges that came out of each of the node's leases. A batch may
+    /// be sent again when its commit went unanswered: its number shows whether it is there.
+    pub(crate) fn write_batch(
+        &mut self,
+        node: Node,
+        number: u64,
+        entries: &[ChargeEntry],
+        spent: impl Iterator<Item = (FundsOwner, Money)>,
+    ) -> Result<()> {
+        self.sql.write(|sql| {
+            let advanced = sql.execute(
+                "INSERT INTO nodes (id, batch) VALUES (?1, ?2) ON CONFLICT (id)
+                 DO UPDATE SET batch = excluded.batch WHERE nodes.batch < excluded.batch",
+                &[node.into(), number.into()],
+            )?;
+            if advanced == 0 {
+                return Ok(());
+            }
+            for (budget, amount) in spent {
+                let [kind, owner] = budget.columns();
+                sql.execute(
+                    "UPDATE leases SET amount = amount - ?4
+                     WHERE owner_kind = ?1 AND owner_id = ?2 AND node_id = ?3",
+                    &[kind, owner, node.into(), amount.into()],
+                )?;
+            }
+            append(sql, entries)
+        })
+    }
+}
+
+fn append(sql: &mut Sql, entries: &[ChargeEntry]) -> Result<()> {
+    let mut values = Vec::with_capacity(entries.len() * CHARGE_COLUMNS);
+    let mut totals = Totals::default();
+    for (id, entry) in (sql.next_id("charges")?..).zip(entries) {
+        values.extend(row(id, entry));
+        totals.add(entry);
+    }
+    sql.insert("charges", CHARGE_COLUMNS, &values)?;
+    totals.write(sql)
+}
+
+fn row(id: u64, entry: &ChargeEntry) -> [Value<'_>; CHARGE_COLUMNS] {
+    let charge = &entry.charge;
+    let tokens = charge.usage.tokens;
+    let millis = |duration: Duration| duration.as_millis() as u64;
+    let attempts = charge.attempts.iter();
+    let attempts: Vec<_> = attempts
+        .map(|it| (&*it.route, it.purpose, it.outcome, it.cost.0))
+        .collect();
+    let attempts = serde_json::to_string(&attempts).expect("text and numbers serialize");
+    [
+        id.into(),
+        charge.request_id.into(),
+        charge.request_id.unix_millis().into(),
+        entry.workspace.into(),
+        entry.key.into(),
+        (*charge.model).into(),
+        tokens.prompt.into(),
+        tokens.cached.into(),
+        tokens.completion.into(),
+        tokens.reasoning.into(),
+        charge.usage.searches.unwrap_or(0).into(),
+        charge.prices.input.into(),
+        charge.prices.cached.into(),
+        charge.prices.output.into(),
+        charge.search_price.into(),
+        charge.usage.cost.into(),
+        charge.estimated.into(),
+        charge.outcome.as_str().into(),
+        charge.first_token.map(millis).into(),
+        millis(charge.duration).into(),
+        attempts.into(),
+    ]
+}
+
+/// A batch summed up, so that each total is written once. Arrays follow their table's columns.
+#[derive(Default)]
+struct Totals<'a> {
+    workspaces: BTreeMap<u64, Money>,
+    keys: BTreeMap<u64, Money>,
+    usage: BTreeMap<(u64, i64, u64, &'a str), [i64; 7]>,
+    routes: BTreeMap<(i64, &'a str, &'a str), [i64; 6]>,
+}
+
+impl<'a> Totals<'a> {
+    fn add(&mut self, entry: &'a ChargeEntry) {
+        let charge = &entry.charge;
+        let (usage, model) = (charge.usage, &*charge.model);
+        let day = charge.request_id.unix_millis() as i64 / DAY_MILLIS;
+        *self.workspaces.entry(entry.workspace).or_default() += usage.cost;
+        *self.keys.entry(entry.key).or_default() += usage.cost;
+        let group = (entry.workspace, day, entry.key, model);
+        accumulate(
+            self.usage.entry(group).or_default(),
+            [
+                1,
+                usage.tokens.prompt.into(),
+                usage.tokens.cached.into(),
+                usage.tokens.completion.into(),
+                usage.tokens.reasoning.into(),
+                usage.searches.unwrap_or(0).into(),
+                usage.cost.0,
+            ],
+        );
+        let attempts = charge.attempts.iter().enumerate();
+        let last_finished = attempts
+            .clone()
+            .max_by_key(|(_, attempt)| attempt.outcome == AttemptOutcome::Finished);
+        for (index, attempt) in attempts {
+            let served = i64::from(last_finished.is_some_and(|(last, _)| last == index));
+            accumulate(
+                self.routes.entry((day, model, &attempt.route)).or_default(),
+                [
+                    served,
+                    1,
+                    (attempt.purpose == Purpose::Hedge).into(),
+                    (attempt.outcome == AttemptOutcome::Failed).into(),
+                    served * usage.cost.0,
+                    attempt.cost.0,
+                ],
+            );
+        }
+    }
+
+    fn write(self, sql: &mut Sql) -> Result<()> {
+        for (id, cost) in self.workspaces {
+            let statement = "UPDATE workspaces SET charged = charged + ?2 WHERE id = ?1";
+            sql.execute(statement, &[id.into(), cost.into()])?;
+        }
+        for (id, cost) in self.keys {
+            let statement = "UPDATE keys SET spent = spent + ?2 WHERE id = ?1";
+            sql.execute(statement, &[id.into(), cost.into()])?;
+        }
+        for ((workspace, day, key, model), sums) in self.usage {
+            let mut row = vec![workspace.into(), day.into(), key.into(), model.into()];
+            row.extend(sums.map(Value::from));
+            sql.execute(
+                "INSERT INTO daily_usage AS sum VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                 ON CONFLICT (workspace_id, day, key_id, model) DO UPDATE SET
+                     requests = sum.requests + excluded.requests,
+                     prompt_tokens = sum.prompt_tokens + excluded.prompt_tokens,
+                     cached_tokens = sum.cached_tokens + excluded.cached_tokens,
+                     completion_tokens = sum.completion_tokens + excluded.completion_tokens,
+                     reasoning_tokens = sum.reasoning_tokens + excluded.reasoning_tokens,
+                     searches = sum.searches + excluded.searches,
+                     cost = sum.cost + excluded.cost",
+                &row,
+            )?;
+        }
+        for ((day, model, route), sums) in self.routes {
+            let mut row = vec![day.into(), model.into(), route.into()];
+            row.extend(sums.map(Value::from));
+            sql.execute(
+                "INSERT INTO daily_routes AS sum VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+                 ON CONFLICT (day, model, route) DO UPDATE SET
+                     requests = sum.requests + excluded.requests,
+                     attempts = sum.attempts + excluded.attempts,
+                     hedges = sum.hedges + excluded.hedges,
+                     failures = sum.failures + excluded.failures,
+                     revenue = sum.revenue + excluded.revenue,
+                     cost = sum.cost + excluded.cost",
+                &row,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn accumulate<const N: usize>(sums: &mut [i64; N], more: [i64; N]) {
+    for (sum, more) in sums.iter_mut().zip(more) {
+        *sum = sum.saturating_add(more);
+    }
+}

@@ -1,0 +1,77 @@
+//! The one record that a request leaves behind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::canonical::{Money, Prices, Purpose, RequestId, Usage};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Charge {
+    /// Also the time of the request.
+    pub request_id: RequestId,
+    pub model: Arc<str>,
+    pub prices: Prices,
+    /// Per thousand searches.
+    pub search_price: Money,
+    pub usage: Usage,
+    /// A prompt or completion figure is our own count, not the engine's.
+    pub estimated: bool,
+    pub outcome: ChargeOutcome,
+    pub first_token: Option<Duration>,
+    pub duration: Duration,
+    /// For the operator alone.
+    pub attempts: Vec<AttemptRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChargeOutcome {
+    Completed,
+    /// Ended with `length` because the hold could not be extended.
+    OutOfFunds,
+    ClientLeft,
+    Interrupted,
+    InvalidOutput,
+}
+
+impl ChargeOutcome {
+    pub const ALL: [Self; 5] = [
+        Self::Completed,
+        Self::OutOfFunds,
+        Self::ClientLeft,
+        Self::Interrupted,
+        Self::InvalidOutput,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::OutOfFunds => "out_of_funds",
+            Self::ClientLeft => "client_left",
+            Self::Interrupted => "interrupted",
+            Self::InvalidOutput => "invalid_output",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.as_str() == name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AttemptRecord {
+    pub route: Arc<str>,
+    pub purpose: Purpose,
+    pub outcome: AttemptOutcome,
+    /// What the attempt cost the operator, at the route's `cost`.
+    pub cost: Money,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptOutcome {
+    Finished,
+    /// Lost a race, or was no longer needed.
+    Cancelled,
+    Failed,
+}

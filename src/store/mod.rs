@@ -1,0 +1,155 @@
+//! The ledger's database, on SQLite or PostgreSQL.
+
+mod audit;
+mod batch;
+mod charge;
+mod charges;
+mod credits;
+mod database;
+pub mod export;
+mod keys;
+mod nodes;
+mod reports;
+mod schema;
+mod sql;
+mod transfer;
+mod workspaces;
+
+use jiff::Timestamp;
+use ring::rand::{SecureRandom, SystemRandom};
+
+pub use audit::{Audit, Discrepancy};
+pub use batch::ChargeEntry;
+pub use charge::{AttemptOutcome, AttemptRecord, Charge, ChargeOutcome};
+pub use charges::{Attempt, ChargeFilter, ChargePage, ChargeRecord, Cursor};
+pub use credits::{Credit, Posted};
+pub use database::Database;
+pub use keys::{Identity, Key, NewKey};
+pub(crate) use keys::{KeyHash, hash_key};
+pub(crate) use nodes::{Availability, Changes, FundsOwner, Lease, LeaseTransaction, Node};
+pub use reports::{Day, Group, RevenueBy, RevenueRow, UsageBy, UsageRow};
+use sql::Sql;
+pub use workspaces::{
+    SettingsChange, Workspace, WorkspaceKind, WorkspaceLimits, WorkspaceSettings,
+};
+
+const DAY_MILLIS: i64 = 86_400_000;
+const LABEL_CHARS_MAX: usize = 200;
+
+type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// One blocking connection.
+pub struct Store {
+    sql: Sql,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    /// Locked, full, down or damaged. The text is for the operator alone.
+    #[error("{0}")]
+    Database(String),
+}
+
+impl Store {
+    /// Makes the ledger if there is none, and migrates an older one.
+    pub fn open(database: &Database) -> Result<Self> {
+        let open = || {
+            let mut sql = Sql::connect(database)?;
+            schema::migrate(&mut sql)?;
+            Ok(Self { sql })
+        };
+        open().map_err(|error: StoreError| {
+            StoreError::Database(format!("cannot open the ledger {database}: {error}"))
+        })
+    }
+
+    /// Like [`Self::open`], but a mistyped path does not pass for an empty ledger.
+    pub fn open_existing(database: &Database) -> Result<Self> {
+        match database {
+            Database::Sqlite(path) if matches!(path.try_exists(), Ok(false)) => {
+                Err(StoreError::NotFound(format!(
+                    "there is no ledger at {database}: pass the gateway's --config, \
+                     or begin with `keln workspace create`"
+                )))
+            }
+            _ => Self::open(database),
+        }
+    }
+
+    /// Random, made with the ledger, and so the same on every node.
+    pub fn secret(&mut self) -> Result<[u8; 32]> {
+        self.sql.value("SELECT secret FROM ledger", &[])
+    }
+
+    /// The Unix time at which this was first called for the model.
+    pub fn model_added(&mut self, id: &str) -> Result<u64> {
+        const FIND: &str = "SELECT added_at / 1000 FROM models WHERE id = ?1";
+        if let Some(added) = self.sql.find(FIND, &[id.into()], |row| row.take())? {
+            return Ok(added);
+        }
+        self.sql.write(|sql| {
+            sql.execute(
+                "INSERT INTO models VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+                &[id.into(), Timestamp::now().into()],
+            )?;
+            sql.value(FIND, &[id.into()])
+        })
+    }
+
+    /// Each route with what [`Self::set_verdict`] last stored for it.
+    pub fn verdicts(&mut self) -> Result<Vec<(String, String)>> {
+        self.sql.query(
+            "SELECT route, verdict FROM route_verdicts ORDER BY route",
+            &[],
+            |row| Ok((row.take()?, row.take()?)),
+        )
+    }
+
+    pub fn set_verdict(&mut self, route: &str, json: &str) -> Result<()> {
+        self.sql.write(|sql| {
+            sql.execute(
+                "INSERT INTO route_verdicts VALUES (?1, ?2)
+                 ON CONFLICT (route) DO UPDATE SET verdict = excluded.verdict",
+                &[route.into(), json.into()],
+            )
+            .map(drop)
+        })
+    }
+}
+
+impl StoreError {
+    fn damaged() -> Self {
+        Self::Database("the ledger holds a value that keln did not write".into())
+    }
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Database(error.to_string())
+    }
+}
+
+/// Checks a name or reference that someone typed.
+fn label<'a>(what: &str, typed: &'a str) -> Result<&'a str> {
+    let label = typed.trim();
+    let fits = (1..=LABEL_CHARS_MAX).contains(&label.chars().count());
+    if !fits || label.contains(char::is_control) {
+        return Err(StoreError::Invalid(format!(
+            "{what} must have 1 to {LABEL_CHARS_MAX} characters, and no control characters"
+        )));
+    }
+    Ok(label)
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    let filled = SystemRandom::new().fill(&mut bytes);
+    filled.expect("the kernel supplies random bytes");
+    bytes
+}

@@ -1,0 +1,60 @@
+//! A blocking connection to PostgreSQL on which every wait has a bound.
+//!
+//! TCP's own timeouts do not notice a frozen server, since its kernel still answers.
+
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_postgres::{Client, Config, Error};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::store::{Result, StoreError};
+
+const GOODBYE_WAIT_MAX: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    /// Dropped first, which has the line say goodbye.
+    client: Client,
+    line: Line,
+}
+
+struct Line {
+    runtime: Runtime,
+    task: JoinHandle<Result<(), Error>>,
+}
+
+impl Session {
+    pub fn open(config: &Config, tls: &MakeRustlsConnect, wait_max: Duration) -> Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let (client, connection) = within(&runtime, wait_max, config.connect(tls.clone()))??;
+        let task = runtime.spawn(connection);
+        let line = Line { runtime, task };
+        Ok(Self { client, line })
+    }
+
+    /// A call that runs out of time closes the session.
+    pub fn call<T>(
+        &self,
+        wait_max: Duration,
+        call: impl AsyncFnOnce(&Client) -> Result<T, Error>,
+    ) -> Result<T> {
+        let Line { runtime, task } = &self.line;
+        Ok(within(runtime, wait_max, call(&self.client)).inspect_err(|_| task.abort())??)
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        let _ = within(&self.runtime, GOODBYE_WAIT_MAX, &mut self.task);
+    }
+}
+
+fn within<T>(runtime: &Runtime, wait_max: Duration, work: impl Future<Output = T>) -> Result<T> {
+    let done = runtime.block_on(async { timeout(wait_max, work).await });
+    done.map_err(|_| {
+        let seconds = wait_max.as_secs();
+        StoreError::Database(format!("PostgreSQL did not answer in {seconds} s"))
+    })
+}
