@@ -191,7 +191,7 @@ fn is_public(address: IpAddr) -> bool {
 fn is_public_v4(address: Ipv4Addr) -> bool {
     let reserved = matches!(
         address.octets(),
-        [0 | 224.., ..] // this network, multicast and future use
+        [0 | 224..=255, ..] // this network, multicast and future use
             | [100, 64..128, ..] // carrier-grade NAT
             | [168, 63, 129, 16] // Azure's host agent
             | [192, 0, 0, _] // protocol assignments
@@ -212,7 +212,7 @@ fn is_public_v6(address: Ipv6Addr) -> bool {
             is_public_v4(Ipv4Addr::from_bits(address.to_bits() as u32))
         }
         // Protocol assignments (Teredo among them), documentation and 6to4.
-        [0x2001, ..0x200 | 0xdb8, ..] | [0x3fff, ..0x1000, ..] | [0x2002, ..] => false,
+        [0x2001, 0..0x200 | 0xdb8, ..] | [0x3fff, 0..0x1000, ..] | [0x2002, ..] => false,
         [0x2000..0x4000, ..] => true,
         _ => false,
     }
