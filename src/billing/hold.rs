@@ -3,16 +3,16 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
-use super::Caller;
 use super::keeper::{Message, Settlement, Waiter};
-use super::ledger::unavailable;
+use super::ledger::{Shared, unavailable};
 use super::purse::{LeasedFunds, Reservation};
 use super::rationing::{Claim, Shortage};
+use super::{Allowance, Caller};
 use crate::canonical::{Error, ErrorCode, Money};
 use crate::store::{Charge, ChargeEntry, ChargeOutcome, FundsOwner};
 
@@ -69,7 +69,17 @@ pub struct Receipt(oneshot::Receiver<()>);
 struct Share {
     purse: Arc<LeasedFunds>,
     stake: Option<Reservation>,
+    /// The need and margin that the reservation was made for.
+    sized_for: Money,
     reply: Option<oneshot::Receiver<Result<Reservation, Shortage>>>,
+    check: FundsCheck,
+}
+
+/// How far [`Hold::check_funds`] has come with a balance or a spend cap.
+enum FundsCheck {
+    NotAsked,
+    Asked(oneshot::Receiver<Result<(), Shortage>>),
+    Passed,
 }
 
 impl From<Money> for Need {
@@ -87,7 +97,9 @@ impl Hold {
         let share = |purse: &Arc<LeasedFunds>| Share {
             purse: purse.clone(),
             stake: None,
+            sized_for: Money::ZERO,
             reply: None,
+            check: FundsCheck::NotAsked,
         };
         Self {
             shares: [caller.grant.cap.as_ref().map(share), balance.map(share)],
@@ -96,6 +108,41 @@ impl Hold {
             waiting_since: None,
             counted: Counted::Request,
         }
+    }
+
+    pub fn workspace(&self) -> u64 {
+        self.caller.workspace()
+    }
+
+    /// Whether another workspace may have used the routes, through this gateway or any other.
+    pub fn has_neighbours(&self) -> bool {
+        self.caller.has_neighbours()
+    }
+
+    /// What is left of each limit that the workspace has.
+    pub fn allowances(&self, now: Instant) -> impl Iterator<Item = Allowance> + use<> {
+        self.caller.allowances(now)
+    }
+
+    /// Refuses a request whose balance or spend cap is spent. It needs no body and holds no money.
+    ///
+    /// The answer is immediate while this gateway has some of the money in memory. Otherwise the
+    /// ledger thread looks in the database, once for all who ask, so a new credit always counts.
+    pub fn check_funds(&mut self, now: Instant, waker: &Waker) -> HoldStatus {
+        let mut pending = None;
+        for (index, share) in self.shares.iter_mut().enumerate() {
+            let Some(share) = share else { continue };
+            match share.check(&self.caller.shared, waker) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(refusal)) => return HoldStatus::Refused(refusal),
+                Poll::Pending => pending = Some(index),
+            }
+        }
+        if let Some(index) = pending {
+            return self.keep_waiting(index, now);
+        }
+        self.waiting_since = None;
+        HoldStatus::Held(Money::ZERO)
     }
 
     /// Checks that the key may use the model, and counts the prompt against the token limit.
@@ -115,8 +162,24 @@ impl Hold {
     }
 
     /// Holds `want` if it can and at least `need`, both totals for the request. It is cheap when
-    /// that is held already.
+    /// that is held already. Once it has succeeded, the request counts as running.
     pub fn cover(
+        &mut self,
+        now: Instant,
+        need: impl Into<Need>,
+        want: Money,
+        waker: &Waker,
+    ) -> HoldStatus {
+        let need = need.into();
+        let status = self.reserve(now, need, want, waker);
+        if let HoldStatus::Held(_) = status {
+            self.first_need.get_or_insert(need.amount.max(Money(1)));
+        }
+        status
+    }
+
+    /// Holds money as [`Self::cover`] does, for a request that is not about to start yet.
+    pub fn reserve(
         &mut self,
         now: Instant,
         need: impl Into<Need>,
@@ -134,7 +197,6 @@ impl Hold {
                 refused @ HoldStatus::Refused(_) => return refused,
             }
         }
-        self.first_need.get_or_insert(need.amount);
         self.waiting_since = None;
         HoldStatus::Held(held)
     }
@@ -176,25 +238,35 @@ impl Hold {
             return unanswered;
         }
         // Once the lease has lapsed, other nodes may have the money that this hold counts on.
-        let held = share.held();
+        let mut held = share.held();
+        let size = need.amount + need.margin;
         if shared.leases_hold(now) {
-            if held >= want || (held >= need.amount && !running) {
+            if held >= want || (!running && held >= need.amount && size <= share.sized_for) {
                 return HoldStatus::Held(held);
             }
             if let Some(more) = share.purse.take(want - held) {
                 share.add(more);
+                share.sized_for = size;
                 if share.purse.ran_low() {
                     shared.send(Message::RanLow(share.purse.clone()));
                 }
                 return HoldStatus::Held(want);
             }
-            if held >= need.amount {
+            if running && held >= need.amount {
                 return HoldStatus::Held(held);
             }
         }
         let (reply, receiver) = oneshot::channel();
         share.reply = Some(receiver);
+        share.sized_for = size;
         let purse = share.purse.clone();
+        if !running {
+            // A newcomer that queued with money in hand would wait for that money to come back.
+            for share in self.shares[index..].iter_mut().flatten() {
+                share.stake = None;
+            }
+            held = Money::ZERO;
+        }
         // A newcomer has spent none of its stake, so others do well to wait for it.
         let stakes = self.shares.iter().flatten().filter(|_| running);
         let stalls = stakes.filter_map(|share| share.stake.as_ref().map(Reservation::stall));
@@ -257,6 +329,22 @@ impl Share {
             Some(stake) => stake.absorb(more),
             None => self.stake = Some(more),
         }
+    }
+
+    fn check(&mut self, shared: &Shared, waker: &Waker) -> Poll<Result<(), Error>> {
+        if matches!(self.check, FundsCheck::NotAsked) && !self.purse.has_money() {
+            let (reply, receiver) = oneshot::channel();
+            shared.send(Message::Check(self.purse.clone(), reply));
+            self.check = FundsCheck::Asked(receiver);
+        }
+        if let FundsCheck::Asked(receiver) = &mut self.check {
+            let reply = ready!(Pin::new(receiver).poll(&mut Context::from_waker(waker)));
+            self.check = FundsCheck::NotAsked;
+            let checked = reply.map_err(|oneshot::Canceled| unavailable())?;
+            checked.map_err(|shortage| self.refusal(shortage))?;
+        }
+        self.check = FundsCheck::Passed;
+        Poll::Ready(Ok(()))
     }
 
     /// Takes in what the ledger thread has granted. Anything else is returned.

@@ -63,6 +63,11 @@ impl LeasedFunds {
         }
     }
 
+    /// Whether any money is free, or is held by a request that may give it back.
+    pub fn has_money(&self) -> bool {
+        self.free() > Money::ZERO || self.stakes.load(SeqCst) > 0
+    }
+
     /// True once for each fall below the low-water mark.
     pub fn ran_low(&self) -> bool {
         let mark = self.low_water.load(SeqCst);

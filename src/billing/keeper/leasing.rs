@@ -25,6 +25,8 @@ pub struct Waiter {
     pub reply: oneshot::Sender<Result<Reservation, Shortage>>,
 }
 
+pub type CheckReply = oneshot::Sender<Result<(), Shortage>>;
+
 #[derive(Default)]
 pub struct Leases {
     tenancies: HashMap<FundsOwner, LeaseState>,
@@ -36,6 +38,8 @@ struct LeaseState {
     purse: Arc<LeasedFunds>,
     leased: Money,
     queue: Vec<Waiter>,
+    /// The requests that ask only whether any money is left.
+    checks: Vec<CheckReply>,
     rationing: FundsAllocator,
     last_used: Instant,
 }
@@ -46,6 +50,7 @@ pub struct LeaseUpdate {
     lease: Lease,
     /// One for each waiter.
     answers: Vec<Answer>,
+    is_spent: bool,
     newly_free: Money,
     low_water: Option<Money>,
 }
@@ -70,6 +75,12 @@ impl Leases {
     pub fn refill(&mut self, purse: &Arc<LeasedFunds>) {
         self.tenancy(purse).last_used = Instant::now();
         self.due.insert(purse.budget);
+    }
+
+    /// The update that answers the check also leases the money that the request will ask for next.
+    pub fn check(&mut self, purse: &Arc<LeasedFunds>, reply: CheckReply) {
+        self.refill(purse);
+        self.tenancy(purse).checks.push(reply);
     }
 
     pub fn review(&mut self, budget: FundsOwner) {
@@ -108,6 +119,7 @@ impl Leases {
     pub fn turn_away_newcomers(&mut self) {
         for tenancy in self.tenancies.values_mut() {
             tenancy.queue.retain(|waiter| waiter.claim.running);
+            tenancy.checks.clear();
         }
     }
 
@@ -147,6 +159,7 @@ impl Leases {
             purse: purse.clone(),
             leased: Money::ZERO,
             queue: Vec::new(),
+            checks: Vec::new(),
             rationing: FundsAllocator::default(),
             last_used: Instant::now(),
         };
@@ -161,7 +174,9 @@ impl LeaseState {
 
     /// Empties the purse, unless a request holds, owes or waits for any of its money.
     fn vacate(&self) -> bool {
-        self.queue.is_empty() && self.purse.lower(self.leased, Money::ZERO)
+        self.queue.is_empty()
+            && self.checks.is_empty()
+            && self.purse.lower(self.leased, Money::ZERO)
     }
 
     fn negotiate(&mut self, now: Instant, market: Availability) -> LeaseUpdate {
@@ -207,6 +222,7 @@ impl LeaseState {
                     stalled: all_stalled && !claims.iter().zip(&answers).any(ends_a_stall),
                 },
                 answers,
+                is_spent: supply.available <= Money::ZERO && !supply.may_grow,
                 newly_free: (spare - free).max(Money::ZERO),
                 low_water: (keeps_spare && spare > Money::ZERO).then_some(Money(spare.0 / 2)),
             };
@@ -218,6 +234,12 @@ impl LeaseState {
         self.purse.add(deal.newly_free);
         self.purse.set_low_water(deal.low_water);
         self.purse.set_rationed(deal.lease.short);
+        for check in self.checks.drain(..) {
+            let _ = check.send(match deal.is_spent {
+                true => Err(Shortage::Spent),
+                false => Ok(()),
+            });
+        }
         for (waiter, answer) in std::mem::take(&mut self.queue)
             .into_iter()
             .zip(deal.answers)

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender};
 use futures_channel::oneshot;
-use leasing::Leases;
 pub use leasing::Waiter;
+use leasing::{CheckReply, Leases};
 
 use super::directory::Directory;
 use super::ledger::{Status, nanos_between};
@@ -45,6 +45,8 @@ const FAILURE_GRACE: Duration = Duration::from_millis(250);
 pub enum Message {
     Settle(ChargeEntry, Settlement),
     Wait(Arc<LeasedFunds>, Waiter),
+    /// Asks whether the funds are spent.
+    Check(Arc<LeasedFunds>, CheckReply),
     RanLow(Arc<LeasedFunds>),
     /// The sender is dropped when the thread has finished.
     Stop(Sender<()>),
@@ -166,6 +168,7 @@ impl LedgerWriter {
                 self.settlements.push(settlement);
             }
             Message::Wait(purse, waiter) => self.leases.enqueue(&purse, waiter),
+            Message::Check(purse, reply) => self.leases.check(&purse, reply),
             Message::RanLow(purse) => self.leases.refill(&purse),
             Message::Stop(done) => {
                 self.is_stopping = true;
