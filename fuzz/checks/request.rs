@@ -46,7 +46,7 @@ fn check_refusal(error: &Error) {
 }
 
 fn check_inert_header(request: &Request) {
-    let header = request.inert.header_value().unwrap_or("_");
+    let header = api::inert_header(&request.inert).unwrap_or("_".into());
     let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
     assert!(header.len() <= INERT_HEADER_BYTES_MAX);
     assert!((header.split(',')).all(|name| !name.is_empty() && name.bytes().all(is_safe)));

@@ -2,6 +2,7 @@
 
 mod chat;
 mod error;
+mod inert;
 mod json;
 pub mod models;
 mod paths;
@@ -15,6 +16,7 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
 pub use error::{error_body, status};
+pub use inert::inert_header;
 pub use paths::Resource;
 
 use crate::canonical::{Error, ErrorCode, Event, Request, Usage};

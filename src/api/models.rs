@@ -7,32 +7,34 @@ use crate::canonical::{Abilities, Effort, Prices};
 /// The same for every model, so that no client sorts or filters by it; `added` is the real date.
 const CREATED: u64 = 1_700_000_000;
 
-/// Each parameter, and the abilities of which a model needs one for it.
-const PARAMETERS: &[(&str, Abilities)] = &[
-    ("max_tokens", Abilities::empty()),
-    ("max_completion_tokens", Abilities::empty()),
-    ("stop", Abilities::empty()),
-    ("temperature", Abilities::TEMPERATURE),
-    ("top_p", Abilities::TOP_P),
-    ("top_k", Abilities::TOP_K),
-    ("min_p", Abilities::MIN_P),
-    ("repetition_penalty", Abilities::REPETITION_PENALTY),
-    ("frequency_penalty", Abilities::FREQUENCY_PENALTY),
-    ("presence_penalty", Abilities::PRESENCE_PENALTY),
-    ("seed", Abilities::SEED),
-    ("logit_bias", Abilities::LOGIT_BIAS),
-    ("n", Abilities::CHOICES),
-    ("logprobs", Abilities::LOGPROBS),
-    ("top_logprobs", Abilities::TOP_LOGPROBS),
-    ("tools", Abilities::TOOLS),
-    ("tool_choice", Abilities::TOOLS),
-    ("parallel_tool_calls", Abilities::TOOLS),
-    (
-        "response_format",
-        Abilities::JSON_OBJECT.union(Abilities::JSON_SCHEMA),
-    ),
-    ("structured_outputs", Abilities::JSON_SCHEMA),
-];
+/// The abilities that are listed as a parameter of the same name.
+const LISTED_BY_NAME: Abilities = Abilities::all().difference(
+    Abilities::FORCED_TOOL
+        .union(Abilities::LOGPROBS_WITH_TOOLS)
+        .union(Abilities::JSON_OBJECT)
+        .union(Abilities::JSON_SCHEMA)
+        .union(Abilities::IMAGES)
+        .union(Abilities::CONTINUATION)
+        .union(Abilities::TRACE_CONTINUATION),
+);
+
+/// Each entry of `supported_parameters`, and the abilities of which a model needs one for it.
+pub fn parameters() -> impl Iterator<Item = (&'static str, Abilities)> {
+    let always = ["max_tokens", "max_completion_tokens", "stop"];
+    let by_name = Abilities::NAMED.into_iter();
+    let by_name = by_name.filter(|&(_, ability)| LISTED_BY_NAME.contains(ability));
+    let others = [
+        ("tool_choice", Abilities::TOOLS),
+        ("parallel_tool_calls", Abilities::TOOLS),
+        (
+            "response_format",
+            Abilities::JSON_OBJECT | Abilities::JSON_SCHEMA,
+        ),
+        ("structured_outputs", Abilities::JSON_SCHEMA),
+    ];
+    let always = always.into_iter().map(|name| (name, Abilities::empty()));
+    always.chain(by_name).chain(others)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Listing<'a> {
@@ -108,8 +110,8 @@ fn entry(listing: &Listing) -> Value {
 
 fn supported_parameters(listing: &Listing) -> Vec<&'static str> {
     let is_met = |needs: Abilities| needs.is_empty() || listing.abilities.intersects(needs);
-    let supported = PARAMETERS.iter().filter(|&&(_, needs)| is_met(needs));
-    let mut names: Vec<_> = supported.map(|&(name, _)| name).collect();
+    let supported = parameters().filter(|&(_, needs)| is_met(needs));
+    let mut names: Vec<_> = supported.map(|(name, _)| name).collect();
     if listing.reasoning.is_some() {
         names.extend(["reasoning", "reasoning_effort"]);
     }

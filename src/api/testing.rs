@@ -51,8 +51,7 @@ pub fn refused(api: Api, body: impl ToString) -> (&'static str, String) {
 }
 
 pub fn inert(request: &Request) -> Vec<&str> {
-    let names = request.inert.header_value().into_iter();
-    names.flat_map(|names| names.split(',')).collect()
+    request.inert.names().collect()
 }
 
 /// One line for each message: `role (trace) text|text id=name(arguments) for id`.

@@ -1,6 +1,6 @@
 //! What a request needs of a route, and what a route can do.
 
-use super::FieldNames;
+use super::fields::FieldNames;
 
 bitflags::bitflags! {
     /// Things that only some routes can do. The gateway itself enforces `max_tokens`, `stop` and
@@ -36,27 +36,47 @@ bitflags::bitflags! {
 }
 
 impl Abilities {
+    /// The one table of names. Configuration, probes, model listings and errors all read it.
+    /// Zero retention is not in it, because a route's `retains_data` decides that.
+    pub const NAMED: [(&str, Self); 20] = [
+        ("temperature", Self::TEMPERATURE),
+        ("top_p", Self::TOP_P),
+        ("top_k", Self::TOP_K),
+        ("min_p", Self::MIN_P),
+        ("repetition_penalty", Self::REPETITION_PENALTY),
+        ("frequency_penalty", Self::FREQUENCY_PENALTY),
+        ("presence_penalty", Self::PRESENCE_PENALTY),
+        ("seed", Self::SEED),
+        ("logit_bias", Self::LOGIT_BIAS),
+        ("n", Self::CHOICES),
+        ("logprobs", Self::LOGPROBS),
+        ("top_logprobs", Self::TOP_LOGPROBS),
+        ("tools", Self::TOOLS),
+        ("tool_choice", Self::FORCED_TOOL),
+        ("logprobs_with_tools", Self::LOGPROBS_WITH_TOOLS),
+        ("json_object", Self::JSON_OBJECT),
+        ("json_schema", Self::JSON_SCHEMA),
+        ("images", Self::IMAGES),
+        ("continuation", Self::CONTINUATION),
+        ("trace_continuation", Self::TRACE_CONTINUATION),
+    ];
+
+    /// The names of these abilities, in the order of the table.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        let present = (Self::NAMED.into_iter()).filter(move |&(_, one)| self.contains(one));
+        present.map(|(name, _)| name)
+    }
+
     /// The request parameter to name when the first of these abilities is missing.
     pub fn parameter(self, names: &FieldNames) -> &'static str {
         match self.iter().next().unwrap_or_default() {
-            Self::TEMPERATURE => "temperature",
-            Self::TOP_P => "top_p",
-            Self::TOP_K => "top_k",
-            Self::MIN_P => "min_p",
-            Self::REPETITION_PENALTY => "repetition_penalty",
-            Self::FREQUENCY_PENALTY => "frequency_penalty",
-            Self::PRESENCE_PENALTY => "presence_penalty",
-            Self::SEED => "seed",
-            Self::LOGIT_BIAS => "logit_bias",
-            Self::CHOICES => "n",
-            Self::LOGPROBS | Self::LOGPROBS_WITH_TOOLS => "logprobs",
-            Self::TOP_LOGPROBS => "top_logprobs",
-            Self::TOOLS => "tools",
-            Self::FORCED_TOOL => "tool_choice",
+            Self::LOGPROBS_WITH_TOOLS => Self::LOGPROBS.parameter(names),
+            Self::TOOLS => names.tools,
             Self::JSON_OBJECT | Self::JSON_SCHEMA => names.format,
-            Self::IMAGES => "image_url",
-            Self::ZERO_RETENTION => "provider.zdr",
-            _ => names.messages,
+            Self::IMAGES => names.image,
+            Self::ZERO_RETENTION => names.zero_retention,
+            Self::CONTINUATION | Self::TRACE_CONTINUATION => names.messages,
+            first => first.names().next().unwrap_or(names.messages),
         }
     }
 }

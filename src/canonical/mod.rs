@@ -4,19 +4,23 @@ mod ability;
 mod attempt;
 mod error;
 mod event;
+mod fields;
 mod id;
 mod money;
 mod request;
+mod turn;
 mod usage;
 
 pub use ability::{Abilities, Capability, Demand};
 pub use attempt::{Fault, Purpose};
 pub use error::{Error, ErrorCode};
 pub use event::{Citation, Ending, Event, FinishReason, SearchOutcome, SearchResult};
+pub use fields::{FieldNames, InertFields};
 pub use id::RequestId;
 pub use money::{Money, ParseMoneyError, Prices};
 pub use request::{
-    Effort, FieldNames, Image, InertFields, Message, OutputFormat, Part, Request, Role, Sampling,
-    SearchOptions, Thinking, Tool, ToolCall, ToolChoice,
+    Effort, Image, Message, OutputFormat, Part, Request, Role, Sampling, SearchOptions, Thinking,
+    Tool, ToolCall, ToolChoice,
 };
+pub use turn::{Turn, turns};
 pub use usage::{TOKEN_CHARS_MAX, Tokens, Usage};

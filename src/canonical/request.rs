@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::{Abilities, Demand};
+use super::ability::{Abilities, Demand};
+use super::fields::{FieldNames, InertFields};
 use crate::json::{RawJson, Text};
 
 /// A checked request. Values that do nothing (`n: 1`, a penalty of 0) have been dropped.
@@ -35,13 +36,6 @@ pub struct Request {
     pub names: &'static FieldNames,
 }
 
-/// What the client's API calls the fields that an error may name after decoding.
-#[derive(Debug)]
-pub struct FieldNames {
-    pub messages: &'static str,
-    pub format: &'static str,
-}
-
 impl Request {
     pub fn new(model: impl Into<String>, messages: Vec<Message>) -> Self {
         Self {
@@ -62,10 +56,7 @@ impl Request {
             zero_retention: None,
             search: None,
             inert: InertFields::default(),
-            names: &FieldNames {
-                messages: "messages",
-                format: "response_format",
-            },
+            names: &FieldNames::CANONICAL,
         }
     }
 
@@ -347,59 +338,4 @@ pub struct SearchOptions {
     pub searches_max: Option<u32>,
     /// Empty for any domain.
     pub allowed_domains: Vec<String>,
-}
-
-/// The value of `x-keln-inert-params`: the fields that were accepted and have no effect.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct InertFields(String);
-
-impl InertFields {
-    const NAME_BYTES_MAX: usize = 64;
-    const HEADER_BYTES_MAX: usize = 1024;
-    const OVERFLOW: &str = "...";
-
-    /// Names a field once. Any byte that is unsafe in a header list becomes `_`.
-    pub fn add(&mut self, field: &str) {
-        let safe = |byte: u8| match byte {
-            b'-' | b'.' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte),
-            _ => '_',
-        };
-        let name: String = field.bytes().take(Self::NAME_BYTES_MAX).map(safe).collect();
-        let name = match name.as_str() {
-            "" => "_",
-            _ if self.0.len() + name.len() > Self::HEADER_BYTES_MAX => Self::OVERFLOW,
-            name => name,
-        };
-        if self.0.split(',').any(|listed| listed == name) {
-            return;
-        }
-        if !self.0.is_empty() {
-            self.0.push(',');
-        }
-        self.0.push_str(name);
-    }
-
-    pub fn header_value(&self) -> Option<&str> {
-        (!self.0.is_empty()).then_some(&self.0)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn inert_names_are_safe_unique_and_bounded() {
-        let mut inert = InertFields::default();
-        for field in ["route", "a\r\nb: c,d", "route", ""] {
-            inert.add(field);
-        }
-        assert_eq!(inert.header_value(), Some("route,a__b__c_d,_"));
-
-        for n in 0..1000 {
-            inert.add(&format!("field_{n}"));
-        }
-        let header = inert.header_value().unwrap();
-        assert!(header.len() < 1100 && header.ends_with(",..."));
-    }
 }

@@ -11,6 +11,7 @@ use toml::Value;
 use url::Url;
 
 use super::problem::nearest;
+use crate::api;
 use crate::canonical::{Abilities, Money, Prices};
 
 /// Where to listen: `HOST:PORT`, or a port alone for loopback.
@@ -261,55 +262,32 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for AnyCase<T> {
 /// One entry of `supported` or `unsupported`.
 pub struct AbilityName(pub Abilities);
 
-const ABILITIES: [(&str, Abilities); 20] = [
-    ("temperature", Abilities::TEMPERATURE),
-    ("top_p", Abilities::TOP_P),
-    ("top_k", Abilities::TOP_K),
-    ("min_p", Abilities::MIN_P),
-    ("repetition_penalty", Abilities::REPETITION_PENALTY),
-    ("frequency_penalty", Abilities::FREQUENCY_PENALTY),
-    ("presence_penalty", Abilities::PRESENCE_PENALTY),
-    ("seed", Abilities::SEED),
-    ("logit_bias", Abilities::LOGIT_BIAS),
-    ("n", Abilities::CHOICES),
-    ("logprobs", Abilities::LOGPROBS),
-    ("top_logprobs", Abilities::TOP_LOGPROBS),
-    ("tools", Abilities::TOOLS),
-    ("tool_choice", Abilities::FORCED_TOOL),
-    ("logprobs_with_tools", Abilities::LOGPROBS_WITH_TOOLS),
-    ("json_object", Abilities::JSON_OBJECT),
-    ("json_schema", Abilities::JSON_SCHEMA),
-    ("images", Abilities::IMAGES),
-    ("continuation", Abilities::CONTINUATION),
-    ("trace_continuation", Abilities::TRACE_CONTINUATION),
-];
-
 /// The names by which a file lists these abilities.
 pub fn ability_names(abilities: Abilities) -> Vec<&'static str> {
-    let present = ABILITIES.iter().filter(|(_, one)| abilities.contains(*one));
-    present.map(|&(name, _)| name).collect()
+    abilities.names().collect()
 }
 
 impl<'de> Deserialize<'de> for AbilityName {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let typed = String::deserialize(deserializer)?.trim().to_lowercase();
-        let listed = ABILITIES.iter().find(|(name, _)| *name == typed);
-        Ok(Self(match (typed.as_str(), listed) {
-            (_, Some(&(_, ability))) => ability,
-            ("response_format", _) => Abilities::JSON_OBJECT | Abilities::JSON_SCHEMA,
-            ("structured_outputs", _) => Abilities::JSON_SCHEMA,
-            ("image_url" | "image", _) => Abilities::IMAGES,
-            // The gateway enforces these itself, whatever the route does.
-            ("stop" | "max_tokens" | "max_completion_tokens" | "parallel_tool_calls", _) => {
-                Abilities::empty()
-            }
-            _ => {
-                let nearest = nearest(&typed, ABILITIES.iter().map(|&(name, _)| name));
-                let nearest = nearest.unwrap_or_default();
-                return Err(D::Error::custom(format!(
-                    "unknown ability `{typed}`; did you mean `{nearest}`?"
-                )));
-            }
-        }))
+        // A name from a model's `supported_parameters` works too, since people copy those.
+        let mut known = Abilities::NAMED
+            .into_iter()
+            .chain(api::models::parameters());
+        Ok(Self(
+            match (typed.as_str(), known.find(|(name, _)| *name == typed)) {
+                ("image_url" | "image", _) => Abilities::IMAGES,
+                // The gateway enforces this itself, whatever the route does.
+                ("parallel_tool_calls", _) => Abilities::empty(),
+                (_, Some((_, abilities))) => abilities,
+                _ => {
+                    let nearest = nearest(&typed, Abilities::all().names());
+                    let nearest = nearest.unwrap_or_default();
+                    return Err(D::Error::custom(format!(
+                        "unknown ability `{typed}`; did you mean `{nearest}`?"
+                    )));
+                }
+            },
+        ))
     }
 }

@@ -1,29 +1,20 @@
 //! Reads an engine's load from its Prometheus metrics.
 
-use super::Dialect;
+use super::dialect::Dialect;
+use crate::routing::Load;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Load {
-    pub waiting: Option<u32>,
-    pub running: Option<u32>,
-    /// From 0 to 1.
-    pub kv_usage: Option<f32>,
-}
-
-impl Load {
-    /// A server may have a series for each of its workers: requests add up, cache use is averaged.
-    pub fn parse(dialect: &Dialect, metrics: &str) -> Self {
-        let Some(gauges) = dialect.gauges else {
-            return Self::default();
-        };
-        let total = |name| series(metrics, name).reduce(|a, b| a + b);
-        let mean = |name| Some(total(name)? / series(metrics, name).count() as f64);
-        let kv_usage = gauges.kv_usage.iter().copied().find_map(mean);
-        Self {
-            waiting: total(gauges.waiting).map(|count| count as u32),
-            running: total(gauges.running).map(|count| count as u32),
-            kv_usage: kv_usage.map(|share| share.min(1.0) as f32),
-        }
+/// A server may have a series for each of its workers: requests add up, and cache use is averaged.
+pub fn parse_load(dialect: &Dialect, metrics: &str) -> Load {
+    let Some(gauges) = dialect.gauges else {
+        return Load::default();
+    };
+    let total = |name| series(metrics, name).reduce(|a, b| a + b);
+    let mean = |name| Some(total(name)? / series(metrics, name).count() as f64);
+    let kv_usage = gauges.kv_usage.iter().copied().find_map(mean);
+    Load {
+        waiting: total(gauges.waiting).map(|count| count as u32),
+        running: total(gauges.running).map(|count| count as u32),
+        kv_usage: kv_usage.map(|share| share.min(1.0) as f32),
     }
 }
 
@@ -58,9 +49,9 @@ mod tests {
             running: None,
             kv_usage: Some(0.5),
         };
-        assert_eq!(Load::parse(&Engine::Vllm.dialect(), metrics), expected);
+        assert_eq!(parse_load(&Engine::Vllm.dialect(), metrics), expected);
         assert_eq!(
-            Load::parse(&Engine::Sglang.dialect(), metrics),
+            parse_load(&Engine::Sglang.dialect(), metrics),
             Load::default()
         );
     }
@@ -68,7 +59,7 @@ mod tests {
     #[test]
     fn bare_series_are_read() {
         let metrics = "llamacpp:requests_processing 2\nllamacpp:requests_deferred 0\n";
-        let load = Load::parse(&Engine::LlamaCpp.dialect(), metrics);
+        let load = parse_load(&Engine::LlamaCpp.dialect(), metrics);
         assert_eq!((load.waiting, load.running), (Some(0), Some(2)));
     }
 }

@@ -10,7 +10,8 @@ use sonic_rs::Read;
 use sonic_rs::parser::Parser;
 use wide::u8x16;
 
-use super::Escaped;
+use super::escape::{ends_in_open_escape, short_escape};
+use super::text::Escaped;
 
 pub const LEVELS_MAX: usize = 128;
 /// Setting sonic-rs to work costs more than reading a string this short.
@@ -305,10 +306,9 @@ fn short_string(json: &[u8]) -> Option<usize> {
 /// Whether a string has no control character and no unknown escape.
 fn is_sound_string(quoted: &[u8]) -> bool {
     let is_sound_at = |at: usize| {
-        let backslashes = quoted[..at].iter().rev().take_while(|&&it| it == b'\\');
-        let is_known = || br#""\/bfnrtu"#.contains(&quoted[at]);
+        let is_known = || quoted[at] == b'u' || short_escape(quoted[at]).is_some();
         quoted[at] >= b' '
-            && (quoted[at - 1] != b'\\' || is_known() || backslashes.count() % 2 == 0)
+            && (quoted[at - 1] != b'\\' || is_known() || !ends_in_open_escape(&quoted[..at]))
     };
     let mut at = 1;
     while at < quoted.len() {

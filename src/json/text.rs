@@ -5,6 +5,8 @@ use std::fmt;
 
 use bytes::Bytes;
 
+use super::escape::{self, Escape, mend_escapes};
+
 /// The inside of a JSON string: valid UTF-8 with valid escapes and no lone surrogate.
 ///
 /// Usually a span of the client's body. `Debug` shows only the length, so that no log or panic
@@ -28,7 +30,7 @@ impl Text {
     }
 
     /// Adopts the inside of a string from JSON that has passed [`mend_escapes`] and sonic-rs.
-    pub fn trusted(span: Bytes) -> Self {
+    pub const fn trusted(span: Bytes) -> Self {
         Self(span)
     }
 
@@ -81,18 +83,19 @@ impl fmt::Debug for Text {
 pub struct Escaped<'a>(&'a [u8]);
 
 impl<'a> Escaped<'a> {
+    /// U+FFFD, which stands in for a character that cannot be read.
+    pub const REPLACEMENT: Self = Self(escape::REPLACEMENT);
+
     /// Accepts bytes that may stand between two quotes as they are.
     pub fn check(bytes: &'a [u8]) -> Option<Self> {
         let mut rest = bytes;
         while let Some((&byte, tail)) = rest.split_first() {
-            rest = match (byte, tail.first()) {
-                (b'"' | ..0x20, _) => return None,
-                (b'\\', Some(b'u')) => match unicode_escape(rest)? {
-                    UnicodeEscape::Character { len } => &rest[len..],
-                    UnicodeEscape::LoneSurrogate => return None,
+            rest = match byte {
+                b'"' | ..0x20 => return None,
+                b'\\' => match escape::read(rest)? {
+                    Escape::Char(_, width) => &rest[width..],
+                    Escape::LoneSurrogate => return None,
                 },
-                (b'\\', Some(b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't')) => &tail[1..],
-                (b'\\', _) => return None,
                 _ => tail,
             };
         }
@@ -114,6 +117,30 @@ impl<'a> Escaped<'a> {
 
     pub fn is_empty(self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Each character, with the number of bytes that spell it here.
+    #[inline]
+    pub fn chars(self) -> impl Iterator<Item = (char, usize)> + Clone {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let (character, width) = escape::first_char(rest)?;
+            rest = &rest[width..];
+            Some((character, width))
+        })
+    }
+
+    /// The number of characters. It stops only at escapes, so it is faster than [`Self::chars`].
+    pub fn char_count(self) -> usize {
+        let is_first_byte = |byte: &&u8| !matches!(byte, 0x80..0xC0);
+        let mut count = self.0.iter().filter(is_first_byte).count();
+        let mut rest = self.0;
+        while let Some(at) = memchr::memchr(b'\\', rest) {
+            let width = escape::first_char(&rest[at..]).map_or(1, |(_, width)| width);
+            count -= width - 1;
+            rest = &rest[at + width..];
+        }
+        count
     }
 
     /// The plain text; borrowed when there is nothing to unescape.
@@ -160,73 +187,37 @@ impl fmt::Debug for RawJson {
     }
 }
 
-/// Replaces every lone surrogate in some JSON with U+FFFD; `None` if a `\u` escape is malformed.
-pub fn mend_escapes(json: Bytes) -> Option<Bytes> {
-    let lone = lone_surrogates(&json)?;
-    if lone.is_empty() {
-        return Some(json);
-    }
-    let mut mended = json.to_vec();
-    for at in lone {
-        mended[at..at + UNICODE_ESCAPE_LEN].copy_from_slice(br"\ufffd");
-    }
-    Some(mended.into())
-}
-
-const UNICODE_ESCAPE_LEN: usize = br"\u0000".len();
-
-enum UnicodeEscape {
-    Character { len: usize },
-    LoneSurrogate,
-}
-
-/// The offsets of lone surrogates, or `None` if a `\u` escape is malformed.
-fn lone_surrogates(span: &[u8]) -> Option<Vec<usize>> {
-    let mut lone = Vec::new();
-    let mut unread = 0;
-    for at in memchr::memmem::find_iter(span, br"\u") {
-        if at < unread {
-            continue;
-        }
-        let backslashes_before = span[unread..at].iter().rev().take_while(|&&b| b == b'\\');
-        if backslashes_before.count() % 2 == 1 {
-            continue;
-        }
-        unread = match unicode_escape(&span[at..])? {
-            UnicodeEscape::Character { len } => at + len,
-            UnicodeEscape::LoneSurrogate => {
-                lone.push(at);
-                at + UNICODE_ESCAPE_LEN
-            }
-        };
-    }
-    Some(lone)
-}
-
-fn unicode_escape(bytes: &[u8]) -> Option<UnicodeEscape> {
-    Some(match code_unit(bytes)? {
-        0xD800..0xDC00 => match code_unit(&bytes[UNICODE_ESCAPE_LEN..]) {
-            Some(0xDC00..0xE000) => UnicodeEscape::Character {
-                len: 2 * UNICODE_ESCAPE_LEN,
-            },
-            _ => UnicodeEscape::LoneSurrogate,
-        },
-        0xDC00..0xE000 => UnicodeEscape::LoneSurrogate,
-        _ => UnicodeEscape::Character {
-            len: UNICODE_ESCAPE_LEN,
-        },
-    })
-}
-
-fn code_unit(bytes: &[u8]) -> Option<u16> {
-    let mut unit = [0; 2];
-    hex::decode_to_slice(bytes.strip_prefix(br"\u")?.get(..4)?, &mut unit).ok()?;
-    Some(u16::from_be_bytes(unit))
-}
-
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn characters_are_those_that_another_parser_reads(
+            inside in r#"([a-zé中🦀]|\\["\\/bfnrt]|\\u00[0-9a-fA-F]{2}|\\ud83e\\udd80){0,12}"#,
+        ) {
+            let plain: String = serde_json::from_str(&format!("\"{inside}\"")).unwrap();
+            let text = Escaped::check(inside.as_bytes()).unwrap();
+            let (read, widths): (String, Vec<usize>) = text.chars().unzip();
+            prop_assert_eq!((&read, widths.iter().sum()), (&plain, inside.len()));
+            prop_assert_eq!(text.char_count(), plain.chars().count());
+            prop_assert_eq!(text.decode(), plain);
+        }
+
+        #[test]
+        fn broken_text_is_walked_to_its_end(
+            bytes in prop::collection::vec(prop::sample::select(&b"\\\\ud8c0\xf0\x9f\xff"[..]), 0..16),
+        ) {
+            let text = Escaped::trusted(&bytes);
+            prop_assert_eq!(text.chars().map(|(_, width)| width).sum::<usize>(), bytes.len());
+            prop_assert!(text.char_count() <= bytes.len());
+        }
+    }
 
     fn parsed(inside: &'static str) -> Option<String> {
         Text::from_parsed(inside.into()).map(|text| text.decode().into_owned())

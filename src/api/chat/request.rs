@@ -6,11 +6,21 @@ use crate::api::json::{Object, Value};
 use crate::api::shared::history::{self, History};
 use crate::api::shared::{content, options, search, tools};
 use crate::canonical::{
-    Error, InertFields, Message, OutputFormat, Request, Role, SearchOptions, Tool, ToolCall,
+    Error, FieldNames, InertFields, Message, OutputFormat, Request, Role, SearchOptions, Tool,
+    ToolCall,
 };
 use crate::json::Text;
 
 const CHOICES_MAX: i64 = 128;
+
+const FIELD_NAMES: FieldNames = FieldNames {
+    messages: "messages",
+    format: "response_format",
+    image: "image_url",
+    tools: "tools",
+    tool_parameters: "function.parameters",
+    zero_retention: "provider.zdr",
+};
 
 const UNSUPPORTED: &[(&str, &str)] = &[
     ("functions", "send them as `tools`"),
@@ -19,6 +29,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
 
 pub fn read(body: Object) -> Result<Request, Error> {
     let mut request = options::request(body)?;
+    request.names = &FIELD_NAMES;
     options::refuse(body, UNSUPPORTED)?;
     check_modalities(body)?;
     if let Some(stream_options) = body.optional("stream_options", Value::object)? {

@@ -113,7 +113,7 @@ impl Reply {
             let Body::Message(part) = &mut item.body else {
                 continue;
             };
-            let end = start + Escaped::trusted(&part.text).decode().chars().count();
+            let end = start + Escaped::trusted(&part.text).char_count();
             for citation in citations.iter().filter(|c| (start..end).contains(&c.start)) {
                 let citation = Citation {
                     start: citation.start - start,

@@ -6,6 +6,15 @@ use crate::api::json::{Object, Value};
 use crate::api::shared::{options, tools};
 use crate::canonical::{Error, ErrorCode, FieldNames, OutputFormat, Request};
 
+const FIELD_NAMES: FieldNames = FieldNames {
+    messages: "input",
+    format: "text.format",
+    image: "image_url",
+    tools: "tools",
+    tool_parameters: "parameters",
+    zero_retention: "provider.zdr",
+};
+
 const UNSUPPORTED: &[(&str, &str)] = &[
     ("conversation", "send the whole conversation in `input`"),
     ("prompt", "send the text as `instructions` and `input`"),
@@ -27,10 +36,7 @@ pub struct Settings {
 
 pub fn read(body: Object) -> Result<(Request, Settings), Error> {
     let mut request = options::request(body)?;
-    request.names = &FieldNames {
-        messages: "input",
-        format: "text.format",
-    };
+    request.names = &FIELD_NAMES;
     check_stateless(body)?;
     options::refuse(body, UNSUPPORTED)?;
     if let Some(choices) = body.get("n")

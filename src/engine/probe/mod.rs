@@ -104,18 +104,9 @@ impl Probe {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Tools => "tools",
-            Self::ForcedTool => "tool_choice",
-            Self::JsonObject => "json_object",
-            Self::JsonSchema => "json_schema",
-            Self::Logprobs => "logprobs",
-            Self::Choices => "n",
-            Self::LogitBias => "logit_bias",
-            Self::Images => "images",
             Self::LateSystem => "late_system",
-            Self::Continuation => "continuation",
-            Self::TraceContinuation => "trace_continuation",
             Self::CachedTokens => "cached_tokens",
+            _ => self.abilities().names().next().unwrap_or_default(),
         }
     }
 

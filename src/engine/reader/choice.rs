@@ -4,7 +4,7 @@ use super::{Delta, Ending};
 use crate::canonical::{Fault, FinishReason, OutputFormat, Request};
 use crate::engine::Dialect;
 use crate::engine::order::PrefillPlan;
-use crate::json::{Escaped, Text};
+use crate::json::{Escaped, Text, UNICODE_ESCAPE_BYTES, trailing_high_surrogate};
 use crate::repair::{Calls, Fragment, Piece, Seam, Start, ThinkTags};
 
 /// The field that text arrived in.
@@ -23,12 +23,10 @@ pub(super) struct Choice {
     tags: ThinkTags,
     calls: Calls,
     /// The first half of a surrogate pair that a chunk ended on.
-    half_character: Option<[u8; ESCAPE_LEN]>,
+    half_character: Option<[u8; UNICODE_ESCAPE_BYTES]>,
     has_output: bool,
     reason: Option<FinishReason>,
 }
-
-const ESCAPE_LEN: usize = br"\ud83e".len();
 
 impl Choice {
     pub fn new(dialect: &Dialect, request: &Request, opening: &PrefillPlan<'_>) -> Self {
@@ -92,7 +90,7 @@ impl Choice {
         joined.truncate(joined.len() - self.half_character.map_or(0, |half| half.len()));
         let mended = Text::from_parsed(joined.into()).ok_or(Fault::Broken)?;
         let checked = Escaped::check(mended.as_bytes()).ok_or(Fault::Broken)?;
-        outlet.count(ESCAPE_LEN);
+        outlet.count(UNICODE_ESCAPE_BYTES);
         self.route(channel, checked, logprobs, outlet);
         Ok(())
     }
@@ -105,7 +103,7 @@ impl Choice {
         outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
     ) {
         if self.half_character.take().is_some() {
-            self.route(channel, Escaped::trusted(br"\ufffd"), &[], outlet);
+            self.route(channel, Escaped::REPLACEMENT, &[], outlet);
         }
         self.route(channel, text, logprobs, outlet);
     }
@@ -182,13 +180,6 @@ impl Choice {
             _ => self.tags.push_content(text, logprobs, give),
         }
     }
-}
-
-fn trailing_high_surrogate(escaped: &[u8]) -> Option<[u8; ESCAPE_LEN]> {
-    let (before, last) = escaped.split_last_chunk::<ESCAPE_LEN>()?;
-    let is_escape = before.iter().rev().take_while(|&&b| b == b'\\').count() % 2 == 0;
-    let unit = u16::from_str_radix(str::from_utf8(last.strip_prefix(br"\u")?).ok()?, 16).ok()?;
-    (is_escape && (0xD800..0xDC00).contains(&unit)).then_some(*last)
 }
 
 /// Gives the deltas of one chunk of one choice, and sees that the chunk is counted once.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use twox_hash::XxHash3_64;
 
 use super::object::{List, Object};
-use crate::canonical::{Image, Message, Part, Role, ToolCall};
+use crate::canonical::{Image, Message, Part, Role, ToolCall, Turn, turns};
 use crate::engine::order::{Prefill, PrefillPlan};
 use crate::engine::{Continuation, Dialect, ReasoningField, Target};
 use crate::json::{Splice, Text};
@@ -14,33 +14,27 @@ const SHORT_ID_LEN: usize = 9;
 
 pub(super) fn write(body: &mut Object<'_>, target: &Target, opening: &PrefillPlan<'_>) {
     let (dialect, history) = (&target.dialect, opening.history);
-    let is_system = |message: &Message| message.role == Role::System;
-    let (leading, rest) = history.split_at(history.iter().take_while(|it| is_system(it)).count());
     body.array("messages", |list| {
-        if !leading.is_empty() {
-            write_message(list, dialect, Role::System, leading);
-        } else if let Some(system) = &target.explicit_system {
+        if let Some(system) = &target.explicit_system
+            && history.first().is_none_or(|it| it.role != Role::System)
+        {
             let message = Message::text(Role::System, system.clone());
-            write_message(list, dialect, Role::System, &[message]);
+            write_turn(list, dialect, Turn::of(&message));
         }
-        let mut runs = rest
-            .chunk_by(|a, b| belong_together(dialect, a.role, b.role))
-            .peekable();
-        while let Some(run) = runs.next() {
-            match run[0].role {
-                Role::Tool => write_results(list, dialect, run),
-                Role::System if !dialect.late_system => {
-                    write_message(list, dialect, Role::User, run)
+        let mut written = 0;
+        for turn in turns(history, dialect.late_system) {
+            written += turn.messages.len();
+            let (past, coming) = history.split_at(written);
+            if turn.role == Role::Tool {
+                write_result(list, dialect, &turn.messages[0]);
+                if !coming.first().is_some_and(is_result) {
+                    write_result_images(list, past);
                 }
-                role => write_message(list, dialect, role, run),
-            }
-            if dialect.calls_need_results {
-                write_missing_results(
-                    list,
-                    dialect,
-                    &run[0].calls,
-                    runs.peek().unwrap_or(&&[][..]),
-                );
+            } else {
+                write_turn(list, dialect, turn);
+                if dialect.calls_need_results {
+                    write_missing_results(list, dialect, &turn.messages[0].calls, coming);
+                }
             }
         }
         if let Some(prefill) = &opening.prefill {
@@ -49,23 +43,11 @@ pub(super) fn write(body: &mut Object<'_>, target: &Target, opening: &PrefillPla
     });
 }
 
-/// A template that allows one system message may also insist that turns alternate, so a later
-/// system message joins the user's turn beside it.
-fn belong_together(dialect: &Dialect, first: Role, second: Role) -> bool {
-    match (first, second) {
-        (Role::Tool, Role::Tool) => true,
-        (Role::System | Role::User, Role::System) | (Role::System, Role::User) => {
-            !dialect.late_system
-        }
-        _ => false,
-    }
-}
-
-/// Writes a non-empty run of messages as one.
-fn write_message(list: &mut List<'_>, dialect: &Dialect, role: Role, run: &[Message]) {
+fn write_turn(list: &mut List<'_>, dialect: &Dialect, turn: Turn<'_>) {
+    let run = turn.messages;
     Object::write(list.item(), |object| {
-        object.value("role", role.as_str());
-        write_body(object, dialect, run);
+        object.value("role", turn.role.as_str());
+        write_body(object, dialect, turn);
         if let [
             Message {
                 name: Some(name), ..
@@ -84,7 +66,8 @@ fn write_message(list: &mut List<'_>, dialect: &Dialect, role: Role, run: &[Mess
     });
 }
 
-fn write_body(object: &mut Object<'_>, dialect: &Dialect, run: &[Message]) {
+fn write_body(object: &mut Object<'_>, dialect: &Dialect, turn: Turn<'_>) {
+    let run = turn.messages;
     let no_trace = Text::default();
     let needs_trace = dialect.calls_need_reasoning && !run[0].calls.is_empty();
     let trace = run[0]
@@ -99,7 +82,7 @@ fn write_body(object: &mut Object<'_>, dialect: &Dialect, run: &[Message]) {
         (None, _) | (_, ReasoningField::Omitted) => {}
     }
     if thinking_part.is_none() && !parts(run).any(is_image) {
-        return write_flattened(object.key("content"), run);
+        return write_flattened(object.key("content"), turn);
     }
     object.array("content", |list| {
         if let Some(trace) = thinking_part {
@@ -112,28 +95,31 @@ fn write_body(object: &mut Object<'_>, dialect: &Dialect, run: &[Message]) {
     });
 }
 
-/// Engines take images only from the user, so those of tool results follow in a turn of their own.
-fn write_results(list: &mut List<'_>, dialect: &Dialect, results: &[Message]) {
-    for result in results {
+fn write_result(list: &mut List<'_>, dialect: &Dialect, result: &Message) {
+    Object::write(list.item(), |object| {
+        object.value("role", "tool");
+        write_flattened(object.key("content"), Turn::of(result));
+        if let Some(id) = &result.call_id {
+            object.text("tool_call_id", &call_id(dialect, id));
+        }
+        if let Some(name) = &result.name {
+            object.text("name", name);
+        }
+    });
+}
+
+/// Engines take images only from the user, so those of the results with which `past` ends follow
+/// in a turn of their own.
+fn write_result_images(list: &mut List<'_>, past: &[Message]) {
+    let results = past.rsplit(|it| !is_result(it)).next().unwrap_or_default();
+    let images = || parts(results).filter(|it| is_image(it));
+    if images().next().is_some() {
         Object::write(list.item(), |object| {
-            object.value("role", "tool");
-            write_flattened(object.key("content"), std::slice::from_ref(result));
-            if let Some(id) = &result.call_id {
-                object.text("tool_call_id", &call_id(dialect, id));
-            }
-            if let Some(name) = &result.name {
-                object.text("name", name);
-            }
+            object.value("role", "user");
+            object.array("content", |list| {
+                images().for_each(|it| write_part(list, it))
+            });
         });
-    }
-    let images: Vec<_> = parts(results).filter(|it| is_image(it)).cloned().collect();
-    if !images.is_empty() {
-        write_message(
-            list,
-            dialect,
-            Role::User,
-            &[Message::new(Role::User, images)],
-        );
     }
 }
 
@@ -142,13 +128,14 @@ fn write_missing_results(
     list: &mut List<'_>,
     dialect: &Dialect,
     calls: &[ToolCall],
-    next: &[Message],
+    coming: &[Message],
 ) {
-    let answered: HashSet<_> = next.iter().filter_map(|it| it.call_id.as_ref()).collect();
+    let results = coming.iter().take_while(|it| is_result(it));
+    let answered: HashSet<_> = results.filter_map(|it| it.call_id.as_ref()).collect();
     for call in calls.iter().filter(|call| !answered.contains(&call.id)) {
         let mut result = Message::text(Role::Tool, "No result.");
         result.call_id = Some(call.id.clone());
-        write_results(list, dialect, &[result]);
+        write_result(list, dialect, &result);
     }
 }
 
@@ -171,7 +158,7 @@ fn write_prefill(list: &mut List<'_>, dialect: &Dialect, prefill: &Prefill, pre_
     }
     Object::write(list.item(), |object| {
         object.value("role", "assistant");
-        write_body(object, dialect, &[message]);
+        write_body(object, dialect, Turn::of(&message));
         match dialect.continuation {
             Continuation::Prefix => object.value("prefix", true),
             Continuation::Partial => object.value("partial", true),
@@ -199,20 +186,9 @@ fn call_id(dialect: &Dialect, id: &Text) -> Text {
     Text::encode(&short)
 }
 
-/// One string: a line break between parts, a blank line between messages.
-fn write_flattened(out: &mut Splice, run: &[Message]) {
+fn write_flattened(out: &mut Splice, turn: Turn<'_>) {
     out.tail().push(b'"');
-    for (position, message) in run.iter().enumerate() {
-        if position > 0 {
-            out.tail().extend_from_slice(br"\n\n");
-        }
-        for (position, text) in message.texts().enumerate() {
-            if position > 0 {
-                out.tail().extend_from_slice(br"\n");
-            }
-            out.push(text.span());
-        }
-    }
+    turn.for_each_text(|text| out.push(text.span()));
     out.tail().push(b'"');
 }
 
@@ -246,4 +222,8 @@ fn parts(run: &[Message]) -> impl Iterator<Item = &Part> {
 
 fn is_image(part: &Part) -> bool {
     matches!(part, Part::Image(_))
+}
+
+fn is_result(message: &Message) -> bool {
+    message.role == Role::Tool
 }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::api::testing::{accepted, inert, merged, refused, seeded, transcript};
-use crate::api::{Api, decode};
+use crate::api::{Api, decode, inert_header};
 use crate::canonical::{
     Abilities, Effort, Image, OutputFormat, Request, Sampling, SearchOptions, Thinking, ToolChoice,
 };
@@ -56,7 +56,7 @@ fn every_parameter_is_read() {
     assert_eq!(request.cache_key, Some("k".into()));
     assert_eq!(request.tool_choice, ToolChoice::Named("f".into()));
     assert_eq!(request.format, OutputFormat::JsonObject);
-    assert_eq!(request.inert.header_value(), None);
+    assert_eq!(inert_header(&request.inert).as_deref(), None);
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn unread_fields_are_named_as_inert() {
     }));
     let expected = "plugins,cache_control,messages.mood,provider.order,provider.sort,\
         reasoning.exclude,models,user,store,a_b__,chat_template_kwargs.other";
-    assert_eq!(request.inert.header_value(), Some(expected));
+    assert_eq!(inert_header(&request.inert).as_deref(), Some(expected));
     assert_eq!(request.zero_retention, Some("provider.data_collection"));
 }
 

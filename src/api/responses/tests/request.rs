@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::api::Api;
 use crate::api::testing::{accepted, inert, merged, refused, transcript};
+use crate::api::{Api, inert_header};
 use crate::canonical::{Effort, Image, OutputFormat, Request, Role, Thinking, ToolChoice};
 
 fn body(more: Value) -> Value {
@@ -112,7 +112,7 @@ fn the_items_of_one_turn_become_one_message() {
     assert_eq!(transcript(&request), expected);
     let (url, detail) = ("data:image/png;base64,AA==".into(), Some("high".into()));
     assert!(request.images().eq([&Image::Inline { url, detail }]));
-    assert_eq!(request.inert.header_value(), None);
+    assert_eq!(inert_header(&request.inert).as_deref(), None);
 }
 
 #[test]
