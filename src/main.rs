@@ -10,7 +10,7 @@ static ALLOCATOR: keln::memory::Allocator = keln::memory::Allocator;
 
 fn main() -> ExitCode {
     panic::set_hook(Box::new(report_panic));
-    Arc::unwrap_or_clone(keln::net::fetch::crypto_provider())
+    Arc::unwrap_or_clone(keln::net::tls::crypto_provider())
         .install_default()
         .expect("nothing has run that could install another");
     keln::cli::run()

@@ -17,7 +17,7 @@ use crate::canonical::Fault;
 use crate::config::BaseUrl;
 use crate::engine::detect::Path;
 use crate::engine::{self, Answer, Delta, Reader, Target, UpstreamRequest};
-use crate::net::{Endpoint, fetch};
+use crate::net::{Endpoint, tls};
 
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);
 /// Our requests are tiny, but may queue behind real ones.
@@ -52,7 +52,7 @@ impl Trust {
             .map(|der| Certificate::from_der(der).to_owned());
         let for_control = TlsConfig::builder()
             .root_certs(RootCerts::Specific(Arc::new(owned.collect())))
-            .unversioned_rustls_crypto_provider(fetch::crypto_provider());
+            .unversioned_rustls_crypto_provider(tls::crypto_provider());
         Ok(Self {
             for_shards: crate::net::tls::client_config(ca_file)?,
             for_control: for_control.build(),

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::crypto::CryptoProvider;
 use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
+
+pub use super::tls::crypto_provider;
 
 static SYSTEM_TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
     let system = rustls_native_certs::load_native_certs().certs;
@@ -24,14 +25,6 @@ pub fn config() -> ConfigBuilder<AgentScope> {
         .tls_config(SYSTEM_TLS.clone())
         .proxy(None)
         .user_agent(concat!("keln/", env!("CARGO_PKG_VERSION")))
-}
-
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds anywhere"
-)]
-pub fn crypto_provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 #[cfg(test)]

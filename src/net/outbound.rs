@@ -22,6 +22,10 @@ pub enum UpstreamError {
     Connect(io::Error),
     #[error("the connection closed with no reply")]
     Unanswered,
+    /// The upstream probably closed it just as the request went out, which says nothing about the
+    /// upstream's health. The pool now has no connection to it, so another try connects anew.
+    #[error("a reused connection closed with no reply")]
+    ClosedWhileIdle,
     #[error("the connection closed in mid-reply")]
     Cut,
     #[error("the reply is not valid HTTP/1.1")]
@@ -55,30 +59,51 @@ impl UpstreamBody {
         let mut pooled = pool.take(endpoint);
         loop {
             let reused = pooled.is_some();
-            let connection = match pooled.take() {
+            let mut connection = match pooled.take() {
                 Some(connection) => connection,
-                // Boxed, or every request would carry the handshake's state.
                 None => Box::pin(Connection::open(endpoint))
                     .await
                     .map_err(UpstreamError::Connect)?,
             };
-            match Self::ask(connection, &mut request).await {
-                // The upstream closed the idle connection just as we used it.
+            let sent;
+            (sent, request) = connection.socket.send_spliced(request).await;
+            match Self::read_head(connection, sent.is_ok()).await {
                 Err(UpstreamError::Unanswered) if reused => {}
                 answer => return answer,
             }
         }
     }
 
-    async fn ask(
-        mut connection: Connection,
-        request: &mut Splice,
+    /// Sends a request, once, and waits for the final head.
+    pub async fn fetch_once(
+        endpoint: &Endpoint,
+        pool: &ConnectionPool,
+        request: Splice,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
+        let (mut connection, reused) = match pool.take(endpoint) {
+            Some(connection) => (connection, true),
+            None => {
+                // The future is boxed, or every request would carry the handshake's state.
+                let opened = Box::pin(Connection::open(endpoint)).await;
+                (opened.map_err(UpstreamError::Connect)?, false)
+            }
+        };
         // A failed write may follow an early refusal, which is still there to be read.
-        let written;
-        (written, *request) = connection.socket.send_spliced(take(request)).await;
-        let sent_whole = written.is_ok();
+        let sent_whole = connection.socket.send_spliced(request).await.0.is_ok();
+        match Self::read_head(connection, sent_whole).await {
+            Err(UpstreamError::Unanswered) if reused => {
+                // The others have been idle for longer, so the upstream may be closing them too.
+                pool.close_idle(endpoint);
+                Err(UpstreamError::ClosedWhileIdle)
+            }
+            outcome => outcome,
+        }
+    }
 
+    async fn read_head(
+        mut connection: Connection,
+        sent_whole: bool,
+    ) -> Result<(ResponseHead, Self), UpstreamError> {
         let mut buffer = Vec::with_capacity(BUFFER_BYTES_FIRST);
         let (mut scanner, mut consumed, mut interim) = (HeadScanner::default(), 0, 0);
         while interim <= INTERIM_RESPONSES_MAX {
@@ -176,5 +201,42 @@ impl Trailing {
         };
         // Running out of time only closes the connection.
         let _ = monoio::time::timeout(TRAILING_WAIT_MAX, drained).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_reused_connection_that_closes_fails_its_request_and_the_next_connects_anew() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let endpoint = Endpoint::new(&url.parse().unwrap(), None, None).unwrap();
+        endpoint.resolve().unwrap();
+        // The upstream closes each connection when a request begins on it.
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten().take(3) {
+                std::thread::spawn(move || stream.read(&mut [0]));
+            }
+        });
+
+        let builder = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new();
+        builder.enable_timer().build().unwrap().block_on(async {
+            let pool = ConnectionPool::default();
+            for _ in 0..2 {
+                pool.put(Connection::open(&endpoint).await.unwrap());
+            }
+            let fail = async || {
+                let request = endpoint.post("/", Splice::default());
+                let fetched = UpstreamBody::fetch_once(&endpoint, &pool, request).await;
+                fetched.err().unwrap()
+            };
+            assert!(matches!(fail().await, UpstreamError::ClosedWhileIdle));
+            assert!(matches!(fail().await, UpstreamError::Unanswered));
+        });
     }
 }

@@ -46,6 +46,10 @@ impl ConnectionPool {
             .find(|connection| connection.socket.is_quiet())
     }
 
+    pub(super) fn close_idle(&self, endpoint: &Endpoint) {
+        self.idle.borrow_mut().remove(&endpoint.id);
+    }
+
     pub(super) fn put(&self, connection: Connection) {
         let idle_max = match connection.socket.is_secure() {
             true => TLS_IDLE_MAX,

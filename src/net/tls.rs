@@ -4,14 +4,20 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use super::fetch::crypto_provider;
-
 const ALPN_HTTP_1_1: &[u8] = b"http/1.1";
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds anywhere"
+)]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// The certificates in `ca_file`, or else the system's.
 pub fn roots(ca_file: Option<&Path>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
