@@ -1,40 +1,42 @@
 //! What routing adds to a request: hashing its prompt, and the pick.
 
 use std::hint::black_box;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use keln::canonical::{Abilities, Capability, Message, Purpose, Request, Role};
-use keln::routing::{Ask, Learner, RouteSet, RouteSpec};
+use keln::routing::{Learner, PickOptions, RouteCore, RouteSet, RouteSpec};
 
 fn place(criterion: &mut Criterion) {
     let now = Instant::now();
-    let pool = pool(now, 3);
+    let routes = route_set(now, 3);
     let mut group = criterion.benchmark_group("place");
     for bytes in [100_000, 1_000_000, 10_000_000] {
         let request = conversation(50, bytes / 50);
         let demand = request.demand(1000);
         group.throughput(Throughput::Bytes(bytes as u64));
         group.bench_function(format!("{bytes} bytes"), |bencher| {
-            bencher.iter(|| pool.place(now, 1, demand, black_box(&request)));
+            bencher.iter(|| routes.place(now, 1, demand, routes.prefix(1, black_box(&request))));
         });
     }
 }
 
 fn pick(criterion: &mut Criterion) {
     let (now, request) = (Instant::now(), conversation(1, 100));
-    let ask = Ask::new(Purpose::First);
+    let options = PickOptions::new(Purpose::First);
     let mut group = criterion.benchmark_group("pick");
     for routes in [3, 20, 200] {
-        let mut placement = pool(now, routes).place(now, 1, request.demand(25), &request);
+        let set = route_set(now, routes);
+        let mut placement = set.place(now, 1, request.demand(25), set.prefix(1, &request));
         group.bench_function(format!("{routes} routes"), |bencher| {
-            bencher.iter(|| placement.pick(now, black_box(&ask), Waker::noop()));
+            bencher.iter(|| placement.pick(now, black_box(&options), Waker::noop()));
         });
     }
 }
 
-fn pool(now: Instant, routes: usize) -> RouteSet {
+fn route_set(now: Instant, routes: usize) -> RouteSet<RouteCore> {
     let capability = Capability {
         abilities: Abilities::all(),
         choices_max: 1,
@@ -42,8 +44,14 @@ fn pool(now: Instant, routes: usize) -> RouteSet {
         context_length: 131_072,
         truncates: false,
     };
-    let specs = (0..routes).map(|route| RouteSpec::new(route.to_string(), capability));
-    Learner::new(now, [0; 32]).pool(now, "model", specs.collect())
+    let mut learner = Learner::new(now, [0; 32]);
+    let set = learner.route_set("model");
+    let routes = (0..routes).map(|route| {
+        let spec = RouteSpec::new("model", &route.to_string(), capability);
+        Arc::new(learner.upsert(now, &set, None, spec))
+    });
+    set.replace(routes.collect());
+    set
 }
 
 fn conversation(messages: usize, bytes_each: usize) -> Request {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use keln::billing::Ledger;
 use keln::canonical::{Money, Prices};
-use keln::catalog::{Catalog, Model, Route, ServedModel};
+use keln::catalog::{Catalog, Route, ServedModel};
 use keln::engine::{Engine, Target};
 use keln::net::Endpoint;
 use keln::routing::{Learner, RouteSpec};
@@ -123,9 +123,18 @@ fn catalog(upstream: &TcpListener) -> Catalog {
     let endpoint = Endpoint::new(&url.parse().unwrap(), None, None).unwrap();
     endpoint.resolve().unwrap();
     let (now, dialect) = (Instant::now(), Engine::Vllm.dialect());
-    let specs = vec![RouteSpec::new("a", dialect.capability(131_072))];
-    let offering = ServedModel {
+    let mut learner = Learner::new(now, [0; 32]);
+    let routes = learner.route_set("m");
+    let spec = RouteSpec::new("m", "a", dialect.capability(131_072));
+    routes.replace(vec![Arc::new(Route {
+        core: learner.upsert(now, &routes, None, spec),
+        target: Target::new("m", dialect),
+        endpoint: Arc::new(endpoint),
+    })]);
+    let model = ServedModel {
         id: "m".into(),
+        aliases: Vec::new(),
+        added: 0,
         context_length: 131_072,
         prices: Prices {
             output: Money(1_000_000_000),
@@ -133,18 +142,7 @@ fn catalog(upstream: &TcpListener) -> Catalog {
         },
         reasoning: None,
         tokenizer: None,
-        pool: Learner::new(now, [0; 32]).pool(now, "m", specs),
-        routes: vec![Route {
-            name: "a".into(),
-            cost: None,
-            target: Arc::new(Target::new("m", dialect)).into(),
-        }],
-    };
-    let model = Model {
-        offering: Arc::new(offering),
-        endpoints: vec![Arc::new(endpoint)],
-        aliases: Vec::new(),
-        added: 0,
+        routes,
     };
     Catalog::new(vec![Arc::new(model)], None)
 }

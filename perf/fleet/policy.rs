@@ -1,11 +1,15 @@
 //! What decides where attempts go: keln's own race and routing, or a baseline.
 
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use keln::canonical::{Abilities, Capability, Message, Request, Role};
+use keln::catalog::{Route, RouteSet};
+use keln::engine::{Engine, Target};
 use keln::exchange::race::{AttemptId, Lead, Race, ResumeOptions, Step};
-use keln::routing::{AttemptEnd, Learner, Load, RouteSet, RouteSpec};
+use keln::net::Endpoint;
+use keln::routing::{AttemptEnd, Learner, Load, Routable, RouteSpec};
 
 use crate::engine::{Attempt, Token};
 use crate::parameters::*;
@@ -64,7 +68,7 @@ impl Policy for LeastInFlight {
 pub struct Keln {
     epoch: Instant,
     learner: Learner,
-    pool: RouteSet,
+    routes: RouteSet,
     races: Vec<Option<Race>>,
     errors: Vec<(f64, f64)>,
     /// Without it, the router is shown a prompt that shares nothing with any other.
@@ -83,11 +87,22 @@ impl Keln {
             context_length: 2 * PROMPT_TOKENS_MAX,
             truncates: false,
         };
-        let specs = (0..SPEEDS.len()).map(|route| RouteSpec::new(route.to_string(), capability));
         let mut learner = Learner::new(epoch, [0; 32]);
+        let routes = learner.route_set(MODEL);
+        let url = "http://simulated".parse().expect("a URL");
+        let endpoint = Arc::new(Endpoint::new(&url, None, None).expect("an endpoint"));
+        let route = |index: usize| {
+            let spec = RouteSpec::new(MODEL, &index.to_string(), capability);
+            Arc::new(Route {
+                core: learner.upsert(epoch, &routes, None, spec),
+                target: Target::new(MODEL, Engine::Vllm.dialect()),
+                endpoint: endpoint.clone(),
+            })
+        };
+        routes.replace((0..SPEEDS.len()).map(route).collect());
         Self {
             epoch,
-            pool: learner.pool(epoch, MODEL, specs.collect()),
+            routes,
             learner,
             races: Vec::new(),
             errors: Vec::new(),
@@ -103,7 +118,9 @@ impl Keln {
     }
 
     fn sample_errors(&mut self, now: Instant) {
-        let statuses = self.learner.status(now);
+        let routes = self.routes.current();
+        let status = |route: &Arc<Route>| self.learner.status(now, route.id());
+        let statuses: Vec<_> = routes.iter().filter_map(status).collect();
         let finished: u64 = statuses.iter().map(|it| it.totals.finished).sum();
         self.errors.extend(statuses.iter().filter_map(|it| {
             let share = it.totals.finished as f64 / finished as f64;
@@ -124,7 +141,7 @@ impl Keln {
             orders.push(match step {
                 Step::Start { attempt, route, .. } => UpstreamRequest::Start {
                     number: attempt.0,
-                    route,
+                    route: route.name().parse().expect("routes are named by index"),
                 },
                 Step::Cancel(attempt) => UpstreamRequest::Cancel { number: attempt.0 },
                 Step::GiveUp(_) => unreachable!("no route of the fleet ever fails"),
@@ -156,8 +173,9 @@ impl Policy for Keln {
             &unrelated
         };
         let demand = request.demand(turn.prompt_tokens);
-        let placement = self.pool.place(now, turn.workspace(), demand, request);
-        self.races.push(Some(Race::new(placement, Vec::new())));
+        let prefix = self.routes.prefix(turn.workspace(), request);
+        let placement = self.routes.place(now, turn.workspace(), demand, prefix);
+        self.races.push(Some(Race::new(placement)));
         self.poll(now, index)
     }
 
@@ -192,8 +210,8 @@ impl Policy for Keln {
     }
 
     fn observe(&mut self, now: f64, route: usize, load: Load) {
-        let (now, route) = (self.instant(now), route.to_string());
-        self.learner.observe_alive(now, MODEL, &route);
-        self.learner.observe_load(now, MODEL, &route, load);
+        let (now, route) = (self.instant(now), self.routes.current()[route].id());
+        self.learner.observe_alive(now, route);
+        self.learner.observe_load(now, route, load);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::billing::LedgerStats;
-use crate::catalog::Model;
+use crate::catalog::ServedModel;
 use crate::fleet::RouteReport;
 use crate::fleet::verification::Verification;
 use crate::routing::{Quantiles, RouteStatus, Totals};
@@ -63,7 +63,7 @@ fn in_seconds(millis: Quantiles) -> Quantiles {
 
 pub struct Readings<'a> {
     pub counters: Counters,
-    pub models: &'a [Arc<Model>],
+    pub models: &'a [Arc<ServedModel>],
     pub routes: &'a [RouteReport],
     pub ledger: LedgerStats,
     pub is_ledger_available: bool,
@@ -104,8 +104,8 @@ impl Readings<'_> {
             page.sample(&[("status", &status.to_string())], count as f64);
         }
         page.begin("requests_queued", "Requests waiting for room on a route.");
-        for Model { offering, .. } in self.models.iter().map(Arc::as_ref) {
-            page.sample(&[("model", &offering.id)], offering.pool.queued() as f64);
+        for model in self.models {
+            page.sample(&[("model", &model.id)], model.routes.queued() as f64);
         }
     }
 

@@ -101,10 +101,10 @@ impl AdminPages {
 
     fn metrics(&self) -> Response<PageBody> {
         let shared = self.shared.get().and_then(Weak::upgrade);
-        let models = self.fleet.state().models.clone();
+        let catalog = self.fleet.catalog.load_full();
         let readings = metrics::Readings {
             counters: shared.map(|shared| shared.counters()).unwrap_or_default(),
-            models: &models,
+            models: catalog.models(),
             routes: &status::routes(&self.fleet),
             ledger: self.ledger.stats(),
             is_ledger_available: self.ledger.is_available(),

@@ -1,7 +1,9 @@
 //! The models that are served and their routes, as shards read them.
 
 mod model;
-mod models;
+mod route;
+mod snapshot;
 
-pub use model::{Route, ServedModel};
-pub use models::{Catalog, Model, Search};
+pub use model::ServedModel;
+pub use route::{Dispatch, Pick, Placement, Route, RouteSet};
+pub use snapshot::{Catalog, Search};

@@ -1,30 +1,47 @@
 //! A model as the gateway serves it.
 
 use std::sync::Arc;
+use std::time::{Instant, UNIX_EPOCH};
 
-use arc_swap::ArcSwap;
-
+use super::route::RouteSet;
+use crate::api::models::{self, Listing};
 use crate::canonical::Prices;
-use crate::engine::{Reasoning, Target};
-use crate::routing::RouteSet;
+use crate::engine::Reasoning;
 use crate::tokens::Tokenizer;
 
-/// A request keeps the version that it began with, through any reload.
+/// One version of a model. A request keeps the version that it began with, and so its prices.
 pub struct ServedModel {
     pub id: Arc<str>,
+    pub aliases: Vec<String>,
+    /// When the model first joined, in Unix seconds.
+    pub added: u64,
     pub context_length: u32,
     pub prices: Prices,
     pub reasoning: Option<Reasoning>,
     pub tokenizer: Option<Arc<Tokenizer>>,
-    pub pool: RouteSet,
-    /// In the pool's order.
-    pub routes: Vec<Route>,
+    /// All versions of the model share this set, so a request always sees the current routes.
+    pub routes: RouteSet,
 }
 
-pub struct Route {
-    pub name: Arc<str>,
-    /// What the operator pays.
-    pub cost: Option<Prices>,
-    /// Replaced as detection and verification learn more.
-    pub target: ArcSwap<Target>,
+impl ServedModel {
+    pub fn listing(&self, now: Instant) -> Listing<'_> {
+        let unix_now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        let performance = self.routes.performance(now);
+        Listing {
+            id: &self.id,
+            added: self.added,
+            context_length: self.context_length,
+            prices: self.prices,
+            abilities: self.routes.abilities(),
+            reasoning: self.reasoning.as_ref().map(|reasoning| models::Reasoning {
+                efforts: &reasoning.efforts,
+                default: reasoning.default,
+            }),
+            performance: performance.map(|measured| models::Performance {
+                tps_p50: measured.tps_p50,
+                ttft_p50_ms: measured.ttft_p50_ms,
+                as_of: unix_now.saturating_sub(measured.age).as_secs(),
+            }),
+        }
+    }
 }

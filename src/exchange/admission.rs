@@ -2,7 +2,7 @@
 
 use crate::canonical::{Abilities, Demand, Error, ErrorCode, Request, ToolChoice};
 use crate::catalog::ServedModel;
-use crate::routing::{RouteId, Unmet};
+use crate::routing::Unmet;
 use crate::{engine, repair, tokens};
 
 /// More text than this is not tokenized on a shard.
@@ -14,7 +14,7 @@ pub fn screen(
     request: &mut Request,
     can_search: bool,
 ) -> Result<(), Error> {
-    let abilities = offering.pool.abilities();
+    let abilities = offering.routes.abilities();
     let lacks = |ability| !abilities.contains(ability);
     let (sampling, inert) = (&mut request.sampling, &mut request.inert);
     if lacks(Abilities::TOP_K) && sampling.top_k.take().is_some() {
@@ -40,7 +40,7 @@ pub fn screen(
             return Err(unsupported(offering, search.field));
         }
     }
-    match offering.pool.check(&demand) {
+    match offering.routes.check(&demand) {
         Err(Unmet::Abilities(lacking)) => Err(refusal(offering, request, lacking)),
         Ok(()) | Err(Unmet::Context { .. }) => Ok(()),
     }
@@ -76,17 +76,9 @@ impl PromptSize {
                 count_prompt(offering, request).map_or(Self::Estimated(estimate), Self::Counted)
             }
         };
-        let (demand, barred) = size.place(offering, request);
-        let takes_it =
-            |route| !barred.contains(&route) && offering.pool.capability(route).meets(&demand);
-        match offering.pool.check(&demand) {
+        match offering.routes.check(&size.demand(offering, request)) {
             Err(Unmet::Context { context_length }) => {
                 Err(too_long(request, Some(size.tokens()), context_length))
-            }
-            _ if !barred.is_empty() && !(0..offering.routes.len()).any(takes_it) => {
-                let routes = barred.iter().map(|&route| offering.pool.capability(route));
-                let longest = routes.map(|route| route.context_length).max();
-                Err(too_long(request, Some(size.tokens()), longest.unwrap_or(0)))
             }
             _ => Ok(size),
         }
@@ -100,23 +92,20 @@ impl PromptSize {
         }
     }
 
-    /// What to ask of the router, and the routes that must not get the prompt.
+    /// What to ask of the router.
     ///
     /// An estimate is too rough to refuse on, so a prompt that seems too long still goes to the
     /// longest route, unless its engine would cut the prompt and say nothing.
-    pub(super) fn place(self, offering: &ServedModel, request: &Request) -> (Demand, Vec<RouteId>) {
-        let mut demand = request.demand(self.tokens());
-        let (Self::Estimated(_), Err(Unmet::Context { context_length })) =
-            (self, offering.pool.check(&demand))
-        else {
-            return (demand, Vec::new());
-        };
-        demand.prompt_tokens = context_length.saturating_sub(1);
-        let truncates = |&id: &RouteId| offering.pool.capability(id).truncates;
-        (
-            demand,
-            (0..offering.routes.len()).filter(truncates).collect(),
-        )
+    pub(super) fn demand(self, offering: &ServedModel, request: &Request) -> Demand {
+        let demand = request.demand(self.tokens());
+        match (self, offering.routes.check(&demand)) {
+            (Self::Estimated(_), Err(Unmet::Context { context_length })) => Demand {
+                prompt_tokens: context_length.saturating_sub(1),
+                may_overflow: true,
+                ..demand
+            },
+            _ => demand,
+        }
     }
 
     /// The cap to send to a route that has `room` tokens for prompt and output together.
@@ -159,7 +148,7 @@ pub(super) fn too_long(
 fn surely_fits(offering: &ServedModel, request: &Request) -> bool {
     offering.tokenizer.as_ref().is_some_and(|tokenizer| {
         let most = tokenizer.prompt_upper_bound(request);
-        most.saturating_add(request.max_tokens.unwrap_or(1)) <= offering.pool.context_length_min()
+        most.saturating_add(request.max_tokens.unwrap_or(1)) <= offering.routes.context_length_min()
     })
 }
 

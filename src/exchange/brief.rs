@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use arc_swap::Guard;
-
 use crate::canonical::Request;
-use crate::engine::{self, Reader, Resume, Target, UpstreamRequest};
+use crate::catalog::Route;
+use crate::engine::{self, Reader, Resume, UpstreamRequest};
 use crate::json::{Splice, Text};
 
 pub struct Brief {
-    pub(super) target: Guard<Arc<Target>>,
+    pub(super) route: Arc<Route>,
     pub(super) request: Arc<Request>,
     pub(super) max_tokens: Option<u32>,
     /// The trace and the answer so far.
@@ -23,8 +22,8 @@ impl Brief {
     pub fn write(&self) -> (Splice, Reader) {
         let order = self.order();
         (
-            engine::write_request(&self.target, &order),
-            Reader::new(&self.target, &order, self.seed),
+            engine::write_request(&self.route.target, &order),
+            Reader::new(&self.route.target, &order, self.seed),
         )
     }
 

@@ -12,7 +12,7 @@ use crate::canonical::{
     Ending, Error, ErrorCode, Event, Fault, FinishReason, OutputFormat, Tokens,
 };
 use crate::engine::{Completion, ReportedUsage};
-use crate::routing::AttemptEnd;
+use crate::routing::{AttemptEnd, Routable};
 use crate::store::ChargeOutcome;
 
 const REDOS_MAX: u8 = 2;
@@ -64,7 +64,7 @@ impl Exchange {
             if let Some(route) = race.leader().filter(|_| self.has_neighbours) {
                 let explained = race
                     .placement()
-                    .explained_cached_tokens(route, tokens.prompt);
+                    .explained_cached_tokens(route.id(), tokens.prompt);
                 tokens.cached = tokens.cached.min(explained);
             }
             let verdict = match closing.failure {
@@ -73,8 +73,7 @@ impl Exchange {
                 None => finished(reported, findings.tokens),
             };
             race.conclude(now, verdict);
-            self.meter
-                .add_attempts(&self.offering, race.log(), tokens.prompt);
+            self.meter.add_attempts(race.log(), tokens.prompt);
         }
         self.meter.add_round(tokens, findings.estimated);
         if closing.failure.is_some() {
@@ -337,7 +336,10 @@ impl Exchange {
         let request = Arc::make_mut(&mut self.request);
         request.max_tokens = cap;
         let so_far = last.prompt.saturating_add(last.completion);
-        let context_length = self.offering.pool.longest_context(&request.demand(so_far));
+        let context_length = self
+            .offering
+            .routes
+            .longest_context(&request.demand(so_far));
         let room = context_length.unwrap_or(0).saturating_sub(so_far);
         let results = research.record_turn(request, &self.transcript.choices[0], room);
         self.prompt = PromptSize::Estimated(so_far + results);

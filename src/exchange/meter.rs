@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::race::Record;
 use crate::canonical::{Fault, Money, RequestId, Tokens, Usage};
 use crate::catalog::ServedModel;
-use crate::routing::AttemptEnd;
+use crate::routing::{AttemptEnd, Routable};
 use crate::store::{AttemptOutcome, AttemptRecord, Charge, ChargeOutcome};
 
 pub struct Meter {
@@ -38,7 +38,7 @@ impl Meter {
     }
 
     /// Prices a round's attempts for the operator, who pays for those that were lost too.
-    pub fn add_attempts(&mut self, offering: &ServedModel, log: &[Record], prompt_tokens: u32) {
+    pub fn add_attempts(&mut self, log: &[Record], prompt_tokens: u32) {
         self.attempts.extend(log.iter().map(|record| {
             let worked = Tokens {
                 prompt: prompt_tokens,
@@ -55,12 +55,12 @@ impl Meter {
                     (AttemptOutcome::Failed, worked)
                 }
             };
-            let route = &offering.routes[record.route];
+            let route = &record.route;
             AttemptRecord {
-                route: route.name.clone(),
+                route: route.name().clone(),
                 purpose: record.purpose,
                 outcome,
-                cost: route.cost.map_or(Money::ZERO, |cost| cost.cost(&tokens)),
+                cost: route.cost().map_or(Money::ZERO, |cost| cost.cost(&tokens)),
             }
         }));
     }

@@ -32,12 +32,12 @@ use crate::canonical::{
     Abilities, Error, ErrorCode, Event, Money, Request, RequestId, SearchOptions, SearchOutcome,
     SearchResult, Usage,
 };
-use crate::catalog::ServedModel;
+use crate::catalog::{Route, ServedModel};
 use crate::engine::{Delta, ReportedUsage};
 use crate::json::Text;
 use crate::memory::prefetch;
 use crate::repair::Piece;
-use crate::routing::RouteId;
+use crate::routing::Routable;
 use crate::store::{Charge, ChargeOutcome};
 use budget::Budget;
 use closing::Closing;
@@ -103,10 +103,10 @@ pub enum Action {
     Settle(Box<Charge>),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Start {
     pub attempt: AttemptId,
-    pub route: RouteId,
+    pub route: Arc<Route>,
     basis: ResumeFrom,
 }
 
@@ -138,8 +138,8 @@ impl Exchange {
             mut prompt,
             search_price,
         } = admission;
-        let can_force =
-            request.search.is_some() && offering.pool.abilities().contains(Abilities::FORCED_TOOL);
+        let can_force = request.search.is_some()
+            && offering.routes.abilities().contains(Abilities::FORCED_TOOL);
         let research = Research::begin(&mut request, search_price, can_force);
         if research.is_some() || request.images().next().is_some() {
             // The count leaves out images and our own function.
@@ -349,9 +349,8 @@ impl Exchange {
         due.into_iter().flatten().min()
     }
 
-    pub fn brief(&self, start: Start) -> Brief {
-        let pool = &self.offering.pool;
-        let target = self.offering.routes[start.route].target.load();
+    pub fn brief(&self, start: &Start) -> Brief {
+        let target = &start.route.target;
         let (resume, cap) = self.transcript.order(start.basis);
         let cap = cap.filter(|_| self.race.as_ref().is_some_and(Race::sends_cap));
         let prompt = match resume {
@@ -361,17 +360,17 @@ impl Exchange {
             }
             None => self.prompt,
         };
-        let room = pool.capability(start.route).context_length;
+        let room = start.route.capability().context_length;
         let room = room.saturating_sub(target.prompt_surplus);
         let salt = target.dialect.cache_salt;
         let rounds_and_attempt =
             (self.request.messages.len() as u64) << 8 | u64::from(start.attempt.0);
         Brief {
-            target,
+            route: start.route.clone(),
             request: self.request.clone(),
             max_tokens: cap.and_then(|cap| prompt.fit_cap(cap, room)),
             resume: resume.map(|it| [it.reasoning.into(), it.content.into()]),
-            cache_salt: salt.map(|_| pool.cache_salt(self.workspace)),
+            cache_salt: salt.map(|_| self.offering.routes.cache_salt(self.workspace)),
             seed: self.id.0 as u64 ^ rounds_and_attempt << 32,
         }
     }
@@ -396,12 +395,10 @@ impl Exchange {
     }
 
     fn begin_round(&mut self, now: Instant) {
-        let (demand, barred) = self.prompt.place(&self.offering, &self.request);
-        let placement = self
-            .offering
-            .pool
-            .place(now, self.workspace, demand, &self.request);
-        self.race = Some(Race::new(placement, barred));
+        let routes = &self.offering.routes;
+        let demand = self.prompt.demand(&self.offering, &self.request);
+        let prefix = routes.prefix(self.workspace, &self.request);
+        self.race = Some(Race::new(routes.place(now, self.workspace, demand, prefix)));
         self.phase = Phase::Racing;
     }
 

@@ -5,12 +5,14 @@
 //! is normal, and is ignored.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crate::canonical::{Abilities, Fault, Purpose};
+use crate::catalog::{Dispatch, Pick, Placement, Route};
 use crate::memory::prefetch;
-use crate::routing::{Ask, AttemptEnd, Dispatch, Pick, Placement, RouteId};
+use crate::routing::{AttemptEnd, PickOptions, Routable, RouteId};
 
 const LIVE_ATTEMPTS_MAX: usize = 2;
 /// An overdue attempt is dead once its route has shown no sign of life for this long.
@@ -62,11 +64,11 @@ pub struct Race {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttemptId(pub u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Step {
     Start {
         attempt: AttemptId,
-        route: RouteId,
+        route: Arc<Route>,
         basis: ResumeFrom,
     },
     Cancel(AttemptId),
@@ -117,9 +119,9 @@ pub enum Lead {
 }
 
 /// An attempt that has ended.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Record {
-    pub route: RouteId,
+    pub route: Arc<Route>,
     pub purpose: Purpose,
     pub verdict: AttemptEnd,
     pub tokens_heard: u32,
@@ -177,8 +179,7 @@ impl Streak {
 }
 
 impl Race {
-    /// `barred` routes are never tried.
-    pub fn new(placement: Placement, barred: Vec<RouteId>) -> Self {
+    pub fn new(placement: Placement) -> Self {
         Self {
             placement,
             live: Vec::with_capacity(1),
@@ -186,7 +187,7 @@ impl Race {
             next_id: 0,
             purpose: Purpose::First,
             streak: Streak::default(),
-            barred,
+            barred: Vec::new(),
             unseen_tokens: 0,
             sends_cap: true,
             rematches: 0,
@@ -241,7 +242,10 @@ impl Race {
             return;
         };
         let attempt = &self.live[index];
-        let (route, fresh) = (attempt.dispatch.route(), attempt.basis == ResumeFrom::Fresh);
+        let (route, fresh) = (
+            attempt.dispatch.route().id(),
+            attempt.basis == ResumeFrom::Fresh,
+        );
         let refuses_cap = attempt.has_cap && prompt_alone_fits(fault);
         if attempt.leads {
             self.purpose = Purpose::Resume;
@@ -312,7 +316,8 @@ impl Race {
     /// Throws out the leader's output and tries again, on another route if there is one.
     pub fn redo(&mut self, now: Instant) {
         self.streak = Streak::default();
-        self.streak.failed.extend(self.leader());
+        let leader = self.leader().map(|route| route.id());
+        self.streak.failed.extend(leader);
         self.conclude(now, AttemptEnd::InvalidOutput);
         (self.over, self.purpose) = (false, Purpose::Redo);
     }
@@ -367,7 +372,7 @@ impl Race {
         !self.live.is_empty()
     }
 
-    pub fn leader(&self) -> Option<RouteId> {
+    pub fn leader(&self) -> Option<&Arc<Route>> {
         let leader = self.live.iter().find(|attempt| attempt.leads)?;
         Some(leader.dispatch.route())
     }
@@ -426,7 +431,10 @@ impl Race {
         footing: ResumeOptions,
         waker: &Waker,
     ) -> Result<(Dispatch, ResumeFrom), Option<Instant>> {
-        let busy = self.live.iter().map(|attempt| attempt.dispatch.route());
+        let busy = self
+            .live
+            .iter()
+            .map(|attempt| attempt.dispatch.route().id());
         let tried: Vec<_> = busy.chain(self.streak.failed.iter().copied()).collect();
         let bases = |repeats| footing.bases.iter().map(move |&basis| (repeats, basis));
         for (repeats, basis) in bases(false).chain(bases(true)) {
@@ -440,27 +448,28 @@ impl Race {
                 ResumeFrom::Answer => Abilities::CONTINUATION,
             };
             let resent_tokens = footing.resent_tokens(basis);
-            let ask = Ask {
+            let options = PickOptions {
                 purpose: self.next_purpose(),
                 racing: !self.live.is_empty(),
                 needs,
                 extra_tokens: self.unseen_tokens.saturating_add(resent_tokens),
-                writer: self.last_writer(),
+                writer: self.last_writer().map(|route| route.capability()),
                 failed: &tried,
                 barred: &[&self.barred, avoided].concat(),
             };
-            match self.placement.pick(now, &ask, waker) {
+            match self.placement.pick(now, &options, waker) {
                 Pick::Go(dispatch) => return Ok((dispatch, basis)),
                 Pick::Wait { until } => return Err(Some(until)),
-                Pick::Overloaded | Pick::Nowhere => {}
+                Pick::Overloaded | Pick::NoRoute => {}
             }
         }
         Err(None)
     }
 
-    fn last_writer(&self) -> Option<RouteId> {
+    fn last_writer(&self) -> Option<&Arc<Route>> {
         let ended = || self.log.iter().rfind(|record| record.tokens_heard > 0);
-        self.leader().or_else(|| ended().map(|record| record.route))
+        self.leader()
+            .or_else(|| ended().map(|record| &record.route))
     }
 
     /// Whether a route that has been tried may be tried again: if so, how many of the live
@@ -506,7 +515,7 @@ impl Race {
         self.ask_again_at = None;
         self.steps.push_back(Step::Start {
             attempt: id,
-            route: dispatch.route(),
+            route: dispatch.route().clone(),
             basis,
         });
         self.live.push(Attempt {
@@ -546,7 +555,7 @@ impl Race {
 
     fn retire(&mut self, now: Instant, attempt: Attempt, verdict: AttemptEnd) {
         self.log.push(Record {
-            route: attempt.dispatch.route(),
+            route: attempt.dispatch.route().clone(),
             purpose: attempt.purpose,
             verdict,
             tokens_heard: attempt.tokens_heard,

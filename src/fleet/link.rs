@@ -1,6 +1,6 @@
 //! The way to a route, and what has been found out about it. A link outlives reloads.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::lock;
@@ -12,10 +12,13 @@ use crate::config;
 use crate::engine::Engine;
 use crate::engine::detect::{self, Server};
 use crate::engine::probe::Findings;
+use crate::routing::RouteId;
 
 const SURVEY_WAIT_MAX: Duration = Duration::from_secs(10);
 
 pub struct Link {
+    /// It is set when the route joins the registry.
+    pub id: OnceLock<RouteId>,
     pub model: Arc<str>,
     pub route: Arc<str>,
     pub upstream: Upstream,
@@ -44,12 +47,17 @@ impl Discovered {
 impl Link {
     pub fn new(model: &str, route: &str, upstream: Upstream, knowledge: Discovered) -> Self {
         Self {
+            id: OnceLock::new(),
             model: model.into(),
             route: route.into(),
             upstream,
             schedule: Mutex::new(Schedule::new(Instant::now())),
             knowledge: Mutex::new(knowledge),
         }
+    }
+
+    pub fn id(&self) -> RouteId {
+        self.id.get().copied().unwrap_or_default()
     }
 
     pub fn knowledge(&self) -> MutexGuard<'_, Discovered> {

@@ -90,6 +90,7 @@ impl Profile<'_> {
     pub fn spec(&self) -> RouteSpec {
         let dialect = self.target().dialect;
         RouteSpec {
+            model: self.model.id.as_str().into(),
             name: self.route.name.as_str().into(),
             capability: dialect.capability(self.context_length()),
             max_concurrent: self.route.max_concurrent,
@@ -97,6 +98,8 @@ impl Profile<'_> {
             cost: self.route.cost,
             salted: dialect.cache_salt.is_some(),
             trials: self.route.probe,
+            drained: self.route.drain,
+            excluded: self.exclusion(),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! The live state of every route, as `/routes` and `keln routes` show it.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +9,7 @@ use super::registry::Fleet;
 use super::verification::Verification;
 use crate::config::ability_names;
 use crate::engine::Engine;
-use crate::routing::{RouteState, RouteStatus};
+use crate::routing::RouteStatus;
 
 #[derive(Deserialize, Serialize)]
 pub struct RouteReport {
@@ -28,30 +27,15 @@ pub struct RouteReport {
 
 /// In the config's order.
 pub fn routes(fleet: &Fleet) -> Vec<RouteReport> {
-    let (plan, statuses) = {
-        let state = fleet.state();
-        (state.plan.clone(), state.learner.status(Instant::now()))
-    };
-    let named = |status: RouteStatus| ((status.model.clone(), status.route.clone()), status);
-    let mut statuses: HashMap<_, _> = statuses.into_iter().map(named).collect();
-    let reports = plan.members().filter_map(|member| {
-        let status = statuses.remove(&(member.model.id.clone(), member.route.name.clone()))?;
-        Some(report(member, status))
-    });
+    let (state, now) = (fleet.state(), Instant::now());
+    let members = state.plan.members();
+    let reports =
+        members.filter_map(|it| Some(report(it, state.learner.status(now, it.link.id())?)));
     reports.collect()
 }
 
-fn report(member: Member<'_>, mut status: RouteStatus) -> RouteReport {
+fn report(member: Member<'_>, status: RouteStatus) -> RouteReport {
     let profile = member.profile();
-    // The learner knows that a health check failed, but not why; nor does it act without a trial.
-    if let Some(miss) = &profile.knowledge.outage {
-        if matches!(status.state, RouteState::Healthy | RouteState::Measuring) {
-            status.state = RouteState::Suspected;
-        }
-        if matches!(status.state, RouteState::Suspected | RouteState::Ejected) {
-            status.reason = format!("health check: {miss}");
-        }
-    }
     let abilities = ability_names(profile.spec().capability.abilities);
     RouteReport {
         status,

@@ -141,7 +141,7 @@ impl Round<'_> {
             self.advance_study();
         }
         let learner = &mut self.fleet.state().learner;
-        let is_idle = learner.in_flight(&self.link.model, &self.link.route) == 0;
+        let is_idle = learner.in_flight(self.link.id()) == 0;
         if is_idle { POLL_IDLE } else { POLL_BUSY }
     }
 
@@ -151,10 +151,10 @@ impl Round<'_> {
         let former = std::mem::replace(&mut self.link.knowledge().outage, outage.clone());
         let learner = &mut self.fleet.state().learner;
         match &outage {
-            None => learner.observe_alive(Instant::now(), model, route),
+            None => learner.observe_alive(Instant::now(), self.link.id()),
             // A busy engine may be slow to answer.
-            Some(PollError::Slow) => {}
-            Some(_) => learner.observe_unreachable(model, route),
+            Some(miss @ PollError::Slow) => learner.observe_slow(self.link.id(), miss.to_string()),
+            Some(miss) => learner.observe_unreachable(self.link.id(), miss.to_string()),
         }
         match (former, &outage) {
             (None, Some(miss)) => {
@@ -183,10 +183,10 @@ impl Round<'_> {
         }
         match read_load(self.link, dialect) {
             Ok(Some(load)) => {
-                let (now, Link { model, route, .. }) = (Instant::now(), &**self.link);
+                let (now, route) = (Instant::now(), self.link.id());
                 let learner = &mut self.fleet.state().learner;
-                learner.observe_load(now, model, route, load);
-                learner.observe_alive(now, model, route);
+                learner.observe_load(now, route, load);
+                learner.observe_alive(now, route);
                 return true;
             }
             Ok(None) => self.schedule.metrics_at = Instant::now() + METRICS_RETRY,

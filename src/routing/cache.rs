@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use super::index::PrefixMatch;
 
-/// Wear is classed from this many tokens up, three classes to a doubling.
+/// A prefix's wear is the number of tokens that have competed with it for the cache since it was
+/// last used. Wear is sorted into classes from this many tokens up, three classes to a doubling.
 const WEAR_TOKENS_MIN: f32 = 8192.0;
 const WEAR_CLASSES_PER_DOUBLING: f32 = 3.0;
 const WEAR_CLASSES: usize = 40;
-/// Stands for other clients' traffic, and for caches that expire by the clock.
+/// Time adds wear, to allow for other clients' traffic and for caches that expire by the clock.
 const WEAR_TOKENS_PER_SECOND: f32 = 200.0;
 const HIT_RATE_WEIGHT: f32 = 0.1;
-/// A warm route keeps a slight edge, so that a cache that starts to work is noticed.
+/// A route that has seen a prefix keeps a slight edge, so that a cache that starts to work is noticed.
 const HIT_RATE_MIN: f32 = 0.05;
 const CROWDING_WEIGHT: f32 = 0.03;
 const CROWDING_HALF_LIFE: Duration = Duration::from_secs(600);
@@ -25,21 +26,20 @@ pub(super) struct CacheEstimate {
     pub hit_rate: f32,
     /// The same tokens as a share of the prompt.
     share: f32,
-    ground: Ground,
+    evidence: Evidence,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Ground {
-    /// Classed by how much the route has been sent since, which is what pushes a prefix out.
-    Prefix {
-        wear: usize,
-    },
+enum Evidence {
+    /// The route has seen a prefix of the prompt, which now has this class of wear.
+    Prefix { wear: usize },
+    /// The route has served the request's cache key.
     Key,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Cache {
-    /// The share of returning prompts that it has lately lost.
+pub(super) struct CacheModel {
+    /// The share of returning prompts that the cache has lately lost.
     pub crowding: f32,
     hit_rates: [f32; WEAR_CLASSES],
     key_hit_rate: f32,
@@ -47,7 +47,7 @@ pub(super) struct Cache {
     has_hit: bool,
 }
 
-impl Cache {
+impl CacheModel {
     pub fn new() -> Self {
         Self {
             crowding: 0.0,
@@ -57,36 +57,36 @@ impl Cache {
         }
     }
 
-    pub fn prospect(
+    pub fn estimate(
         &self,
-        warmth: &PrefixMatch,
+        matched: &PrefixMatch,
         tokens_sent: u32,
         prompt_tokens: u32,
     ) -> CacheEstimate {
-        let (known, prompt) = (warmth.tokens as f32, prompt_tokens.max(1) as f32);
-        let since = tokens_sent.wrapping_sub(warmth.tokens_sent) as f32;
-        let wear = known + since + warmth.age_seconds as f32 * WEAR_TOKENS_PER_SECOND;
+        let (known, prompt) = (matched.tokens as f32, prompt_tokens.max(1) as f32);
+        let since = tokens_sent.wrapping_sub(matched.tokens_sent) as f32;
+        let wear = known + since + matched.age_seconds as f32 * WEAR_TOKENS_PER_SECOND;
         let wear = (wear / WEAR_TOKENS_MIN).log2() * WEAR_CLASSES_PER_DOUBLING;
         let wear = (wear as usize).min(WEAR_CLASSES - 1);
-        let (tokens, hit_rate, ground) = match warmth.keyed && known < prompt / 2.0 {
-            true => (prompt, self.key_hit_rate, Ground::Key),
-            false => (known, self.hit_rates[wear], Ground::Prefix { wear }),
+        let (tokens, hit_rate, evidence) = match matched.keyed && known < prompt / 2.0 {
+            true => (prompt, self.key_hit_rate, Evidence::Key),
+            false => (known, self.hit_rates[wear], Evidence::Prefix { wear }),
         };
         CacheEstimate {
             tokens,
             hit_rate,
             share: tokens / prompt,
-            ground,
+            evidence,
         }
     }
 
-    pub fn learn(&mut self, prospect: &CacheEstimate, cached_share: f32) {
-        if !prospect.is_large() {
+    pub fn learn(&mut self, cache_estimate: &CacheEstimate, cached_share: f32) {
+        if !cache_estimate.is_large() {
             return;
         }
-        let hit = (cached_share / prospect.share).min(1.0);
+        let hit = (cached_share / cache_estimate.share).min(1.0);
         let learned = |rate: f32| rate + (hit.max(HIT_RATE_MIN) - rate) * HIT_RATE_WEIGHT;
-        let Ground::Prefix { wear } = prospect.ground else {
+        let Evidence::Prefix { wear } = cache_estimate.evidence else {
             self.key_hit_rate = learned(self.key_hit_rate);
             return;
         };
@@ -105,7 +105,7 @@ impl Cache {
         }
     }
 
-    /// Crowding turns prompts away, and with them the hits that would show it to be over.
+    /// Crowding fades with time, because a crowded route gets too few prompts to show that it is over.
     pub fn age(&mut self, elapsed: Duration) {
         self.crowding *= 0.5f32.powf(elapsed.div_duration_f32(CROWDING_HALF_LIFE));
     }

@@ -1,4 +1,4 @@
-//! One attempt's hold on a route, and what its course teaches.
+//! One attempt's slot on a route, and the reports that its progress makes to the learner.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -6,11 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::cache::CacheEstimate;
-use super::choice::Candidate;
-use super::placement::{Ask, Claim};
-use super::predictor::Job;
-use super::report::{Finish, Observation, Report};
-use super::route::{Micros, Route, RouteId, micros, seconds};
+use super::chooser::Candidate;
+use super::counters::RouteCounters;
+use super::predictor::Workload;
+use super::report::{AttemptReport, FinishedAttempt, Observation};
+use super::request::{PickOptions, RoutedRequest};
+use super::route::Routable;
+use super::time::{Micros, micros, seconds};
 use crate::canonical::{Fault, Purpose, Tokens};
 
 /// A stream that has already had a gap is allowed one this many times as long.
@@ -26,39 +28,39 @@ pub enum AttemptEnd {
     },
     /// It lost a race, so it was at least this slow.
     Lost,
-    /// Ended for reasons that say nothing of the route.
+    /// It ended for reasons that say nothing of the route.
     Abandoned,
     InvalidOutput,
     Failed(Fault),
 }
 
 /// Holds a slot on a route. Dropping it without [`Self::end`] abandons the attempt.
-pub struct Dispatch {
-    claim: Arc<Claim>,
-    route: RouteId,
+pub struct Dispatch<R: Routable> {
+    request: Arc<RoutedRequest>,
+    route: Arc<R>,
     started: Micros,
-    /// Equal to `started` until the attempt is ended.
+    /// This equals `started` until the attempt has ended.
     ended: Micros,
-    job: Job,
-    prospect: CacheEstimate,
+    workload: Workload,
+    cache_estimate: CacheEstimate,
     predicted: f32,
     window: f32,
     stall_window: f32,
     resends_text: bool,
-    phase: Phase,
+    phase: DispatchPhase,
 }
 
-enum Phase {
+enum DispatchPhase {
     Waiting {
-        /// Its part of the route's backlog.
+        /// The attempt's part of the route's backlog.
         work: Micros,
         racing: bool,
     },
-    Streaming(Stream),
+    Streaming(StreamTiming),
 }
 
 #[derive(Clone, Copy)]
-struct Stream {
+struct StreamTiming {
     first: Micros,
     last: Micros,
     longest_gap: Micros,
@@ -67,40 +69,52 @@ struct Stream {
     awaits_usage: bool,
 }
 
-impl Dispatch {
-    /// Adopts a slot that has been taken, and for a racing attempt its place in the budget.
-    pub(super) fn new(now: Instant, claim: Arc<Claim>, ask: &Ask, chosen: &Candidate) -> Self {
-        let started = claim.epoch().micros(now);
-        let route = &claim.pool.routes[chosen.route];
+impl<R: Routable> Dispatch<R> {
+    /// Adopts a slot that has been taken, and for a racing attempt its place in the hedge budget.
+    pub(super) fn new(
+        now: Instant,
+        request: Arc<RoutedRequest>,
+        route: Arc<R>,
+        options: &PickOptions,
+        chosen: &Candidate,
+    ) -> Self {
+        let started = request.epoch().micros(now);
+        let counters = &route.core().counters;
         let work = micros(Duration::from_secs_f32(chosen.prediction.prefill)).max(1);
-        route.backlog.add(started, work);
-        route.note_prompt(claim.demand.prompt_tokens);
-        count(&route.totals.attempts, 1);
-        match ask.purpose {
+        counters.backlog.add(started, work);
+        counters.note_prompt(request.demand.prompt_tokens);
+        count(&counters.totals.attempts, 1);
+        match options.purpose {
             Purpose::First => {}
-            Purpose::Retry => count(&route.totals.retries, 1),
-            Purpose::Hedge => count(&route.totals.hedges, 1),
-            Purpose::Resume => count(&route.totals.failovers, 1),
-            Purpose::Redo => count(&route.totals.redos, 1),
+            Purpose::Retry => count(&counters.totals.retries, 1),
+            Purpose::Hedge => count(&counters.totals.hedges, 1),
+            Purpose::Resume => count(&counters.totals.failovers, 1),
+            Purpose::Redo => count(&counters.totals.redos, 1),
         }
-        let racing = ask.racing;
+        let racing = options.racing;
         Self {
-            claim,
-            route: chosen.route,
+            request,
+            route,
             started,
             ended: started,
-            job: chosen.job,
-            prospect: chosen.prospect,
+            workload: chosen.workload,
+            cache_estimate: chosen.cache_estimate,
             predicted: chosen.prediction.first_token,
             window: chosen.window,
             stall_window: chosen.stall_window,
-            resends_text: ask.extra_tokens > 0,
-            phase: Phase::Waiting { work, racing },
+            resends_text: options.extra_tokens > 0,
+            phase: DispatchPhase::Waiting { work, racing },
         }
     }
 
-    pub fn route(&self) -> RouteId {
-        self.route
+    /// The route as it was when it was picked. It stays usable after a reload has removed it.
+    pub fn route(&self) -> &Arc<R> {
+        &self.route
+    }
+
+    /// Whether any request is waiting for a route of this model. It takes no lock.
+    pub fn has_waiters(&self) -> bool {
+        self.request.model.queue.len() > 0
     }
 
     /// How long the first token may take before another route should race.
@@ -117,29 +131,29 @@ impl Dispatch {
 
     /// When the route last gave anyone a token, or answered a health check.
     pub fn last_sign_of_life(&self) -> Instant {
-        let epoch = self.claim.epoch();
-        epoch.instant(self.shared().last_sign_of_life())
+        let epoch = self.request.epoch();
+        epoch.instant(self.counters().last_sign_of_life())
     }
 
     pub fn first_token(&mut self, now: Instant) {
-        let Phase::Waiting { work, racing } = self.phase else {
+        let DispatchPhase::Waiting { work, racing } = self.phase else {
             return self.progress(now);
         };
-        let now = self.claim.epoch().micros(now);
-        let (route, model) = (self.shared(), &self.claim.pool.model);
+        let now = self.request.epoch().micros(now);
+        let (route, model) = (self.counters(), &self.request.model);
         route.backlog.serve(now, work);
         route.strikes.clear();
         route.note_token(now);
-        let index = &model.commons.index;
-        index.insert(now, &self.claim.prefix, route.tag, route.tokens_sent());
+        let index = &model.router.index;
+        index.insert(now, &self.request.prefix, route.id, route.tokens_sent());
         if racing {
-            model.budget.end_race();
+            model.hedge_budget.end_race();
         }
-        let awaits_usage = self.prospect.is_large();
+        let awaits_usage = self.cache_estimate.is_large();
         if !awaits_usage {
             self.report_first_token(now);
         }
-        self.phase = Phase::Streaming(Stream {
+        self.phase = DispatchPhase::Streaming(StreamTiming {
             first: now,
             last: now,
             longest_gap: 0,
@@ -150,33 +164,33 @@ impl Dispatch {
 
     /// Notes a later read that held tokens.
     pub fn progress(&mut self, now: Instant) {
-        let now = self.claim.epoch().micros(now);
-        if let Phase::Streaming(stream) = &mut self.phase {
+        let now = self.request.epoch().micros(now);
+        if let DispatchPhase::Streaming(stream) = &mut self.phase {
             stream.longest_gap = stream.longest_gap.max(now.saturating_sub(stream.last));
             stream.last = now;
         }
-        self.shared().note_token(now);
+        self.counters().note_token(now);
     }
 
     /// Notes that reading had been paused until now, so that the gap is not the route's.
     pub fn resume_clock(&mut self, now: Instant) {
-        if let Phase::Streaming(stream) = &mut self.phase {
-            stream.last = self.claim.epoch().micros(now);
+        if let DispatchPhase::Streaming(stream) = &mut self.phase {
+            stream.last = self.request.epoch().micros(now);
             stream.was_paused = true;
         }
     }
 
-    pub fn end(mut self, now: Instant, verdict: AttemptEnd) {
-        let now = self.claim.epoch().micros(now);
+    pub fn end(mut self, now: Instant, end: AttemptEnd) {
+        let now = self.request.epoch().micros(now);
         self.ended = now;
-        match verdict {
+        match end {
             AttemptEnd::Finished {
                 tokens,
                 cached_reported,
             } => self.finish(now, tokens, cached_reported),
             AttemptEnd::Lost => self.lose(now),
             AttemptEnd::Abandoned => {}
-            AttemptEnd::InvalidOutput => count(&self.shared().totals.invalid_outputs, 1),
+            AttemptEnd::InvalidOutput => count(&self.counters().totals.invalid_outputs, 1),
             AttemptEnd::Failed(fault) => self.fail(now, fault),
         }
     }
@@ -185,22 +199,22 @@ impl Dispatch {
         let cached = tokens.cached.min(tokens.prompt);
         let cached_share = cached as f32 / tokens.prompt.max(1) as f32;
         if cached_reported {
-            self.job.cached_tokens = self.job.prompt_tokens * cached_share;
+            self.workload.cached_tokens = self.workload.prompt_tokens * cached_share;
         }
-        let route = self.shared();
+        let route = self.counters();
         count(&route.totals.finished, 1);
         count(&route.totals.prompt_tokens, tokens.prompt);
         count(&route.totals.cached_tokens, cached);
         count(&route.totals.completion_tokens, tokens.completion);
         if !self.resends_text {
-            let index = &self.claim.pool.model.commons.index;
-            index.insert_count(now, &self.claim.prefix, route.tag, tokens.prompt);
+            let index = &self.request.model.router.index;
+            index.insert_count(now, &self.request.prefix, route.id, tokens.prompt);
         }
         let stream = self.stream();
-        let each_choice = tokens.completion as f32 / self.claim.demand.choices.max(1) as f32;
-        self.report(Observation::Finished(Finish {
-            started: self.claim.epoch().instant(self.started),
-            prospect: self.prospect,
+        let each_choice = tokens.completion as f32 / self.request.demand.choices.max(1) as f32;
+        self.report(Observation::Finished(FinishedAttempt {
+            started: self.request.epoch().instant(self.started),
+            cache_estimate: self.cache_estimate,
             cached_share: cached_reported.then_some(cached_share),
             longest_gap: (stream.filter(|it| it.last > it.first)).map(|it| seconds(it.longest_gap)),
             tokens_per_second: stream.and_then(|it| it.speed(self.started, each_choice)),
@@ -208,25 +222,25 @@ impl Dispatch {
     }
 
     fn lose(&self, now: Micros) {
-        let route = self.shared();
+        let route = self.counters();
         count(&route.totals.lost, 1);
         match self.phase {
-            Phase::Streaming(stream) => route.note_silence(now, stream.last),
-            Phase::Waiting { racing, .. } => {
-                let (job, waited) = (self.job, seconds(now.saturating_sub(self.started)));
+            DispatchPhase::Streaming(stream) => route.note_silence(now, stream.last),
+            DispatchPhase::Waiting { racing, .. } => {
+                let (workload, waited) = (self.workload, seconds(now.saturating_sub(self.started)));
                 if waited >= self.window {
                     route.note_silence(now, self.started);
                 }
                 if racing {
-                    self.claim.pool.model.budget.note_waste(now);
+                    self.request.model.hedge_budget.note_waste(now);
                 }
-                self.report(Observation::Outrun { job, waited });
+                self.report(Observation::Lost { workload, waited });
             }
         }
     }
 
     fn fail(&self, now: Micros, fault: Fault) {
-        let (route, workspace) = (self.shared(), self.claim.workspace);
+        let (route, workspace) = (self.counters(), self.request.workspace);
         match fault {
             Fault::Rejected | Fault::ContextOverflow { .. } => {}
             Fault::Busy { retry_after } => {
@@ -243,49 +257,49 @@ impl Dispatch {
 
     fn report_first_token(&self, at: Micros) {
         self.report(Observation::FirstToken {
-            job: self.job,
+            workload: self.workload,
             predicted: self.predicted,
             took: seconds(at.saturating_sub(self.started)),
         });
     }
 
-    fn report(&self, news: Observation) {
-        let (route, reports) = (self.shared().tag, &self.claim.pool.model.commons.reports);
-        _ = reports.push(Report { route, news });
+    fn report(&self, observation: Observation) {
+        let (route, reports) = (self.counters().id, &self.request.model.router.reports);
+        _ = reports.push(AttemptReport { route, observation });
     }
 
-    fn stream(&self) -> Option<&Stream> {
+    fn stream(&self) -> Option<&StreamTiming> {
         match &self.phase {
-            Phase::Waiting { .. } => None,
-            Phase::Streaming(stream) => Some(stream),
+            DispatchPhase::Waiting { .. } => None,
+            DispatchPhase::Streaming(stream) => Some(stream),
         }
     }
 
-    fn shared(&self) -> &Route {
-        &self.claim.pool.routes[self.route]
+    fn counters(&self) -> &RouteCounters {
+        &self.route.core().counters
     }
 }
 
-impl Drop for Dispatch {
+impl<R: Routable> Drop for Dispatch<R> {
     fn drop(&mut self) {
-        let (route, model) = (self.shared(), &self.claim.pool.model);
+        let (route, model) = (&self.route.core().counters, &self.request.model);
         match self.phase {
-            Phase::Waiting { work, racing } => {
+            DispatchPhase::Waiting { work, racing } => {
                 route.backlog.withdraw(self.ended, self.started, work);
                 if racing {
-                    model.budget.end_race();
+                    model.hedge_budget.end_race();
                 }
             }
-            Phase::Streaming(stream) if stream.awaits_usage => {
+            DispatchPhase::Streaming(stream) if stream.awaits_usage => {
                 self.report_first_token(stream.first);
             }
-            Phase::Streaming(_) => {}
+            DispatchPhase::Streaming(_) => {}
         }
         model.queue.release(route);
     }
 }
 
-impl Stream {
+impl StreamTiming {
     fn speed(&self, started: Micros, tokens: f32) -> Option<f32> {
         // Tokens that came all at once were made at some time since the start.
         let (tokens, span) = match self.last.saturating_sub(self.first) {

@@ -8,7 +8,7 @@ use crate::canonical::Fault;
 
 const STRIKES_MAX: u32 = 3;
 const ERROR_RATE_MAX: f32 = 0.5;
-/// The weight of one attempt. From a clean record, it takes 11 errors to pass the limit.
+/// The weight of one attempt in the error rate. From a rate of 0, it takes 11 errors to pass the limit.
 const ERROR_RATE_WEIGHT: f32 = 1.0 / 16.0;
 const ERROR_RATE_FORGOTTEN: f32 = 0.01;
 const ERROR_RATE_HALF_LIFE: Duration = Duration::from_secs(30);
@@ -19,7 +19,7 @@ const BACK_OFF_MEMORY: Duration = Duration::from_secs(60);
 /// A trial whose result never came is asked for again.
 const TRIAL_WAIT_MAX: Duration = Duration::from_secs(120);
 
-/// No workspace, exactly one, or (for more than one) all of them.
+/// A set that holds no workspace, exactly one, or all. A second workspace makes it all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Workspaces(pub u64);
 
@@ -74,7 +74,7 @@ impl Strikes {
         }
     }
 
-    pub fn shunned_by(&self) -> Workspaces {
+    pub fn avoided_by(&self) -> Workspaces {
         match self.count.load(Relaxed) {
             ..STRIKES_MAX => Workspaces::NONE,
             _ => Workspaces(self.of.load(Relaxed)),
@@ -89,7 +89,7 @@ impl Strikes {
 
 /// The learner's judgement of one route.
 #[derive(Debug)]
-pub(super) struct Health {
+pub(super) struct RouteHealth {
     pub error_rate: f32,
     pub errors_of: Workspaces,
     pub last_fault: Option<Fault>,
@@ -100,15 +100,15 @@ pub(super) struct Health {
     wants_trial: bool,
 }
 
-/// The route is ejected if all shun it, and otherwise only suspected.
+/// The route is ejected if all workspaces avoid it, and otherwise only suspected.
 #[derive(Clone, Copy, Debug)]
 struct Outage {
-    shunned_by: Workspaces,
+    avoided_by: Workspaces,
     since: Instant,
     next_trial: Instant,
 }
 
-impl Health {
+impl RouteHealth {
     pub fn new(now: Instant) -> Self {
         Self {
             error_rate: 0.0,
@@ -122,17 +122,17 @@ impl Health {
         }
     }
 
-    pub fn is_in_doubt(&self) -> bool {
+    pub fn awaits_trial(&self) -> bool {
         self.outage.is_some()
     }
 
     pub fn is_ejected(&self) -> bool {
-        self.shunned_by() == Workspaces::ALL
+        self.avoided_by() == Workspaces::ALL
     }
 
-    pub fn shunned_by(&self) -> Workspaces {
-        let shunned_by = self.outage.map(|outage| outage.shunned_by);
-        shunned_by.unwrap_or_default()
+    pub fn avoided_by(&self) -> Workspaces {
+        let avoided_by = self.outage.map(|outage| outage.avoided_by);
+        avoided_by.unwrap_or_default()
     }
 
     pub fn note_error(&mut self, workspace: u64, fault: Fault) {
@@ -166,17 +166,17 @@ impl Health {
 
     pub fn review(&mut self, now: Instant, elapsed: Duration, strikes: &Strikes, trials: bool) {
         self.fade_errors(elapsed);
-        let mut accusers = self.shunned_by().and(strikes.shunned_by());
+        let mut avoided_by = self.avoided_by().and(strikes.avoided_by());
         if self.error_rate > ERROR_RATE_MAX {
-            accusers = accusers.and(self.errors_of);
+            avoided_by = avoided_by.and(self.errors_of);
         }
         let unanswered = std::mem::take(&mut self.wants_trial) && trials;
-        if accusers != self.shunned_by() || (unanswered && self.outage.is_none()) {
-            self.shun(now, accusers, trials);
+        if avoided_by != self.avoided_by() || (unanswered && self.outage.is_none()) {
+            self.take_out(now, avoided_by, trials);
         }
         if let Some(outage) = self.outage.filter(|it| !trials && now >= it.next_trial) {
             self.readmit(now, strikes);
-            strikes.set(STRIKES_MAX - 1, outage.shunned_by);
+            strikes.set(STRIKES_MAX - 1, outage.avoided_by);
         }
     }
 
@@ -197,29 +197,29 @@ impl Health {
             Err(Fault::Busy { .. }) => outage.next_trial = now + BACK_OFF_MIN,
             Err(fault) => {
                 self.last_fault = Some(fault);
-                self.shun(now, Workspaces::ALL, true);
+                self.take_out(now, Workspaces::ALL, true);
             }
         }
     }
 
-    fn shun(&mut self, now: Instant, shunned_by: Workspaces, trials: bool) {
+    fn take_out(&mut self, now: Instant, avoided_by: Workspaces, trials: bool) {
         if self.outage.is_none() && now >= self.readmitted + BACK_OFF_MEMORY {
             self.back_off = Duration::ZERO;
         }
         let mut next_trial = now;
-        if shunned_by == Workspaces::ALL || !trials {
+        if avoided_by == Workspaces::ALL || !trials {
             self.back_off = (self.back_off * 2).clamp(BACK_OFF_MIN, BACK_OFF_MAX);
             next_trial += self.back_off;
         }
         self.outage = Some(Outage {
-            shunned_by,
+            avoided_by,
             since: now,
             next_trial,
         });
     }
 
     fn readmit(&mut self, now: Instant, strikes: &Strikes) {
-        // After an ejection it needs traffic to prove itself. A mere suspect keeps its record.
+        // An ejected route starts clean, or it would get no traffic to prove itself with.
         self.error_rate = match self.is_ejected() {
             true => 0.0,
             false => self.error_rate.min(ERROR_RATE_MAX / 2.0),

@@ -5,46 +5,48 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::id::RouteId;
 use super::prefix::Prefix;
-use super::route::{Micros, Tag};
+use super::time::Micros;
 use crate::memory::prefetch;
 
-/// With 8 ways, half a million entries in 8 MiB.
+/// With 8 ways each, the buckets hold half a million entries in 8 MiB.
 const BUCKETS: usize = 1 << 16;
 const WAYS: usize = 8;
 /// A lookup names no more routes than this, those with the longest prefixes first.
-const WARM_ROUTES_MAX: usize = 16;
+const MATCHES_MAX: usize = 16;
 
-pub(super) struct Index(Box<[Bucket]>);
+pub(super) struct PrefixIndex(Box<[Bucket]>);
 
-/// Aligned, so that its entries share one cache line.
+/// A bucket is aligned, so that its entries share one cache line.
 #[derive(Default)]
 #[repr(align(128))]
 struct Bucket {
     entries: [AtomicU64; WAYS],
     /// Where an entry stands for a whole prompt, the engine's count of its tokens; else 0.
     tokens: [AtomicU32; WAYS],
-    /// The route's odometer when it last saw the prefix.
-    odometers: [AtomicU32; WAYS],
+    /// How many tokens the route had been sent when it last saw the prefix.
+    tokens_sent: [AtomicU32; WAYS],
 }
 
 /// What one route has seen of a prompt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct PrefixMatch {
-    pub route: Tag,
+    pub route: RouteId,
     /// The length of the longest prefix, in bytes and in estimated tokens.
     pub bytes: usize,
     pub tokens: u32,
-    /// When the route last saw it: by the clock, and by the route's odometer.
+    /// How long ago the route last saw the prefix.
     pub age_seconds: u32,
+    /// How many tokens the route had been sent by then.
     pub tokens_sent: u32,
     /// The engine's count for the longest earlier prompt that this one extends.
     pub counted_tokens: u32,
-    /// It has served the request's cache key.
+    /// The route has served the request's cache key.
     pub keyed: bool,
 }
 
-impl Index {
+impl PrefixIndex {
     pub fn new() -> Self {
         Self((0..BUCKETS).map(|_| Bucket::default()).collect())
     }
@@ -57,43 +59,43 @@ impl Index {
         for (hash, bytes) in marks.chain(prefix.key.map(|key| (key, None))) {
             let bucket = self.bucket(hash);
             for (way, entry) in bucket.entries.iter().enumerate() {
-                let entry = Entry(entry.load(Relaxed));
+                let entry = IndexEntry(entry.load(Relaxed));
                 if !entry.is_for(hash) {
                     continue;
                 }
                 let known = found.iter().position(|it| it.route == entry.route());
                 let at = known.unwrap_or(found.len());
-                if known.is_none() && at < WARM_ROUTES_MAX {
+                if known.is_none() && at < MATCHES_MAX {
                     let bytes = bytes.unwrap_or(0);
                     found.push(PrefixMatch {
                         route: entry.route(),
                         bytes,
                         tokens: prefix.tokens_within(bytes, prompt_tokens),
                         age_seconds: entry.age_seconds(now),
-                        tokens_sent: bucket.odometers[way].load(Relaxed),
+                        tokens_sent: bucket.tokens_sent[way].load(Relaxed),
                         ..PrefixMatch::default()
                     });
                 }
-                if let Some(warmth) = found.get_mut(at) {
+                if let Some(matched) = found.get_mut(at) {
                     let counted = bucket.tokens[way].load(Relaxed);
-                    warmth.counted_tokens = warmth.counted_tokens.max(counted);
-                    warmth.keyed |= bytes.is_none();
+                    matched.counted_tokens = matched.counted_tokens.max(counted);
+                    matched.keyed |= bytes.is_none();
                 }
             }
         }
         found
     }
 
-    pub fn insert(&self, now: Micros, prefix: &Prefix, route: Tag, tokens_sent: u32) {
+    pub fn insert(&self, now: Micros, prefix: &Prefix, route: RouteId, tokens_sent: u32) {
         self.prefetch(prefix);
         for hash in prefix.marks.iter().map(|mark| mark.hash).chain(prefix.key) {
             let (bucket, way) = self.renew(now, hash, route);
-            bucket.odometers[way].store(tokens_sent, Relaxed);
+            bucket.tokens_sent[way].store(tokens_sent, Relaxed);
         }
     }
 
     /// Keeps the engine's count of the whole prompt's tokens.
-    pub fn insert_count(&self, now: Micros, prefix: &Prefix, route: Tag, prompt_tokens: u32) {
+    pub fn insert_count(&self, now: Micros, prefix: &Prefix, route: RouteId, prompt_tokens: u32) {
         if let Some(whole) = prefix.marks.last() {
             let (bucket, way) = self.renew(now, whole.hash, route);
             bucket.tokens[way].store(prompt_tokens, Relaxed);
@@ -101,10 +103,13 @@ impl Index {
     }
 
     /// Stamps the entry, or puts it in place of the bucket's oldest. Returns where it is.
-    fn renew(&self, now: Micros, hash: u64, route: Tag) -> (&Bucket, usize) {
-        let (bucket, fresh) = (self.bucket(hash), Entry::new(now, hash, route));
-        let entries = bucket.entries.each_ref().map(|it| Entry(it.load(Relaxed)));
-        let is_same = |entry: &Entry| entry.is_for(hash) && entry.route() == route;
+    fn renew(&self, now: Micros, hash: u64, route: RouteId) -> (&Bucket, usize) {
+        let (bucket, fresh) = (self.bucket(hash), IndexEntry::new(now, hash, route));
+        let entries = bucket
+            .entries
+            .each_ref()
+            .map(|it| IndexEntry(it.load(Relaxed)));
+        let is_same = |entry: &IndexEntry| entry.is_for(hash) && entry.route() == route;
         if let Some(way) = entries.iter().position(is_same) {
             if entries[way] != fresh {
                 bucket.entries[way].store(fresh.0, Relaxed);
@@ -118,7 +123,7 @@ impl Index {
         (bucket, oldest_way)
     }
 
-    /// Each bucket is a cache miss.
+    /// Each bucket would otherwise be a miss in the CPU's cache.
     fn prefetch(&self, prefix: &Prefix) {
         for mark in &prefix.marks {
             prefetch(self.bucket(mark.hash));
@@ -130,26 +135,26 @@ impl Index {
     }
 }
 
-/// From the top: 24 bits of the hash, the route's tag, and 24 bits of seconds. 0 is an empty way.
+/// From the top: 24 bits of the hash, the route's id, and 24 bits of seconds. 0 is an empty way.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Entry(u64);
+struct IndexEntry(u64);
 
-impl Entry {
+impl IndexEntry {
     const HASH: u64 = !0 << 40;
     const STAMP_BITS: u32 = 24;
     const STAMP: u64 = (1 << Self::STAMP_BITS) - 1;
 
-    fn new(now: Micros, hash: u64, route: Tag) -> Self {
+    fn new(now: Micros, hash: u64, route: RouteId) -> Self {
         let stamp = (now / 1_000_000) & Self::STAMP;
-        Self((hash & Self::HASH) | (u64::from(route) << Self::STAMP_BITS) | stamp)
+        Self((hash & Self::HASH) | (u64::from(route.0) << Self::STAMP_BITS) | stamp)
     }
 
     fn is_for(self, hash: u64) -> bool {
         (self.0 ^ hash) & Self::HASH == 0 && self.0 != 0
     }
 
-    fn route(self) -> Tag {
-        (self.0 >> Self::STAMP_BITS) as Tag
+    fn route(self) -> RouteId {
+        RouteId((self.0 >> Self::STAMP_BITS) as u16)
     }
 
     fn age_seconds(self, now: Micros) -> u32 {

@@ -1,32 +1,45 @@
 //! Which route gets an attempt: prediction, prefix affinity, health and the pick.
 //!
-//! Shards use a [`RouteSet`], a [`Placement`] for each request and a [`Dispatch`] for each attempt.
-//! Dispatches report to the [`Learner`], which publishes what it learns as snapshots. Nothing here
-//! is random or reads a clock: the same calls with the same secret give the same picks.
+//! Shards use a [`RouteSet`] for each model, a [`Placement`] for each request and a [`Dispatch`] for
+//! each attempt. Dispatches report to the [`Learner`], which publishes what it learns as snapshots.
+//! Nothing here is random or reads a clock: the same calls with the same secret give the same picks.
+//!
+//! Routing does not know how a route is reached. Its types hold the caller's own route type, which
+//! has to contain a [`RouteCore`], and a dispatch hands that route back.
 
-mod budget;
 mod cache;
-mod choice;
+mod chooser;
+mod counters;
 mod dispatch;
 mod health;
+mod hedge_budget;
+mod history;
+mod id;
 mod index;
 mod learner;
 mod placement;
-mod pool;
 mod predictor;
 mod prefix;
+mod pressure;
 mod queue;
 mod recent;
-mod record;
 mod report;
+mod request;
 mod route;
+mod route_set;
+mod shared;
 mod status;
 #[cfg(test)]
 mod tests;
+mod time;
 
 pub use dispatch::{AttemptEnd, Dispatch};
-pub use learner::{Learner, TICK, Trial};
-pub use placement::{Ask, Pick, Placement};
-pub use pool::{Performance, RouteSet, Unmet};
-pub use route::{RouteId, RouteSpec};
+pub use id::RouteId;
+pub use learner::{Learner, TICK};
+pub use placement::{Pick, Placement};
+pub use prefix::Prefix;
+pub use request::PickOptions;
+pub use route::{Routable, RouteCore, RouteSpec};
+pub use route_set::{RouteSet, Unmet};
+pub use shared::Performance;
 pub use status::{Load, Quantiles, RouteState, RouteStatus, Totals};

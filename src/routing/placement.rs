@@ -1,199 +1,154 @@
-//! One request's dealings with a pool: each pick, and the wait when there is no room.
+//! Picks a route for each attempt of one request, and queues the request when there is no room.
 
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::choice::{Candidate, Choice, Chooser};
+use super::chooser::{Candidate, Chooser, Decision};
+use super::counters::RouteCounters;
 use super::dispatch::Dispatch;
+use super::id::RouteId;
 use super::index::PrefixMatch;
-use super::pool::RouteSet;
-use super::prefix::Prefix;
-use super::queue::{Call, Ticket};
-use super::route::{Epoch, Micros, RouteId, Tag, micros, seconds};
-use crate::canonical::{Abilities, Demand, Purpose};
+use super::queue::{WaitEnd, WaiterId};
+use super::request::{PickOptions, RoutedRequest};
+use super::route::{CurrentRoutes, Routable};
+use super::time::{Micros, micros, seconds};
+use crate::canonical::{Demand, Purpose};
 use crate::memory::prefetch;
 
 pub(super) const QUEUE_WAIT_MAX: Duration = Duration::from_secs(30);
-/// A waiter looks again this often, since a route may have been readmitted or enlarged.
+/// A waiter looks again this often, since a route may have been readmitted.
 const QUEUE_RECHECK: Duration = Duration::from_millis(250);
 /// A hedge starts no sooner than this share of its own predicted time after the attempt before it.
-const HEDGE_PATIENCE: f32 = 0.75;
+const HEDGE_DELAY_SHARE: f32 = 0.75;
 const RACE_RECHECK: Duration = Duration::from_millis(50);
 
-/// What an attempt is for, and where it should not go.
-#[derive(Clone, Copy, Debug)]
-pub struct Ask<'a> {
-    pub purpose: Purpose,
-    /// Another attempt is live, so this one spends the hedge budget and never queues.
-    pub racing: bool,
-    /// Beyond the request's own demand.
-    pub needs: Abilities,
-    /// The transcript that is sent again.
-    pub extra_tokens: u32,
-    /// The route that wrote the transcript, and so had room for it whatever we estimate.
-    pub writer: Option<RouteId>,
-    /// Used only when there is no other.
-    pub failed: &'a [RouteId],
-    /// Never used.
-    pub barred: &'a [RouteId],
-}
-
-impl Ask<'_> {
-    pub fn new(purpose: Purpose) -> Self {
-        Self {
-            purpose,
-            racing: false,
-            needs: Abilities::empty(),
-            extra_tokens: 0,
-            writer: None,
-            failed: &[],
-            barred: &[],
-        }
-    }
-}
-
-pub enum Pick {
-    Go(Dispatch),
-    /// Full, cooling down or out of hedge budget: ask again then, or when woken.
+pub enum Pick<R: Routable> {
+    Go(Dispatch<R>),
+    /// The routes are full or cooling, or the hedge budget is spent. Pick again at this time, or
+    /// when woken.
     Wait {
         until: Instant,
     },
     /// The queue is full, or the wait would pass its bound.
     Overloaded,
-    /// No route can take this.
-    Nowhere,
+    /// No route can take this attempt.
+    NoRoute,
 }
 
-pub struct Placement {
-    claim: Arc<Claim>,
+pub struct Placement<R> {
+    routes: Arc<CurrentRoutes<R>>,
+    request: Arc<RoutedRequest>,
     last_dispatch: Option<Micros>,
-    ticket: Option<Ticket>,
-    /// A slot that the queue has handed over.
-    granted: Option<Tag>,
+    waiter: Option<WaiterId>,
+    /// The route on which the queue has handed this request a slot.
+    granted: Option<Arc<RouteCounters>>,
     /// When the present wait for room must end.
     deadline: Option<Micros>,
     /// What each unsalted route had seen of the prompt when it was last picked.
     unsalted: Vec<(RouteId, PrefixMatch)>,
 }
 
-/// The request, as its placement and dispatches share it.
-pub(super) struct Claim {
-    pub pool: RouteSet,
-    pub workspace: u64,
-    pub demand: Demand,
-    pub prefix: Prefix,
-}
-
-impl Placement {
-    pub(super) fn new(
-        now: Instant,
-        pool: RouteSet,
-        workspace: u64,
-        demand: Demand,
-        prefix: Prefix,
-    ) -> Self {
-        let claim = Claim {
-            pool,
-            workspace,
-            demand,
-            prefix,
-        };
-        let budget = &claim.pool.model.budget;
-        budget.begin_request(claim.epoch().micros(now));
+impl<R: Routable> Placement<R> {
+    pub(super) fn new(routes: Arc<CurrentRoutes<R>>, request: RoutedRequest) -> Self {
         Self {
-            claim: Arc::new(claim),
+            routes,
+            request: Arc::new(request),
             last_dispatch: None,
-            ticket: None,
+            waiter: None,
             granted: None,
             deadline: None,
             unsalted: Vec::new(),
         }
     }
 
-    /// A refusal keeps the request's place in the queue, since a wider ask may follow it.
-    pub fn pick(&mut self, now: Instant, ask: &Ask, waker: &Waker) -> Pick {
-        let pick = match ask.racing {
-            true => self.pick_rival(now, ask),
-            false => self.pick_or_queue(now, ask, waker),
+    /// A refusal keeps the request's place in the queue, since a pick with wider options may follow.
+    pub fn pick(&mut self, now: Instant, options: &PickOptions, waker: &Waker) -> Pick<R> {
+        let pick = match options.racing {
+            true => self.pick_rival(now, options),
+            false => self.pick_or_queue(now, options, waker),
         };
         match pick {
             Pick::Go(_) => self.leave_queue(),
-            Pick::Wait { .. } => self.pass_on_grant(),
-            Pick::Overloaded | Pick::Nowhere => {}
+            Pick::Wait { .. } => self.release_granted_slot(),
+            Pick::Overloaded | Pick::NoRoute => {}
         }
         pick
     }
 
     pub fn prefetch(&self) {
-        prefetch(&self.claim.pool);
+        prefetch(&self.request.model);
     }
 
     pub fn demand(&self) -> Demand {
-        self.claim.demand
+        self.request.demand
+    }
+
+    /// Whether any request is waiting for a route of this model. It takes no lock.
+    pub fn has_waiters(&self) -> bool {
+        self.request.model.queue.len() > 0
     }
 
     /// The most cached tokens that this workspace's own prompts explain on this route.
     ///
     /// Where workspaces share a cache, a higher figure would confirm a guess at another's prompt.
     pub fn explained_cached_tokens(&self, route: RouteId, prompt_tokens: u32) -> u32 {
-        let prefix = &self.claim.prefix;
+        let prefix = &self.request.prefix;
         match self.unsalted.iter().find(|&&(id, _)| id == route) {
-            Some((_, warmth)) => prefix
-                .tokens_surely_within(warmth.bytes, prompt_tokens)
-                .max(warmth.counted_tokens),
+            Some((_, matched)) => prefix
+                .tokens_surely_within(matched.bytes, prompt_tokens)
+                .max(matched.counted_tokens),
             None => u32::MAX,
         }
     }
 
-    fn pick_rival(&mut self, now: Instant, ask: &Ask) -> Pick {
-        let at = self.claim.epoch().micros(now);
-        let model = &self.claim.pool.model;
-        match self.chooser(at, ask).choose() {
-            Choice::Nowhere => return Pick::Nowhere,
-            Choice::Take(candidate) if self.is_too_early(at, ask, &candidate) => {}
-            Choice::Take(candidate) if model.budget.begin_race(at) => {
-                if self.claim.pool.routes[candidate.route].take_slot(candidate.limit) {
-                    return self.go(now, ask, &candidate);
+    fn pick_rival(&mut self, now: Instant, options: &PickOptions) -> Pick<R> {
+        let at = self.request.epoch().micros(now);
+        let (routes, budget) = (self.routes.load(), &self.request.model.hedge_budget);
+        match self.chooser(at, options).choose(&routes) {
+            Decision::NoRoute => return Pick::NoRoute,
+            Decision::Take(_, candidate) if self.is_too_early(at, options, &candidate) => {}
+            Decision::Take(route, candidate) if budget.begin_race(at) => {
+                if route.core().take_slot() {
+                    return self.dispatch(now, options, route, &candidate);
                 }
-                model.budget.end_race();
+                budget.end_race();
             }
-            Choice::Take(_) | Choice::Wait { .. } => {}
+            Decision::Take(..) | Decision::Wait { .. } => {}
         }
         let until = now + RACE_RECHECK;
         Pick::Wait { until }
     }
 
     /// A slow hedge would most likely lose to an attempt that is only a little late.
-    fn is_too_early(&self, now: Micros, ask: &Ask, hedge: &Candidate) -> bool {
+    fn is_too_early(&self, now: Micros, options: &PickOptions, hedge: &Candidate) -> bool {
         let waited = self.last_dispatch.map(|at| seconds(now.saturating_sub(at)));
-        let patience = hedge.prediction.first_token * HEDGE_PATIENCE;
-        ask.purpose == Purpose::Hedge && waited.is_some_and(|waited| waited < patience)
+        let delay = hedge.prediction.first_token * HEDGE_DELAY_SHARE;
+        options.purpose == Purpose::Hedge && waited.is_some_and(|waited| waited < delay)
     }
 
-    fn pick_or_queue(&mut self, now: Instant, ask: &Ask, waker: &Waker) -> Pick {
-        let epoch = self.claim.epoch();
+    fn pick_or_queue(&mut self, now: Instant, options: &PickOptions, waker: &Waker) -> Pick<R> {
+        let epoch = self.request.epoch();
         let at = epoch.micros(now);
-        let queue = &self.claim.pool.model.queue;
-        if let Some(call) = self.ticket.and_then(|ticket| queue.take_call(ticket)) {
-            self.ticket = None;
-            match call {
-                Call::Slot(route) => self.granted = Some(route),
-                Call::Displaced => self.deadline = Some(at),
+        let queue = &self.request.model.queue;
+        if let Some(end) = self.waiter.and_then(|waiter| queue.take_end(waiter)) {
+            self.waiter = None;
+            match end {
+                WaitEnd::Slot(route) => self.granted = Some(route),
+                WaitEnd::Displaced => self.deadline = Some(at),
             }
         }
-        // A second pass follows only a slot that another shard took first, or joining the queue.
+        // The loop repeats only when another shard took the slot first, or after joining the queue.
         loop {
-            let chooser = self.chooser(at, ask);
+            let (routes, chooser) = (self.routes.load(), self.chooser(at, options));
             let deadline = chooser.deadline;
-            let (full, cooled) = match chooser.choose() {
-                Choice::Nowhere => return Pick::Nowhere,
-                Choice::Wait { full, cooled } => (full, cooled),
-                Choice::Take(candidate) => {
-                    let route = &self.claim.pool.routes[candidate.route];
-                    let held = self.granted.take_if(|tag| *tag == route.tag).is_some();
-                    if held || route.take_slot(candidate.limit) {
-                        return self.go(now, ask, &candidate);
+            let (full, cooled) = match chooser.choose(&routes) {
+                Decision::NoRoute => return Pick::NoRoute,
+                Decision::Wait { full, cooled } => (full, cooled),
+                Decision::Take(route, candidate) => {
+                    let granted = self.granted.take_if(|granted| granted.id == route.id());
+                    if granted.is_some() || route.core().take_slot() {
+                        return self.dispatch(now, options, route, &candidate);
                     }
                     continue;
                 }
@@ -202,76 +157,70 @@ impl Placement {
             if at >= deadline || (full.is_empty() && cooled > deadline) {
                 return Pick::Overloaded;
             }
-            let (queue, workspace) = (&self.claim.pool.model.queue, self.claim.workspace);
-            if let Some(ticket) = self.ticket {
-                queue.want(workspace, ticket, full, waker);
+            let (queue, workspace) = (&self.request.model.queue, self.request.workspace);
+            if let Some(waiter) = self.waiter {
+                queue.set_wanted(workspace, waiter, full, waker);
                 let until = epoch.instant(cooled.min(deadline).min(at + micros(QUEUE_RECHECK)));
                 return Pick::Wait { until };
             }
-            let has_waited = ask.purpose != Purpose::First || self.deadline.is_some();
-            let Some(ticket) = queue.join(workspace, has_waited, waker) else {
+            let has_waited = options.purpose != Purpose::First || self.deadline.is_some();
+            let Some(waiter) = queue.join(workspace, has_waited, waker) else {
                 return Pick::Overloaded;
             };
-            queue.want(workspace, ticket, full, waker);
-            (self.ticket, self.deadline) = (Some(ticket), Some(deadline));
+            queue.set_wanted(workspace, waiter, full, waker);
+            (self.waiter, self.deadline) = (Some(waiter), Some(deadline));
         }
     }
 
-    fn chooser<'a>(&'a self, now: Micros, ask: &'a Ask) -> Chooser<'a> {
+    fn chooser<'a>(&'a self, now: Micros, options: &'a PickOptions) -> Chooser<'a> {
         Chooser {
             now,
-            claim: &self.claim,
-            ask,
-            granted: self.granted,
+            request: &self.request,
+            options,
+            granted: self.granted.as_ref().map(|route| route.id),
             deadline: self.deadline.unwrap_or(now + micros(QUEUE_WAIT_MAX)),
         }
     }
 
-    fn go(&mut self, now: Instant, ask: &Ask, candidate: &Candidate) -> Pick {
-        self.last_dispatch = Some(self.claim.epoch().micros(now));
-        if !candidate.salted {
-            self.unsalted.retain(|&(id, _)| id != candidate.route);
+    fn dispatch(
+        &mut self,
+        now: Instant,
+        options: &PickOptions,
+        route: &Arc<R>,
+        candidate: &Candidate,
+    ) -> Pick<R> {
+        self.last_dispatch = Some(self.request.epoch().micros(now));
+        if !route.core().spec.salted {
+            self.unsalted.retain(|&(id, _)| id != route.id());
             self.unsalted.reserve_exact(1);
-            self.unsalted.push((candidate.route, candidate.warmth));
+            self.unsalted.push((route.id(), candidate.matched));
         }
-        Pick::Go(Dispatch::new(now, self.claim.clone(), ask, candidate))
+        let (request, route) = (self.request.clone(), route.clone());
+        Pick::Go(Dispatch::new(now, request, route, options, candidate))
     }
+}
 
+impl<R> Placement<R> {
     fn leave_queue(&mut self) {
         self.deadline = None;
-        let queue = &self.claim.pool.model.queue;
-        if let Some(ticket) = self.ticket.take()
-            && let Some(Call::Slot(route)) = queue.leave(self.claim.workspace, ticket)
+        let queue = &self.request.model.queue;
+        if let Some(waiter) = self.waiter.take()
+            && let Some(WaitEnd::Slot(route)) = queue.leave(self.request.workspace, waiter)
         {
             self.granted = Some(route);
         }
-        self.pass_on_grant();
+        self.release_granted_slot();
     }
 
-    fn pass_on_grant(&mut self) {
-        let pool = &self.claim.pool;
-        if let Some(unused) = self.granted.take()
-            && let Some(route) = pool.routes.iter().find(|route| route.tag == unused)
-        {
-            pool.model.queue.release(route);
+    fn release_granted_slot(&mut self) {
+        if let Some(route) = self.granted.take() {
+            self.request.model.queue.release(&route);
         }
     }
 }
 
-impl Drop for Placement {
+impl<R> Drop for Placement<R> {
     fn drop(&mut self) {
         self.leave_queue();
-    }
-}
-
-impl Claim {
-    pub fn epoch(&self) -> Epoch {
-        self.pool.model.commons.epoch
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.pool.model.budget.end_request();
     }
 }

@@ -1,12 +1,12 @@
 //! Predicts a route's first-token time and token gaps, and learns both from its traffic.
 //!
-//! The time is a sum of terms, each a measure of the job times a rate. A Kalman filter tracks the
+//! The time is a sum of terms, each a measure of the workload times a rate. A Kalman filter tracks the
 //! rates' logarithms, so they stay positive and an error counts by its ratio.
 
 use std::array;
 use std::time::{Duration, Instant};
 
-use super::route::Pressure;
+use super::pressure::Pressure;
 
 const TERMS: usize = 8;
 const FIXED: usize = 0;
@@ -18,12 +18,12 @@ const QUEUED: usize = 5;
 const RUNNING: usize = 6;
 const KV: usize = 7;
 
-/// Seconds for one unit of each term, on a mid-sized GPU.
+/// The seconds that one unit of each term takes on a mid-sized GPU.
 const PRIOR_RATES: Terms = [0.05, 1e-6, 1e-4, 1e-9, 1.0, 0.25, 1e-3, 0.05];
 /// How far, in natural logarithms, a rate may move from its prior.
 const RATE_RANGE: f32 = 8.0;
 const OWN_VARIANCE: f32 = 0.7;
-/// Shared by the terms: a route that is slow in one respect is likely slow in the others.
+/// The terms share this variance, since a route that is slow in one respect is likely slow in the others.
 const COMMON_VARIANCE: f32 = 0.7;
 const DRIFT_PER_SAMPLE: f32 = 5e-4;
 const NOISE_PRIOR: f32 = 0.1;
@@ -50,7 +50,7 @@ type Terms = [f32; TERMS];
 
 /// One attempt's work, and what stands before it on a route.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Job {
+pub(super) struct Workload {
     pub prompt_tokens: f32,
     pub cached_tokens: f32,
     backlog_seconds: f32,
@@ -59,7 +59,7 @@ pub(super) struct Job {
     kv_pressure: f32,
 }
 
-impl Job {
+impl Workload {
     const KV_RELAXED: f32 = 0.8;
 
     pub fn new(prompt_tokens: u32, backlog: f32, in_flight: u32, pressure: &Pressure) -> Self {
@@ -112,13 +112,13 @@ pub(super) struct Forecast {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Prediction {
     pub first_token: f32,
-    /// The part of that which delays later attempts too.
+    /// The part of `first_token` that delays later attempts too.
     pub prefill: f32,
 }
 
 impl Forecast {
-    pub fn predict(&self, job: &Job) -> Prediction {
-        let terms = self.terms(job);
+    pub fn predict(&self, workload: &Workload) -> Prediction {
+        let terms = self.terms(workload);
         Prediction {
             first_token: terms.iter().sum::<f32>().min(SECONDS_MAX),
             prefill: (terms[UNCACHED] + terms[ATTENTION]).min(SECONDS_MAX),
@@ -134,8 +134,8 @@ impl Forecast {
         STALL_WINDOW_MIN + self.gap * STALL_GAPS
     }
 
-    fn terms(&self, job: &Job) -> Terms {
-        let mut terms = job.measures();
+    fn terms(&self, workload: &Workload) -> Terms {
+        let mut terms = workload.measures();
         for (term, rate) in terms.iter_mut().zip(&self.rates) {
             *term *= rate;
         }
@@ -149,7 +149,7 @@ pub(super) struct Predictor {
     covariance: [Terms; TERMS],
     /// The variance of the logarithm of true over predicted time.
     noise: f32,
-    /// Positive for a run of slow surprises, negative for fast ones.
+    /// The count is positive for a run of slow surprises, negative for fast ones.
     surprises: i32,
     last_sample: Instant,
     streams: u32,
@@ -172,14 +172,14 @@ impl Predictor {
     }
 
     /// Learns from an attempt that was cancelled after `seconds` with no token.
-    pub fn learn_at_least(&mut self, now: Instant, job: &Job, seconds: f32) {
-        if seconds > self.forecast.predict(job).first_token {
-            self.learn(now, job, seconds);
+    pub fn learn_at_least(&mut self, now: Instant, workload: &Workload, seconds: f32) {
+        if seconds > self.forecast.predict(workload).first_token {
+            self.learn(now, workload, seconds);
         }
     }
 
-    pub fn learn(&mut self, now: Instant, job: &Job, seconds: f32) {
-        let terms = self.forecast.terms(job);
+    pub fn learn(&mut self, now: Instant, workload: &Workload, seconds: f32) {
+        let terms = self.forecast.terms(workload);
         let predicted: f32 = terms.iter().sum();
         let shares = terms.map(|term| term / predicted);
         let error = (seconds.clamp(SECONDS_MIN, SECONDS_MAX) / predicted).ln();

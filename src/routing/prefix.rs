@@ -7,26 +7,27 @@ use crate::json::Text;
 
 /// Marks inside messages start here, and each lies a quarter further in than the one before.
 const FIRST_MARK_BYTES: usize = 256;
-/// Ends of messages are marked where prompts tend to part: after the opening, and near the end.
+/// Ends of messages are marked where prompts tend to diverge: after the opening, and near the end.
 const OPENING_MESSAGES: usize = 2;
 const CLOSING_MESSAGES: usize = 16;
-/// Stands for the template's tokens around a message or a call.
+/// The template's tokens around a message or a call count as this many bytes.
 const FRAME_BYTES: usize = 16;
-/// Stands for an image, whose encoded size says little about its tokens.
+/// An image counts as this many bytes, since its encoded size says little about its tokens.
 const IMAGE_BYTES: usize = 4096;
 /// Ordinary text has fewer bytes than this to a token.
 const TOKEN_BYTES_MAX: usize = 6;
 
 #[derive(Debug)]
-pub(super) struct Prefix {
-    /// From the shortest prefix to the whole prompt.
-    pub marks: Vec<Mark>,
+pub struct Prefix {
+    /// The marks run from the shortest prefix to the whole prompt.
+    pub(super) marks: Vec<Mark>,
     /// The hash of the client's `prompt_cache_key`.
-    pub key: Option<u64>,
+    pub(super) key: Option<u64>,
     bytes: usize,
     last_image_end: usize,
 }
 
+/// The hash of a prompt's first `bytes`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Mark {
     pub hash: u64,
@@ -34,39 +35,46 @@ pub(super) struct Mark {
 }
 
 impl Prefix {
-    pub fn new(salt: u64, request: &Request) -> Self {
+    /// A request with this prefix has no affinity for any route.
+    pub const NONE: Self = Self {
+        marks: Vec::new(),
+        key: None,
+        bytes: 0,
+        last_image_end: 0,
+    };
+
+    pub(super) fn new(salt: u64, request: &Request) -> Self {
         let key = request.cache_key.as_ref();
-        let mut chain = Chain {
+        let mut hasher = PrefixHasher {
             hash: salt,
             next_mark: FIRST_MARK_BYTES,
             prefix: Self {
-                marks: Vec::new(),
                 key: key.map(|key| XxHash3_64::oneshot_with_seed(!salt, key.as_bytes())),
-                bytes: 0,
-                last_image_end: 0,
+                ..Self::NONE
             },
         };
         for tool in &request.tools {
-            chain.add_texts([&tool.name].into_iter().chain(&tool.description));
-            chain.add(tool.parameters.as_ref().map_or(&[], |json| json.as_bytes()));
+            hasher.add_texts([&tool.name].into_iter().chain(&tool.description));
+            hasher.add(tool.parameters.as_ref().map_or(&[], |json| json.as_bytes()));
         }
         for (position, message) in request.messages.iter().enumerate() {
-            chain.add_message(message);
+            hasher.add_message(message);
             if position < OPENING_MESSAGES || request.messages.len() - position <= CLOSING_MESSAGES
             {
-                chain.mark();
+                hasher.mark();
             }
         }
-        chain.prefix
+        hasher.prefix
     }
 
     /// About how many of the prompt's tokens lie in its first `bytes`.
-    pub fn tokens_within(&self, bytes: usize, prompt_tokens: u32) -> u32 {
+    pub(super) fn tokens_within(&self, bytes: usize, prompt_tokens: u32) -> u32 {
         (u64::from(prompt_tokens) * bytes as u64 / self.bytes.max(1) as u64) as u32
     }
 
-    /// The same, erring low, so that padding the rest with dense text cannot raise it.
-    pub fn tokens_surely_within(&self, bytes: usize, prompt_tokens: u32) -> u32 {
+    /// A low estimate of the tokens in the first `bytes`. A client cannot raise it by padding the
+    /// rest of the prompt with dense text.
+    pub(super) fn tokens_surely_within(&self, bytes: usize, prompt_tokens: u32) -> u32 {
         let narrow = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let sparse = narrow(bytes / TOKEN_BYTES_MAX).min(self.tokens_within(bytes, prompt_tokens));
         if bytes == 0 || bytes < self.last_image_end {
@@ -77,13 +85,13 @@ impl Prefix {
     }
 }
 
-struct Chain {
+struct PrefixHasher {
     hash: u64,
     next_mark: usize,
     prefix: Prefix,
 }
 
-impl Chain {
+impl PrefixHasher {
     fn add_message(&mut self, message: &Message) {
         self.add_opaque(message.role.as_str().as_bytes(), FRAME_BYTES);
         let heading = [&message.name, &message.call_id, &message.reasoning];

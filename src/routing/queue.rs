@@ -5,38 +5,39 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
 
-use super::route::{Route, Tag};
+use super::counters::RouteCounters;
+use super::id::RouteId;
 
 pub(super) const QUEUE_REQUESTS_MAX: usize = 1024;
 
-pub(super) type Ticket = u64;
+pub(super) type WaiterId = u64;
 
 /// Why a waiter is no longer in the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Call {
+pub(super) enum WaitEnd {
     /// It now holds a slot on this route.
-    Slot(Tag),
+    Slot(Arc<RouteCounters>),
     /// It made room for a workspace with fewer waiting.
     Displaced,
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
-    /// Readable without the lock, which is not taken while nobody waits.
+pub(super) struct WaitQueue {
+    /// The length is kept outside the lock, so that no lock is taken while nobody waits.
     len: AtomicUsize,
     lanes: Mutex<Lanes>,
 }
 
 #[derive(Default)]
 struct Lanes {
-    /// None is empty, and the first has the next turn.
+    /// One lane for each workspace that has waiters. The first lane has the next turn.
     turns: VecDeque<Lane>,
-    calls: HashMap<Ticket, Call>,
+    /// The waits that have ended, until their requests ask.
+    ended: HashMap<WaiterId, WaitEnd>,
     len: usize,
-    last_ticket: Ticket,
+    last_id: WaiterId,
 }
 
 struct Lane {
@@ -45,19 +46,19 @@ struct Lane {
 }
 
 struct Waiter {
-    ticket: Ticket,
-    wanted: Vec<Tag>,
+    id: WaiterId,
+    wanted: Vec<RouteId>,
     waker: Waker,
 }
 
-impl Queue {
+impl WaitQueue {
     pub fn len(&self) -> usize {
         self.len.load(SeqCst)
     }
 
     /// Joins the workspace's lane, at its head if `urgent`. `None` if there is no room.
-    pub fn join(&self, workspace: u64, urgent: bool, waker: &Waker) -> Option<Ticket> {
-        let (ticket, displaced) = self.locked(|lanes| {
+    pub fn join(&self, workspace: u64, urgent: bool, waker: &Waker) -> Option<WaiterId> {
+        let (id, displaced) = self.locked(|lanes| {
             let displaced = match lanes.len {
                 ..QUEUE_REQUESTS_MAX => None,
                 _ => Some(lanes.displace_for(workspace)?),
@@ -67,13 +68,13 @@ impl Queue {
         if let Some(waker) = displaced {
             waker.wake();
         }
-        Some(ticket)
+        Some(id)
     }
 
     /// Says which routes' slots the waiter can use.
-    pub fn want(&self, workspace: u64, ticket: Ticket, wanted: Vec<Tag>, waker: &Waker) {
+    pub fn set_wanted(&self, workspace: u64, id: WaiterId, wanted: Vec<RouteId>, waker: &Waker) {
         self.locked(|lanes| {
-            if let Some((lane, place)) = lanes.find(workspace, ticket) {
+            if let Some((lane, place)) = lanes.find(workspace, id) {
                 let waiter = &mut lanes.turns[lane].waiters[place];
                 waiter.wanted = wanted;
                 waiter.waker.clone_from(waker);
@@ -81,36 +82,45 @@ impl Queue {
         });
     }
 
-    /// `None` while the ticket is still waiting.
-    pub fn take_call(&self, ticket: Ticket) -> Option<Call> {
-        self.locked(|lanes| lanes.calls.remove(&ticket))
+    /// `None` while the request is still waiting.
+    pub fn take_end(&self, id: WaiterId) -> Option<WaitEnd> {
+        self.locked(|lanes| lanes.ended.remove(&id))
     }
 
-    /// Gives up the ticket, and returns a call that came too late.
-    pub fn leave(&self, workspace: u64, ticket: Ticket) -> Option<Call> {
+    /// Leaves the queue. If the wait had already ended, it says how.
+    pub fn leave(&self, workspace: u64, id: WaiterId) -> Option<WaitEnd> {
         self.locked(|lanes| {
-            if let Some((lane, place)) = lanes.find(workspace, ticket) {
+            if let Some((lane, place)) = lanes.find(workspace, id) {
                 lanes.remove(lane, place);
             }
-            lanes.calls.remove(&ticket)
+            lanes.ended.remove(&id)
         })
     }
 
     /// Hands a slot to the next waiter that can use it, or else frees it.
-    pub fn release(&self, route: &Route) {
+    pub fn release(&self, route: &Arc<RouteCounters>) {
         // A reload may have lowered the limit.
         let within_limit = || {
-            let limit = route.snapshot.load().spec.max_concurrent;
+            let limit = route.snapshot.load().max_concurrent;
             limit.is_none_or(|limit| route.in_flight() <= limit)
         };
         if self.len() > 0
             && within_limit()
-            && let Some(waker) = self.locked(|lanes| lanes.call_next(route.tag))
+            && let Some(waker) = self.locked(|lanes| lanes.grant_slot(route))
         {
             waker.wake();
         } else {
             route.free_slot();
         }
+    }
+
+    /// Has every waiter pick again. Each keeps its place.
+    pub fn wake_all(&self) {
+        let wakers: Vec<_> = self.locked(|lanes| {
+            let waiters = lanes.turns.iter().flat_map(|lane| &lane.waiters);
+            waiters.map(|waiter| waiter.waker.clone()).collect()
+        });
+        wakers.into_iter().for_each(Waker::wake);
     }
 
     fn locked<T>(&self, change: impl FnOnce(&mut Lanes) -> T) -> T {
@@ -122,16 +132,16 @@ impl Queue {
 }
 
 impl Lanes {
-    fn push(&mut self, workspace: u64, urgent: bool, waker: Waker) -> Ticket {
+    fn push(&mut self, workspace: u64, urgent: bool, waker: Waker) -> WaiterId {
         let lane = self.lane(workspace).unwrap_or_else(|| {
             let waiters = VecDeque::new();
             self.turns.push_back(Lane { workspace, waiters });
             self.turns.len() - 1
         });
-        self.last_ticket += 1;
+        self.last_id += 1;
         self.len += 1;
         let waiter = Waiter {
-            ticket: self.last_ticket,
+            id: self.last_id,
             wanted: Vec::new(),
             waker,
         };
@@ -139,20 +149,20 @@ impl Lanes {
             true => self.turns[lane].waiters.push_front(waiter),
             false => self.turns[lane].waiters.push_back(waiter),
         }
-        self.last_ticket
+        self.last_id
     }
 
-    fn call_next(&mut self, route: Tag) -> Option<Waker> {
-        let wants = |waiter: &Waiter| waiter.wanted.contains(&route);
+    fn grant_slot(&mut self, route: &Arc<RouteCounters>) -> Option<Waker> {
+        let wants = |waiter: &Waiter| waiter.wanted.contains(&route.id);
         let mut lanes = self.turns.iter().enumerate();
         let (lane, place) =
             lanes.find_map(|(at, lane)| Some((at, lane.waiters.iter().position(wants)?)))?;
         let served = self.turns.remove(lane)?;
         self.turns.push_back(served);
-        self.call(self.turns.len() - 1, place, Call::Slot(route))
+        self.end_wait(self.turns.len() - 1, place, WaitEnd::Slot(route.clone()))
     }
 
-    /// Turns out the last of the longest lane, unless that is about as short as the newcomer's.
+    /// Removes the last waiter of the longest lane, unless that lane is about as short as the newcomer's.
     fn displace_for(&mut self, workspace: u64) -> Option<Waker> {
         let len = |lane: usize| self.turns[lane].waiters.len();
         let longest = (0..self.turns.len()).max_by_key(|&lane| len(lane))?;
@@ -160,12 +170,12 @@ impl Lanes {
         if last <= self.lane(workspace).map_or(0, len) {
             return None;
         }
-        self.call(longest, last, Call::Displaced)
+        self.end_wait(longest, last, WaitEnd::Displaced)
     }
 
-    fn call(&mut self, lane: usize, place: usize, call: Call) -> Option<Waker> {
+    fn end_wait(&mut self, lane: usize, place: usize, end: WaitEnd) -> Option<Waker> {
         let waiter = self.remove(lane, place)?;
-        self.calls.insert(waiter.ticket, call);
+        self.ended.insert(waiter.id, end);
         Some(waiter.waker)
     }
 
@@ -178,10 +188,10 @@ impl Lanes {
         Some(waiter)
     }
 
-    fn find(&self, workspace: u64, ticket: Ticket) -> Option<(usize, usize)> {
+    fn find(&self, workspace: u64, id: WaiterId) -> Option<(usize, usize)> {
         let lane = self.lane(workspace)?;
         let mut waiters = self.turns[lane].waiters.iter();
-        Some((lane, waiters.position(|waiter| waiter.ticket == ticket)?))
+        Some((lane, waiters.position(|waiter| waiter.id == id)?))
     }
 
     fn lane(&self, workspace: u64) -> Option<usize> {

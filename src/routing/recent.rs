@@ -12,14 +12,14 @@ const SIGNIFICANT_DIGITS: u8 = 2;
 const SCALE: f64 = 1000.0;
 const SCALED_MAX: u64 = u32::MAX as u64;
 
-pub(super) struct Recent {
-    /// This period and the one before.
+pub(super) struct RecentSamples {
+    /// The samples of this period and of the one before.
     both: Histogram<u32>,
     latest: Histogram<u32>,
     period_start: Instant,
 }
 
-impl Recent {
+impl RecentSamples {
     pub fn new(now: Instant) -> Self {
         let empty = || Histogram::new(SIGNIFICANT_DIGITS).expect("at most 5 digits");
         Self {
@@ -65,16 +65,16 @@ impl Recent {
 }
 
 /// How soon and how fast a route, or a whole model, has been answering.
-pub(super) struct Pace {
-    pub ttft_ms: Recent,
-    pub tokens_per_second: Recent,
+pub(super) struct RecentSpeed {
+    pub ttft_ms: RecentSamples,
+    pub tokens_per_second: RecentSamples,
 }
 
-impl Pace {
+impl RecentSpeed {
     pub fn new(now: Instant) -> Self {
         Self {
-            ttft_ms: Recent::new(now),
-            tokens_per_second: Recent::new(now),
+            ttft_ms: RecentSamples::new(now),
+            tokens_per_second: RecentSamples::new(now),
         }
     }
 

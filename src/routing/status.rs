@@ -20,7 +20,7 @@ pub struct RouteStatus {
     pub tokens_per_second: Option<Quantiles>,
     /// How far predicted first-token times were off, as a share of the true time.
     pub prediction_error: Option<Quantiles>,
-    /// Unknown until a reply has finished.
+    /// This is unknown until a reply has finished.
     pub reports_cached_tokens: Option<bool>,
     pub totals: Totals,
 }
@@ -29,13 +29,13 @@ pub struct RouteStatus {
 #[serde(rename_all = "lowercase")]
 pub enum RouteState {
     Healthy,
-    /// New or recovered, and given traffic so that its speed becomes known.
+    /// The route is new or has recovered, and is given traffic so that its speed becomes known.
     Measuring,
-    /// At `max_concurrent`.
+    /// The route is at `max_concurrent`.
     Full,
-    /// Asked us to wait.
+    /// The engine has asked us to wait.
     Cooling,
-    /// Failed for one workspace or missed a health check; a trial request decides.
+    /// The route failed for one workspace, or missed a health check. A trial request decides.
     Suspected,
     Ejected,
     Drained,
@@ -67,11 +67,11 @@ impl RouteState {
 pub struct Load {
     pub waiting: Option<u32>,
     pub running: Option<u32>,
-    /// From 0 to 1.
+    /// The share of the KV cache that is in use, from 0 to 1.
     pub kv_usage: Option<f32>,
 }
 
-/// Over the last five to ten minutes.
+/// Quantiles of the last five to ten minutes.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Quantiles {
     pub p50: f64,
@@ -82,7 +82,7 @@ pub struct Quantiles {
 /// Counts since the route was added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Totals<Count = u64> {
-    /// Of every purpose, so it includes the next four.
+    /// Attempts of every purpose, including retries, hedges, failovers and redos.
     pub attempts: Count,
     pub retries: Count,
     pub hedges: Count,

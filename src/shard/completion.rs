@@ -118,12 +118,11 @@ async fn admit(
                 .await??
         }
     };
-    let (model, search) = {
+    let (offering, search) = {
         let catalog = shared.catalog.load();
         let search = request.search.as_ref().and_then(|_| catalog.search.clone());
         (catalog.find(&request.model)?.clone(), search)
     };
-    let offering = model.offering.clone();
     let screened = exchange::screen(&offering, &mut request, search.is_some());
     if let Some(inert) = request.inert.header_value() {
         reply.add_header("x-keln-inert-params", inert.as_bytes());
@@ -168,7 +167,6 @@ async fn admit(
         exchange: Exchange::new(arrived, admission),
         outbox,
         hold,
-        model,
         search: search.map(|search| search.backend),
         workspace: caller.workspace(),
         is_large,

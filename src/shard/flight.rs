@@ -18,11 +18,11 @@ use super::outbox::Outbox;
 use super::reply::ResponseHeaders;
 use crate::billing::Hold;
 use crate::canonical::{Error, ErrorCode, SearchOptions, SearchResult};
-use crate::catalog::Model;
 use crate::engine;
 use crate::exchange::{Action, AttemptId, Client, Exchange, Start};
 use crate::memory::prefetch;
 use crate::net::ClientWriter;
+use crate::routing::Routable;
 use crate::search::Backend;
 use crate::store::Charge;
 
@@ -33,7 +33,6 @@ pub struct Ticket {
     pub exchange: Exchange,
     pub outbox: Outbox,
     pub hold: Hold,
-    pub model: Arc<Model>,
     pub search: Option<Arc<Backend>>,
     pub workspace: u64,
     /// Writing it for an engine would hold up the shard.
@@ -91,7 +90,6 @@ pub async fn fly(
         flight: &flight,
         local: &seat.local,
         hold: Some(ticket.hold),
-        model: &ticket.model,
         search: ticket.search,
         workspace: ticket.workspace,
         is_large: ticket.is_large,
@@ -184,7 +182,6 @@ struct Driver<'a> {
     local: &'a Rc<Local>,
     /// Until it is settled.
     hold: Option<Hold>,
-    model: &'a Model,
     search: Option<Arc<Backend>>,
     workspace: u64,
     is_large: bool,
@@ -311,20 +308,20 @@ impl<'a> Driver<'a> {
     }
 
     fn start(&mut self, start: Start) {
-        let (flight, local, model) = (self.flight, self.local, self.model);
-        let run = move |(body, reader)| {
-            let endpoint = &model.endpoints[start.route];
-            let request = endpoint.post(engine::CHAT_PATH, body);
+        let (flight, local, id) = (self.flight, self.local, start.attempt);
+        let brief = flight.exchange.borrow().brief(&start);
+        let route = start.route;
+        let run = move |(body, reader)| async move {
+            let request = route.endpoint.post(engine::CHAT_PATH, body);
             let mut attempt = attempt::Attempt {
                 flight,
                 local,
-                id: start.attempt,
-                route: &model.offering.routes[start.route].name,
+                id,
+                route: route.name(),
                 reader,
             };
-            async move { attempt.run(endpoint, request).await }
+            attempt.run(&route.endpoint, request).await
         };
-        let brief = flight.exchange.borrow().brief(start);
         let running: Task<'a> = match self.is_large {
             false => Box::pin(run(brief.write())),
             true => Box::pin(async move {
@@ -332,7 +329,7 @@ impl<'a> Driver<'a> {
                 run(written.await).await
             }),
         };
-        self.attempts.push((start.attempt, running));
+        self.attempts.push((id, running));
     }
 
     fn settle(&mut self, charge: Charge) {

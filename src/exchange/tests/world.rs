@@ -14,7 +14,8 @@ use crate::canonical::{
 use crate::catalog::{Route, ServedModel};
 use crate::engine::{Engine, Reader, Target};
 use crate::exchange::{Action, Admission, AttemptId, Exchange, PromptSize};
-use crate::routing::{Learner, RouteId, RouteSpec};
+use crate::net::Endpoint;
+use crate::routing::{Learner, Routable, RouteSpec};
 use crate::store::Charge;
 
 const STEPS_MAX: usize = 100_000;
@@ -75,7 +76,7 @@ pub struct Report {
 #[derive(Debug)]
 pub struct Started {
     pub at_ms: u64,
-    pub route: RouteId,
+    pub route: usize,
     /// The trace and content that it was sent.
     pub prefill: Option<(String, String)>,
     pub cap: Option<u32>,
@@ -99,28 +100,33 @@ impl World {
         let now = Instant::now();
         let mut learner = Learner::new(now, [7; 32]);
         let dialect = Engine::Vllm.dialect();
-        let specs = routes.iter().enumerate().map(|(index, &continues)| {
+        let set = learner.route_set(MODEL);
+        let endpoint = Endpoint::new(&"http://engine".parse().unwrap(), None, None);
+        let endpoint = Arc::new(endpoint.unwrap());
+        let routes = routes.iter().enumerate().map(|(index, &continues)| {
             let mut capability = dialect.capability(8192);
             capability.abilities = (capability.abilities - CONTINUES_ALL) | continues;
-            let spec = RouteSpec::new(index.to_string(), capability);
-            RouteSpec {
+            let spec = RouteSpec {
                 salted: true,
-                ..spec
-            }
+                cost: Some(PRICES),
+                ..RouteSpec::new(MODEL, &index.to_string(), capability)
+            };
+            Arc::new(Route {
+                core: learner.upsert(now, &set, None, spec),
+                target: Target::new(MODEL, dialect.clone()),
+                endpoint: endpoint.clone(),
+            })
         });
-        let routes = (0..routes.len()).map(|index| Route {
-            name: index.to_string().into(),
-            cost: Some(PRICES),
-            target: Arc::new(Target::new(MODEL, dialect.clone())).into(),
-        });
+        set.replace(routes.collect());
         let offering = ServedModel {
             id: MODEL.into(),
+            aliases: Vec::new(),
+            added: 0,
             context_length: 8192,
             prices: PRICES,
             reasoning: None,
             tokenizer: None,
-            routes: routes.collect(),
-            pool: learner.pool(now, MODEL, specs.collect()),
+            routes: set,
         };
         Self {
             now,
@@ -138,9 +144,10 @@ impl World {
     }
 
     /// Takes a route out of rotation for good.
-    pub fn eject(&mut self, route: RouteId) {
+    pub fn eject(&mut self, route: usize) {
         self.has_outage = true;
-        self.learner.observe_unreachable(MODEL, &route.to_string());
+        let route = self.offering.routes.current()[route].id();
+        self.learner.observe_unreachable(route, "refused".into());
         self.advance(self.now + Duration::from_secs(1));
     }
 
@@ -156,7 +163,7 @@ impl World {
         &mut self,
         request: Request,
         story: &Story,
-        mut conduct: impl FnMut(RouteId) -> Conduct,
+        mut conduct: impl FnMut(usize) -> Conduct,
     ) -> Report {
         let began = self.now;
         let at = |ms: u64| began + Duration::from_millis(ms);
@@ -195,17 +202,18 @@ impl World {
             {
                 match action {
                     Action::Start(start) => {
-                        let brief = exchange.brief(start);
+                        let route = start.route.name().parse().unwrap();
+                        let brief = exchange.brief(&start);
                         let order = brief.order();
                         report.starts.push(Started {
                             at_ms: elapsed_ms,
-                            route: start.route,
+                            route,
                             prefill: order.resume.map(|it| {
                                 (it.reasoning.decode().into(), it.content.decode().into())
                             }),
                             cap: order.max_tokens,
                         });
-                        let wire = conduct(start.route).perform(story, &order);
+                        let wire = conduct(route).perform(story, &order);
                         let (_, reader) = brief.write();
                         attempts.insert(start.attempt.0, Attempt::new(now, wire, reader));
                         let live = attempts
@@ -295,14 +303,14 @@ impl World {
             return;
         }
         self.ticked_at = to;
-        for route in self.offering.routes.iter().filter(|_| self.alive) {
-            self.learner.observe_alive(to, MODEL, &route.name);
+        for route in self.offering.routes.current().iter().filter(|_| self.alive) {
+            self.learner.observe_alive(to, route.id());
         }
         self.learner.tick(to);
         for trial in self.learner.trials_due(to) {
             let fault = self.has_outage.then_some(Fault::Unreachable);
             self.learner
-                .trial_ended(to, &trial, fault.map_or(Ok(()), Err));
+                .trial_ended(to, trial, fault.map_or(Ok(()), Err));
         }
     }
 }

@@ -9,7 +9,6 @@ use tracing::{debug, info, warn};
 
 use super::inquiry::Host;
 use super::{TICK, sharing};
-use crate::fleet::link::Link;
 use crate::fleet::lock;
 use crate::fleet::plan::Member;
 use crate::fleet::registry::Fleet;
@@ -39,7 +38,7 @@ impl Live {
 
 impl Host for Live {
     fn before_probe(&self, member: Member<'_>) {
-        let Link { model, route, .. } = &**member.link;
+        let route = member.link.id();
         let slots = member
             .link
             .knowledge()
@@ -47,9 +46,9 @@ impl Host for Live {
             .as_ref()
             .and_then(|it| it.slots);
         while let Some(patience) = self.patience.get().checked_sub(TICK) {
-            let mut state = self.fleet.state();
-            let is_busy = state.learner.is_busy(Instant::now(), model, route)
-                || slots.is_some_and(|slots| state.learner.in_flight(model, route) >= slots);
+            let state = self.fleet.state();
+            let is_busy = state.learner.is_busy(Instant::now(), route)
+                || slots.is_some_and(|slots| state.learner.in_flight(route) >= slots);
             drop(state);
             if !is_busy {
                 return;

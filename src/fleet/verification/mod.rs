@@ -171,7 +171,7 @@ impl Scheduler {
         }
         for Member { link, .. } in plan.members_of(index) {
             let mut state = self.fleet.state();
-            let invalid = state.learner.take_invalid_outputs(&link.model, &link.route);
+            let invalid = state.learner.take_invalid_outputs(link.id());
             let dossier = &mut link.knowledge().dossier;
             dossier.is_provoked |= invalid > 0;
             if is_regular {

@@ -1,6 +1,5 @@
 //! Prefix affinity, and what one workspace can learn of another's prompts.
 
-use super::super::prefix::Prefix;
 use super::*;
 use crate::canonical::{Image, Part, Tool};
 
@@ -9,21 +8,21 @@ fn words(word: char, tokens: usize) -> String {
     word.to_string().repeat(4 * tokens)
 }
 
-fn serve(rig: &mut Rig, route: RouteId, workspace: u64, request: &Request, verdict: AttemptEnd) {
+fn serve(rig: &mut Rig, route: usize, workspace: u64, request: &Request, end: AttemptEnd) {
     let mut placement = rig.place_request(workspace, request);
     let dispatch = rig.force(&mut placement, route);
-    rig.answer_with(dispatch, 1500, verdict);
+    rig.answer_with(dispatch, 1500, end);
 }
 
-fn route_of(rig: &Rig, workspace: u64, request: &Request) -> RouteId {
+fn route_of(rig: &Rig, workspace: u64, request: &Request) -> usize {
     let mut placement = rig.place_request(workspace, request);
-    go(rig.first_pick(&mut placement)).route()
+    go(rig.first_pick(&mut placement)).index()
 }
 
-fn explained(rig: &Rig, route: RouteId, workspace: u64, request: &Request, tokens: u32) -> u32 {
+fn explained(rig: &Rig, route: usize, workspace: u64, request: &Request, tokens: u32) -> u32 {
     let mut placement = rig.place_request(workspace, request);
     rig.force(&mut placement, route).first_token(rig.now);
-    placement.explained_cached_tokens(route, tokens)
+    placement.explained_cached_tokens(id(route), tokens)
 }
 
 /// Route 0 is the faster, and route 1 has served `request` for workspace 1.
@@ -128,9 +127,9 @@ fn new_prompts_avoid_a_crowded_cache_for_a_while() {
         for cached in [0, first_cached].into_iter().chain(misses) {
             serve(&mut rig, 1, 1, &request, finished(10_000, Some(cached)));
         }
-        assert_eq!(rig.send(1, 10_000).route(), route);
+        assert_eq!(rig.send(1, 10_000).index(), route);
         rig.pass(7_200_000);
-        assert_eq!(rig.send(1, 10_000).route(), 1);
+        assert_eq!(rig.send(1, 10_000).index(), 1);
     }
 }
 
@@ -146,7 +145,7 @@ fn an_attempt_with_no_token_warms_nothing() {
 fn a_new_route_is_measured_even_if_all_traffic_is_warm_elsewhere() {
     let request = chat(&[&words('a', 1000)]);
     let mut rig = warmed(&request);
-    rig.pool = rig.learner.pool(rig.now, MODEL, specs(&NAMES));
+    rig.reload(specs(&NAMES));
     let routes = (0..64).map(|_| route_of(&rig, 1, &request));
     assert_eq!(routes.filter(|&route| route == 2).count(), 1);
 }
@@ -162,7 +161,7 @@ fn cached_tokens_are_limited_only_on_an_unsalted_route() {
     assert_eq!(explained(&rig, 0, 2, &secret, 1000), 1000);
     assert_eq!(explained(&rig, 1, 2, &secret, 1000), u32::MAX);
     assert_eq!(explained(&rig, 2, 2, &secret, 1000), 0);
-    rig.learner.set_salted(MODEL, "b", false);
+    rig.change(1, |spec| spec.salted = false);
     assert_eq!(explained(&rig, 1, 3, &secret, 1000), 0);
 }
 
@@ -189,8 +188,8 @@ fn dense_padding_does_not_stretch_what_a_known_prefix_explains() {
 fn cache_salts_differ_by_workspace_and_secret_and_outlast_a_restart() {
     let salt = |secret, workspace| {
         let now = Instant::now();
-        let pool = Learner::new(now, [secret; 32]).pool(now, MODEL, Vec::new());
-        pool.cache_salt(workspace)
+        let routes = Learner::new(now, [secret; 32]).route_set::<RouteCore>(MODEL);
+        routes.cache_salt(workspace)
     };
     let first = salt(1, 1);
     assert!(first.iter().all(u8::is_ascii_hexdigit));
@@ -209,7 +208,7 @@ fn a_huge_prompt_has_few_marks() {
 
 #[test]
 fn a_crowded_index_forgets_the_oldest() {
-    let index = super::super::index::Index::new();
+    let index = super::super::index::PrefixIndex::new();
     let in_one_bucket = |number: u64| {
         let mut prefix = Prefix::new(1, &chat(&["hello"]));
         prefix.marks[0].hash = number << 40;
@@ -217,7 +216,7 @@ fn a_crowded_index_forgets_the_oldest() {
     };
     let second = 1_000_000;
     for number in 0..20 {
-        index.insert(number * second, &in_one_bucket(number), 1, 0);
+        index.insert(number * second, &in_one_bucket(number), id(0), 0);
     }
     let is_known = |&number: &u64| {
         !index

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn only_trial(rig: &mut Rig) -> Trial {
+fn only_trial(rig: &mut Rig) -> RouteId {
     let mut trials = rig.learner.trials_due(rig.now);
     assert_eq!(trials.len(), 1);
     trials.remove(0)
@@ -84,7 +84,7 @@ fn one_workspace_ejects_nothing_until_a_trial_fails_too() {
         assert_eq!((rig.route_for(1), rig.route_for(2)), (1, 0));
 
         let trial = only_trial(&mut rig);
-        rig.learner.trial_ended(rig.now, &trial, result);
+        rig.learner.trial_ended(rig.now, trial, result);
         rig.pass(100);
         assert_eq!((rig.state(0), rig.route_for(2)), (state, route));
     }
@@ -102,13 +102,13 @@ fn trials_back_off_to_a_bound_and_a_good_one_readmits() {
             let trial = only_trial(&mut rig);
             assert!(no_trial_is_due(&mut rig));
             let failure = Err(Fault::Unreachable);
-            rig.learner.trial_ended(rig.now, &trial, failure);
+            rig.learner.trial_ended(rig.now, trial, failure);
         }
         assert_eq!(rig.status(0).reason, "could not connect");
 
         rig.pass(30_000);
         let trial = only_trial(&mut rig);
-        rig.learner.trial_ended(rig.now, &trial, Ok(()));
+        rig.learner.trial_ended(rig.now, trial, Ok(()));
         assert_eq!(rig.state(0), RouteState::Measuring);
         assert_eq!(rig.route_for(1), 0);
         assert_eq!(rig.status(0).totals.ejections, 1);
@@ -143,7 +143,7 @@ fn when_all_are_ejected_one_is_still_tried_and_its_success_readmits_it() {
         (0..routes).for_each(|route| rig.eject(route));
         assert!((0..routes).all(|route| rig.state(route) == RouteState::Ejected));
         let dispatch = rig.send(1, 10);
-        let route = dispatch.route();
+        let route = dispatch.index();
         rig.answer(dispatch, 50);
         assert!(rig.state(route).serves());
     }
@@ -164,16 +164,16 @@ fn an_old_stream_that_finishes_does_not_readmit_its_route() {
 #[test]
 fn a_missed_health_check_asks_for_one_trial_and_an_answer_ends_the_back_off() {
     let mut rig = Rig::new(2).taught(&[50, 200]);
-    rig.learner.observe_unreachable(MODEL, "a");
+    rig.learner.observe_unreachable(id(0), "refused".into());
     rig.pass(100);
     assert_eq!(rig.route_for(1), 0);
     let trial = only_trial(&mut rig);
-    rig.learner.trial_ended(rig.now, &trial, Err(Fault::Silent));
+    rig.learner.trial_ended(rig.now, trial, Err(Fault::Silent));
     assert_eq!(rig.route_for(1), 1);
 
-    rig.learner.observe_alive(rig.now, MODEL, "a");
+    rig.learner.observe_alive(rig.now, id(0));
     let trial = only_trial(&mut rig);
-    rig.learner.trial_ended(rig.now, &trial, Ok(()));
+    rig.learner.trial_ended(rig.now, trial, Ok(()));
     assert_eq!(rig.route_for(1), 0);
 }
 
@@ -210,8 +210,8 @@ fn excluded_and_drained_routes_get_nothing_even_as_a_last_resort() {
     let mut rig = Rig::new(3);
     let streaming = rig.send_to(1, 1, 10);
     let reason = Some("another model".to_owned());
-    rig.learner.set_excluded(MODEL, "a", reason);
-    rig.learner.set_drained(MODEL, "b", true);
+    rig.change(0, |spec| spec.excluded = reason);
+    rig.change(1, |spec| spec.drained = true);
     rig.eject(2);
     assert_eq!(rig.route_for(1), 2);
     assert_eq!(rig.status(0).reason, "another model");
@@ -220,14 +220,15 @@ fn excluded_and_drained_routes_get_nothing_even_as_a_last_resort() {
     assert_eq!(rig.status(1).totals.finished, 1);
 
     let mut placement = rig.place(1, 10);
+    let barred = [id(2)];
     for racing in [false, true] {
-        let ask = Ask {
+        let options = PickOptions {
             racing,
-            ..hedge(&[2])
+            ..hedge(&barred)
         };
-        assert!(matches!(rig.pick(&mut placement, &ask), Pick::Nowhere));
+        assert!(matches!(rig.pick(&mut placement, &options), Pick::NoRoute));
     }
-    rig.learner.set_excluded(MODEL, "a", None);
+    rig.change(0, |spec| spec.excluded = None);
     assert_eq!(rig.route_for(1), 0);
 }
 
@@ -239,24 +240,6 @@ fn invalid_outputs_are_counted_for_the_verifier_and_exclude_nothing() {
         rig.answer_with(dispatch, 50, AttemptEnd::InvalidOutput);
     }
     assert_eq!((rig.state(0), rig.route_for(1)), (RouteState::Healthy, 0));
-    assert_eq!(rig.learner.take_invalid_outputs(MODEL, "a"), 30);
-    assert_eq!(rig.learner.take_invalid_outputs(MODEL, "a"), 0);
-}
-
-#[test]
-fn a_reload_keeps_what_was_learned_by_name() {
-    let mut rig = Rig::new(3).taught(&[200, 50, 20]);
-    rig.eject(2);
-    let held = rig.send_to(0, 1, 10);
-    rig.pool = rig.learner.pool(rig.now, MODEL, specs(&["c", "a", "b"]));
-    assert_eq!(rig.state(0), RouteState::Ejected);
-    assert_eq!(rig.status(1).in_flight, 1);
-    assert_eq!(rig.route_for(1), 2);
-
-    rig.learner.pool(rig.now, MODEL, specs(&["b"]));
-    rig.answer(held, 50);
-    rig.learner.pool(rig.now, MODEL, specs(&["c"]));
-    assert_eq!(rig.state(0), RouteState::Measuring);
-    rig.learner.retain_models(|_| false);
-    assert_eq!(rig.learner.status(rig.now), []);
+    assert_eq!(rig.learner.take_invalid_outputs(id(0)), 30);
+    assert_eq!(rig.learner.take_invalid_outputs(id(0)), 0);
 }

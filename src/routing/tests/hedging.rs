@@ -30,7 +30,7 @@ fn one_hang_does_not_widen_the_window_much() {
 
 #[test]
 fn a_loser_is_recorded_as_at_least_that_slow() {
-    for (verdict, waited, route) in [
+    for (end, waited, route) in [
         (AttemptEnd::Lost, 1000, 1),
         (AttemptEnd::Lost, 1, 0),
         (AttemptEnd::Abandoned, 1000, 0),
@@ -40,7 +40,7 @@ fn a_loser_is_recorded_as_at_least_that_slow() {
         for _ in 0..3 {
             let dispatch = rig.send_to(0, 1, 10);
             rig.pass(waited);
-            dispatch.end(rig.now, verdict);
+            dispatch.end(rig.now, end);
         }
         rig.pass(9000);
         assert_eq!(rig.route_for(1), route);
@@ -55,7 +55,7 @@ fn a_hanging_route_is_avoided_at_once_until_it_gives_a_token() {
     other_stream.first_token(rig.now);
     let hung = rig.send(1, 10);
     rig.now += ms(500);
-    assert_eq!((hung.route(), rig.route_for(1)), (0, 1));
+    assert_eq!((hung.index(), rig.route_for(1)), (0, 1));
     hung.end(rig.now, AttemptEnd::Lost);
     assert_eq!(rig.route_for(1), 1);
     other_stream.progress(rig.now);
@@ -68,15 +68,15 @@ fn a_fifth_of_the_requests_may_race_and_at_least_three() {
         let mut rig = Rig::new(2);
         let mut placements: Vec<_> = (0..requests).map(|_| rig.place(1, 10)).collect();
         let (racing, delayed) = placements.split_at_mut(limit);
-        let start = |placement| go(rig.pick(placement, &hedge(&[0])));
+        let start = |placement| go(rig.pick(placement, &hedge(&[id(0)])));
         let mut hedges: Vec<_> = racing.iter_mut().map(start).collect();
-        assert!(waits(rig.pick(&mut delayed[0], &hedge(&[0]))));
+        assert!(waits(rig.pick(&mut delayed[0], &hedge(&[id(0)]))));
 
-        go(rig.pick(&mut delayed[0], &Ask::new(Purpose::Retry)));
+        go(rig.pick(&mut delayed[0], &PickOptions::new(Purpose::Retry)));
         rig.pass(1000);
-        assert!(waits(rig.pick(&mut delayed[0], &hedge(&[0]))));
+        assert!(waits(rig.pick(&mut delayed[0], &hedge(&[id(0)]))));
         hedges[0].first_token(rig.now);
-        go(rig.pick(&mut delayed[0], &hedge(&[0])));
+        go(rig.pick(&mut delayed[0], &hedge(&[id(0)])));
     }
 }
 
@@ -84,9 +84,10 @@ fn a_fifth_of_the_requests_may_race_and_at_least_three() {
 fn only_wasted_hedges_empty_the_budget_and_time_refills_it() {
     let mut rig = Rig::new(2);
     let mut placement = rig.place(1, 10);
-    let resume = Ask {
+    let barred = [id(0)];
+    let resume = PickOptions {
         purpose: Purpose::Resume,
-        ..hedge(&[0])
+        ..hedge(&barred)
     };
     for _ in 0..100 {
         go(rig.pick(&mut placement, &resume)).first_token(rig.now);
@@ -105,10 +106,10 @@ fn a_hedge_waits_outside_the_queue_for_a_full_route_and_not_for_an_ejected_one()
     let _held = rig.send_to(1, 1, 10);
     rig.eject(2);
     let mut placement = rig.place(1, 10);
-    assert!(waits(rig.pick(&mut placement, &hedge(&[0, 2]))));
-    assert_eq!(rig.pool.queued(), 0);
-    let only_ejected = rig.pick(&mut placement, &hedge(&[0, 1]));
-    assert!(matches!(only_ejected, Pick::Nowhere));
+    assert!(waits(rig.pick(&mut placement, &hedge(&[id(0), id(2)]))));
+    assert_eq!(rig.routes.queued(), 0);
+    let only_ejected = rig.pick(&mut placement, &hedge(&[id(0), id(1)]));
+    assert!(matches!(only_ejected, Pick::NoRoute));
 }
 
 #[test]
@@ -140,7 +141,7 @@ fn anyones_token_or_a_health_answer_is_a_sign_of_life() {
     other.first_token(rig.now);
     assert_eq!(silent.last_sign_of_life(), rig.now);
     rig.pass(5000);
-    rig.learner.observe_alive(rig.now, MODEL, "a");
+    rig.learner.observe_alive(rig.now, id(0));
     assert_eq!(silent.last_sign_of_life(), rig.now);
 }
 
@@ -150,7 +151,7 @@ fn a_hedge_that_would_be_slow_itself_starts_later() {
     let mut placement = rig.place(1, 10);
     let late = go(rig.first_pick(&mut placement));
     rig.now += late.window();
-    assert!(waits(rig.pick(&mut placement, &hedge(&[0]))));
+    assert!(waits(rig.pick(&mut placement, &hedge(&[id(0)]))));
     rig.pass(3000);
-    assert_eq!(go(rig.pick(&mut placement, &hedge(&[0]))).route(), 1);
+    assert_eq!(go(rig.pick(&mut placement, &hedge(&[id(0)]))).index(), 1);
 }

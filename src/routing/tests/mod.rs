@@ -5,13 +5,21 @@ mod health;
 mod hedging;
 mod pick;
 mod queue;
+mod reload;
 mod status;
 
-use std::task::Waker;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use super::*;
 use crate::canonical::{Abilities, Capability, Fault, Message, Purpose, Request, Role, Tokens};
+
+type Dispatch = super::Dispatch<RouteCore>;
+type Pick = super::Pick<RouteCore>;
+type Placement = super::Placement<RouteCore>;
 
 const MODEL: &str = "model";
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -23,11 +31,11 @@ const CAPABLE: Capability = Capability {
     truncates: false,
 };
 
-/// A learner with one pool, and a clock that moves only when told to.
+/// A learner with one model, and a clock that moves only when told to.
 struct Rig {
     now: Instant,
     learner: Learner,
-    pool: RouteSet,
+    routes: RouteSet<RouteCore>,
     prompts: u32,
 }
 
@@ -41,12 +49,33 @@ impl Rig {
         let mut specs = specs(&NAMES[..routes]);
         adjust(&mut specs);
         let mut learner = Learner::new(now, [7; 32]);
-        Self {
+        let mut rig = Self {
             now,
-            pool: learner.pool(now, MODEL, specs),
+            routes: learner.route_set(MODEL),
             learner,
             prompts: 0,
-        }
+        };
+        rig.reload(specs);
+        rig
+    }
+
+    /// Sets the model's routes. One that keeps its name keeps its id.
+    fn reload(&mut self, specs: Vec<RouteSpec>) {
+        let mut former = self.routes.current().to_vec();
+        let routes = specs.into_iter().map(|spec| {
+            let known = former.extract_if(.., |it| *it.name() == spec.name).next();
+            let known = known.map(|route| route.id());
+            Arc::new(self.learner.upsert(self.now, &self.routes, known, spec))
+        });
+        self.routes.replace(routes.collect());
+        former.iter().for_each(|it| self.learner.remove(it.id()));
+    }
+
+    fn change(&mut self, route: usize, change: impl FnOnce(&mut RouteSpec)) {
+        let routes = self.routes.current();
+        let mut specs: Vec<_> = routes.iter().map(|it| (*it.spec).clone()).collect();
+        change(&mut specs[route]);
+        self.reload(specs);
     }
 
     /// Teaches each route its first-token time in milliseconds, on short prompts.
@@ -58,8 +87,8 @@ impl Rig {
     }
 
     /// Serves one short prompt on every route.
-    fn round(&mut self, first_token: impl Fn(RouteId) -> u64) {
-        for route in 0..self.pool.routes.len() {
+    fn round(&mut self, first_token: impl Fn(usize) -> u64) {
+        for route in 0..self.routes.current().len() {
             let dispatch = self.send_to(route, 1, 10);
             self.answer(dispatch, first_token(route));
         }
@@ -73,23 +102,27 @@ impl Rig {
     /// Four bytes count as a token.
     fn place_request(&self, workspace: u64, request: &Request) -> Placement {
         let demand = request.demand(request.prompt_bytes() as u32 / 4);
-        self.pool.place(self.now, workspace, demand, request)
+        let prefix = self.routes.prefix(workspace, request);
+        self.routes.place(self.now, workspace, demand, prefix)
     }
 
     /// Places a prompt that is like no other.
     fn place(&mut self, workspace: u64, tokens: u32) -> Placement {
         self.prompts += 1;
         let request = chat(&[&self.prompts.to_string()]);
-        let demand = request.demand(tokens);
-        self.pool.place(self.now, workspace, demand, &request)
+        let (demand, prefix) = (
+            request.demand(tokens),
+            self.routes.prefix(workspace, &request),
+        );
+        self.routes.place(self.now, workspace, demand, prefix)
     }
 
-    fn pick(&self, placement: &mut Placement, ask: &Ask) -> Pick {
-        placement.pick(self.now, ask, Waker::noop())
+    fn pick(&self, placement: &mut Placement, options: &PickOptions) -> Pick {
+        placement.pick(self.now, options, Waker::noop())
     }
 
     fn first_pick(&self, placement: &mut Placement) -> Pick {
-        self.pick(placement, &Ask::new(Purpose::First))
+        self.pick(placement, &PickOptions::new(Purpose::First))
     }
 
     fn send(&mut self, workspace: u64, tokens: u32) -> Dispatch {
@@ -98,22 +131,22 @@ impl Rig {
     }
 
     /// Where a short prompt of this workspace would go.
-    fn route_for(&mut self, workspace: u64) -> RouteId {
-        self.send(workspace, 10).route()
+    fn route_for(&mut self, workspace: u64) -> usize {
+        self.send(workspace, 10).index()
     }
 
-    fn send_to(&mut self, route: RouteId, workspace: u64, tokens: u32) -> Dispatch {
+    fn send_to(&mut self, route: usize, workspace: u64, tokens: u32) -> Dispatch {
         let mut placement = self.place(workspace, tokens);
         self.force(&mut placement, route)
     }
 
-    fn force(&self, placement: &mut Placement, route: RouteId) -> Dispatch {
-        let others: Vec<_> = (0..NAMES.len()).filter(|&id| id != route).collect();
-        let ask = Ask {
+    fn force(&self, placement: &mut Placement, route: usize) -> Dispatch {
+        let others: Vec<_> = (0..NAMES.len()).filter(|&it| it != route).map(id).collect();
+        let options = PickOptions {
             barred: &others,
-            ..Ask::new(Purpose::First)
+            ..PickOptions::new(Purpose::First)
         };
-        go(self.pick(placement, &ask))
+        go(self.pick(placement, &options))
     }
 
     /// Gives the first token after so many milliseconds, and a second 20 ms later.
@@ -121,48 +154,82 @@ impl Rig {
         self.answer_with(dispatch, first_token, finished(10, None));
     }
 
-    fn answer_with(&mut self, mut dispatch: Dispatch, first_token: u64, verdict: AttemptEnd) {
+    fn answer_with(&mut self, mut dispatch: Dispatch, first_token: u64, end: AttemptEnd) {
         self.now += ms(first_token);
         dispatch.first_token(self.now);
         self.now += ms(20);
         dispatch.progress(self.now);
-        dispatch.end(self.now, verdict);
+        dispatch.end(self.now, end);
         self.pass(0);
     }
 
     /// The learner hears of it only at the next tick.
-    fn fail(&mut self, route: RouteId, workspace: u64, fault: Fault) {
+    fn fail(&mut self, route: usize, workspace: u64, fault: Fault) {
         let dispatch = self.send_to(route, workspace, 10);
         dispatch.end(self.now, AttemptEnd::Failed(fault));
     }
 
-    fn eject(&mut self, route: RouteId) {
+    fn eject(&mut self, route: usize) {
         self.fail(route, 1, Fault::Unreachable);
         self.fail(route, 2, Fault::Unreachable);
         self.pass(0);
     }
 
-    fn report_load(&mut self, route: RouteId, waiting: u32, running: u32, kv_usage: f32) {
+    fn report_load(&mut self, route: usize, waiting: u32, running: u32, kv_usage: f32) {
         let load = Load {
             waiting: Some(waiting),
             running: Some(running),
             kv_usage: Some(kv_usage),
         };
-        let learner = &mut self.learner;
-        learner.observe_load(self.now, MODEL, NAMES[route], load);
+        self.learner.observe_load(self.now, id(route), load);
     }
 
-    fn status(&self, route: RouteId) -> RouteStatus {
-        self.learner.status(self.now).swap_remove(route)
+    fn status(&self, route: usize) -> RouteStatus {
+        self.learner.status(self.now, id(route)).unwrap()
     }
 
-    fn state(&self, route: RouteId) -> RouteState {
+    fn state(&self, route: usize) -> RouteState {
         self.status(route).state
     }
 }
 
+impl Dispatch {
+    /// Tests number the routes from 0, in the order in which they were added.
+    fn index(&self) -> usize {
+        usize::from(self.route().id().0) - 1
+    }
+}
+
+#[derive(Default)]
+struct WakeCount(AtomicU32);
+
+impl Wake for WakeCount {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+/// Routes of one slot each, all taken.
+fn full(routes: usize) -> (Rig, Vec<Dispatch>) {
+    let mut rig = Rig::with(routes, |specs| {
+        specs.iter_mut().for_each(|it| it.max_concurrent = Some(1));
+    });
+    let held = (0..routes).map(|route| rig.send_to(route, 0, 10)).collect();
+    (rig, held)
+}
+
+fn waiter(rig: &mut Rig, workspace: u64) -> Placement {
+    let mut placement = rig.place(workspace, 10);
+    assert!(waits(rig.first_pick(&mut placement)));
+    placement
+}
+
+fn id(index: usize) -> RouteId {
+    RouteId(index as u16 + 1)
+}
+
 fn specs(names: &[&str]) -> Vec<RouteSpec> {
-    let spec = |&name: &&str| RouteSpec::new(name, CAPABLE);
+    let spec = |&name: &&str| RouteSpec::new(MODEL, name, CAPABLE);
     names.iter().map(spec).collect()
 }
 
@@ -184,11 +251,11 @@ fn finished(prompt: u32, cached: Option<u32>) -> AttemptEnd {
     }
 }
 
-fn hedge(barred: &[RouteId]) -> Ask<'_> {
-    Ask {
+fn hedge(barred: &[RouteId]) -> PickOptions<'_> {
+    PickOptions {
         racing: true,
         barred,
-        ..Ask::new(Purpose::Hedge)
+        ..PickOptions::new(Purpose::Hedge)
     }
 }
 
@@ -198,7 +265,7 @@ fn go(pick: Pick) -> Dispatch {
         Pick::Go(dispatch) => dispatch,
         Pick::Wait { .. } => panic!("told to wait"),
         Pick::Overloaded => panic!("overloaded"),
-        Pick::Nowhere => panic!("nowhere to go"),
+        Pick::NoRoute => panic!("nowhere to go"),
     }
 }
 

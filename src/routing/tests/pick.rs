@@ -20,16 +20,16 @@ fn only_routes_that_can_honour_the_request_are_used() {
     let mut request = chat(&["hello"]);
     request.sampling.seed = Some(1);
     let mut seeded = rig.place_request(1, &request);
-    assert_eq!(go(rig.first_pick(&mut seeded)).route(), 1);
+    assert_eq!(go(rig.first_pick(&mut seeded)).index(), 1);
 
     let mut placement = rig.place(1, 10);
     for (extra_tokens, route) in [(89, 1), (90, 2)] {
-        let resume = Ask {
+        let resume = PickOptions {
             needs: Abilities::CONTINUATION,
             extra_tokens,
-            ..Ask::new(Purpose::Resume)
+            ..PickOptions::new(Purpose::Resume)
         };
-        assert_eq!(go(rig.pick(&mut placement, &resume)).route(), route);
+        assert_eq!(go(rig.pick(&mut placement, &resume)).index(), route);
     }
 }
 
@@ -43,13 +43,13 @@ fn the_writers_context_is_enough_for_a_resume_unless_it_truncates() {
         })
         .taught(&[50, 200, 800]);
         let mut placement = rig.place(1, 10);
-        let resume = Ask {
+        let resume = PickOptions {
             extra_tokens: 90,
-            writer: Some(0),
-            barred: &[0],
-            ..Ask::new(Purpose::Resume)
+            writer: Some(rig.routes.current()[0].capability()),
+            barred: &[id(0)],
+            ..PickOptions::new(Purpose::Resume)
         };
-        assert_eq!(go(rig.pick(&mut placement, &resume)).route(), route);
+        assert_eq!(go(rig.pick(&mut placement, &resume)).index(), route);
     }
 }
 
@@ -62,26 +62,26 @@ fn check_says_what_no_route_could_do_whatever_their_health() {
         specs[1].capability.context_length = 100;
     });
     rig.eject(0);
-    let check = |pool: &RouteSet, abilities, prompt_tokens| {
-        pool.check(&Demand {
+    let check = |routes: &RouteSet<RouteCore>, abilities, prompt_tokens| {
+        routes.check(&Demand {
             abilities,
             ..chat(&[]).demand(prompt_tokens)
         })
     };
-    let pool = &rig.pool;
-    assert_eq!(check(pool, seed, 100), Ok(()));
-    let context_length = pool.context_length_min();
+    let routes = &rig.routes.clone();
+    assert_eq!(check(routes, seed, 100), Ok(()));
+    let context_length = routes.context_length_min();
     let too_long = Err(Unmet::Context { context_length });
-    assert_eq!(check(pool, tools, 100), too_long);
+    assert_eq!(check(routes, tools, 100), too_long);
     assert_eq!(
-        check(pool, tools | images, 1),
+        check(routes, tools | images, 1),
         Err(Unmet::Abilities(images))
     );
-    assert_eq!(check(pool, seed | tools, 1), Err(Unmet::Abilities(tools)));
-    assert_eq!(pool.abilities(), seed | tools);
+    assert_eq!(check(routes, seed | tools, 1), Err(Unmet::Abilities(tools)));
+    assert_eq!(routes.abilities(), seed | tools);
 
-    rig.learner.set_capability(MODEL, "b", CAPABLE);
-    assert_eq!(check(pool, images, 100), Ok(()));
+    rig.change(1, |spec| spec.capability = CAPABLE);
+    assert_eq!(check(routes, images, 100), Ok(()));
 }
 
 #[test]
@@ -94,8 +94,8 @@ fn the_fastest_route_depends_on_the_prompt() {
             rig.answer(dispatch, time.into());
         }
     }
-    assert_eq!(rig.send(1, 200).route(), 0);
-    assert_eq!(rig.send(1, 10_000).route(), 1);
+    assert_eq!(rig.send(1, 200).index(), 0);
+    assert_eq!(rig.send(1, 10_000).index(), 1);
     let error = rig.status(0).prediction_error.unwrap();
     assert!(error.p50 < 0.1, "{error:?}");
 }
@@ -104,7 +104,7 @@ fn the_fastest_route_depends_on_the_prompt() {
 fn our_own_dispatches_count_before_any_poll_or_tick() {
     let mut rig = Rig::new(3).taught(&[50, 80, 120]);
     let burst: Vec<_> = (0..3).map(|_| rig.send(1, 20_000)).collect();
-    let routes: Vec<_> = burst.iter().map(Dispatch::route).collect();
+    let routes: Vec<_> = burst.iter().map(Dispatch::index).collect();
     assert_eq!(routes, [0, 1, 2]);
     drop(burst);
     assert_eq!(rig.route_for(1), 0);
@@ -153,7 +153,7 @@ fn overflow_serves_only_when_the_others_are_full_or_failing() {
     assert_eq!(rig.route_for(1), 1);
     rig = rig.taught(&[20, 500]);
     let held = rig.send(1, 10);
-    assert_eq!((held.route(), rig.route_for(1)), (1, 0));
+    assert_eq!((held.index(), rig.route_for(1)), (1, 0));
     drop(held);
 
     rig.report_load(1, 20, 8, 0.5);
@@ -168,12 +168,12 @@ fn overflow_serves_only_when_the_others_are_full_or_failing() {
 fn a_route_that_failed_this_request_is_used_only_when_there_is_no_other() {
     for (routes, route) in [(1, 0), (2, 1), (3, 1)] {
         let mut rig = Rig::new(routes).taught(&[50, 200, 800]);
-        let retry = Ask {
-            failed: &[0],
-            ..Ask::new(Purpose::Retry)
+        let retry = PickOptions {
+            failed: &[id(0)],
+            ..PickOptions::new(Purpose::Retry)
         };
         let mut placement = rig.place(1, 10);
-        assert_eq!(go(rig.pick(&mut placement, &retry)).route(), route);
+        assert_eq!(go(rig.pick(&mut placement, &retry)).index(), route);
     }
 }
 
@@ -182,7 +182,7 @@ fn shares(rig: &mut Rig, requests: u32, first_tokens: &[u64]) -> Vec<u32> {
     let mut counts = vec![0; first_tokens.len()];
     for _ in 0..requests {
         let dispatch = rig.send(1, 10);
-        let route = dispatch.route();
+        let route = dispatch.index();
         counts[route] += 1;
         rig.answer(dispatch, first_tokens[route]);
     }
@@ -192,7 +192,7 @@ fn shares(rig: &mut Rig, requests: u32, first_tokens: &[u64]) -> Vec<u32> {
 #[test]
 fn new_routes_get_just_enough_traffic_to_be_measured() {
     let mut rig = Rig::new(1).taught(&[10]);
-    rig.pool = rig.learner.pool(rig.now, MODEL, specs(&NAMES));
+    rig.reload(specs(&NAMES));
     assert_eq!(shares(&mut rig, 50, &[10, 300, 200]), [44, 3, 3]);
 }
 
@@ -208,9 +208,9 @@ fn traffic_follows_a_route_that_slows_down_and_recovers() {
 
 #[test]
 fn the_best_of_two_hundred_routes_is_found() {
-    let mut rig = Rig::new(1);
-    let many = (0..200).map(|route| RouteSpec::new(route.to_string(), CAPABLE));
-    rig.pool = rig.learner.pool(rig.now, MODEL, many.collect());
+    let mut rig = Rig::new(0);
+    let many = (0..200).map(|route| RouteSpec::new(MODEL, &route.to_string(), CAPABLE));
+    rig.reload(many.collect());
     let mut first_tokens = [100; 200];
     first_tokens[137] = 10;
     let measuring = shares(&mut rig, 700, &first_tokens);

@@ -1,51 +1,22 @@
 //! Waiting when every route is full.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::SeqCst;
-use std::task::Wake;
-
 use super::super::placement::QUEUE_WAIT_MAX;
 use super::super::queue::QUEUE_REQUESTS_MAX;
 use super::*;
-
-#[derive(Default)]
-struct Alarm(AtomicU32);
-
-impl Wake for Alarm {
-    fn wake(self: Arc<Self>) {
-        self.0.fetch_add(1, SeqCst);
-    }
-}
-
-/// Routes of one slot each, all taken.
-fn full(routes: usize) -> (Rig, Vec<Dispatch>) {
-    let mut rig = Rig::with(routes, |specs| {
-        specs.iter_mut().for_each(|it| it.max_concurrent = Some(1));
-    });
-    let held = (0..routes).map(|route| rig.send_to(route, 0, 10)).collect();
-    (rig, held)
-}
-
-fn waiter(rig: &mut Rig, workspace: u64) -> Placement {
-    let mut placement = rig.place(workspace, 10);
-    assert!(waits(rig.first_pick(&mut placement)));
-    placement
-}
 
 #[test]
 fn a_freed_slot_wakes_the_waiter_and_no_newcomer_can_take_it() {
     for routes in 1..=3 {
         let (mut rig, mut held) = full(routes);
-        let (alarm, mut first) = (Arc::new(Alarm::default()), rig.place(1, 10));
-        let ask = Ask::new(Purpose::First);
-        assert!(waits(first.pick(rig.now, &ask, &alarm.clone().into())));
-        assert_eq!((rig.state(0), rig.pool.queued()), (RouteState::Full, 1));
+        let (wakes, mut first) = (Arc::new(WakeCount::default()), rig.place(1, 10));
+        let options = PickOptions::new(Purpose::First);
+        assert!(waits(first.pick(rig.now, &options, &wakes.clone().into())));
+        assert_eq!((rig.state(0), rig.routes.queued()), (RouteState::Full, 1));
 
         held.pop();
-        assert_eq!(alarm.0.load(SeqCst), 1);
+        assert_eq!(wakes.0.load(SeqCst), 1);
         let _newcomer = waiter(&mut rig, 2);
-        assert_eq!(go(rig.first_pick(&mut first)).route(), routes - 1);
+        assert_eq!(go(rig.first_pick(&mut first)).index(), routes - 1);
     }
 }
 
@@ -77,7 +48,7 @@ fn a_full_queue_refuses_its_heaviest_user_and_admits_others() {
     let _other = waiter(&mut rig, 2);
     let displaced = crowd.last_mut().unwrap();
     assert!(matches!(rig.first_pick(displaced), Pick::Overloaded));
-    assert_eq!(rig.pool.queued(), QUEUE_REQUESTS_MAX);
+    assert_eq!(rig.routes.queued(), QUEUE_REQUESTS_MAX);
 }
 
 #[test]
@@ -85,13 +56,13 @@ fn the_wait_is_bounded_even_between_refused_asks() {
     let (mut rig, _held) = full(1);
     let mut placement = waiter(&mut rig, 1);
     rig.now += QUEUE_WAIT_MAX - ms(1);
-    let elsewhere = Ask {
-        barred: &[0],
-        ..Ask::new(Purpose::Retry)
+    let elsewhere = PickOptions {
+        barred: &[id(0)],
+        ..PickOptions::new(Purpose::Retry)
     };
     assert!(matches!(
         rig.pick(&mut placement, &elsewhere),
-        Pick::Nowhere
+        Pick::NoRoute
     ));
     assert!(waits(rig.first_pick(&mut placement)));
     rig.pass(1);
@@ -102,23 +73,23 @@ fn the_wait_is_bounded_even_between_refused_asks() {
 fn a_slot_skips_waiters_that_cannot_use_it_or_have_left() {
     let (mut rig, mut held) = full(2);
     let mut choosy = rig.place(1, 10);
-    let not_b = Ask {
-        barred: &[1],
-        ..Ask::new(Purpose::First)
+    let not_b = PickOptions {
+        barred: &[id(1)],
+        ..PickOptions::new(Purpose::First)
     };
     assert!(waits(rig.pick(&mut choosy, &not_b)));
     let (leaving, mut last) = (waiter(&mut rig, 1), waiter(&mut rig, 1));
     held.pop();
     drop(leaving);
-    assert_eq!(go(rig.first_pick(&mut last)).route(), 1);
-    assert_eq!((rig.status(1).in_flight, rig.pool.queued()), (0, 1));
+    assert_eq!(go(rig.first_pick(&mut last)).index(), 1);
+    assert_eq!((rig.status(1).in_flight, rig.routes.queued()), (0, 1));
 }
 
 #[test]
 fn a_broken_stream_goes_ahead_of_its_workspaces_new_requests() {
     let (mut rig, held) = full(1);
     let (mut new, mut broken) = (waiter(&mut rig, 1), rig.place(1, 10));
-    let resume = Ask::new(Purpose::Resume);
+    let resume = PickOptions::new(Purpose::Resume);
     assert!(waits(rig.pick(&mut broken, &resume)));
     drop(held);
     assert!(waits(rig.first_pick(&mut new)));
@@ -132,7 +103,7 @@ fn a_healthy_route_is_waited_for_rather_than_an_ejected_one_used() {
     rig.eject(1);
     let mut placement = waiter(&mut rig, 1);
     drop(held);
-    assert_eq!(go(rig.first_pick(&mut placement)).route(), 0);
+    assert_eq!(go(rig.first_pick(&mut placement)).index(), 0);
 }
 
 #[test]
@@ -156,5 +127,5 @@ fn threads_never_pass_the_limit_or_leak_a_slot() {
             scope.spawn(move || (0..100).for_each(|_| serve(workspace)));
         }
     });
-    assert_eq!((rig.status(0).in_flight, rig.pool.queued()), (0, 0));
+    assert_eq!((rig.status(0).in_flight, rig.routes.queued()), (0, 0));
 }

@@ -9,14 +9,14 @@ fn is_near(measured: f64, expected: f64) -> bool {
 #[test]
 fn performance_is_given_only_while_it_is_fresh() {
     let mut rig = Rig::new(3);
-    assert_eq!(rig.pool.performance(rig.now), None);
+    assert_eq!(rig.routes.performance(rig.now), None);
     rig = rig.taught(&[50, 200, 900]);
     rig.pass(300_000);
-    let performance = rig.pool.performance(rig.now).unwrap();
+    let performance = rig.routes.performance(rig.now).unwrap();
     assert!(is_near(performance.ttft_p50_ms, 200.0) && is_near(performance.tps_p50, 50.0));
     assert_eq!(performance.age, ms(300_000));
     rig.pass(1);
-    assert_eq!(rig.pool.performance(rig.now), None);
+    assert_eq!(rig.routes.performance(rig.now), None);
 }
 
 #[test]
@@ -45,10 +45,10 @@ fn every_attempt_is_counted_by_purpose_and_ending() {
             AttemptEnd::Failed(Fault::Busy { retry_after: None }),
         ),
     ];
-    for (purpose, verdict) in attempts {
+    for (purpose, end) in attempts {
         let mut placement = rig.place(1, 100);
-        let dispatch = go(rig.pick(&mut placement, &Ask::new(purpose)));
-        rig.answer_with(dispatch, 50, verdict);
+        let dispatch = go(rig.pick(&mut placement, &PickOptions::new(purpose)));
+        rig.answer_with(dispatch, 50, end);
     }
     let status = rig.status(0);
     let totals = Totals {

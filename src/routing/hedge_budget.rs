@@ -3,25 +3,25 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::route::Micros;
+use super::time::Micros;
 
 /// One in this many active requests may be racing at once.
 const RACING_SHARE: u32 = 5;
 const RACING_FLOOR: u32 = 3;
-/// A race that the newcomer loses was wasted. Each second pays for one, as do 20 requests.
+/// A hedge that loses its race was wasted. One second, or 20 requests, pay for one such hedge.
 const WASTE_COST: Micros = 1_000_000;
 const REQUEST_CREDIT: Micros = WASTE_COST / 20;
 const WASTE_BURST: Micros = 10 * WASTE_COST;
 
 #[derive(Default)]
-pub(super) struct Budget {
+pub(super) struct HedgeBudget {
     active: AtomicU32,
     racing: AtomicU32,
     /// When the waste so far will have been paid for.
     in_debt_until: AtomicU64,
 }
 
-impl Budget {
+impl HedgeBudget {
     pub fn begin_request(&self, now: Micros) {
         self.active.fetch_add(1, Relaxed);
         let repaid = |until: Micros| (until > now).then(|| until.saturating_sub(REQUEST_CREDIT));

@@ -1,0 +1,289 @@
+//! Weighs a model's routes for one attempt.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::cache::CacheEstimate;
+use super::counters::{RouteCounters, SampleState, Snapshot};
+use super::id::RouteId;
+use super::index::PrefixMatch;
+use super::predictor::{Prediction, Workload};
+use super::request::{PickOptions, RoutedRequest};
+use super::route::{Routable, RouteCore};
+use super::time::Micros;
+use crate::canonical::{Demand, Money, Purpose, Tokens};
+
+/// Routes within this ratio and margin of the best are near-equal.
+const NEAR_RATIO: f32 = 1.1;
+const NEAR_SECONDS: f32 = 0.02;
+/// What a failed attempt is taken to cost, beyond its own time.
+const ERROR_SECONDS: f32 = 0.5;
+/// New text in a crowded cache pushes out prompts that the engine must then read again. This many
+/// times the prefill is added for that, up to a bound, so that long prompts still get fast routes.
+const EVICTION_FACTOR: f32 = 15.0;
+const EVICTION_SECONDS_MAX: f32 = 4.0;
+/// The prediction counts on a cache hit from this hit rate up.
+const HIT_LIKELY: f32 = 0.5;
+/// The hedge window counts on a cache hit only from this hit rate up.
+const HIT_SURE: f32 = 0.9;
+/// The length of answer by which routes' costs are compared.
+const TYPICAL_COMPLETION_TOKENS: u32 = 256;
+/// Measuring a route is costly if the request gives up more cached tokens than this.
+const MEASURING_TOKENS_MAX: u32 = 256;
+/// Measuring a route is costly if its prefill takes this much longer than the best route's. A
+/// measuring attempt is also hedged at most this much later than one on the best route would be.
+const MEASURING_SECONDS_MAX: f32 = 0.5;
+/// One pick in this many measures a route whose samples are stale.
+const STALE_PICKS: u32 = 16;
+/// One pick in this many measures a route although that is costly.
+const COSTLY_PICKS: u32 = 64;
+
+/// A route is used only if every route of an earlier tier is missing, or cooling for too long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Tier {
+    Good,
+    FailedThisRequest,
+    /// Errors have taken the route out, for this workspace or for all.
+    LastResort,
+}
+
+/// How an attempt would fare on a route that has room for it. Times are in seconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Candidate {
+    route: RouteId,
+    pub matched: PrefixMatch,
+    pub cache_estimate: CacheEstimate,
+    pub workload: Workload,
+    pub prediction: Prediction,
+    pub window: f32,
+    pub stall_window: f32,
+    /// The prediction, plus allowances for errors, signs of a hang and what it would evict.
+    expected: f32,
+    tier: Tier,
+    overflow: bool,
+    saturated: bool,
+    in_flight: u32,
+    cost: Money,
+    sample_state: SampleState,
+}
+
+pub(super) enum Decision<'r, R> {
+    Take(&'r Arc<R>, Candidate),
+    Wait {
+        /// The full routes that are worth waiting for.
+        full: Vec<RouteId>,
+        /// When the first of the cooling routes can be used again.
+        cooled: Option<Micros>,
+    },
+    NoRoute,
+}
+
+pub(super) struct Chooser<'a> {
+    pub now: Micros,
+    pub request: &'a RoutedRequest,
+    pub options: &'a PickOptions<'a>,
+    /// A route on which the request already holds a slot.
+    pub granted: Option<RouteId>,
+    /// A route that is cooling past this is not worth waiting for.
+    pub deadline: Micros,
+}
+
+impl Chooser<'_> {
+    pub fn choose<'r, R: Routable>(&self, routes: &'r [Arc<R>]) -> Decision<'r, R> {
+        let (mut open, mut full, mut cooling) = (Vec::new(), Vec::new(), Vec::new());
+        let RoutedRequest { model, prefix, .. } = self.request;
+        let index = &model.router.index;
+        let matches = index.look_up(self.now, prefix, self.request.demand.prompt_tokens);
+        let demand = self.demand();
+        for route in routes {
+            let (id, core @ RouteCore { spec, counters }) = (route.id(), route.core());
+            let is_barred = self.options.barred.contains(&id);
+            if is_barred || spec.is_closed() || !spec.capability.meets(&demand) {
+                continue;
+            }
+            let snapshot = counters.snapshot.load();
+            let tier = self.tier(counters, &snapshot);
+            let own_slot = u32::from(self.granted == Some(id));
+            let in_flight = counters.in_flight().saturating_sub(own_slot);
+            if let Some(until) = counters.cooling_until(self.now) {
+                cooling.push((tier, until));
+            } else if own_slot == 0 && spec.max_concurrent.is_some_and(|max| in_flight >= max) {
+                full.push((tier, id));
+            } else {
+                let matched = matches.iter().find(|matched| matched.route == id);
+                let matched = matched.copied().unwrap_or_default();
+                let candidate = self.weigh(core, &snapshot, tier, in_flight, matched, &demand);
+                open.push((route, candidate));
+            }
+        }
+
+        let soon = cooling.iter().filter(|&&(_, until)| until <= self.deadline);
+        let tiers = (open.iter().map(|(_, candidate)| candidate.tier))
+            .chain(full.iter().map(|&(tier, _)| tier))
+            .chain(soon.map(|&(tier, _)| tier));
+        let best = tiers.min().unwrap_or(Tier::LastResort);
+        // While an attempt is live, a last resort is neither used nor waited for.
+        let needless = self.options.racing && best == Tier::LastResort;
+        if needless || (open.is_empty() && full.is_empty() && cooling.is_empty()) {
+            return Decision::NoRoute;
+        }
+        open.retain(|(_, it)| it.tier == best);
+        if let Some((route, candidate)) = self.best_of(open) {
+            return Decision::Take(route, candidate);
+        }
+        full.retain(|&(tier, _)| tier == best);
+        Decision::Wait {
+            full: full.into_iter().map(|(_, id)| id).collect(),
+            cooled: cooling.into_iter().map(|(_, until)| until).min(),
+        }
+    }
+
+    fn demand(&self) -> Demand {
+        let demand = self.request.demand;
+        let tokens = demand
+            .prompt_tokens
+            .saturating_add(self.options.extra_tokens);
+        let proven = self.options.writer.filter(|writer| !writer.truncates);
+        Demand {
+            abilities: demand.abilities | self.options.needs,
+            prompt_tokens: proven
+                .map_or(tokens, |it| tokens.min(it.context_length.saturating_sub(1))),
+            ..demand
+        }
+    }
+
+    fn tier(&self, route: &RouteCounters, snapshot: &Snapshot) -> Tier {
+        let workspace = self.request.workspace;
+        if snapshot.avoided_by.contains(workspace) || route.strikes.avoided_by().contains(workspace)
+        {
+            Tier::LastResort
+        } else if self.options.failed.contains(&route.id) {
+            Tier::FailedThisRequest
+        } else {
+            Tier::Good
+        }
+    }
+
+    fn weigh(
+        &self,
+        core: &RouteCore,
+        snapshot: &Snapshot,
+        tier: Tier,
+        in_flight: u32,
+        matched: PrefixMatch,
+        demand: &Demand,
+    ) -> Candidate {
+        let (route, spec, forecast) = (&core.counters, &core.spec, &snapshot.forecast);
+        let prompt = demand.prompt_tokens;
+        let backlog = route.backlog.left(self.now);
+        let ahead = backlog.unwrap_or(0.0);
+        let workload = Workload::new(prompt, ahead.max(0.0), in_flight, &snapshot.pressure);
+        let cache = &snapshot.cache;
+        let cache_estimate = cache.estimate(
+            &matched,
+            route.tokens_sent(),
+            self.request.demand.prompt_tokens,
+        );
+        let mean_workload = workload.with_cached(cache_estimate.tokens * cache_estimate.hit_rate);
+        let likely_workload = workload.with_cached(cache_estimate.tokens_at(HIT_LIKELY));
+        let cautious_workload = workload.with_cached(cache_estimate.tokens_at(HIT_SURE));
+        let mean = forecast.predict(&mean_workload);
+
+        let overdue = (-ahead - mean.first_token).max(0.0);
+        let eviction = EVICTION_FACTOR * cache.crowding * mean.prefill;
+        let mut expected = mean.first_token
+            + overdue.max(route.silence_penalty(self.now))
+            + eviction.min(EVICTION_SECONDS_MAX);
+        if snapshot.errors_of.contains(self.request.workspace) {
+            expected += snapshot.error_rate * (expected + ERROR_SECONDS);
+        }
+        let tokens = Tokens {
+            prompt,
+            cached: mean_workload.cached_tokens as u32,
+            completion: TYPICAL_COMPLETION_TOKENS,
+            reasoning: 0,
+        };
+        Candidate {
+            route: route.id,
+            matched,
+            cache_estimate,
+            workload: likely_workload,
+            prediction: Prediction {
+                first_token: forecast.predict(&likely_workload).first_token,
+                ..mean
+            },
+            window: forecast.window(forecast.predict(&cautious_workload).first_token + overdue),
+            stall_window: forecast.stall_window(),
+            expected,
+            tier,
+            overflow: spec.overflow,
+            saturated: snapshot.pressure.is_saturated(in_flight),
+            in_flight,
+            cost: spec.cost.map_or(Money::ZERO, |cost| cost.cost(&tokens)),
+            // An attempt on its way will measure the route.
+            sample_state: backlog.map_or(snapshot.sample_state, |_| SampleState::Current),
+        }
+    }
+
+    /// Each candidate comes with its route, which is only passed through.
+    fn best_of<T: Copy>(&self, mut open: Vec<(T, Candidate)>) -> Option<(T, Candidate)> {
+        if let Some(granted) = open.iter().find(|(_, it)| Some(it.route) == self.granted) {
+            return Some(*granted);
+        }
+        if open.iter().any(|(_, it)| !it.overflow && !it.saturated) {
+            open.retain(|(_, it)| !it.overflow);
+        }
+        let lowest = open.iter().map(|(_, it)| it.expected).reduce(f32::min)?;
+        let near_max = lowest * NEAR_RATIO + NEAR_SECONDS;
+        let near = open.iter().filter(|(_, it)| it.expected <= near_max);
+        let best = near.min_by_key(|(_, it)| {
+            let matched = Reverse((it.matched.keyed, it.matched.bytes));
+            // The bits of positive floats sort as the floats do.
+            let expected = it.expected.to_bits();
+            (it.overflow, it.cost, matched, it.in_flight, expected)
+        })?;
+        Some(self.to_measure(&open, &best.1).unwrap_or(*best))
+    }
+
+    /// A route that should get this request, though another is predicted to be faster.
+    fn to_measure<T: Copy>(
+        &self,
+        open: &[(T, Candidate)],
+        best: &Candidate,
+    ) -> Option<(T, Candidate)> {
+        if self.options.purpose != Purpose::First || best.sample_state == SampleState::New {
+            return None;
+        }
+        let unknown = open.iter().filter(|(_, it)| {
+            it.sample_state != SampleState::Current && !it.overflow && it.workload.has_no_queue()
+        });
+        let (route, unmeasured) =
+            unknown.min_by_key(|(_, it)| (it.sample_state, it.route == best.route))?;
+        let forgone = best
+            .matched
+            .tokens
+            .saturating_sub(unmeasured.matched.tokens);
+        let slower = unmeasured.prediction.prefill - best.prediction.prefill;
+        let costly =
+            forgone > MEASURING_TOKENS_MAX || best.matched.keyed || slower > MEASURING_SECONDS_MAX;
+        let picks = match unmeasured.sample_state {
+            _ if costly => COSTLY_PICKS,
+            SampleState::New => 1,
+            _ => STALE_PICKS,
+        };
+        let passed_over = &self.request.model.passed_over;
+        if passed_over.fetch_add(1, Relaxed) + 1 < picks {
+            return None;
+        }
+        passed_over.store(0, Relaxed);
+        let window = unmeasured.window.min(best.window + MEASURING_SECONDS_MAX);
+        Some((
+            *route,
+            Candidate {
+                window,
+                ..*unmeasured
+            },
+        ))
+    }
+}

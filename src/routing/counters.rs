@@ -1,0 +1,179 @@
+//! What all shards share of one route: atomics that they write, and the learner's snapshot.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+
+use super::cache::CacheModel;
+use super::health::{Strikes, Workspaces};
+use super::id::RouteId;
+use super::predictor::Forecast;
+use super::pressure::Pressure;
+use super::status::Totals;
+use super::time::{Micros, micros, seconds};
+
+/// What the learner last published.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Snapshot {
+    /// The newest limit, which may be lower than the one under which a slot was taken.
+    pub max_concurrent: Option<u32>,
+    pub avoided_by: Workspaces,
+    pub error_rate: f32,
+    /// The workspaces whose errors make up `error_rate`.
+    pub errors_of: Workspaces,
+    pub sample_state: SampleState,
+    pub pressure: Pressure,
+    pub forecast: Forecast,
+    pub cache: CacheModel,
+}
+
+/// How well a route's speed is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum SampleState {
+    New,
+    Stale,
+    Current,
+}
+
+pub(super) struct RouteCounters {
+    pub id: RouteId,
+    pub snapshot: ArcSwap<Snapshot>,
+    pub strikes: Strikes,
+    pub backlog: Backlog,
+    pub totals: Totals<AtomicU64>,
+    in_flight: AtomicU32,
+    /// The prompt tokens that the route has been sent. The count wraps around.
+    tokens_sent: AtomicU32,
+    cooling_until: AtomicU64,
+    penalized_until: AtomicU64,
+    last_token: AtomicU64,
+    last_health_answer: AtomicU64,
+}
+
+impl RouteCounters {
+    const COOLING_DEFAULT: Duration = Duration::from_millis(500);
+    const COOLING_MIN: Duration = Duration::from_millis(50);
+    const COOLING_MAX: Duration = Duration::from_secs(600);
+    /// A silence counts against a route for this many times its length.
+    const SILENCE_PENALTY_FACTOR: u64 = 10;
+    const SILENCE_PENALTY_MAX: Micros = 30_000_000;
+    /// A token's time is stored at most this often, so that shards rarely write to the same cache line.
+    const TOKEN_RESOLUTION: Micros = 10_000;
+
+    pub fn new(now: Micros, id: RouteId, snapshot: Snapshot) -> Self {
+        Self {
+            id,
+            snapshot: ArcSwap::from_pointee(snapshot),
+            strikes: Strikes::default(),
+            backlog: Backlog::default(),
+            totals: Totals::default(),
+            in_flight: AtomicU32::new(0),
+            tokens_sent: AtomicU32::new(0),
+            cooling_until: AtomicU64::new(0),
+            penalized_until: AtomicU64::new(0),
+            last_token: AtomicU64::new(0),
+            last_health_answer: AtomicU64::new(now),
+        }
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight.load(SeqCst)
+    }
+
+    pub fn take_slot(&self, limit: Option<u32>) -> bool {
+        let one_more = |taken| (taken < limit.unwrap_or(u32::MAX)).then(|| taken + 1);
+        self.in_flight.try_update(SeqCst, SeqCst, one_more).is_ok()
+    }
+
+    pub fn free_slot(&self) {
+        self.in_flight.fetch_sub(1, SeqCst);
+    }
+
+    pub fn tokens_sent(&self) -> u32 {
+        self.tokens_sent.load(Relaxed)
+    }
+
+    pub fn note_prompt(&self, tokens: u32) {
+        self.tokens_sent.fetch_add(tokens, Relaxed);
+    }
+
+    pub fn cool(&self, now: Micros, retry_after: Option<Duration>) {
+        let pause = retry_after.unwrap_or(Self::COOLING_DEFAULT);
+        let pause = pause.clamp(Self::COOLING_MIN, Self::COOLING_MAX);
+        self.cooling_until.fetch_max(now + micros(pause), Relaxed);
+    }
+
+    pub fn cooling_until(&self, now: Micros) -> Option<Micros> {
+        Some(self.cooling_until.load(Relaxed)).filter(|&until| until > now)
+    }
+
+    /// Notes a lost race. If nobody had a token meanwhile, the whole route may be hanging.
+    pub fn note_silence(&self, now: Micros, since: Micros) {
+        if self.last_token.load(Relaxed) <= since {
+            let penalty = now.saturating_sub(since) * Self::SILENCE_PENALTY_FACTOR;
+            let until = now + penalty.min(Self::SILENCE_PENALTY_MAX);
+            self.penalized_until.fetch_max(until, Relaxed);
+        }
+    }
+
+    /// The seconds that an unexplained silence adds to a prediction. They fade with time.
+    pub fn silence_penalty(&self, now: Micros) -> f32 {
+        seconds(
+            self.penalized_until.load(Relaxed).saturating_sub(now) / Self::SILENCE_PENALTY_FACTOR,
+        )
+    }
+
+    pub fn note_token(&self, now: Micros) {
+        if now >= self.last_token.load(Relaxed) + Self::TOKEN_RESOLUTION {
+            self.last_token.store(now, Relaxed);
+            self.penalized_until.store(0, Relaxed);
+        }
+    }
+
+    pub fn note_health_answer(&self, now: Micros) {
+        self.last_health_answer.fetch_max(now, Relaxed);
+    }
+
+    pub fn last_sign_of_life(&self) -> Micros {
+        let answered = self.last_health_answer.load(Relaxed);
+        answered.max(self.last_token.load(Relaxed))
+    }
+}
+
+/// Our attempts on a route that still await their first token.
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// The sum of their predicted prefill times.
+    work: AtomicU64,
+    /// The earliest time at which the engine can have begun the oldest of them.
+    since: AtomicU64,
+}
+
+impl Backlog {
+    pub fn add(&self, now: Micros, work: Micros) {
+        if self.work.fetch_add(work, Relaxed) == 0 {
+            self.since.store(now, Relaxed);
+        }
+    }
+
+    pub fn serve(&self, now: Micros, work: Micros) {
+        self.since.store(now, Relaxed);
+        self.work.fetch_sub(work, Relaxed);
+    }
+
+    /// Time that the engine may have spent on this attempt no longer counts toward the others.
+    pub fn withdraw(&self, now: Micros, started: Micros, work: Micros) {
+        let spent = |since: Micros| (started <= since).then(|| (since + work).min(now.max(since)));
+        _ = self.since.try_update(Relaxed, Relaxed, spent);
+        self.work.fetch_sub(work, Relaxed);
+    }
+
+    /// The seconds of work left, which are negative once it is overdue. `None` if there is no work.
+    pub fn left(&self, now: Micros) -> Option<f32> {
+        let work = self.work.load(Relaxed);
+        let elapsed = now.saturating_sub(self.since.load(Relaxed));
+        (work > 0).then(|| seconds(work) - seconds(elapsed))
+    }
+}

@@ -1,0 +1,46 @@
+//! The state that the shards and the learner share, for each model and for all models.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwapOption;
+use crossbeam::queue::ArrayQueue;
+use ring::hmac;
+
+use super::hedge_budget::HedgeBudget;
+use super::index::PrefixIndex;
+use super::queue::WaitQueue;
+use super::report::AttemptReport;
+use super::time::Epoch;
+
+pub(super) struct RouterShared {
+    pub epoch: Epoch,
+    pub secret: hmac::Key,
+    pub index: PrefixIndex,
+    pub reports: ArrayQueue<AttemptReport>,
+}
+
+/// The learner numbers the models, since a model's id can change.
+pub(super) type ModelNumber = u64;
+
+pub(super) struct ModelShared {
+    pub number: ModelNumber,
+    pub router: Arc<RouterShared>,
+    pub prefix_salt: u64,
+    pub queue: WaitQueue,
+    pub hedge_budget: HedgeBudget,
+    /// How many picks in a row have passed over a route that needs measuring.
+    pub passed_over: AtomicU32,
+    /// The model's medians, and the time of their newest sample.
+    pub performance: ArcSwapOption<(Performance, Instant)>,
+}
+
+/// A model's recent medians over all its routes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Performance {
+    pub tps_p50: f64,
+    pub ttft_p50_ms: f64,
+    /// The age of the newest sample.
+    pub age: Duration,
+}

@@ -1,0 +1,64 @@
+//! What requests see when a model's routes change.
+
+use super::*;
+use crate::canonical::Demand;
+
+#[test]
+fn a_route_keeps_what_was_learned_until_it_is_removed() {
+    let mut rig = Rig::new(3).taught(&[200, 50, 20]);
+    rig.eject(2);
+    let held = rig.send_to(0, 1, 10);
+    rig.reload(specs(&["c", "a", "b"]));
+    assert_eq!(rig.state(2), RouteState::Ejected);
+    assert_eq!(rig.status(0).in_flight, 1);
+    assert_eq!(rig.route_for(1), 1);
+
+    rig.reload(specs(&["b"]));
+    rig.answer(held, 50);
+    rig.reload(specs(&["c"]));
+    assert_eq!(rig.state(3), RouteState::Measuring);
+    rig.reload(Vec::new());
+    assert!((0..4).all(|route| rig.learner.status(rig.now, id(route)).is_none()));
+}
+
+#[test]
+fn a_waiter_is_woken_for_a_route_that_is_added() {
+    let (mut rig, held) = full(1);
+    let (wakes, mut placement) = (Arc::new(WakeCount::default()), rig.place(1, 10));
+    let options = PickOptions::new(Purpose::First);
+    assert!(waits(placement.pick(
+        rig.now,
+        &options,
+        &wakes.clone().into()
+    )));
+    assert!(held[0].has_waiters());
+
+    rig.reload(specs(&["b"]));
+    assert_eq!(wakes.0.load(SeqCst), 1);
+    assert_eq!(go(rig.first_pick(&mut placement)).index(), 1);
+    assert!(!placement.has_waiters());
+}
+
+#[test]
+fn a_slot_on_a_removed_route_is_not_used() {
+    let (mut rig, held) = full(1);
+    let mut placement = waiter(&mut rig, 1);
+    drop(held);
+    rig.reload(Vec::new());
+    assert!(matches!(rig.first_pick(&mut placement), Pick::NoRoute));
+    assert_eq!(rig.routes.check(&placement.demand()), Ok(()));
+}
+
+#[test]
+fn a_prompt_that_may_overflow_avoids_a_truncating_route_that_is_added_later() {
+    let mut rig = Rig::new(1);
+    let demand = Demand {
+        may_overflow: true,
+        ..chat(&[]).demand(10)
+    };
+    let mut placement = rig.routes.place(rig.now, 1, demand, Prefix::NONE);
+    let mut added = specs(&["b", "c"]);
+    added[0].capability.truncates = true;
+    rig.reload(added);
+    assert_eq!(go(rig.first_pick(&mut placement)).index(), 2);
+}
