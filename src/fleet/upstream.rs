@@ -1,67 +1,54 @@
-//! A blocking client for the gateway's own requests to a route: polls, probes and trials.
+//! The gateway's own requests to a route: polls, probes and trials.
+//!
+//! They go through the endpoint and the client that serve requests, so they test the same path.
 
-use std::io::Read;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use http::{Response, Uri};
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
-use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
-use ureq::{Agent, Body, RequestBuilder};
+use url::Position;
 
 use crate::canonical::Fault;
 use crate::config::BaseUrl;
 use crate::engine::detect::Path;
 use crate::engine::{self, Answer, Delta, Reader, Target, UpstreamRequest};
-use crate::net::{Endpoint, tls};
+use crate::net::{BlockingBody, BlockingError, Endpoint, UpstreamError, tls};
 
-const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);
 /// Our requests are tiny, but may queue behind real ones.
 const COMPLETION_WAIT_MAX: Duration = Duration::from_secs(90);
-/// Engines close a connection that has been idle for five seconds.
-const IDLE_MAX: Duration = Duration::from_secs(4);
-const PAGE_BYTES_MAX: u64 = 16 << 20;
-const BUFFER_BYTES: usize = 16 << 10;
+const PAGE_BYTES_MAX: usize = 16 << 20;
+const COMPLETION_HEADERS: [(&str, &str); 2] = [
+    ("accept", "text/event-stream"),
+    ("content-type", "application/json"),
+];
 
 pub struct Upstream {
     pub url: BaseUrl,
-    /// The same route as the shards reach it.
+    /// The shards send their requests to this same endpoint.
     pub endpoint: Arc<Endpoint>,
     api_key: Option<String>,
     trust: Option<Arc<Trust>>,
-    agent: Agent,
 }
 
-/// The authorities that may vouch for an `https` route.
+/// The certificate authorities that an `https` route is checked against.
 pub struct Trust {
     roots: Vec<CertificateDer<'static>>,
-    for_shards: Arc<ClientConfig>,
-    for_control: TlsConfig,
+    config: Arc<ClientConfig>,
 }
 
 impl Trust {
     /// The certificates in `ca_file`, or else the system's.
     pub fn load(ca_file: Option<&std::path::Path>) -> Result<Self> {
-        let roots = crate::net::tls::roots(ca_file)?;
-        let owned = roots
-            .iter()
-            .map(|der| Certificate::from_der(der).to_owned());
-        let for_control = TlsConfig::builder()
-            .root_certs(RootCerts::Specific(Arc::new(owned.collect())))
-            .unversioned_rustls_crypto_provider(tls::crypto_provider());
-        Ok(Self {
-            for_shards: crate::net::tls::client_config(ca_file)?,
-            for_control: for_control.build(),
-            roots,
-        })
+        let roots = tls::roots(ca_file)?;
+        let config = tls::client_config(&roots)?;
+        Ok(Self { roots, config })
     }
 }
 
-/// Why a `GET` brought no page. It had no prompt in it, so the cause can be shown.
+/// Why a `GET` brought no page. The request held no prompt, so the cause can be shown.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum PollError {
     #[error("cannot connect ({0}); start the engine, or correct the URL")]
@@ -91,32 +78,28 @@ fn advice(status: u16) -> &'static str {
     }
 }
 
-impl From<ureq::Error> for PollError {
-    fn from(error: ureq::Error) -> Self {
-        use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-        use ureq::{Error, Timeout};
-        match error {
-            Error::Timeout(Timeout::Connect) => Self::Unreachable("timed out".into()),
-            Error::Timeout(_) => Self::Slow,
-            Error::Rustls(error) => Self::Untrusted(error.to_string()),
-            Error::Io(error) if error.get_ref().is_some_and(|e| e.is::<rustls::Error>()) => {
-                Self::Untrusted(error.to_string())
+impl From<BlockingError> for PollError {
+    fn from(error: BlockingError) -> Self {
+        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+        let error = match error {
+            BlockingError::TimedOut => return Self::Slow,
+            BlockingError::Upstream(UpstreamError::Connect(error)) => error,
+            BlockingError::Upstream(error) => return Self::Broken(error.to_string()),
+        };
+        match error.kind() {
+            _ if tls::is_tls_error(&error) => Self::Untrusted(error.to_string()),
+            kind @ (UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe) => {
+                Self::Broken(kind.to_string())
             }
-            Error::Io(error) => match error.kind() {
-                kind @ (UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe) => {
-                    Self::Broken(kind.to_string())
-                }
-                kind => Self::Unreachable(kind.to_string()),
-            },
-            Error::HostNotFound | Error::ConnectionFailed => Self::Unreachable(error.to_string()),
-            other => Self::Broken(other.to_string()),
+            ErrorKind::Other => Self::Unreachable(error.to_string()),
+            kind => Self::Unreachable(kind.to_string()),
         }
     }
 }
 
 impl From<&PollError> for Fault {
-    fn from(miss: &PollError) -> Self {
-        match *miss {
+    fn from(error: &PollError) -> Self {
+        match *error {
             PollError::Unreachable(_) | PollError::Untrusted(_) => Self::Unreachable,
             PollError::Slow => Self::Silent,
             PollError::Status(status @ ..500) => Self::Misconfigured { status },
@@ -127,24 +110,11 @@ impl From<&PollError> for Fault {
 
 impl Upstream {
     pub fn new(url: BaseUrl, api_key: Option<String>, trust: Option<Arc<Trust>>) -> Result<Self> {
-        let tls = trust.as_ref().map(|trust| trust.for_shards.clone());
-        let endpoint = Arc::new(Endpoint::new(url.url(), api_key.as_deref(), tls)?);
-        let tls = trust.as_ref().map(|trust| trust.for_control.clone());
-        let config = Agent::config_builder()
-            .tls_config(tls.unwrap_or_default())
-            .proxy(None)
-            .user_agent("keln")
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .timeout_connect(Some(CONNECT_WAIT_MAX))
-            .max_idle_age(IDLE_MAX)
-            .input_buffer_size(BUFFER_BYTES)
-            .output_buffer_size(BUFFER_BYTES);
-        let resolver = LastResolved(endpoint.clone());
+        let tls = trust.as_ref().map(|trust| trust.config.clone());
+        let endpoint = Endpoint::new(url.url(), api_key.as_deref(), tls)?;
         Ok(Self {
-            agent: Agent::with_parts(config.build(), DefaultConnector::default(), resolver),
+            endpoint: Arc::new(endpoint.with_post_headers(&COMPLETION_HEADERS)),
             url,
-            endpoint,
             api_key,
             trust,
         })
@@ -169,79 +139,50 @@ impl Upstream {
             Path::Base(path) => [self.url.as_str(), path].concat(),
             Path::Root(path) => [self.url.root(), path].concat(),
         };
-        let mut response = self.prepare(self.agent.get(url), wait).call()?;
-        let body = response.body_mut().with_config().limit(PAGE_BYTES_MAX);
-        let body = body.read_to_vec();
-        match response.status() {
-            status if status.is_success() => Ok(body?),
-            status => Err(PollError::Status(status.as_u16())),
+        let origin = &self.url.url()[..Position::BeforePath];
+        let request = self.endpoint.get(&url[origin.len()..]);
+        let (head, mut body) = BlockingBody::fetch(&self.endpoint, request, wait)?;
+        if !head.status.is_success() {
+            return Err(PollError::Status(head.status.as_u16()));
         }
-    }
-
-    pub fn complete(&self, target: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
-        let body = engine::write_request(target, order).to_vec();
-        let post = self
-            .agent
-            .post([self.url.as_str(), engine::CHAT_PATH].concat());
-        let response = self
-            .prepare(post, COMPLETION_WAIT_MAX)
-            .header("accept", "text/event-stream")
-            .content_type("application/json")
-            .send(&body[..])
-            .map_err(|error| Fault::from(&PollError::from(error)))?;
-        let reader = Reader::new(target, order, fastrand::u64(..));
-        read_answer(reader.with_every_logprob(), response)
-    }
-
-    fn prepare<B>(&self, mut request: RequestBuilder<B>, wait: Duration) -> RequestBuilder<B> {
-        if let Some(key) = &self.api_key {
-            request = request.header("authorization", format!("Bearer {key}"));
+        let mut page = Vec::new();
+        while let Some(piece) = body.next_piece()? {
+            if page.len() + piece.len() > PAGE_BYTES_MAX {
+                let cause = format!("the page is larger than {} MiB", PAGE_BYTES_MAX >> 20);
+                return Err(PollError::Broken(cause));
+            }
+            page.extend(piece);
         }
-        request.config().timeout_global(Some(wait)).build()
+        Ok(page)
     }
-}
 
-fn read_answer(mut reader: Reader, response: Response<Body>) -> Result<Answer, Fault> {
-    reader.head(response.status().as_u16(), response.headers());
-    let mut body = response.into_body().into_reader();
-    let mut answer = Answer::default();
-    let mut sink = |delta: Delta<'_>| answer.take(delta);
-    let mut buffer = [0; BUFFER_BYTES];
-    while !reader.is_over() {
-        match body.read(&mut buffer) {
-            Ok(0) => reader.end(true, &mut sink),
-            Ok(length) => reader.feed(&buffer[..length], &mut sink),
-            Err(_) => reader.end(false, &mut sink),
-        }
-    }
-    answer.finish()
-}
-
-/// Gives the addresses that the shards use. The stock resolver starts a thread for every request.
-struct LastResolved(Arc<Endpoint>);
-
-impl Resolver for LastResolved {
-    fn resolve(
+    pub fn complete(
         &self,
-        _: &Uri,
-        _: &ureq::config::Config,
-        _: NextTimeout,
-    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
-        /// All that ureq has room for.
-        const ADDRESSES_MAX: usize = 16;
-        let mut found = self.empty();
-        for &address in self.0.addresses().iter().take(ADDRESSES_MAX) {
-            found.push(address);
-        }
-        if found.is_empty() {
-            return Err(ureq::Error::HostNotFound);
-        }
-        Ok(found)
-    }
-}
+        target: &Target,
+        request: &UpstreamRequest<'_>,
+    ) -> Result<Answer, Fault> {
+        let send = || {
+            let body = engine::write_request(target, request);
+            let post = self.endpoint.post(engine::CHAT_PATH, body);
+            BlockingBody::fetch(&self.endpoint, post, COMPLETION_WAIT_MAX)
+        };
+        let response = match send() {
+            Err(BlockingError::Upstream(UpstreamError::ClosedWhileIdle)) => send(),
+            response => response,
+        };
+        let (head, mut body) = response.map_err(|error| Fault::from(&PollError::from(error)))?;
 
-impl std::fmt::Debug for LastResolved {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.addresses().fmt(f)
+        let mut reader = Reader::new(target, request, fastrand::u64(..)).with_every_logprob();
+        reader.head(head.status.as_u16(), &head.headers);
+        let mut answer = Answer::default();
+        let mut sink = |delta: Delta<'_>| answer.take(delta);
+        while !reader.is_over() {
+            match body.next_piece() {
+                Ok(Some(piece)) => reader.feed(&piece, &mut sink),
+                Ok(None) => reader.end(true, &mut sink),
+                Err(_) => reader.end(false, &mut sink),
+            }
+        }
+        answer.finish()
     }
 }

@@ -20,8 +20,10 @@ pub struct Endpoint {
     pub(super) first_address: AtomicUsize,
     pub(super) tls: Option<(Arc<rustls::ClientConfig>, ServerName<'static>)>,
     base: Url,
-    /// From the protocol version to the name of the last header, `content-length`.
-    head_tail: String,
+    /// What follows the path in every request: the query, the version and the common headers.
+    common_head: String,
+    /// The same for a POST, up to the value of its last header, `content-length`.
+    post_head: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,17 +65,28 @@ impl Endpoint {
         };
         let query = &base[Position::AfterPath..Position::AfterQuery];
         let host = &base[Position::BeforeHost..Position::AfterPort];
-        Ok(Self {
+        let common_head =
+            format!("{query} HTTP/1.1\r\nhost: {host}\r\nuser-agent: keln\r\n{authorization}");
+        let endpoint = Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             addresses: ArcSwap::default(),
             first_address: AtomicUsize::new(0),
             tls,
-            head_tail: format!(
-                "{query} HTTP/1.1\r\nhost: {host}\r\nuser-agent: keln\r\n{authorization}\
-                 accept: text/event-stream\r\ncontent-type: application/json\r\ncontent-length: "
-            ),
             base: base.clone(),
-        })
+            common_head,
+            post_head: String::new(),
+        };
+        Ok(endpoint.with_post_headers(&[]))
+    }
+
+    /// Sets the headers that every POST adds to the common ones. They are rendered only here.
+    pub fn with_post_headers(mut self, headers: &[(&'static str, &'static str)]) -> Self {
+        let lines = headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"));
+        let lines: String = lines.collect();
+        self.post_head = format!("{}{lines}content-length: ", self.common_head);
+        self
     }
 
     /// Looks the host up, blocking. On failure the last addresses stay.
@@ -83,8 +96,12 @@ impl Endpoint {
         Ok(())
     }
 
-    pub fn addresses(&self) -> Arc<Vec<SocketAddr>> {
-        self.addresses.load_full()
+    /// A whole GET. `path` starts at the host's root, since a page may lie outside the base URL.
+    pub fn get(&self, path: &str) -> Splice {
+        let head = ["GET ", path, &self.common_head, "accept: */*\r\n\r\n"];
+        let mut request = Splice::default();
+        request.prepend(head.concat().into());
+        request
     }
 
     /// A whole POST to `path` below the base URL.
@@ -96,7 +113,7 @@ impl Endpoint {
             "POST ",
             base_path,
             path,
-            &self.head_tail,
+            &self.post_head,
             length,
             "\r\n\r\n",
         ];
@@ -112,7 +129,12 @@ mod tests {
     #[test]
     fn a_request_has_only_our_own_headers() {
         let base = Url::parse("http://[::1]:8000/v1/").unwrap();
-        let endpoint = Endpoint::new(&base, Some("key"), None).unwrap();
+        let endpoint = Endpoint::new(&base, Some("key"), None)
+            .unwrap()
+            .with_post_headers(&[
+                ("accept", "text/event-stream"),
+                ("content-type", "application/json"),
+            ]);
         let mut body = Splice::default();
         body.tail().extend(b"{}");
         let request = endpoint.post("/chat/completions", body).to_vec();
@@ -121,6 +143,11 @@ mod tests {
             "POST /v1/chat/completions HTTP/1.1\r\nhost: [::1]:8000\r\nuser-agent: keln\r\n\
              authorization: Bearer key\r\naccept: text/event-stream\r\n\
              content-type: application/json\r\ncontent-length: 2\r\n\r\n{}"
+        );
+        assert_eq!(
+            str::from_utf8(&endpoint.get("/health").to_vec()).unwrap(),
+            "GET /health HTTP/1.1\r\nhost: [::1]:8000\r\nuser-agent: keln\r\n\
+             authorization: Bearer key\r\naccept: */*\r\n\r\n"
         );
         assert!(Endpoint::new(&base, Some("key\r\nx: y"), None).is_err());
     }

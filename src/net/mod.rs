@@ -4,6 +4,7 @@
 //! On io_uring a dropped read loses data, so a read is only ever dropped with its socket.
 
 mod alarm;
+mod blocking;
 mod body;
 mod endpoint;
 pub mod fetch;
@@ -17,6 +18,7 @@ mod socket;
 pub mod tls;
 
 pub use alarm::Alarm;
+pub use blocking::{BlockingBody, BlockingError};
 pub use body::{BodyDecoder, Framing};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use head::{HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead, ResponseHead};

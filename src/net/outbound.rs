@@ -5,7 +5,7 @@ use std::mem::take;
 use std::time::Duration;
 
 use super::pool::Connection;
-use super::{BodyDecoder, ConnectionPool, Endpoint, HeadScanner, Malformed, ResponseHead};
+use super::{BodyDecoder, ConnectionPool, Endpoint, HeadScanner, Malformed, ResponseHead, tls};
 use crate::json::Splice;
 
 /// A pending read holds its buffer, so the buffer follows the size of recent reads.
@@ -13,8 +13,9 @@ const BUFFER_BYTES_FIRST: usize = 8 * 1024;
 const BUFFER_BYTES_MIN: usize = 1024;
 const BUFFER_BYTES_MAX: usize = 64 * 1024;
 const INTERIM_RESPONSES_MAX: usize = 8;
-/// For the end of a body that nobody needs any more.
+/// These bound the wait for the end of a body that nobody needs, which only saves a connection.
 const TRAILING_WAIT_MAX: Duration = Duration::from_secs(1);
+const TRAILING_READS_MAX: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum UpstreamError {
@@ -56,19 +57,15 @@ impl UpstreamBody {
         pool: &ConnectionPool,
         mut request: Splice,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
-        let mut pooled = pool.take(endpoint);
         loop {
-            let reused = pooled.is_some();
-            let mut connection = match pooled.take() {
-                Some(connection) => connection,
-                None => Box::pin(Connection::open(endpoint))
-                    .await
-                    .map_err(UpstreamError::Connect)?,
-            };
+            let mut connection = pool
+                .connect(endpoint)
+                .await
+                .map_err(UpstreamError::Connect)?;
             let sent;
             (sent, request) = connection.socket.send_spliced(request).await;
-            match Self::read_head(connection, sent.is_ok()).await {
-                Err(UpstreamError::Unanswered) if reused => {}
+            match Self::read_head(connection, pool, sent.is_ok()).await {
+                Err(UpstreamError::ClosedWhileIdle) => {}
                 answer => return answer,
             }
         }
@@ -80,28 +77,26 @@ impl UpstreamBody {
         pool: &ConnectionPool,
         request: Splice,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
-        let (mut connection, reused) = match pool.take(endpoint) {
-            Some(connection) => (connection, true),
-            None => {
-                // The future is boxed, or every request would carry the handshake's state.
-                let opened = Box::pin(Connection::open(endpoint)).await;
-                (opened.map_err(UpstreamError::Connect)?, false)
-            }
-        };
+        let connection = pool
+            .connect(endpoint)
+            .await
+            .map_err(UpstreamError::Connect)?;
+        Self::send(connection, pool, request).await
+    }
+
+    pub(super) async fn send(
+        mut connection: Connection,
+        pool: &ConnectionPool,
+        request: Splice,
+    ) -> Result<(ResponseHead, Self), UpstreamError> {
         // A failed write may follow an early refusal, which is still there to be read.
         let sent_whole = connection.socket.send_spliced(request).await.0.is_ok();
-        match Self::read_head(connection, sent_whole).await {
-            Err(UpstreamError::Unanswered) if reused => {
-                // The others have been idle for longer, so the upstream may be closing them too.
-                pool.close_idle(endpoint);
-                Err(UpstreamError::ClosedWhileIdle)
-            }
-            outcome => outcome,
-        }
+        Self::read_head(connection, pool, sent_whole).await
     }
 
     async fn read_head(
         mut connection: Connection,
+        pool: &ConnectionPool,
         sent_whole: bool,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
         let mut buffer = Vec::with_capacity(BUFFER_BYTES_FIRST);
@@ -129,8 +124,17 @@ impl UpstreamBody {
             (read, buffer) = connection.socket.append(buffer, usize::MAX).await;
             match read {
                 Ok(1..) => {}
-                _ if buffer.is_empty() => return Err(UpstreamError::Unanswered),
-                _ => return Err(UpstreamError::Cut),
+                _ if !buffer.is_empty() => return Err(UpstreamError::Cut),
+                _ if connection.is_reused => {
+                    // The others have been idle for longer, so the upstream may be closing them too.
+                    pool.close_idle_like(&connection);
+                    return Err(UpstreamError::ClosedWhileIdle);
+                }
+                // In TLS 1.3, a server refuses a client after the client's handshake has ended.
+                Err(error) if tls::is_tls_error(&error) => {
+                    return Err(UpstreamError::Connect(error));
+                }
+                _ => return Err(UpstreamError::Unanswered),
             }
         }
         Err(UpstreamError::Malformed)
@@ -174,10 +178,10 @@ impl UpstreamBody {
     /// Pools the connection if the body ends soon with nothing after it.
     ///
     /// Returns the rest of that work if it has to wait.
-    pub fn release(mut self, pool: &ConnectionPool) -> Option<Trailing> {
+    pub fn release(mut self, pool: &ConnectionPool) -> Option<UnfinishedBody> {
         while self.buffered(usize::MAX).ok()?.is_some() {}
         if self.keep_alive && !self.decoder.is_done() {
-            return Some(Trailing(self));
+            return Some(UnfinishedBody(self));
         }
         if self.keep_alive && self.consumed == self.buffer.len() {
             pool.put(self.connection);
@@ -187,15 +191,15 @@ impl UpstreamBody {
 }
 
 /// A reply of which only the last framing bytes are missing.
-pub struct Trailing(UpstreamBody);
+pub struct UnfinishedBody(UpstreamBody);
 
-impl Trailing {
+impl UnfinishedBody {
     pub async fn finish(self, pool: &ConnectionPool) {
         let drained = async {
-            let mut rest = Some(self);
-            while let Some(Self(mut reply)) = rest {
-                reply.fill().await.ok()?;
-                rest = reply.release(pool);
+            let mut rest = self;
+            for _ in 0..TRAILING_READS_MAX {
+                rest.0.fill().await.ok()?;
+                rest = rest.0.release(pool)?;
             }
             Some(())
         };

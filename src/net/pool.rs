@@ -1,4 +1,4 @@
-//! A shard's keep-alive connections to upstreams.
+//! One thread's keep-alive connections to upstreams.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -36,8 +36,17 @@ impl ConnectionPool {
         });
     }
 
-    /// Skips any that the upstream has closed, or on which it sent bytes that nobody asked for and
-    /// that would otherwise reach the next client.
+    /// An idle connection, or else a new one.
+    pub(super) async fn connect(&self, endpoint: &Endpoint) -> io::Result<Connection> {
+        match self.take(endpoint) {
+            Some(connection) => Ok(connection),
+            // The future is boxed, or every request would carry the handshake's state.
+            None => Box::pin(Connection::open(endpoint)).await,
+        }
+    }
+
+    /// Skips any connection that the upstream has closed, or on which it has sent stray bytes,
+    /// since those would reach the next client.
     pub(super) fn take(&self, endpoint: &Endpoint) -> Option<Connection> {
         let mut idle = self.idle.borrow_mut();
         let idle = idle.get_mut(&endpoint.id)?;
@@ -46,11 +55,13 @@ impl ConnectionPool {
             .find(|connection| connection.socket.is_quiet())
     }
 
-    pub(super) fn close_idle(&self, endpoint: &Endpoint) {
-        self.idle.borrow_mut().remove(&endpoint.id);
+    /// Closes the idle connections that lead to the same endpoint as this one.
+    pub(super) fn close_idle_like(&self, connection: &Connection) {
+        self.idle.borrow_mut().remove(&connection.endpoint);
     }
 
-    pub(super) fn put(&self, connection: Connection) {
+    pub(super) fn put(&self, mut connection: Connection) {
+        connection.is_reused = true;
         let idle_max = match connection.socket.is_secure() {
             true => TLS_IDLE_MAX,
             false => PLAIN_IDLE_MAX,
@@ -65,13 +76,14 @@ impl ConnectionPool {
 
 pub(super) struct Connection {
     pub socket: Socket<TcpStream, ClientTlsStream<TcpStream>>,
+    pub is_reused: bool,
     endpoint: u64,
 }
 
 impl Connection {
     /// Tries each of the endpoint's addresses in turn.
     pub async fn open(endpoint: &Endpoint) -> io::Result<Self> {
-        let mut failure = io::Error::other("the host name has not been resolved");
+        let mut failure = io::Error::other("host not found");
         let addresses = endpoint.addresses.load_full();
         let first = endpoint.first_address.load(Relaxed);
         for turn in first..first + addresses.len() {
@@ -98,8 +110,11 @@ impl Connection {
             }
             None => Socket::plain(stream)?,
         };
-        let endpoint = endpoint.id;
-        Ok(Self { socket, endpoint })
+        Ok(Self {
+            socket,
+            is_reused: false,
+            endpoint: endpoint.id,
+        })
     }
 }
 

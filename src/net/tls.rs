@@ -1,5 +1,6 @@
 //! rustls configurations from the operator's files.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,9 +28,9 @@ pub fn roots(ca_file: Option<&Path>) -> anyhow::Result<Vec<CertificateDer<'stati
     }
 }
 
-pub fn client_config(ca_file: Option<&Path>) -> anyhow::Result<Arc<ClientConfig>> {
+pub fn client_config(roots: &[CertificateDer<'static>]) -> anyhow::Result<Arc<ClientConfig>> {
     let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots(ca_file)?);
+    store.add_parsable_certificates(roots.iter().cloned());
     ensure!(
         !store.is_empty(),
         "no root certificate was found: install the system's CA certificates, or set `ca_file`"
@@ -52,6 +53,13 @@ pub fn server_config(cert: &Path, key: &Path) -> anyhow::Result<Arc<ServerConfig
         .with_context(|| format!("{} is not the key of {}", key.display(), cert.display()))?;
     config.alpn_protocols = vec![ALPN_HTTP_1_1.to_vec()];
     Ok(Arc::new(config))
+}
+
+/// Whether TLS failed, as opposed to the connection beneath it.
+pub fn is_tls_error(error: &io::Error) -> bool {
+    error
+        .get_ref()
+        .is_some_and(|cause| cause.is::<rustls::Error>())
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

@@ -257,3 +257,75 @@ fn a_client_that_leaves_cancels_an_https_upstream() {
         });
     }
 }
+
+#[test]
+fn probes_and_served_requests_arrive_with_the_same_headers() {
+    let engine = Engine::telling("Hello");
+    let route = Route::new("a", engine.url()).with("probe = true\napi_key_env = 'ENGINE_KEY'");
+    let home = Home::new(Config::routes([route])).with_env("ENGINE_KEY", "secret");
+    let gateway = home.start();
+    let probe = engine.request(0);
+    gateway.chat(&ask("From a client")).ok();
+    let mut requests = engine.requests().into_iter();
+    let served = requests.find(|it| it.contains("From a client")).unwrap();
+
+    // The order is compared too, since a different client would write another.
+    let headers = |request: &Recorded| {
+        let all = request.headers.iter();
+        let fixed = all.filter(|(name, _)| *name != "content-length");
+        let lines = fixed.map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()));
+        lines.collect::<Vec<_>>()
+    };
+    assert_eq!(headers(&probe), headers(&served));
+    assert_eq!(probe.target, served.target);
+    assert_eq!(probe.headers["authorization"], "Bearer secret");
+    assert_eq!(probe.headers["accept"], "text/event-stream");
+    assert_eq!(probe.headers["content-type"], "application/json");
+}
+
+#[test]
+fn polls_use_a_connection_again() {
+    let engine = Engine::telling("Hello");
+    let _gateway = Gateway::before([&engine]);
+    eventually("two polls on one connection", || {
+        let mut polls = engine.page_requests();
+        polls.retain(|poll| poll.target == "/metrics");
+        polls
+            .windows(2)
+            .any(|pair| pair[0].connection == pair[1].connection)
+    });
+}
+
+#[test]
+fn a_live_check_names_why_a_page_could_not_be_read() {
+    let with_pages = |script: Script| {
+        let engine = Engine::telling("Hello");
+        engine.set_page("/health", script.clone());
+        engine.set_page("/v1/models", script);
+        engine
+    };
+    let untrusted = Engine::with_tls(&Certificate::for_loopback(), Script::answer("Hello"));
+    let mut stopped = Engine::telling("Hello");
+    stopped.stop();
+    let cut = raw("HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n{").close();
+    let huge = Script::text(&" ".repeat(17 << 20));
+
+    for (engine, cause) in [
+        (stopped, "cannot connect (connection refused)"),
+        (untrusted, "TLS failed (invalid peer certificate"),
+        (with_pages(Script::stream().close()), "the connection broke"),
+        (with_pages(cut), "the connection broke"),
+        (
+            with_pages(huge),
+            "the connection broke (the page is larger than 16 MiB)",
+        ),
+        (with_pages(Script::status(503)), "HTTP 503"),
+    ] {
+        let route = Route::new("a", engine.url()).with("ca_file = 'ca.pem'");
+        let home = Home::new(Config::routes([route]));
+        home.write("ca.pem", Certificate::for_loopback().authority);
+        let checked = home.keln(&["check", "--live"]);
+        let said = [checked.failure(), &checked.stdout].concat();
+        assert!(said.contains(cause), "{said}");
+    }
+}
