@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+use super::sockets::retry_while_held;
+
 /// Locks `DATABASE.lock` for as long as the file stays open, here or in a successor.
 ///
 /// The lock has a file of its own, since closing any descriptor of a database drops SQLite's locks.
@@ -23,7 +25,8 @@ pub fn acquire(database: &Path, inherited: Option<File>) -> Result<File> {
     {
         return Ok(inherited);
     }
-    match file.try_lock() {
+    let is_held = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
+    match retry_while_held(|| file.try_lock(), is_held) {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => bail!(
             "another gateway is already serving from {}. Stop it, or give this one its own \
@@ -56,5 +59,17 @@ mod tests {
             assert!(refusal.contains("another gateway"));
         }
         drop(successor);
+    }
+
+    #[test]
+    fn a_lock_that_is_about_to_be_released_is_waited_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = folder.path().join("a.db");
+        let exiting = acquire(&database, None).unwrap();
+        std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            drop(exiting);
+        });
+        acquire(&database, None).unwrap();
     }
 }

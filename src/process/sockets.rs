@@ -1,13 +1,18 @@
 //! The listening sockets: bound here, or taken over from the process that this one replaces.
 
-use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Result, anyhow};
 use socket2::{Domain, Socket, Type};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG_MAX: i32 = 65_535;
+/// How long a start waits for what a killed gateway still holds. The kernel takes an io_uring apart
+/// after its process has gone, and until then a pending accept keeps the listener open.
+const RELEASE_WAIT_MAX: Duration = Duration::from_secs(2);
+const RELEASE_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Sockets {
     /// At least one for each shard, and more if the previous process had more shards: closing one
@@ -29,7 +34,7 @@ impl Sockets {
             .map_err(|error| explain(&error, public, "listen"))?;
         let admin = match inherited_admin.filter(|listener| is_at(listener, admin)) {
             Some(listener) => listener,
-            None => bind(admin, false).map_err(|error| explain(&error, admin, "admin_listen"))?,
+            None => bind_first(admin).map_err(|error| explain(&error, admin, "admin_listen"))?,
         };
         Ok(Self { public, admin })
     }
@@ -54,7 +59,7 @@ fn group(
     mut listeners: Vec<TcpListener>,
 ) -> io::Result<Vec<TcpListener>> {
     if listeners.is_empty() {
-        let first = bind(address, false)?;
+        let first = bind_first(address)?;
         socket2::SockRef::from(&first).set_reuse_port(true)?;
         listeners.push(first);
     }
@@ -63,6 +68,28 @@ fn group(
         listeners.push(bind(address, true)?);
     }
     Ok(listeners)
+}
+
+/// Binds an address that no other socket may have.
+fn bind_first(address: SocketAddr) -> io::Result<TcpListener> {
+    let is_held = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
+    retry_while_held(|| bind(address, false), is_held)
+}
+
+/// Repeats `take` for a short while, in case the holder is a gateway that has just been killed.
+pub fn retry_while_held<T, E>(
+    mut take: impl FnMut() -> Result<T, E>,
+    is_held: impl Fn(&E) -> bool,
+) -> Result<T, E> {
+    let deadline = Instant::now() + RELEASE_WAIT_MAX;
+    loop {
+        match take() {
+            Err(error) if is_held(&error) && Instant::now() < deadline => {
+                thread::sleep(RELEASE_POLL_INTERVAL);
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 fn bind(address: SocketAddr, joins_group: bool) -> io::Result<TcpListener> {

@@ -123,6 +123,24 @@ fn a_successor_that_fails_leaves_the_old_process_serving() {
 }
 
 #[test]
+fn a_restart_right_after_a_kill_starts_but_a_second_gateway_does_not() {
+    let engine = Engine::telling("a");
+    let mut gateway = Gateway::start(config(&engine));
+    let (public, admin) = (gateway.address, gateway.admin.address);
+    let same_ports = format!("listen = '{public}'\nadmin_listen = '{admin}'");
+    gateway.home.configure(config(&engine).with(&same_ports));
+
+    for _ in 0..30 {
+        gateway.admin.get("/healthz").ok();
+        gateway.restart();
+    }
+
+    let second = gateway.home.keln(&["serve"]);
+    assert!(second.failure().contains("already in use"));
+    assert_eq!(serving_pid(&gateway), gateway.process.id());
+}
+
+#[test]
 fn systemd_is_told_of_each_main_process_and_of_the_stop() {
     let engine = Engine::telling("a");
     let home = Home::new(config(&engine));
