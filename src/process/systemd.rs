@@ -1,31 +1,19 @@
-//! Tells systemd, if it started us, how the service stands.
+//! Tells systemd, if it started this process, when the service is ready and when it stops.
 
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::{env, io, process};
+use sd_notify::NotifyState;
 
-/// After an upgrade, this is how systemd learns which process to watch.
+/// It names the main process too, so that systemd watches the successor after an upgrade.
 pub fn ready() {
-    notify(&format!("MAINPID={}\nREADY=1", process::id()));
+    notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
 }
 
 pub fn stopping() {
-    notify("STOPPING=1");
+    notify(&[NotifyState::Stopping]);
 }
 
-fn notify(state: &str) {
-    let Some(name) = env::var_os("NOTIFY_SOCKET") else {
-        return;
-    };
-    let send = || -> io::Result<usize> {
-        let address = match name.as_bytes().strip_prefix(b"@") {
-            Some(name) => SocketAddr::from_abstract_name(name)?,
-            None => SocketAddr::from_pathname(&name)?,
-        };
-        UnixDatagram::unbound()?.send_to_addr(state.as_bytes(), &address)
-    };
-    if let Err(error) = send() {
+/// `NOTIFY_SOCKET` stays in the environment, since a successor needs it.
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
         tracing::warn!(%error, "cannot notify systemd");
     }
 }

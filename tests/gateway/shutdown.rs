@@ -150,7 +150,9 @@ fn systemd_is_told_of_each_main_process_and_of_the_stop() {
     let notice = || {
         let mut buffer = [0; 256];
         let length = manager.recv(&mut buffer).unwrap();
-        String::from_utf8_lossy(&buffer[..length]).into_owned()
+        String::from_utf8_lossy(&buffer[..length])
+            .trim_end()
+            .to_owned()
     };
     let mut gateway = home
         .with_env("NOTIFY_SOCKET", path.to_str().unwrap())
