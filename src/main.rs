@@ -16,7 +16,7 @@ fn main() -> ExitCode {
     keln::cli::run()
 }
 
-/// Gives the place and never the message, which may quote a prompt.
+/// Reports where a panic happened, but never its message, which may quote a prompt.
 fn report_panic(panic: &PanicHookInfo<'_>) {
     let location = panic.location().map(ToString::to_string);
     let location = location.as_deref().unwrap_or("an unknown place");

@@ -2,7 +2,7 @@
 //! back as it was.
 
 use keln::net::{
-    BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead, ResponseHead,
+    BodyDecoder, BodyFraming, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead, ResponseHead,
     ResponseMode,
 };
 
@@ -22,14 +22,14 @@ pub fn check(data: &[u8]) {
     assert!(read <= wire.len(), "framing must never add bytes");
 
     let head = RequestHead::parse(b"GET / HTTP/1.1\r\n\r\n").unwrap();
-    let (manner, mut framed) = (ResponseMode::of(&head), Vec::new());
+    let (mode, mut framed) = (ResponseMode::of(&head), Vec::new());
     for piece in wire.chunks(read_size) {
-        manner.write_piece(piece, &mut framed);
+        mode.write_piece(piece, &mut framed);
     }
-    manner.write_end(&mut framed);
+    mode.write_end(&mut framed);
     let (mut input, mut body) = (&framed[..], Vec::new());
     assert_eq!(
-        read_body(Framing::Chunked, &mut input, 7, &mut body),
+        read_body(BodyFraming::Chunked, &mut input, 7, &mut body),
         Ok(true)
     );
     assert_eq!((&body[..], input.len()), (wire, 0));
@@ -66,10 +66,10 @@ fn messages(
     (found, malformed)
 }
 
-fn unambiguous(head: RequestHead) -> Framing {
+fn unambiguous(head: RequestHead) -> BodyFraming {
     let count = |name| head.parts.headers.get_all(name).iter().count();
     assert!(count("content-length") + count("transfer-encoding") <= 1);
-    assert_ne!(head.framing, Framing::UntilClose);
+    assert_ne!(head.framing, BodyFraming::UntilClose);
     head.framing
 }
 
@@ -87,7 +87,7 @@ fn read_head<'a>(wire: &mut &'a [u8], read_size: usize) -> Result<Option<&'a [u8
 
 /// True if the body came to its end.
 fn read_body(
-    framing: Framing,
+    framing: BodyFraming,
     wire: &mut &[u8],
     read_size: usize,
     body: &mut Vec<u8>,
@@ -102,7 +102,7 @@ fn read_body(
         }
         *wire = &wire[len - read.len()..];
     }
-    if let (Framing::Length(len), true) = (framing, decoder.is_done()) {
+    if let (BodyFraming::Length(len), true) = (framing, decoder.is_done()) {
         assert_eq!(body.len() as u64, len);
     }
     Ok(decoder.is_done())

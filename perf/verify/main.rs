@@ -4,14 +4,16 @@
 pub mod support;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Parser;
 use keln::canonical::Fault;
 use keln::engine::{self, Answer, Engine, Reader, Target, UpstreamRequest};
-use keln::verify::{Comparison, Round, RoundOutcome, Subject};
+use keln::net::{BlockingBody, Endpoint};
+use keln::verify::{Comparison, ProbedRoute, RoundOutcome, VerificationRound};
 
-use support::{Llama, MODEL};
+use support::{Llama, MODEL, PATIENCE};
 
 const PLAIN: &str = "--parallel 1 --cache-ram 0";
 const OTHER_SETTINGS: &str = "--parallel 2 --cache-ram 0 --threads-batch 2 --ubatch-size 8 \
@@ -26,15 +28,15 @@ struct Arguments {
     rounds: usize,
 }
 
-struct Copy {
+struct ModelCopy {
     name: &'static str,
     llama: Llama,
     rounds: usize,
     /// With logprobs, and with them hidden.
-    results: [Vec<Trial>; 2],
+    results: [Vec<RoundResult>; 2],
 }
 
-struct Trial {
+struct RoundResult {
     outcome: RoundOutcome,
     comparison: Option<Comparison>,
     tokens: u32,
@@ -44,15 +46,14 @@ fn main() -> Result<()> {
     let Arguments { rounds } = Arguments::parse();
     let reference = start("F16", PLAIN);
     let honest = start("F16", OTHER_SETTINGS);
-    let mut copies = vec![Copy::new("F16, other settings", honest, 2 * rounds)];
-    copies.extend(QUANTIZATIONS.map(|name| Copy::new(name, start(name, PLAIN), rounds)));
+    let mut copies = vec![ModelCopy::new("F16, other settings", honest, 2 * rounds)];
+    copies.extend(QUANTIZATIONS.map(|name| ModelCopy::new(name, start(name, PLAIN), rounds)));
 
     let mut reference_tokens = Vec::new();
     for number in 0..2 * rounds {
-        let mut round = Round::new(fastrand::u64(..), None, String::new());
-        let ask =
-            |target: &Target, order: &UpstreamRequest<'_>| complete(&reference, target, order);
-        round.trust(Subject::new(target(), true, ask))?;
+        let mut round = VerificationRound::new(fastrand::u64(..), None, String::new());
+        let ask = |target: &Target, sent: &UpstreamRequest<'_>| complete(&reference, target, sent);
+        round.trust(ProbedRoute::new(target(), true, ask))?;
         for copy in copies.iter_mut().filter(|copy| number < copy.rounds) {
             copy.examine(&mut round, number)?;
         }
@@ -77,7 +78,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-impl Copy {
+impl ModelCopy {
     fn new(name: &'static str, llama: Llama, rounds: usize) -> Self {
         Self {
             name,
@@ -88,24 +89,24 @@ impl Copy {
     }
 
     /// The engine answers each prompt once: hiding its logprobs does not change its text.
-    fn examine(&mut self, round: &mut Round<'_>, number: usize) -> Result<()> {
+    fn examine(&mut self, round: &mut VerificationRound<'_>, number: usize) -> Result<()> {
         let mut answers = HashMap::new();
         for (hides_logprobs, results) in [false, true].into_iter().zip(&mut self.results) {
-            let mut subject = Subject::new(target(), true, |target, order| {
-                let known = answers.entry(body(target, order));
-                let answer = known.or_insert_with(|| complete(&self.llama, target, order));
+            let mut probed = ProbedRoute::new(target(), true, |target, sent| {
+                let known = answers.entry(body(target, sent));
+                let answer = known.or_insert_with(|| complete(&self.llama, target, sent));
                 let mut answer = answer.clone()?;
                 if hides_logprobs {
                     answer.logprobs.clear();
                 }
                 Ok(answer)
             });
-            let finding = round.examine(&mut subject)?;
+            let finding = round.examine(&mut probed)?;
             eprintln!("round {}, {}: {}", number + 1, self.name, finding.reason);
-            results.push(Trial {
+            results.push(RoundResult {
                 outcome: finding.outcome,
                 comparison: finding.comparison,
-                tokens: subject.tokens(),
+                tokens: probed.tokens(),
             });
         }
         Ok(())
@@ -120,32 +121,39 @@ fn target() -> Target {
     Target::new(MODEL, Engine::LlamaCpp.dialect())
 }
 
-fn body(target: &Target, order: &UpstreamRequest<'_>) -> Vec<u8> {
-    engine::write_request(target, order).to_vec()
+fn body(target: &Target, sent: &UpstreamRequest<'_>) -> Vec<u8> {
+    engine::write_request(target, sent).to_vec()
 }
 
-fn complete(llama: &Llama, target: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
-    let path = format!("/v1{}", engine::CHAT_PATH);
-    let reply = llama.client.send("POST", &path, body(target, order));
-    let mut reader = Reader::new(target, order, 0).with_every_logprob();
+fn complete(llama: &Llama, target: &Target, sent: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
+    let url = llama.url().parse().expect("the URL is valid");
+    let endpoint = Endpoint::new(&url, None, None).expect("plain HTTP needs no settings");
+    let endpoint = Arc::new(endpoint.with_post_headers(&[("content-type", "application/json")]));
+    endpoint.resolve().map_err(|_| Fault::Unreachable)?;
+    let post = endpoint.post(engine::CHAT_PATH, engine::write_request(target, sent));
+    let (head, mut body) =
+        BlockingBody::fetch(&endpoint, post, PATIENCE).map_err(|_| Fault::Broken)?;
+    let mut reader = Reader::new(target, sent, 0).with_every_logprob();
     let mut answer = Answer::default();
-    reader.head(reply.status, &reply.headers);
-    reader.feed(&reply.body, &mut |delta| answer.take(delta));
+    reader.head(head.status.as_u16(), &head.headers);
+    while let Some(piece) = body.next_piece().map_err(|_| Fault::Broken)? {
+        reader.feed(&piece, &mut |delta| answer.take(delta));
+    }
     reader.end(true, &mut |delta| answer.take(delta));
     answer.finish()
 }
 
-fn summary(trials: &[Trial]) -> String {
-    let count = |outcome| trials.iter().filter(|it| it.outcome == outcome).count();
-    let comparisons = trials.iter().filter_map(|trial| trial.comparison);
+fn summary(results: &[RoundResult]) -> String {
+    let count = |outcome| results.iter().filter(|it| it.outcome == outcome).count();
+    let comparisons = results.iter().filter_map(|result| result.comparison);
     format!(
         "{} of {} | {} | {} | {} | {}",
         count(RoundOutcome::Failed),
-        trials.len(),
+        results.len(),
         count(RoundOutcome::Undecided),
         spread(comparisons.clone().map(|it| it.distance), 3),
         spread(comparisons.map(|it| it.limit), 2),
-        spread(trials.iter().map(|it| it.tokens.into()), 0),
+        spread(results.iter().map(|it| it.tokens.into()), 0),
     )
 }
 

@@ -10,7 +10,7 @@ use toml::Spanned;
 use tracing::Level;
 
 use super::model::{self, ModelTable};
-use super::problem::Problem;
+use super::problem::ConfigProblem;
 use super::values::{Address, AnyCase, Count, FilePath, Size, Usd, WebUrl};
 use super::{
     Config, DatabaseSource, LogFormat, ProcessConfig, SearchBackend, SearchConfig, Secret, Tls,
@@ -27,23 +27,9 @@ const DRAIN_SECONDS_DEFAULT: u32 = 300;
 const SEARCH_PRICE_DEFAULT: Money = Money(10_000_000_000);
 const SHARDS_MAX: u32 = 1024;
 
-/// TOML gives a key to the table above it, so these are easily misplaced.
-pub const TOP_LEVEL_KEYS: [&str; 10] = [
-    "listen",
-    "admin_listen",
-    "shards",
-    "database",
-    "database_url_env",
-    "database_url_file",
-    "cache_dir",
-    "log_level",
-    "log_format",
-    "drain_seconds",
-];
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct ConfigFile {
     listen: Option<Address>,
     admin_listen: Option<Spanned<Address>>,
     shards: Option<Spanned<Count>>,
@@ -101,9 +87,9 @@ enum BackendName {
     Brave,
 }
 
-pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, Problem> {
-    let document = toml::Deserializer::parse(text).map_err(|e| Problem::syntax(&e, text))?;
-    let file = File::deserialize(document).map_err(|error| Problem::content(&error))?;
+pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, ConfigProblem> {
+    let document = toml::Deserializer::parse(text).map_err(|e| ConfigProblem::syntax(&e, text))?;
+    let file = ConfigFile::deserialize(document).map_err(|error| ConfigProblem::content(&error))?;
     let folder = path.and_then(Path::parent).unwrap_or(Path::new(""));
 
     let loopback = |port| Address((Ipv4Addr::LOCALHOST, port).into());
@@ -111,7 +97,7 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, Problem> {
     let Address(admin_listen) = match file.admin_listen {
         Some(admin) if admin.get_ref().0 == listen && listen.port() != 0 => {
             let message = "`admin_listen` is the same as `listen`; give it another port";
-            return Err(Problem::at(&admin, message));
+            return Err(ConfigProblem::at(&admin, message));
         }
         Some(admin) => admin.into_inner(),
         None => loopback(ADMIN_PORT_DEFAULT),
@@ -143,24 +129,24 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, Problem> {
     })
 }
 
-fn shards(count: Spanned<Count>) -> Result<NonZeroUsize, Problem> {
+fn shards(count: Spanned<Count>) -> Result<NonZeroUsize, ConfigProblem> {
     NonZeroUsize::new(count.get_ref().0 as usize)
         .filter(|_| count.get_ref().0 <= SHARDS_MAX)
-        .ok_or_else(|| Problem::at(&count, format!("`shards` can be {SHARDS_MAX} at most")))
+        .ok_or_else(|| ConfigProblem::at(&count, format!("`shards` can be {SHARDS_MAX} at most")))
 }
 
 fn database(
     typed: Option<Spanned<String>>,
     secret_url: Option<Secret>,
     folder: &Path,
-) -> Result<DatabaseSource, Problem> {
+) -> Result<DatabaseSource, ConfigProblem> {
     let Some(typed) = typed else {
         let default = DatabaseSource::Written(Database::parse("keln.db", folder));
         return Ok(secret_url.map_or(default, DatabaseSource::Secret));
     };
     if secret_url.is_some() {
         let message = "remove `database`, since its URL is also given as a secret";
-        return Err(Problem::at(&typed, message));
+        return Err(ConfigProblem::at(&typed, message));
     }
     let text = typed.get_ref().trim();
     match Database::parse(text, folder) {
@@ -169,30 +155,30 @@ fn database(
             let path = FilePath(text.into()).within(folder);
             Ok(DatabaseSource::Written(Database::Sqlite(path)))
         }
-        _ => Err(Problem::at(
+        _ => Err(ConfigProblem::at(
             &typed,
             "`database` is the path of a SQLite file, such as \"keln.db\", or a postgres:// URL",
         )),
     }
 }
 
-fn log_level(typed: Spanned<String>) -> Result<Level, Problem> {
+fn log_level(typed: Spanned<String>) -> Result<Level, ConfigProblem> {
     let advice = "`log_level` is one of error, warn, info, debug and trace";
     let level = typed.get_ref().trim().parse();
-    level.map_err(|_| Problem::at(&typed, advice))
+    level.map_err(|_| ConfigProblem::at(&typed, advice))
 }
 
-fn limits(table: Spanned<LimitsTable>) -> Result<ServerLimits, Problem> {
+fn limits(table: Spanned<LimitsTable>) -> Result<ServerLimits, ConfigProblem> {
     let (typed, default) = (table.get_ref(), ServerLimits::default());
     let bytes = |size: Option<Size>| size.map(|Size(bytes)| bytes);
     let memory = bytes(typed.body_memory_bytes).unwrap_or(default.body_memory_bytes_max);
     // A body counts twice, and one workspace gets three quarters of the memory.
-    let room = memory / 3;
-    let body = bytes(typed.body_bytes).unwrap_or(default.body_bytes_max.min(room));
-    if body > room {
+    let body_max = memory / 3;
+    let body = bytes(typed.body_bytes).unwrap_or(default.body_bytes_max.min(body_max));
+    if body > body_max {
         let message =
             "`body_bytes` may be a third of the memory at most; raise `body_memory_bytes`";
-        return Err(Problem::at(&table, message));
+        return Err(ConfigProblem::at(&table, message));
     }
     let connections = typed.connections.map(|Count(count)| count as usize);
     Ok(ServerLimits {
@@ -213,7 +199,7 @@ fn verify(table: VerifyTable) -> verify::VerifySettings {
     }
 }
 
-fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<SearchConfig, Problem> {
+fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<SearchConfig, ConfigProblem> {
     let (span, table) = (table.span(), table.into_inner());
     let api_key = Secret::from_keys("api_key", table.api_key_env, table.api_key_file, folder)?;
     let url = table.url.map(|WebUrl(url)| url);
@@ -225,7 +211,7 @@ fn search(table: Spanned<SearchTable>, folder: &Path) -> Result<SearchConfig, Pr
         (BackendName::Brave, _, None) => Err("Brave needs `api_key_env` or `api_key_file`"),
     };
     Ok(SearchConfig {
-        backend: backend.map_err(|message| Problem::within(span, message))?,
+        backend: backend.map_err(|message| ConfigProblem::within(span, message))?,
         price: table.price.map_or(SEARCH_PRICE_DEFAULT, |price| price.0),
     })
 }

@@ -78,7 +78,7 @@ pub struct Tls {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SearchConfig {
     pub backend: SearchBackend,
-    /// Per thousand searches.
+    /// The price of a thousand searches.
     pub price: Money,
 }
 

@@ -7,19 +7,20 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::Secret;
-use super::problem::Problem;
+use super::problem::ConfigProblem;
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
 use crate::canonical::{Abilities, Prices};
 use crate::engine::{Engine, Overrides, Reasoning, detect};
 use crate::tokens::TokenizerSource;
 
 const NAME_BYTES_MAX: usize = 256;
-/// A client's suffix is taken off or refused before the model is looked up.
+/// No client could ask for a name with one of these, since they are taken off or refused before
+/// the model is looked up.
 const RESERVED_SUFFIXES: [&str; 4] = [":nitro", ":floor", ":free", ":online"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelConfig {
-    /// Lowercase, as are the aliases.
+    /// The id and the aliases are lowercase.
     pub id: String,
     pub aliases: Vec<String>,
     pub context_length: u32,
@@ -61,18 +62,18 @@ impl ModelConfig {
 pub struct RouteConfig {
     pub name: String,
     pub url: BaseUrl,
-    /// `None` to detect it.
+    /// `None` means that the engine is detected.
     pub engine: Option<Engine>,
     /// The upstream's name for the model.
     pub model: String,
     pub api_key: Option<Secret>,
     pub ca_file: Option<PathBuf>,
     pub dialect: Overrides,
-    /// `None` for what the engine reports, else the model's.
+    /// `None` means the length that the engine reports, or else the model's.
     pub context_length: Option<u32>,
     pub supported: Abilities,
     pub unsupported: Abilities,
-    /// `None` for what the dialect says.
+    /// `None` means that the dialect decides.
     pub retains_data: Option<bool>,
     pub max_concurrent: Option<u32>,
     pub overflow: bool,
@@ -115,7 +116,7 @@ impl RouteConfig {
     }
 }
 
-/// The operator's word on a route, in place of verification's.
+/// A verdict that the operator sets, in place of the one from verification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum VerdictOverride {
@@ -167,7 +168,10 @@ struct RouteTable {
     drain: bool,
 }
 
-pub fn check_all(tables: Vec<ModelTable>, folder: &Path) -> Result<Vec<ModelConfig>, Problem> {
+pub fn check_all(
+    tables: Vec<ModelTable>,
+    folder: &Path,
+) -> Result<Vec<ModelConfig>, ConfigProblem> {
     let mut taken = HashSet::new();
     let models = tables.into_iter();
     models
@@ -176,7 +180,11 @@ pub fn check_all(tables: Vec<ModelTable>, folder: &Path) -> Result<Vec<ModelConf
 }
 
 impl ModelTable {
-    fn check(self, taken: &mut HashSet<String>, folder: &Path) -> Result<ModelConfig, Problem> {
+    fn check(
+        self,
+        taken: &mut HashSet<String>,
+        folder: &Path,
+    ) -> Result<ModelConfig, ConfigProblem> {
         let id = model_name(&self.id, taken)?;
         let aliases = self.aliases.iter().map(|alias| model_name(alias, taken));
         let aliases = aliases.collect::<Result<_, _>>()?;
@@ -184,14 +192,14 @@ impl ModelTable {
             let message = format!(
                 "model `{id}` has no route; add a [[models.routes]] table with `name` and `url`"
             );
-            return Err(Problem::at(&self.id, message));
+            return Err(ConfigProblem::at(&self.id, message));
         }
         let mut routes = Vec::new();
         for table in self.routes {
             let span = table.name.span();
             let route = table.check(self.id.get_ref().trim(), folder)?;
             if let Some(message) = conflict(&route, &routes) {
-                return Err(Problem::within(span, message));
+                return Err(ConfigProblem::within(span, message));
             }
             routes.push(route);
         }
@@ -207,7 +215,10 @@ impl ModelTable {
     }
 }
 
-fn model_name(typed: &Spanned<String>, taken: &mut HashSet<String>) -> Result<String, Problem> {
+fn model_name(
+    typed: &Spanned<String>,
+    taken: &mut HashSet<String>,
+) -> Result<String, ConfigProblem> {
     let name = name(typed)?.to_lowercase();
     let message = if let Some(suffix) = RESERVED_SUFFIXES.iter().find(|&s| name.ends_with(s)) {
         format!("a model's name cannot end in `{suffix}`; put that in its route's `model`")
@@ -219,14 +230,14 @@ fn model_name(typed: &Spanned<String>, taken: &mut HashSet<String>) -> Result<St
     } else {
         return Ok(name);
     };
-    Err(Problem::at(typed, message))
+    Err(ConfigProblem::at(typed, message))
 }
 
-fn name(typed: &Spanned<String>) -> Result<String, Problem> {
+fn name(typed: &Spanned<String>) -> Result<String, ConfigProblem> {
     let name = typed.get_ref().trim();
     if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
         let message = format!("write a name of 1 to {NAME_BYTES_MAX} bytes, on one line");
-        return Err(Problem::at(typed, message));
+        return Err(ConfigProblem::at(typed, message));
     }
     Ok(name.into())
 }
@@ -234,9 +245,9 @@ fn name(typed: &Spanned<String>) -> Result<String, Problem> {
 /// What is wrong with a route in itself, or beside the model's earlier ones.
 fn conflict(route: &RouteConfig, earlier: &[RouteConfig]) -> Option<String> {
     let name = &route.name;
-    let is_namesake = |other: &RouteConfig| other.name.eq_ignore_ascii_case(name);
+    let has_same_name = |other: &RouteConfig| other.name.eq_ignore_ascii_case(name);
     let both = super::ability_names(route.supported & route.unsupported);
-    Some(if earlier.iter().any(is_namesake) {
+    Some(if earlier.iter().any(has_same_name) {
         format!("this model already has a route named `{name}`; rename one")
     } else if route.reference && earlier.iter().any(|other| other.reference) {
         format!("`{name}` is this model's second `reference`; keep one")
@@ -249,7 +260,7 @@ fn conflict(route: &RouteConfig, earlier: &[RouteConfig]) -> Option<String> {
 }
 
 impl RouteTable {
-    fn check(self, model_id: &str, folder: &Path) -> Result<RouteConfig, Problem> {
+    fn check(self, model_id: &str, folder: &Path) -> Result<RouteConfig, ConfigProblem> {
         let union = |names: Vec<AbilityName>| names.into_iter().map(|name| name.0).collect();
         Ok(RouteConfig {
             name: name(&self.name)?,

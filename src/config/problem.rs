@@ -5,14 +5,28 @@ use std::path::Path;
 
 use toml::Spanned;
 
-/// Never shows the line itself, which may hold a pasted secret.
+/// TOML gives a key to the table above it, so these are easily misplaced.
+const TOP_LEVEL_KEYS: [&str; 10] = [
+    "listen",
+    "admin_listen",
+    "shards",
+    "database",
+    "database_url_env",
+    "database_url_file",
+    "cache_dir",
+    "log_level",
+    "log_format",
+    "drain_seconds",
+];
+
+/// The message never shows the line itself, which may hold a pasted secret.
 #[derive(Debug)]
-pub struct Problem {
+pub struct ConfigProblem {
     span: Option<Range<usize>>,
     message: String,
 }
 
-impl Problem {
+impl ConfigProblem {
     pub fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Self {
         Self::within(value.span(), message)
     }
@@ -57,21 +71,21 @@ impl Problem {
         }
     }
 
-    /// TOML whose keys or values are not ours. Serde has its complaints only as text.
+    /// Valid TOML with a wrong key or value. Serde gives the cause only as text, so this parses it.
     pub fn content(error: &toml::de::Error) -> Self {
-        let complaint = error.message();
-        let mut quoted = complaint.split('`').skip(1).step_by(2);
-        let (subject, known) = (quoted.next().unwrap_or(""), quoted.collect::<Vec<_>>());
-        let message = if complaint.starts_with("unknown field") {
-            unknown_key(subject, &known)
-        } else if complaint.starts_with("unknown variant") {
-            format!("unknown value `{subject}`; use one of {}", known.join(", "))
-        } else if complaint.starts_with("missing field") {
-            format!("this table needs `{subject}`; add it")
-        } else if complaint == "invalid type: map, expected a sequence" {
+        let reported = error.message();
+        let mut quoted = reported.split('`').skip(1).step_by(2);
+        let (name, known) = (quoted.next().unwrap_or(""), quoted.collect::<Vec<_>>());
+        let message = if reported.starts_with("unknown field") {
+            unknown_key(name, &known)
+        } else if reported.starts_with("unknown variant") {
+            format!("unknown value `{name}`; use one of {}", known.join(", "))
+        } else if reported.starts_with("missing field") {
+            format!("this table needs `{name}`; add it")
+        } else if reported == "invalid type: map, expected a sequence" {
             "this is a list; write its header with double brackets, as in [[models]]".into()
         } else {
-            complaint.into()
+            reported.into()
         };
         Self {
             span: error.span(),
@@ -85,7 +99,7 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
         _ if key == "api_key" && known.contains(&"api_key_env") => {
             "secrets stay out of this file, so use `api_key_env` or `api_key_file`".into()
         }
-        _ if super::file::TOP_LEVEL_KEYS.contains(&key) => {
+        _ if TOP_LEVEL_KEYS.contains(&key) => {
             "move it to the top of the file, above the first [table]".into()
         }
         Some(nearest) => format!("did you mean `{nearest}`?"),
@@ -96,6 +110,6 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
 
 pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
-    let likeness = |name: &str| strsim::jaro_winkler(&typed, name);
-    known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    let similarity = |name: &str| strsim::jaro_winkler(&typed, name);
+    known.max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use toml::Spanned;
 
-use super::problem::Problem;
+use super::problem::ConfigProblem;
 use super::values::FilePath;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,13 +24,13 @@ impl Secret {
         variable: Option<Spanned<String>>,
         file: Option<FilePath>,
         folder: &Path,
-    ) -> Result<Option<Self>, Problem> {
+    ) -> Result<Option<Self>, ConfigProblem> {
         let Some(variable) = variable else {
             return Ok(file.map(|file| Self::File(file.within(folder))));
         };
         if file.is_some() {
             let message = format!("keep only one of `{stem}_env` and `{stem}_file`");
-            return Err(Problem::at(&variable, message));
+            return Err(ConfigProblem::at(&variable, message));
         }
         let name = variable.get_ref().trim();
         let name = name.trim_start_matches('$').trim_matches(['{', '}']);
@@ -38,7 +38,7 @@ impl Secret {
             let message = format!(
                 "`{stem}_env` takes the name of an environment variable, not the secret itself"
             );
-            return Err(Problem::at(&variable, message));
+            return Err(ConfigProblem::at(&variable, message));
         }
         Ok(Some(Self::Env(name.into())))
     }

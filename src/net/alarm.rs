@@ -7,20 +7,18 @@ use std::time::Instant;
 
 use monoio::time::{Sleep, sleep_until};
 
-/// A deadline that moves later, as it does with every token, does not touch the timer.
-///
-/// It belongs to one task.
+/// One task's timer. It is not reset when the deadline moves later, as it does with every token.
 pub struct Alarm {
     sleep: RefCell<Pin<Box<Sleep>>>,
     /// When the timer wakes the task, if it is set.
-    rings_at: Cell<Option<Instant>>,
+    wakes_at: Cell<Option<Instant>>,
 }
 
 impl Default for Alarm {
     fn default() -> Self {
         Self {
             sleep: RefCell::new(Box::pin(sleep_until(Instant::now().into()))),
-            rings_at: Cell::new(None),
+            wakes_at: Cell::new(None),
         }
     }
 }
@@ -33,14 +31,14 @@ impl Alarm {
         if deadline <= now {
             return Poll::Ready(());
         }
-        let rings_in_time = |at| now < at && at <= deadline;
-        if self.rings_at.get().is_some_and(rings_in_time) {
+        let wakes_in_time = |at| now < at && at <= deadline;
+        if self.wakes_at.get().is_some_and(wakes_in_time) {
             return Poll::Pending;
         }
         let mut sleep = self.sleep.borrow_mut();
         sleep.as_mut().reset(deadline.into());
         let poll = sleep.as_mut().poll(cx);
-        self.rings_at.set(poll.is_pending().then_some(deadline));
+        self.wakes_at.set(poll.is_pending().then_some(deadline));
         poll
     }
 }

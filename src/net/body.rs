@@ -2,23 +2,23 @@
 
 use super::Malformed;
 
-/// A chunk's size line with its extensions, or all trailers together.
+/// This bounds a chunk's size line with its extensions, and all trailers together.
 const METADATA_BYTES_MAX: u16 = 8 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Framing {
+pub enum BodyFraming {
     Length(u64),
     Chunked,
     UntilClose,
 }
 
 pub struct BodyDecoder {
-    state: State,
+    state: DecoderState,
     metadata_bytes: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum DecoderState {
     Fixed { left: u64 },
     UntilClose,
     SizeStart,
@@ -36,12 +36,12 @@ enum State {
 }
 
 impl BodyDecoder {
-    pub fn new(framing: Framing) -> Self {
+    pub fn new(framing: BodyFraming) -> Self {
         let state = match framing {
-            Framing::Length(0) => State::Done,
-            Framing::Length(left) => State::Fixed { left },
-            Framing::Chunked => State::SizeStart,
-            Framing::UntilClose => State::UntilClose,
+            BodyFraming::Length(0) => DecoderState::Done,
+            BodyFraming::Length(left) => DecoderState::Fixed { left },
+            BodyFraming::Chunked => DecoderState::SizeStart,
+            BodyFraming::UntilClose => DecoderState::UntilClose,
         };
         Self {
             state,
@@ -58,7 +58,7 @@ impl BodyDecoder {
         input: &mut &'a [u8],
         bytes_max: usize,
     ) -> Result<Option<&'a [u8]>, Malformed> {
-        if self.state == State::ChunkReturn
+        if self.state == DecoderState::ChunkReturn
             && let Some((chunk, rest)) = usual_chunk(input).filter(|it| it.0.len() <= bytes_max)
         {
             *input = rest;
@@ -68,12 +68,12 @@ impl BodyDecoder {
     }
 
     pub fn is_done(&self) -> bool {
-        self.state == State::Done
+        self.state == DecoderState::Done
     }
 
     /// Whether the body would be whole if the connection closed now.
     pub fn may_close(&self) -> bool {
-        matches!(self.state, State::Done | State::UntilClose)
+        matches!(self.state, DecoderState::Done | DecoderState::UntilClose)
     }
 
     fn next_by_steps<'a>(
@@ -83,10 +83,10 @@ impl BodyDecoder {
     ) -> Result<Option<&'a [u8]>, Malformed> {
         while let Some((&byte, rest)) = input.split_first() {
             let (left, after) = match &mut self.state {
-                State::Done => break,
-                State::Fixed { left } => (left, State::Done),
-                State::Chunk { left } => (left, State::ChunkReturn),
-                State::UntilClose => (&mut { u64::MAX }, State::UntilClose),
+                DecoderState::Done => break,
+                DecoderState::Fixed { left } => (left, DecoderState::Done),
+                DecoderState::Chunk { left } => (left, DecoderState::ChunkReturn),
+                DecoderState::UntilClose => (&mut { u64::MAX }, DecoderState::UntilClose),
                 _ => {
                     self.step(byte)?;
                     *input = rest;
@@ -111,30 +111,34 @@ impl BodyDecoder {
         }
         let digit = char::from(byte).to_digit(16).map(u64::from);
         self.state = match (self.state, byte, digit) {
-            (State::SizeStart, _, Some(digit)) => State::Size(digit),
-            (State::Size(size), _, Some(digit)) => {
-                State::Size(size.checked_mul(16).ok_or(Malformed::Chunk)? + digit)
+            (DecoderState::SizeStart, _, Some(digit)) => DecoderState::Size(digit),
+            (DecoderState::Size(size), _, Some(digit)) => {
+                DecoderState::Size(size.checked_mul(16).ok_or(Malformed::Chunk)? + digit)
             }
-            (State::Size(size) | State::Extension(size), b'\r', _) => State::SizeLineFeed(size),
-            (State::Size(size), b';' | b' ' | b'\t', _) => State::Extension(size),
-            (State::Extension(size), ..) if byte != b'\n' => State::Extension(size),
-            (State::SizeLineFeed(0), b'\n', _) => State::TrailerStart,
-            (State::SizeLineFeed(left), b'\n', _) => State::Chunk { left },
-            (State::ChunkReturn, b'\r', _) => State::ChunkLineFeed,
-            (State::ChunkLineFeed, b'\n', _) => State::SizeStart,
-            (State::TrailerStart, b'\r', _) => State::LastLineFeed,
-            (State::Trailer, b'\r', _) => State::TrailerLineFeed,
-            (State::TrailerStart | State::Trailer, ..) if byte != b'\n' => State::Trailer,
-            (State::TrailerLineFeed, b'\n', _) => State::TrailerStart,
-            (State::LastLineFeed, b'\n', _) => State::Done,
+            (DecoderState::Size(size) | DecoderState::Extension(size), b'\r', _) => {
+                DecoderState::SizeLineFeed(size)
+            }
+            (DecoderState::Size(size), b';' | b' ' | b'\t', _) => DecoderState::Extension(size),
+            (DecoderState::Extension(size), ..) if byte != b'\n' => DecoderState::Extension(size),
+            (DecoderState::SizeLineFeed(0), b'\n', _) => DecoderState::TrailerStart,
+            (DecoderState::SizeLineFeed(left), b'\n', _) => DecoderState::Chunk { left },
+            (DecoderState::ChunkReturn, b'\r', _) => DecoderState::ChunkLineFeed,
+            (DecoderState::ChunkLineFeed, b'\n', _) => DecoderState::SizeStart,
+            (DecoderState::TrailerStart, b'\r', _) => DecoderState::LastLineFeed,
+            (DecoderState::Trailer, b'\r', _) => DecoderState::TrailerLineFeed,
+            (DecoderState::TrailerStart | DecoderState::Trailer, ..) if byte != b'\n' => {
+                DecoderState::Trailer
+            }
+            (DecoderState::TrailerLineFeed, b'\n', _) => DecoderState::TrailerStart,
+            (DecoderState::LastLineFeed, b'\n', _) => DecoderState::Done,
             _ => return Err(Malformed::Chunk),
         };
         Ok(())
     }
 }
 
-/// What nearly always follows a chunk: a line end, a line of two or three digits, and all of the
-/// next chunk. Gives that chunk and the rest.
+/// The fast path for what nearly always follows a chunk: a line end, a size of two or three digits,
+/// and all of the next chunk. It gives that chunk and the rest of the input.
 #[inline]
 fn usual_chunk(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let (digits, rest) = match *input {
@@ -153,7 +157,7 @@ mod tests {
     use super::*;
 
     /// The payload and the bytes left over, if the body is whole.
-    fn decode(framing: Framing, reads: &[&[u8]]) -> Result<Option<(String, usize)>, Malformed> {
+    fn decode(framing: BodyFraming, reads: &[&[u8]]) -> Result<Option<(String, usize)>, Malformed> {
         let (mut decoder, mut payload, mut left_over) = (BodyDecoder::new(framing), Vec::new(), 0);
         for mut read in reads.iter().copied() {
             while let Some(run) = decoder.next(&mut read, 4)? {
@@ -168,16 +172,16 @@ mod tests {
 
     #[test]
     fn a_body_reads_the_same_wherever_it_is_cut() {
-        let bodies: [(Framing, &[u8], usize); 4] = [
+        let bodies: [(BodyFraming, &[u8], usize); 4] = [
             (
-                Framing::Chunked,
+                BodyFraming::Chunked,
                 b"1\r\nh\r\n04\r\nello\r\n006\r\n world\r\n00\r\n\r\n",
                 0,
             ),
-            (Framing::Length(11), b"hello worldNEXT", 4),
-            (Framing::UntilClose, b"hello world", 0),
+            (BodyFraming::Length(11), b"hello worldNEXT", 4),
+            (BodyFraming::UntilClose, b"hello world", 0),
             (
-                Framing::Chunked,
+                BodyFraming::Chunked,
                 b"1;a=b\r\nh\r\n0A \r\nello world\r\n0\r\nx: y\r\n\r\nNEXT",
                 4,
             ),
@@ -192,8 +196,11 @@ mod tests {
 
     #[test]
     fn a_cut_body_is_not_whole() {
-        assert_eq!(decode(Framing::Length(3), &[b"ab"]), Ok(None));
-        assert_eq!(decode(Framing::Chunked, &[b"1\r\na\r\n0\r\n"]), Ok(None));
+        assert_eq!(decode(BodyFraming::Length(3), &[b"ab"]), Ok(None));
+        assert_eq!(
+            decode(BodyFraming::Chunked, &[b"1\r\na\r\n0\r\n"]),
+            Ok(None)
+        );
     }
 
     #[test]
@@ -209,7 +216,7 @@ mod tests {
             &long_extension,
             &long_trailers,
         ] {
-            let decoded = decode(Framing::Chunked, &[bytes.as_bytes()]);
+            let decoded = decode(BodyFraming::Chunked, &[bytes.as_bytes()]);
             assert_eq!(decoded, Err(Malformed::Chunk));
         }
     }

@@ -12,11 +12,11 @@ use url::{Host, Position, Url};
 use crate::json::Splice;
 
 pub struct Endpoint {
-    /// Names this endpoint's connections in a shard's pool.
+    /// The key of this endpoint's connections in a pool.
     pub(super) id: u64,
-    /// Resolved off the shards.
+    /// A control thread looks these up, since a lookup would block a shard.
     pub(super) addresses: ArcSwap<Vec<SocketAddr>>,
-    /// Taken modulo their number.
+    /// The index of the address to try first, modulo the number of addresses.
     pub(super) first_address: AtomicUsize,
     pub(super) tls: Option<(Arc<rustls::ClientConfig>, ServerName<'static>)>,
     base: Url,

@@ -1,4 +1,4 @@
-//! The blocking HTTP client for what is not a completion: downloads and searches.
+//! The blocking HTTP client for hosts other than routes: downloads and searches.
 
 use std::sync::{Arc, LazyLock};
 

@@ -15,7 +15,7 @@ pub struct Gather {
 }
 
 impl Gather {
-    /// It covers less than the range if that is in too many pieces.
+    /// The result covers only the start of a range that has more than `PIECES_MAX` pieces.
     pub fn new(splice: Splice, range: Range<usize>) -> Self {
         let pieces = splice.within(range).take(PIECES_MAX);
         let pieces = pieces.map(|piece| libc::iovec {

@@ -6,24 +6,12 @@ use http::{HeaderMap, HeaderName, StatusCode, Version};
 use monoio_codec::{Decoded, Decoder};
 use monoio_http::h1::codec::decoder::{RequestHeadDecoder, ResponseHeadDecoder};
 
-use super::Framing;
+use super::{BodyFraming, Malformed};
 
-/// Also keeps out the 64 KiB header name on which monoio-http panics.
+/// This bound also keeps out the 64 KiB header name on which monoio-http panics.
 pub const HEAD_BYTES_MAX: usize = 32 * 1024;
 /// The size of monoio-http's header array.
 const HEADERS_MAX: usize = 96;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Malformed {
-    #[error("The request head is too large. Send at most 96 headers in at most 32 KiB.")]
-    HeadTooLarge,
-    #[error("The request head is not valid HTTP/1.1. End every line with CRLF.")]
-    Head,
-    #[error("Send either one valid Content-Length or `Transfer-Encoding: chunked`.")]
-    Framing,
-    #[error("The chunked request body is not valid.")]
-    Chunk,
-}
 
 /// Finds the end of a head in a growing buffer, looking at each byte once.
 #[derive(Default)]
@@ -60,7 +48,7 @@ impl HeadScanner {
 
 pub struct RequestHead {
     pub parts: http::request::Parts,
-    pub framing: Framing,
+    pub framing: BodyFraming,
     pub keep_alive: bool,
     pub expects_continue: bool,
 }
@@ -68,11 +56,12 @@ pub struct RequestHead {
 impl RequestHead {
     pub fn parse(head: &[u8]) -> Result<Self, Malformed> {
         let parts = decode(RequestHeadDecoder, head)?;
-        let modern = parts.version == Version::HTTP_11;
+        let is_http_1_1 = parts.version == Version::HTTP_11;
         Ok(Self {
-            framing: declared_framing(&parts.headers, modern)?.unwrap_or(Framing::Length(0)),
-            keep_alive: modern && !lists(&parts.headers, CONNECTION, "close"),
-            expects_continue: modern && lists(&parts.headers, EXPECT, "100-continue"),
+            framing: declared_framing(&parts.headers, is_http_1_1)?
+                .unwrap_or(BodyFraming::Length(0)),
+            keep_alive: is_http_1_1 && !has_token(&parts.headers, CONNECTION, "close"),
+            expects_continue: is_http_1_1 && has_token(&parts.headers, EXPECT, "100-continue"),
             parts,
         })
     }
@@ -81,24 +70,25 @@ impl RequestHead {
 pub struct ResponseHead {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    pub framing: Framing,
+    pub framing: BodyFraming,
     pub keep_alive: bool,
 }
 
 impl ResponseHead {
     pub fn parse(head: &[u8]) -> Result<Self, Malformed> {
         let parts = decode(ResponseHeadDecoder, head)?;
-        let modern = parts.version == Version::HTTP_11;
+        let is_http_1_1 = parts.version == Version::HTTP_11;
         let framing = match parts.status.as_u16() {
-            100..200 | 204 | 304 => Framing::Length(0),
-            _ => declared_framing(&parts.headers, modern)?.unwrap_or(Framing::UntilClose),
+            100..200 | 204 | 304 => BodyFraming::Length(0),
+            _ => declared_framing(&parts.headers, is_http_1_1)?.unwrap_or(BodyFraming::UntilClose),
         };
-        let closes = framing == Framing::UntilClose || lists(&parts.headers, CONNECTION, "close");
+        let closes =
+            framing == BodyFraming::UntilClose || has_token(&parts.headers, CONNECTION, "close");
         Ok(Self {
             status: parts.status,
             headers: parts.headers,
             framing,
-            keep_alive: modern && !closes,
+            keep_alive: is_http_1_1 && !closes,
         })
     }
 }
@@ -111,7 +101,10 @@ fn decode<D: Decoder>(mut decoder: D, head: &[u8]) -> Result<D::Item, Malformed>
 }
 
 /// Refuses anything that two parsers could read differently.
-fn declared_framing(headers: &HeaderMap, modern: bool) -> Result<Option<Framing>, Malformed> {
+fn declared_framing(
+    headers: &HeaderMap,
+    is_http_1_1: bool,
+) -> Result<Option<BodyFraming>, Malformed> {
     let mut lengths = headers.get_all(CONTENT_LENGTH).iter();
     let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
     let declared = [
@@ -125,17 +118,17 @@ fn declared_framing(headers: &HeaderMap, modern: bool) -> Result<Option<Framing>
         [Some(digits), None, None, _] if digits.iter().all(u8::is_ascii_digit) => {
             let length = str::from_utf8(digits).ok().and_then(|n| n.parse().ok());
             length
-                .map(|n| Some(Framing::Length(n)))
+                .map(|n| Some(BodyFraming::Length(n)))
                 .ok_or(Malformed::Framing)
         }
-        [None, _, Some(coding), None] if modern && coding.eq_ignore_ascii_case(b"chunked") => {
-            Ok(Some(Framing::Chunked))
+        [None, _, Some(coding), None] if is_http_1_1 && coding.eq_ignore_ascii_case(b"chunked") => {
+            Ok(Some(BodyFraming::Chunked))
         }
         _ => Err(Malformed::Framing),
     }
 }
 
-fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
     let values = headers.get_all(name).iter();
     values
         .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
@@ -199,7 +192,7 @@ mod tests {
         let chunked = request("Transfer-Encoding: Chunked\r\nConnection: TE, Close\r\n").unwrap();
         assert_eq!(
             (chunked.framing, chunked.keep_alive),
-            (Framing::Chunked, false)
+            (BodyFraming::Chunked, false)
         );
     }
 
@@ -209,12 +202,12 @@ mod tests {
         let open = parse("HTTP/1.1 200 OK\r\n\r\n");
         assert_eq!(
             (open.framing, open.keep_alive),
-            (Framing::UntilClose, false)
+            (BodyFraming::UntilClose, false)
         );
         let empty = parse("HTTP/1.1 204 No Content\r\ncontent-length: 5\r\n\r\n");
         assert_eq!(
             (empty.framing, empty.keep_alive),
-            (Framing::Length(0), true)
+            (BodyFraming::Length(0), true)
         );
     }
 }

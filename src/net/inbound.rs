@@ -11,16 +11,16 @@ use monoio::net::TcpStream;
 use monoio_rustls::{ServerTlsStream, TlsAcceptor};
 
 use super::socket::{ReadHalf, Socket, WriteHalf};
-use super::{BodyDecoder, Framing, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead};
+use super::{BodyDecoder, BodyFraming, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead};
 
-/// Small, since a pending read holds this buffer for as long as the connection is open.
+/// This is small, since a pending read holds the buffer for as long as the connection is open.
 const IDLE_BUFFER_BYTES: usize = 1024;
 const BUSY_BUFFER_BYTES: usize = 2 * HEAD_BYTES_MAX;
 const BLANK_READS_MAX: usize = 8;
-/// Pipelined requests, and on epoll the reads of a ready socket, never wait. So a fast sender could
-/// keep the shard to itself.
+/// A connection yields after this many reads that did not wait. Pipelined requests never wait, nor
+/// does a ready socket on epoll, so a fast sender could otherwise keep the shard to itself.
 const READY_READS_MAX: u8 = 16;
-/// monoio would run a task that merely woke itself again at once.
+/// Yielding is a short sleep, since monoio runs a task that wakes itself again at once.
 const YIELD: Duration = Duration::from_micros(1);
 
 pub type ClientWriter = WriteHalf<ServerTlsStream<TcpStream>>;
@@ -30,22 +30,22 @@ pub async fn accept(
     tls: Option<Arc<rustls::ServerConfig>>,
 ) -> io::Result<(Inbound, ClientWriter)> {
     let socket = match tls.map(TlsAcceptor::from) {
-        // Boxed, or every plain connection would carry the handshake's state.
+        // The future is boxed, or every plain connection would carry the handshake's state.
         Some(tls) => Box::pin(Socket::secure(stream, async |it| tls.accept(it).await)).await?,
         None => Socket::plain(stream)?,
     };
-    let (half, outlet) = socket.split();
+    let (half, writer) = socket.split();
     let buffer = Vec::new();
-    let source = Source {
+    let reader = YieldingReader {
         half,
         ready_reads: 0,
     };
-    Ok((Inbound { source, buffer }, outlet))
+    Ok((Inbound { reader, buffer }, writer))
 }
 
 /// The reading half. After dropping one of its futures, drop the connection too.
 pub struct Inbound {
-    source: Source,
+    reader: YieldingReader,
     /// Bytes that have arrived and belong to no finished message yet.
     buffer: Vec<u8>,
 }
@@ -86,11 +86,11 @@ impl Inbound {
         } else if self.buffer.len() == self.buffer.capacity() {
             self.buffer.reserve(self.buffer.len());
         }
-        self.source.append(&mut self.buffer, usize::MAX).await
+        self.reader.append(&mut self.buffer, usize::MAX).await
     }
 
     pub async fn head(&mut self) -> Result<RequestHead, ReadError> {
-        self.source.take_turn().await;
+        self.reader.yield_if_due().await;
         let mut scanner = HeadScanner::default();
         loop {
             if let Some((head, len)) = scanner.scan(&self.buffer)? {
@@ -107,16 +107,16 @@ impl Inbound {
     /// The caller has checked a declared length.
     pub async fn body<E: From<ReadError>>(
         &mut self,
-        framing: Framing,
+        framing: BodyFraming,
         mut arrived: impl FnMut(usize) -> Result<(), E>,
     ) -> Result<Vec<u8>, E> {
         let mut body = Vec::new();
-        if let Framing::Length(len) = framing {
+        if let BodyFraming::Length(len) = framing {
             let len = len as usize;
             body.reserve_exact(len);
             body.extend(self.buffer.drain(..len.min(self.buffer.len())));
             while body.len() < len {
-                self.source.append(&mut body, len).await?;
+                self.reader.append(&mut body, len).await?;
                 arrived(body.len())?;
             }
             return Ok(body);
@@ -136,14 +136,14 @@ impl Inbound {
                 return Ok(body);
             }
             self.buffer.reserve(BUSY_BUFFER_BYTES);
-            self.source.append(&mut self.buffer, usize::MAX).await?;
+            self.reader.append(&mut self.buffer, usize::MAX).await?;
         }
     }
 
     /// Throws away a body that has arrived whole. False if some of it is still to come.
-    pub fn skip_body(&mut self, framing: Framing) -> bool {
+    pub fn skip_body(&mut self, framing: BodyFraming) -> bool {
         match framing {
-            Framing::Length(len) if len <= self.buffer.len() as u64 => {
+            BodyFraming::Length(len) if len <= self.buffer.len() as u64 => {
                 self.buffer.drain(..len as usize);
                 true
             }
@@ -151,12 +151,12 @@ impl Inbound {
         }
     }
 
-    /// Reads and forgets until the client closes. Closing with bytes unread would reset the
+    /// Discards input until the client closes. Closing with bytes unread would reset the
     /// connection, and the client could lose the error that it was sent.
     pub async fn linger(&mut self) {
         self.buffer = Vec::with_capacity(BUSY_BUFFER_BYTES);
         while self
-            .source
+            .reader
             .append(&mut self.buffer, usize::MAX)
             .await
             .is_ok()
@@ -166,14 +166,15 @@ impl Inbound {
     }
 }
 
-struct Source {
+/// Reads from the client, and lets other tasks run if the reads never wait.
+struct YieldingReader {
     half: ReadHalf<ServerTlsStream<TcpStream>>,
-    /// Reads and heads in a row that have not had to wait.
+    /// How many reads and heads in a row have not had to wait.
     ready_reads: u8,
 }
 
-impl Source {
-    async fn take_turn(&mut self) {
+impl YieldingReader {
+    async fn yield_if_due(&mut self) {
         self.ready_reads += 1;
         if self.ready_reads > READY_READS_MAX {
             self.ready_reads = 0;
@@ -182,7 +183,7 @@ impl Source {
     }
 
     async fn append(&mut self, buffer: &mut Vec<u8>, len_max: usize) -> Result<(), ReadError> {
-        self.take_turn().await;
+        self.yield_if_due().await;
         let mut reading = pin!(self.half.append(take(buffer), len_max));
         let read;
         (read, *buffer) = poll_fn(|cx| {
@@ -208,7 +209,7 @@ mod tests {
     use super::*;
 
     /// How often `read` let other tasks run, though all that it read had arrived.
-    fn turns_given(sent: &[u8], read: impl AsyncFnOnce(&mut Inbound)) -> usize {
+    fn yields_during(sent: &[u8], read: impl AsyncFnOnce(&mut Inbound)) -> usize {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         client.write_all(sent).unwrap();
@@ -218,7 +219,7 @@ mod tests {
         let builder = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new();
         builder.enable_timer().build().unwrap().block_on(async {
             let served = TcpStream::from_std(served).unwrap();
-            let (mut inbound, _outlet) = accept(served, None).await.unwrap();
+            let (mut inbound, _writer) = accept(served, None).await.unwrap();
             inbound.fill().await.unwrap();
             let (mut reading, polls) = (pin!(read(&mut inbound)), Cell::new(0));
             poll_fn(|cx| {
@@ -234,18 +235,18 @@ mod tests {
     fn pipelined_requests_do_not_keep_the_shard() {
         let count = 3 * usize::from(READY_READS_MAX);
         let sent = b"GET / HTTP/1.1\r\n\r\n".repeat(count);
-        let turns = turns_given(&sent, async |inbound| {
+        let yields = yields_during(&sent, async |inbound| {
             for _ in 0..count {
                 inbound.head().await.unwrap();
             }
         });
-        assert_eq!(turns, 2);
+        assert_eq!(yields, 2);
     }
 
     #[test]
     fn a_socket_that_is_always_ready_does_not_keep_the_shard() {
         let count = 3 * usize::from(READY_READS_MAX);
-        let turns = turns_given(
+        let yields = yields_during(
             &vec![b'x'; (count + 1) * IDLE_BUFFER_BYTES],
             async |inbound| {
                 for _ in 0..count {
@@ -254,6 +255,6 @@ mod tests {
                 }
             },
         );
-        assert_eq!(turns, 2);
+        assert_eq!(yields, 2);
     }
 }

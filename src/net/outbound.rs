@@ -1,10 +1,10 @@
-//! One request to an upstream, and its reply as it arrives.
+//! One request to an upstream, and its response as it arrives.
 
 use std::io;
 use std::mem::take;
 use std::time::Duration;
 
-use super::pool::Connection;
+use super::pool::UpstreamConnection;
 use super::{BodyDecoder, ConnectionPool, Endpoint, HeadScanner, Malformed, ResponseHead, tls};
 use crate::json::Splice;
 
@@ -39,9 +39,9 @@ impl From<Malformed> for UpstreamError {
     }
 }
 
-/// A reply's body. Dropping it closes the connection, which cancels the upstream's work.
+/// A response's body. Dropping it closes the connection, which cancels the upstream's work.
 pub struct UpstreamBody {
-    connection: Connection,
+    connection: UpstreamConnection,
     decoder: BodyDecoder,
     keep_alive: bool,
     buffer: Vec<u8>,
@@ -66,7 +66,7 @@ impl UpstreamBody {
             (sent, request) = connection.socket.send_spliced(request).await;
             match Self::read_head(connection, pool, sent.is_ok()).await {
                 Err(UpstreamError::ClosedWhileIdle) => {}
-                answer => return answer,
+                outcome => return outcome,
             }
         }
     }
@@ -85,7 +85,7 @@ impl UpstreamBody {
     }
 
     pub(super) async fn send(
-        mut connection: Connection,
+        mut connection: UpstreamConnection,
         pool: &ConnectionPool,
         request: Splice,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
@@ -95,7 +95,7 @@ impl UpstreamBody {
     }
 
     async fn read_head(
-        mut connection: Connection,
+        mut connection: UpstreamConnection,
         pool: &ConnectionPool,
         sent_whole: bool,
     ) -> Result<(ResponseHead, Self), UpstreamError> {
@@ -109,7 +109,7 @@ impl UpstreamBody {
                     interim += 1;
                     continue;
                 }
-                let reply = Self {
+                let body = Self {
                     connection,
                     decoder: BodyDecoder::new(head.framing),
                     keep_alive: head.keep_alive && sent_whole,
@@ -117,7 +117,7 @@ impl UpstreamBody {
                     consumed,
                     saw_payload: false,
                 };
-                return Ok((head, reply));
+                return Ok((head, body));
             }
             buffer.reserve(BUFFER_BYTES_MIN);
             let read;
@@ -149,19 +149,19 @@ impl UpstreamBody {
         Ok(run)
     }
 
-    /// Waits for more, once [`Self::buffered`] has run dry. False at the end of a whole body.
+    /// Waits for more, once [`Self::buffered`] has none left. Gives false at the end of a whole body.
     pub async fn fill(&mut self) -> Result<bool, UpstreamError> {
         if self.decoder.is_done() {
             return Ok(false);
         }
         let (used, capacity) = (self.buffer.len(), self.buffer.capacity());
-        let fitting = match take(&mut self.saw_payload) {
+        let next_capacity = match take(&mut self.saw_payload) {
             _ if used == capacity => (4 * capacity).min(BUFFER_BYTES_MAX),
             true if used <= capacity / 8 => (2 * used).next_power_of_two().max(BUFFER_BYTES_MIN),
             _ => capacity,
         };
-        if fitting != capacity {
-            self.buffer = Vec::with_capacity(fitting);
+        if next_capacity != capacity {
+            self.buffer = Vec::with_capacity(next_capacity);
         }
         self.buffer.clear();
         self.consumed = 0;
@@ -177,7 +177,7 @@ impl UpstreamBody {
 
     /// Pools the connection if the body ends soon with nothing after it.
     ///
-    /// Returns the rest of that work if it has to wait.
+    /// If the end has not arrived yet, it returns the body for the caller to finish.
     pub fn release(mut self, pool: &ConnectionPool) -> Option<UnfinishedBody> {
         while self.buffered(usize::MAX).ok()?.is_some() {}
         if self.keep_alive && !self.decoder.is_done() {
@@ -190,7 +190,7 @@ impl UpstreamBody {
     }
 }
 
-/// A reply of which only the last framing bytes are missing.
+/// A body that is no longer needed, and whose last framing bytes are still to come.
 pub struct UnfinishedBody(UpstreamBody);
 
 impl UnfinishedBody {
@@ -232,7 +232,7 @@ mod tests {
         builder.enable_timer().build().unwrap().block_on(async {
             let pool = ConnectionPool::default();
             for _ in 0..2 {
-                pool.put(Connection::open(&endpoint).await.unwrap());
+                pool.put(UpstreamConnection::open(&endpoint).await.unwrap());
             }
             let fail = async || {
                 let request = endpoint.post("/", Splice::default());

@@ -23,8 +23,8 @@ const IDLE_PER_ENDPOINT_MAX: usize = 1024;
 
 #[derive(Default)]
 pub struct ConnectionPool {
-    /// By endpoint, the most recently used last.
-    idle: RefCell<BTreeMap<u64, Vec<(Connection, Instant)>>>,
+    /// Each endpoint's connections with their expiry times, the most recently used last.
+    idle: RefCell<BTreeMap<u64, Vec<(UpstreamConnection, Instant)>>>,
 }
 
 impl ConnectionPool {
@@ -37,17 +37,17 @@ impl ConnectionPool {
     }
 
     /// An idle connection, or else a new one.
-    pub(super) async fn connect(&self, endpoint: &Endpoint) -> io::Result<Connection> {
+    pub(super) async fn connect(&self, endpoint: &Endpoint) -> io::Result<UpstreamConnection> {
         match self.take(endpoint) {
             Some(connection) => Ok(connection),
             // The future is boxed, or every request would carry the handshake's state.
-            None => Box::pin(Connection::open(endpoint)).await,
+            None => Box::pin(UpstreamConnection::open(endpoint)).await,
         }
     }
 
     /// Skips any connection that the upstream has closed, or on which it has sent stray bytes,
     /// since those would reach the next client.
-    pub(super) fn take(&self, endpoint: &Endpoint) -> Option<Connection> {
+    pub(super) fn take(&self, endpoint: &Endpoint) -> Option<UpstreamConnection> {
         let mut idle = self.idle.borrow_mut();
         let idle = idle.get_mut(&endpoint.id)?;
         std::iter::from_fn(|| idle.pop())
@@ -56,11 +56,11 @@ impl ConnectionPool {
     }
 
     /// Closes the idle connections that lead to the same endpoint as this one.
-    pub(super) fn close_idle_like(&self, connection: &Connection) {
+    pub(super) fn close_idle_like(&self, connection: &UpstreamConnection) {
         self.idle.borrow_mut().remove(&connection.endpoint);
     }
 
-    pub(super) fn put(&self, mut connection: Connection) {
+    pub(super) fn put(&self, mut connection: UpstreamConnection) {
         connection.is_reused = true;
         let idle_max = match connection.socket.is_secure() {
             true => TLS_IDLE_MAX,
@@ -74,24 +74,24 @@ impl ConnectionPool {
     }
 }
 
-pub(super) struct Connection {
+pub(super) struct UpstreamConnection {
     pub socket: Socket<TcpStream, ClientTlsStream<TcpStream>>,
     pub is_reused: bool,
     endpoint: u64,
 }
 
-impl Connection {
+impl UpstreamConnection {
     /// Tries each of the endpoint's addresses in turn.
     pub async fn open(endpoint: &Endpoint) -> io::Result<Self> {
         let mut failure = io::Error::other("host not found");
         let addresses = endpoint.addresses.load_full();
         let first = endpoint.first_address.load(Relaxed);
-        for turn in first..first + addresses.len() {
-            let trial = Trial { endpoint, turn };
-            let opening = Self::open_at(addresses[turn % addresses.len()], endpoint);
+        for index in first..first + addresses.len() {
+            let demotion = DemoteOnDrop { endpoint, index };
+            let opening = Self::open_at(addresses[index % addresses.len()], endpoint);
             failure = match timeout(CONNECT_WAIT_MAX, opening).await {
                 Ok(Ok(connection)) => {
-                    std::mem::forget(trial);
+                    std::mem::forget(demotion);
                     return Ok(connection);
                 }
                 Ok(Err(error)) => error,
@@ -118,17 +118,18 @@ impl Connection {
     }
 }
 
-/// An address that fails, or is so slow that its attempt is cancelled, is tried last from then on.
-struct Trial<'a> {
+/// Moves an address to the end of the order. It acts on drop, so that it covers both an address
+/// that fails and one so slow that the attempt is cancelled.
+struct DemoteOnDrop<'a> {
     endpoint: &'a Endpoint,
-    turn: usize,
+    index: usize,
 }
 
-impl Drop for Trial<'_> {
+impl Drop for DemoteOnDrop<'_> {
     fn drop(&mut self) {
         self.endpoint
             .first_address
-            .fetch_max(self.turn + 1, Relaxed);
+            .fetch_max(self.index + 1, Relaxed);
     }
 }
 
@@ -150,7 +151,9 @@ mod tests {
         let builder = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new();
         let mut runtime = builder.enable_timer().build().unwrap();
         for _ in 0..2 {
-            runtime.block_on(Connection::open(&endpoint)).unwrap();
+            runtime
+                .block_on(UpstreamConnection::open(&endpoint))
+                .unwrap();
             assert_eq!(endpoint.first_address.load(Relaxed), 1);
         }
     }

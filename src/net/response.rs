@@ -13,7 +13,7 @@ pub struct ResponseMode {
 }
 
 impl ResponseMode {
-    /// For a request that could not be read.
+    /// The mode for answering a request that could not be read.
     pub const CLOSING: Self = Self {
         keep_alive: false,
         understands_chunks: false,
@@ -56,23 +56,19 @@ impl ResponseMode {
 pub struct ResponseWriter<'a> {
     out: &'a mut Vec<u8>,
     status: StatusCode,
-    manner: ResponseMode,
+    mode: ResponseMode,
 }
 
 impl<'a> ResponseWriter<'a> {
-    pub fn new(status: StatusCode, manner: ResponseMode, out: &'a mut Vec<u8>) -> Self {
+    pub fn new(status: StatusCode, mode: ResponseMode, out: &'a mut Vec<u8>) -> Self {
         let reason = status.canonical_reason().unwrap_or_default();
         for part in ["HTTP/1.1 ", status.as_str(), " ", reason, "\r\n"] {
             out.extend_from_slice(part.as_bytes());
         }
-        if !manner.keep_alive {
+        if !mode.keep_alive {
             out.extend_from_slice(b"connection: close\r\n");
         }
-        Self {
-            out,
-            status,
-            manner,
-        }
+        Self { out, status, mode }
     }
 
     pub fn header(self, name: &str, value: impl AsRef<[u8]>) -> Self {
@@ -94,14 +90,14 @@ impl<'a> ResponseWriter<'a> {
         }
         let head = self.header("content-length", itoa::Buffer::new().format(body.len()));
         head.out.extend_from_slice(b"\r\n");
-        if head.manner.wants_body {
+        if head.mode.wants_body {
             head.out.extend_from_slice(body);
         }
     }
 
     /// Ends the head; the body follows through [`ResponseMode::write_piece`].
     pub fn in_pieces(self) {
-        if self.manner.understands_chunks {
+        if self.mode.understands_chunks {
             self.out
                 .extend_from_slice(b"transfer-encoding: chunked\r\n");
         }
@@ -115,12 +111,12 @@ mod tests {
 
     fn respond(request_line: &str, pieces: &[&str]) -> String {
         let head = RequestHead::parse(format!("{request_line}\r\n\r\n").as_bytes()).unwrap();
-        let (manner, mut out) = (ResponseMode::of(&head), Vec::new());
-        ResponseWriter::new(StatusCode::OK, manner, &mut out).in_pieces();
+        let (mode, mut out) = (ResponseMode::of(&head), Vec::new());
+        ResponseWriter::new(StatusCode::OK, mode, &mut out).in_pieces();
         for piece in pieces {
-            manner.write_piece(piece.as_bytes(), &mut out);
+            mode.write_piece(piece.as_bytes(), &mut out);
         }
-        manner.write_end(&mut out);
+        mode.write_end(&mut out);
         String::from_utf8(out).unwrap()
     }
 

@@ -21,13 +21,13 @@ const COPIED_BYTES_MAX: usize = 4 * 1024;
 const PREFETCHED_BYTES_MAX: usize = 8 * 1024;
 
 pub struct Socket<Plain, Tls> {
-    stream: Stream<Plain, Tls>,
+    stream: Transport<Plain, Tls>,
     descriptor: RawFd,
 }
 
-enum Stream<Plain, Tls> {
+enum Transport<Plain, Tls> {
     Plain(Plain),
-    /// Its futures are boxed too, or every plain connection would carry their state.
+    /// The stream and its futures are boxed, or every plain connection would carry their state.
     Tls(Box<Tls>),
 }
 
@@ -39,31 +39,34 @@ impl<Tls: Split + AsyncWriteRent> Socket<TcpStream, Tls> {
         stream.set_nodelay(true)?;
         Ok(Self {
             descriptor: stream.as_raw_fd(),
-            stream: Stream::Plain(stream),
+            stream: Transport::Plain(stream),
         })
     }
 
-    /// What `shake_hands` returns must own the stream.
+    /// What `handshake` returns must own the stream, since `descriptor` relies on it staying open.
     pub async fn secure<E: Into<io::Error>>(
         stream: TcpStream,
-        shake_hands: impl AsyncFnOnce(TcpStream) -> Result<Tls, E>,
+        handshake: impl AsyncFnOnce(TcpStream) -> Result<Tls, E>,
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         Ok(Self {
             descriptor: stream.as_raw_fd(),
-            stream: Stream::Tls(Box::new(shake_hands(stream).await.map_err(E::into)?)),
+            stream: Transport::Tls(Box::new(handshake(stream).await.map_err(E::into)?)),
         })
     }
 
     pub fn split(self) -> (ReadHalf<Tls>, WriteHalf<Tls>) {
         let (reading, writing) = match self.stream {
-            Stream::Plain(stream) => {
+            Transport::Plain(stream) => {
                 let (reading, writing) = stream.into_split();
-                (Stream::Plain(reading), Stream::Plain(writing))
+                (Transport::Plain(reading), Transport::Plain(writing))
             }
-            Stream::Tls(stream) => {
+            Transport::Tls(stream) => {
                 let (reading, writing) = (*stream).into_split();
-                (Stream::Tls(reading.into()), Stream::Tls(writing.into()))
+                (
+                    Transport::Tls(reading.into()),
+                    Transport::Tls(writing.into()),
+                )
             }
         };
         let descriptor = self.descriptor;
@@ -82,7 +85,7 @@ impl<Tls: Split + AsyncWriteRent> Socket<TcpStream, Tls> {
 
 impl<Plain, Tls> Socket<Plain, Tls> {
     pub fn is_secure(&self) -> bool {
-        matches!(self.stream, Stream::Tls(_))
+        matches!(self.stream, Transport::Tls(_))
     }
 
     /// False if the peer has closed the connection, or sent bytes that have not been read.
@@ -92,7 +95,7 @@ impl<Plain, Tls> Socket<Plain, Tls> {
         matches!(peeked, Err(rustix::io::Errno::AGAIN))
     }
 
-    /// monoio offers no `AsFd`.
+    /// monoio's streams do not implement `AsFd`.
     #[allow(unsafe_code)]
     fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the stream keeps the descriptor open, and outlives this borrow.
@@ -107,8 +110,8 @@ impl<Plain: AsyncReadRent, Tls: AsyncReadRent> Socket<Plain, Tls> {
         let spare = buffer.len()..buffer.capacity().min(len_max);
         let spare = buffer.slice_mut(spare);
         let (read, spare) = match &mut self.stream {
-            Stream::Plain(stream) => stream.read(spare).await,
-            Stream::Tls(stream) => Box::pin(stream.read(spare)).await,
+            Transport::Plain(stream) => stream.read(spare).await,
+            Transport::Tls(stream) => Box::pin(stream.read(spare)).await,
         };
         let buffer = spare.into_inner();
         prefetch(&buffer[..buffer.len().min(PREFETCHED_BYTES_MAX)]);
@@ -131,8 +134,8 @@ impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Socket<Plain, Tls> {
             let to = buffer.len().min(from + TURN_BYTES_MAX);
             let rest = buffer.slice(from..to);
             let (written, rest) = match &mut self.stream {
-                Stream::Plain(stream) => stream.write(rest).await,
-                Stream::Tls(stream) => Box::pin(stream.write(rest)).await,
+                Transport::Plain(stream) => stream.write(rest).await,
+                Transport::Tls(stream) => Box::pin(stream.write(rest)).await,
             };
             buffer = rest.into_inner();
             match written {
@@ -150,7 +153,7 @@ impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Socket<Plain, Tls> {
         while from < size {
             let turn = from..size.min(from + TURN_BYTES_MAX);
             let written = match &mut self.stream {
-                Stream::Plain(stream) if size > COPIED_BYTES_MAX => {
+                Transport::Plain(stream) if size > COPIED_BYTES_MAX => {
                     let (written, gather) = stream.writev(Gather::new(splice, turn)).await;
                     splice = gather.into_inner();
                     written
@@ -174,8 +177,8 @@ impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Socket<Plain, Tls> {
         (Ok(()), splice)
     }
 
-    /// How much the socket took without waiting. A write through the ring would hold its buffer
-    /// until it has woken the task once more. After an error, that write fails too.
+    /// Sends what the socket takes without waiting, and returns how much that was. This saves the
+    /// wake-up that a write through io_uring needs. An error is left for the next write to report.
     fn send_at_once(&self, bytes: &[u8]) -> usize {
         if self.is_secure() || bytes.len() > TURN_BYTES_MAX {
             return 0;
@@ -186,8 +189,8 @@ impl<Plain: AsyncWriteRent, Tls: AsyncWriteRent> Socket<Plain, Tls> {
 
     pub async fn shutdown(&mut self) -> io::Result<()> {
         match &mut self.stream {
-            Stream::Plain(stream) => stream.shutdown().await,
-            Stream::Tls(stream) => Box::pin(stream.shutdown()).await,
+            Transport::Plain(stream) => stream.shutdown().await,
+            Transport::Tls(stream) => Box::pin(stream.shutdown()).await,
         }
     }
 }

@@ -24,7 +24,7 @@ use rustix::net::{
 use super::sockets::Sockets;
 
 const MARKER_VARIABLE: &str = "KELN_HANDOVER";
-/// Long enough to download a tokenizer.
+/// A successor may have to download a tokenizer before it serves.
 const START_WAIT_MAX: Duration = Duration::from_secs(120);
 
 const PUBLIC: u8 = b'P';
@@ -48,7 +48,7 @@ impl HandoverSender {
 
     /// Runs this process's own command line again. Returns once the new process is serving.
     pub fn start_successor(self) -> Result<Child> {
-        // By name, since /proc/self/exe is the old file even after a link to it has been changed.
+        // The program is run by name, since /proc/self/exe stays the old file after an install.
         let mut arguments = env::args_os();
         let program = arguments.next().context("the command line is empty")?;
         let (ours, theirs) = UnixStream::pair()?;
@@ -58,7 +58,7 @@ impl HandoverSender {
             .stdin(OwnedFd::from(theirs))
             .spawn()
             .with_context(|| format!("cannot run {}", program.display()))?;
-        if self.pass_on(ours).is_ok() {
+        if self.send_and_await_ready(ours).is_ok() {
             return Ok(successor);
         }
         successor.kill()?;
@@ -66,7 +66,7 @@ impl HandoverSender {
         bail!("the new process did not start serving ({status}); see its message above")
     }
 
-    fn pass_on(self, mut channel: UnixStream) -> io::Result<()> {
+    fn send_and_await_ready(self, mut channel: UnixStream) -> io::Result<()> {
         channel.set_write_timeout(Some(START_WAIT_MAX))?;
         channel.set_read_timeout(Some(START_WAIT_MAX))?;
         for (kind, fd) in self.0 {
@@ -77,7 +77,7 @@ impl HandoverSender {
     }
 }
 
-/// What a predecessor passed on; nothing, in an ordinary start.
+/// What a predecessor passed on. It is empty in an ordinary start.
 #[derive(Default)]
 pub struct InheritedSockets {
     pub public: Vec<TcpListener>,
@@ -88,38 +88,39 @@ pub struct InheritedSockets {
 
 impl InheritedSockets {
     pub fn receive() -> io::Result<Self> {
-        let mut inheritance = Self::default();
+        let mut inherited = Self::default();
         if env::var_os(MARKER_VARIABLE).is_none() {
-            return Ok(inheritance);
+            return Ok(inherited);
         }
-        close_strays()?;
+        close_leaked_descriptors()?;
         let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         while let Some((kind, fd)) = receive(&channel)? {
             match kind {
-                PUBLIC => inheritance.public.push(fd.into()),
-                ADMIN => inheritance.admin = Some(fd.into()),
-                LOCK => inheritance.lock = Some(fd.into()),
+                PUBLIC => inherited.public.push(fd.into()),
+                ADMIN => inherited.admin = Some(fd.into()),
+                LOCK => inherited.lock = Some(fd.into()),
                 _ => {}
             }
         }
-        inheritance.predecessor = Some(Predecessor(channel));
-        Ok(inheritance)
+        inherited.predecessor = Some(Predecessor(channel));
+        Ok(inherited)
     }
 }
 
 pub struct Predecessor(UnixStream);
 
 impl Predecessor {
-    /// Tells it to stop accepting. One that has died meanwhile needs no telling.
+    /// Tells the predecessor to stop accepting. The write fails only if it has already exited.
     pub fn signal_ready(mut self) {
         self.0.write_all(&[READY]).ok();
     }
 }
 
 /// On io_uring, monoio accepts without close-on-exec. So a successor starts with a copy of every
-/// client's socket, and would hold each one open for good.
+/// client's socket, and would hold each one open for good. `close_range` cannot tell these from
+/// the descriptors that this process has opened itself.
 #[allow(unsafe_code)]
-fn close_strays() -> io::Result<()> {
+fn close_leaked_descriptors() -> io::Result<()> {
     for entry in fs::read_dir("/proc/self/fdinfo")? {
         let entry = entry?;
         // Another thread may have closed one of ours since it was listed.
@@ -145,7 +146,7 @@ fn send(channel: &UnixStream, kind: u8, fd: BorrowedFd<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// `None` at the first byte that comes with no descriptor.
+/// Gives `None` at the first byte that comes with no descriptor.
 fn receive(channel: &UnixStream) -> io::Result<Option<(u8, OwnedFd)>> {
     let mut kind = [END];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];

@@ -15,7 +15,7 @@ const LEVEL_VARIABLE: &str = "KELN_LOG";
 /// Past this, lines are dropped and counted.
 const BACKLOG_LINES_MAX: usize = 8192;
 
-/// Dropping it writes out the backlog.
+/// Dropping the log writes out its backlog.
 pub struct Log {
     pub dropped: ErrorCounter,
     _writer: WorkerGuard,

@@ -1,7 +1,7 @@
 //! How far apart two routes' answers are, and when that is enough to tell.
 //!
 //! Both methods give each token a distance from 0 to 1, up to the first token at which the answers
-//! part, since after that they answer different questions. One sequential test serves both.
+//! differ, since after that they answer different questions. One sequential test serves both.
 
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ impl Method {
     }
 
     /// Another engine or an 8-bit cache stays under this, however steady the reference is.
-    fn effect_min(self) -> f64 {
+    fn limit_min(self) -> f64 {
         match self {
             Self::Logprobs => 0.15,
             Self::Greedy => 0.06,
@@ -42,9 +42,9 @@ impl Method {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Comparison {
     pub method: Method,
-    /// The mean for a token, between the route and the reference.
+    /// The mean distance of a token between the route and the reference.
     pub distance: f64,
-    /// The same between the reference and itself.
+    /// The mean distance of a token between two answers of the reference.
     pub noise: f64,
     pub limit: f64,
     pub prompts: u32,
@@ -52,19 +52,19 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub(super) fn new(route: &Tally, reference: &Tally) -> Self {
+    pub(super) fn new(route: &DistanceTotals, reference: &DistanceTotals) -> Self {
         let has_logprobs = route.prompts_with_logprobs * 2 > route.prompts;
         let (method, sum, noise) = if has_logprobs {
             (Method::Logprobs, route.logprobs, reference.logprobs)
         } else {
             (Method::Greedy, route.greedy, reference.greedy)
         };
-        let shown = |figure: f64| (figure * 1e4).round() / 1e4;
+        let rounded = |figure: f64| (figure * 1e4).round() / 1e4;
         Self {
             method,
-            distance: shown(sum.mean()),
-            noise: shown(noise.mean()),
-            limit: shown(method.effect_min().max(NOISE_FACTOR * noise.mean())),
+            distance: rounded(sum.mean()),
+            noise: rounded(noise.mean()),
+            limit: rounded(method.limit_min().max(NOISE_FACTOR * noise.mean())),
             prompts: route.prompts,
             tokens_compared: sum.tokens,
         }
@@ -91,15 +91,15 @@ impl Comparison {
 
 /// The distances so far, by both methods.
 #[derive(Default)]
-pub struct Tally {
-    logprobs: Sum,
-    greedy: Sum,
+pub struct DistanceTotals {
+    logprobs: DistanceSum,
+    greedy: DistanceSum,
     prompts: u32,
     prompts_with_logprobs: u32,
     earlier_texts: Vec<String>,
 }
 
-impl Tally {
+impl DistanceTotals {
     pub fn add(&mut self, reference: &Sample, other: &Sample) {
         let logprobs = logprob_distance(&reference.positions, &other.positions);
         self.prompts += 1;
@@ -119,12 +119,12 @@ impl Tally {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Sum {
+struct DistanceSum {
     distance: f64,
     tokens: u32,
 }
 
-impl Sum {
+impl DistanceSum {
     fn add(&mut self, other: Self) {
         self.distance += other.distance;
         self.tokens = self.tokens.saturating_add(other.tokens);
@@ -135,12 +135,15 @@ impl Sum {
     }
 }
 
-fn logprob_distance(reference: &[Position], other: &[Position]) -> Sum {
-    let mut sum = Sum::default();
+fn logprob_distance(reference: &[Position], other: &[Position]) -> DistanceSum {
+    let mut sum = DistanceSum::default();
     for (expected, found) in reference.iter().zip(other) {
-        let moves = expected.likeliest.iter().map(|it| movement(it, found));
-        sum.add(Sum {
-            distance: moves.sum::<f64>() / expected.likeliest.len() as f64,
+        let changes = expected
+            .likeliest
+            .iter()
+            .map(|it| logprob_change(it, found));
+        sum.add(DistanceSum {
+            distance: changes.sum::<f64>() / expected.likeliest.len() as f64,
             tokens: 1,
         });
         if expected.token != found.token {
@@ -151,7 +154,7 @@ fn logprob_distance(reference: &[Position], other: &[Position]) -> Sum {
 }
 
 /// The least that a token's logprob can have changed. One that is not listed is below all that are.
-fn movement((token, expected): &(String, f64), found: &Position) -> f64 {
+fn logprob_change((token, expected): &(String, f64), found: &Position) -> f64 {
     let logprobs = found.likeliest.iter().map(|&(_, logprob)| logprob);
     let lowest = logprobs.fold(0.0, f64::min);
     let listed = found.likeliest.iter().filter(|(it, _)| it == token);
@@ -161,16 +164,16 @@ fn movement((token, expected): &(String, f64), found: &Position) -> f64 {
 }
 
 /// Tokens are counted by their share of the text, since a host may send several in one chunk.
-fn greedy_distance(reference: &Sample, other: &Sample, stock_bytes: usize) -> Sum {
+fn greedy_distance(reference: &Sample, other: &Sample, stock_bytes: usize) -> DistanceSum {
     let shared = shared_bytes(&reference.text, &other.text);
     let was_cut = |sample: &Sample| shared == sample.text.len() && !sample.is_whole;
-    let parted = reference.text != other.text && !was_cut(reference) && !was_cut(other);
-    let telling = shared.saturating_sub(stock_bytes);
+    let diverged = reference.text != other.text && !was_cut(reference) && !was_cut(other);
+    let informative_bytes = shared.saturating_sub(stock_bytes);
     let tokens = reference.text.len().min(reference.output_tokens as usize);
-    let agreed = tokens * telling / reference.text.len().max(1);
-    Sum {
-        distance: parted.into(),
-        tokens: agreed as u32 + u32::from(parted),
+    let agreed = tokens * informative_bytes / reference.text.len().max(1);
+    DistanceSum {
+        distance: diverged.into(),
+        tokens: agreed as u32 + u32::from(diverged),
     }
 }
 

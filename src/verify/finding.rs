@@ -8,10 +8,10 @@ use crate::engine::Target;
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Finding {
     pub outcome: RoundOutcome,
-    /// For the operator. It quotes no prompt or answer.
+    /// This is shown to the operator. It quotes no prompt or answer.
     pub reason: String,
     pub comparison: Option<Comparison>,
-    pub remedy: Remedy,
+    pub remedy: PromptCorrection,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -25,14 +25,14 @@ pub enum RoundOutcome {
 
 /// What is done about a system prompt that a host adds.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub struct Remedy {
-    /// Sent with every request that has no system message.
+pub struct PromptCorrection {
+    /// This message is sent with every request that has no system message.
     pub system: Option<String>,
-    /// The prompt tokens that the host adds all the same.
+    /// The prompt tokens that the host adds even with that message.
     pub surplus: u32,
 }
 
-impl Remedy {
+impl PromptCorrection {
     pub fn apply(&self, target: &mut Target) {
         target.explicit_system = self.system.as_deref().map(Into::into);
         target.prompt_surplus = self.surplus;

@@ -2,18 +2,18 @@
 
 mod distance;
 mod finding;
+mod probed_route;
 mod prompts;
 mod record;
 mod round;
 mod sample;
 mod schedule;
-mod subject;
 #[cfg(test)]
 mod tests;
 
 pub use distance::{Comparison, Method};
-pub use finding::{Finding, Remedy, RoundOutcome};
-pub use record::{Standing, VerificationRecord};
-pub use round::{Interruption, Round};
+pub use finding::{Finding, PromptCorrection, RoundOutcome};
+pub use probed_route::{ProbedRoute, ProbedRoute as Subject};
+pub use record::{VerdictState, VerdictState as Standing, VerificationRecord};
+pub use round::{Interruption, VerificationRound, VerificationRound as Round};
 pub use schedule::{ProbeBudget, VerifySettings};
-pub use subject::Subject;

@@ -3,7 +3,7 @@
 const VERBS: &str = "Write Compose Invent Suggest Draft Create";
 const FORMS: &str =
     "poem slogan riddle headline song proverb limerick joke motto verse title rhyme";
-const LINKS: &str = "about on for";
+const PREPOSITIONS: &str = "about on for";
 const ADJECTIVES: &str = "old quiet broken golden tiny stubborn frozen distant clever rusty hungry \
     lost wild gentle hollow bright lazy proud silent crooked brave dusty secret heavy restless pale \
     lucky bitter wooden humble stormy ancient nervous sleepy painted wet royal lonely noisy sweet \
@@ -18,10 +18,10 @@ const NOUNS: &str = "otter lamp river clerk garden violin harbor baker engine fo
     rocket shoe giant road pirate spoon lake lawyer kite beetle temple door hunter star";
 
 pub fn generate(random: &mut fastrand::Rng) -> String {
-    let lists = [VERBS, FORMS, LINKS, ADJECTIVES, NOUNS, NOUNS];
-    let [verb, form, link, adjective, first, second] = lists.map(|list| {
+    let lists = [VERBS, FORMS, PREPOSITIONS, ADJECTIVES, NOUNS, NOUNS];
+    let [verb, form, preposition, adjective, first, second] = lists.map(|list| {
         let words: Vec<_> = list.split(' ').collect();
         words[random.usize(..words.len())]
     });
-    format!("{verb} a {form} {link} {adjective} {first}s and {second}s.")
+    format!("{verb} a {form} {preposition} {adjective} {first}s and {second}s.")
 }

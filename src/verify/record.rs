@@ -1,4 +1,4 @@
-//! A route's standing over the rounds. No single round takes a route out, or brings it back.
+//! A route's verdict over the rounds. No single round takes a route out, or brings it back.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use super::{Finding, RoundOutcome};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+pub enum VerdictState {
     #[default]
     Unverified,
     Passed,
@@ -17,7 +17,7 @@ pub enum Standing {
     Recovering,
 }
 
-impl Standing {
+impl VerdictState {
     pub fn is_excluded(self) -> bool {
         matches!(self, Self::Excluded | Self::Recovering)
     }
@@ -43,8 +43,8 @@ impl Standing {
 /// What the database keeps of a route.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct VerificationRecord {
-    pub standing: Standing,
-    /// The latest.
+    pub standing: VerdictState,
+    /// The finding of the latest round.
     pub finding: Finding,
     /// What that round cost on this route.
     pub tokens: u32,
@@ -59,7 +59,7 @@ impl VerificationRecord {
             standing: standing.after(finding.outcome),
             finding,
             tokens,
-            // The former may come from a machine whose clock is ahead.
+            // The former record may come from a machine whose clock is ahead.
             at: former.map_or(unix_millis, |it| unix_millis.max(it.at + 1)),
         }
     }

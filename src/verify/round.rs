@@ -1,9 +1,9 @@
 //! One round for one model: fresh prompts, and one set of the reference's answers for all routes.
 
-use super::distance::Tally;
+use super::distance::DistanceTotals;
+use super::probed_route::Question;
 use super::sample::Sample;
-use super::subject::Question;
-use super::{Comparison, Finding, Method, Remedy, RoundOutcome, Subject, prompts};
+use super::{Comparison, Finding, Method, ProbedRoute, PromptCorrection, RoundOutcome, prompts};
 use crate::canonical::Fault;
 use crate::engine::template_switches;
 use crate::tokens::Tokenizer;
@@ -14,14 +14,14 @@ const PROMPTS_MAX: usize = 40;
 const CALIBRATION_PROMPTS: usize = 6;
 const COUNTED_PROMPTS: usize = 3;
 const OUTPUT_TOKENS: u32 = 10;
-/// A trace opens with stock phrases, and then repeats the question.
+/// A reasoning model needs more, since its trace opens with stock phrases and repeats the question.
 const TRACE_TOKENS: u32 = 64;
 /// Honest hosts differ by a start token or a line break.
 const SURPLUS_HONEST_MAX: i64 = 3;
-/// Not even another model is sure to be further away.
+/// A higher limit decides nothing, since even a different model may stay under it.
 const LIMIT_USEFUL_MAX: f64 = 0.6;
 
-pub struct Round<'a> {
+pub struct VerificationRound<'a> {
     prompts: Vec<String>,
     cap: u32,
     tokenizer: Option<&'a Tokenizer>,
@@ -30,14 +30,14 @@ pub struct Round<'a> {
 }
 
 struct Reference<'a> {
-    subject: Subject<'a>,
-    remedy: Remedy,
-    noise: Tally,
-    /// It is not waited for a second time.
+    route: ProbedRoute<'a>,
+    correction: PromptCorrection,
+    noise: DistanceTotals,
+    /// Once the reference has failed, the round does not ask it again.
     fault: Option<Fault>,
 }
 
-/// Why a round says nothing of a route.
+/// Why a round ended with no finding for a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Interruption {
     #[error("a probe failed: {0}")]
@@ -46,7 +46,7 @@ pub enum Interruption {
     Reference(Fault),
 }
 
-impl<'a> Round<'a> {
+impl<'a> VerificationRound<'a> {
     /// `default_system` is what the chat template supplies when a request has no system message.
     pub fn new(seed: u64, tokenizer: Option<&'a Tokenizer>, default_system: String) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -60,26 +60,26 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Makes `subject` the reference. Only our own count of the prompt can find fault with it.
-    pub fn trust(&mut self, mut subject: Subject<'a>) -> Result<Finding, Interruption> {
-        let trial = subject.answer(&self.question(0, None));
-        if trial.as_ref().is_ok_and(|sample| sample.has_trace) {
+    /// Makes `route` the reference. It is checked only against keln's own count of the prompt.
+    pub fn trust(&mut self, mut route: ProbedRoute<'a>) -> Result<Finding, Interruption> {
+        let first_answer = route.answer(&self.question(0, None));
+        if first_answer.as_ref().is_ok_and(|sample| sample.has_trace) {
             self.cap = TRACE_TOKENS;
         }
-        let finding = trial.map_err(Interruption::Route);
-        let finding = finding.and_then(|_| self.examine(&mut subject));
+        let finding = first_answer.map_err(Interruption::Route);
+        let finding = finding.and_then(|_| self.examine(&mut route));
         // Calibration needs prompts that the reference has not seen yet.
         self.prompts.rotate_left(COUNTED_PROMPTS);
-        let (remedy, fault) = match &finding {
+        let (correction, fault) = match &finding {
             Ok(finding) => (finding.remedy.clone(), None),
             Err(Interruption::Route(fault) | Interruption::Reference(fault)) => {
-                (Remedy::default(), Some(*fault))
+                (PromptCorrection::default(), Some(*fault))
             }
         };
         self.reference = Some(Reference {
-            subject,
-            remedy,
-            noise: Tally::default(),
+            route,
+            correction,
+            noise: DistanceTotals::default(),
             fault,
         });
         finding
@@ -87,12 +87,12 @@ impl<'a> Round<'a> {
 
     pub fn reference_tokens(&self) -> u32 {
         let reference = self.reference.as_ref();
-        reference.map_or(0, |reference| reference.subject.tokens())
+        reference.map_or(0, |reference| reference.route.tokens())
     }
 
-    pub fn examine(&mut self, subject: &mut Subject<'_>) -> Result<Finding, Interruption> {
-        let mut remedy = self.remedy(subject)?;
-        let surplus = remedy.surplus;
+    pub fn examine(&mut self, route: &mut ProbedRoute<'_>) -> Result<Finding, Interruption> {
+        let mut correction = self.find_correction(route)?;
+        let surplus = correction.surplus;
         let mut comparison = None;
         let (outcome, reason) = match &self.reference {
             None if surplus > 0 => {
@@ -101,13 +101,13 @@ impl<'a> Round<'a> {
             }
             None => (RoundOutcome::Undecided, String::new()),
             Some(reference) => {
-                remedy.surplus = surplus.saturating_add(reference.remedy.surplus);
+                correction.surplus = surplus.saturating_add(reference.correction.surplus);
                 if surplus > 0 {
                     let reason = format!("its host adds {surplus} tokens to every prompt");
                     (RoundOutcome::Failed, reason)
                 } else {
-                    let found = self.compare(subject, remedy.system.as_deref())?;
-                    self.judge(subject, comparison.insert(found))
+                    let found = self.compare(route, correction.system.as_deref())?;
+                    self.judge(route, comparison.insert(found))
                 }
             }
         };
@@ -115,46 +115,50 @@ impl<'a> Round<'a> {
             outcome,
             reason,
             comparison,
-            remedy,
+            remedy: correction,
         })
     }
 
-    fn remedy(&mut self, subject: &mut Subject<'_>) -> Result<Remedy, Interruption> {
+    fn find_correction(
+        &mut self,
+        route: &mut ProbedRoute<'_>,
+    ) -> Result<PromptCorrection, Interruption> {
         let reference = self.reference.as_ref();
-        // What the reference is always sent, all routes are, or they would not answer alike.
-        if let Some(system) = reference.and_then(|it| it.remedy.system.clone()) {
-            let excess = self.excess(subject, Some(&system))?;
-            return Ok(remedy(Some(system), excess));
+        // If the reference needs a system message, every route gets it, or the answers would differ.
+        if let Some(system) = reference.and_then(|it| it.correction.system.clone()) {
+            let excess = self.excess(route, Some(&system))?;
+            return Ok(correction(Some(system), excess));
         }
         // A host's prompt replaces the template's default, and may be the shorter of the two.
-        let plain = self.excess(subject, None)?;
+        let plain = self.excess(route, None)?;
         if plain == 0 {
-            return Ok(Remedy::default());
+            return Ok(PromptCorrection::default());
         }
         let system = self.default_system.clone();
-        let explicit = match self.excess(subject, Some(&system)) {
+        let explicit = match self.excess(route, Some(&system)) {
             // Some templates refuse a system message.
             Err(
                 Interruption::Route(Fault::Rejected) | Interruption::Reference(Fault::Rejected),
             ) => plain,
             explicit => explicit?,
         };
-        // If a surplus stays, the message is still of use where it makes it the same for everyone.
-        Ok(remedy((explicit != plain).then_some(system), explicit))
+        // The message is kept if it changes the count. Even if a surplus stays, that surplus is then
+        // the same for requests with and without a system message.
+        Ok(correction((explicit != plain).then_some(system), explicit))
     }
 
     /// By how many tokens the route's prompts are steadily longer than they should be, or shorter.
     fn excess(
         &mut self,
-        subject: &mut Subject<'_>,
+        route: &mut ProbedRoute<'_>,
         system: Option<&str>,
     ) -> Result<i64, Interruption> {
         let mut excess = 0_i64;
         for index in 0..COUNTED_PROMPTS {
-            let Some(expected) = self.expected_count(subject, index, system)? else {
+            let Some(expected) = self.expected_count(route, index, system)? else {
                 return Ok(0);
             };
-            let answer = subject.answer(&self.question(index, system));
+            let answer = route.answer(&self.question(index, system));
             let reported = answer.map_err(Interruption::Route)?.prompt_tokens;
             let difference = i64::from(reported.unwrap_or(expected)) - i64::from(expected);
             if difference.abs() <= SURPLUS_HONEST_MAX || difference.signum() == -excess.signum() {
@@ -167,7 +171,7 @@ impl<'a> Round<'a> {
 
     fn expected_count(
         &mut self,
-        subject: &Subject<'_>,
+        route: &ProbedRoute<'_>,
         index: usize,
         system: Option<&str>,
     ) -> Result<Option<u32>, Interruption> {
@@ -178,7 +182,7 @@ impl<'a> Round<'a> {
             return Ok(Some(count));
         }
         let request = question.request();
-        let switches = template_switches(subject.target.reasoning.as_ref(), request.thinking);
+        let switches = template_switches(route.target.reasoning.as_ref(), request.thinking);
         let tokenizer = self.tokenizer;
         Ok(tokenizer.and_then(|it| it.count_prompt(&request, &switches)))
     }
@@ -186,20 +190,20 @@ impl<'a> Round<'a> {
     /// Asks until the distance is surely on one side of the limit.
     fn compare(
         &mut self,
-        subject: &mut Subject<'_>,
+        route: &mut ProbedRoute<'_>,
         system: Option<&str>,
     ) -> Result<Comparison, Interruption> {
-        let mut tally = Tally::default();
-        let mut comparison = Comparison::new(&tally, &tally);
+        let mut totals = DistanceTotals::default();
+        let mut comparison = Comparison::new(&totals, &totals);
         for index in 0..PROMPTS_MAX {
             let question = self.question(index, system);
             let Some(reference) = &mut self.reference else {
                 break;
             };
             let expected = reference.answer(index, &question)?;
-            let found = subject.answer(&question).map_err(Interruption::Route)?;
-            tally.add(&expected, &found);
-            comparison = Comparison::new(&tally, &reference.noise);
+            let found = route.answer(&question).map_err(Interruption::Route)?;
+            totals.add(&expected, &found);
+            comparison = Comparison::new(&totals, &reference.noise);
             let is_settled = comparison.is_surely_over()
                 || comparison.is_surely_under()
                 || comparison.tokens_compared == 0
@@ -211,16 +215,16 @@ impl<'a> Round<'a> {
         Ok(comparison)
     }
 
-    fn judge(&self, subject: &Subject<'_>, comparison: &Comparison) -> (RoundOutcome, String) {
+    fn judge(&self, route: &ProbedRoute<'_>, comparison: &Comparison) -> (RoundOutcome, String) {
         let (distance, limit, method) = (comparison.distance, comparison.limit, comparison.method);
         let figures = format!(
             "{} distance {distance:.3}, limit {limit:.3}",
             method.as_str()
         );
-        let mut sides = self.reference.iter().map(|it| &it.subject).chain([subject]);
+        let mut sides = self.reference.iter().map(|it| &it.route).chain([route]);
         let (outcome, words) = if comparison.tokens_compared == 0 {
             (RoundOutcome::Undecided, "there was no output to compare")
-        } else if method == Method::Greedy && !sides.all(Subject::can_be_greedy) {
+        } else if method == Method::Greedy && !sides.all(ProbedRoute::can_be_greedy) {
             (RoundOutcome::Undecided, "needs logprobs or `temperature`")
         } else if limit > LIMIT_USEFUL_MAX {
             (RoundOutcome::Undecided, "the reference differs from itself")
@@ -243,9 +247,9 @@ impl<'a> Round<'a> {
     }
 }
 
-fn remedy(system: Option<String>, excess: i64) -> Remedy {
+fn correction(system: Option<String>, excess: i64) -> PromptCorrection {
     let surplus = excess.try_into().unwrap_or(0);
-    Remedy { system, surplus }
+    PromptCorrection { system, surplus }
 }
 
 impl Reference<'_> {
@@ -260,11 +264,10 @@ impl Reference<'_> {
     }
 
     fn calibrated_answer(&mut self, index: usize, question: &Question) -> Result<Sample, Fault> {
-        let is_new = !self.subject.has_answered(question);
-        let first = self.subject.answer(question)?;
+        let is_new = !self.route.has_answered(question);
+        let first = self.route.answer(question)?;
         if is_new && index < CALIBRATION_PROMPTS {
-            self.noise
-                .add(&first, &self.subject.answer_afresh(question)?);
+            self.noise.add(&first, &self.route.answer_afresh(question)?);
         }
         Ok(first)
     }

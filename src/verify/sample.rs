@@ -12,10 +12,10 @@ pub struct Sample {
     pub output_tokens: u32,
     /// The trace and then the answer, without whitespace.
     pub text: String,
-    /// The model ended it, not the cap.
+    /// The model ended the answer before it reached the cap.
     pub is_whole: bool,
     pub has_trace: bool,
-    /// From the start of `text`, for as long as there are logprobs for every token.
+    /// The tokens from the start of `text`, up to the first that has no logprobs.
     pub positions: Vec<Position>,
 }
 
@@ -28,7 +28,7 @@ pub struct Position {
 
 impl From<Answer> for Sample {
     fn from(answer: Answer) -> Self {
-        let text = squeeze(&answer.reasoning) + &squeeze(&answer.content);
+        let text = without_whitespace(&answer.reasoning) + &without_whitespace(&answer.content);
         let usage = answer.completion.usage;
         Self {
             prompt_tokens: usage.prompt,
@@ -43,19 +43,23 @@ impl From<Answer> for Sample {
 
 /// Engines differ in whether they score the tags before the text, and some skip a token.
 fn positions(text: &str, entries: &[TokenLogprobs]) -> Vec<Position> {
-    let tokens = entries.iter().map(|entry| (squeeze(&entry.token), entry));
+    let tokens = entries
+        .iter()
+        .map(|entry| (without_whitespace(&entry.token), entry));
     let from_text = tokens.skip_while(|(token, _)| token.is_empty() || !text.starts_with(token));
     let mut rest = text;
     let scored = from_text.map_while(|(token, entry)| {
         rest = rest.strip_prefix(&token).filter(|_| !rest.is_empty())?;
         let real = entry.top_logprobs.iter();
         let real = real.filter(|it| it.logprob > LOGPROB_REAL_MIN);
-        let likeliest: Vec<_> = real.map(|it| (squeeze(&it.token), it.logprob)).collect();
+        let likeliest: Vec<_> = real
+            .map(|it| (without_whitespace(&it.token), it.logprob))
+            .collect();
         (likeliest.len() > 1).then_some(Position { token, likeliest })
     });
     scored.collect()
 }
 
-fn squeeze(text: &str) -> String {
+fn without_whitespace(text: &str) -> String {
     text.split_whitespace().collect()
 }

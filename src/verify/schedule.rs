@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// Before a round that was interrupted, or that live traffic asks for.
+/// The pause before repeating an interrupted round, or before one that live traffic asks for.
 const PAUSE_SHORT: Duration = Duration::from_secs(60);
 
 /// The config's `[verify]` table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VerifySettings {
     pub interval: Duration,
-    /// For each route; at least 1.
+    /// Each route has this budget. It is at least 1.
     pub tokens_per_hour: u32,
 }
 
@@ -46,12 +46,13 @@ impl ProbeBudget {
         self.debt(now) < HOUR
     }
 
-    /// Rounds that clients bring about leave half, so that they cannot starve the others.
+    /// Rounds that live traffic asks for leave half of the budget to the scheduled ones.
     pub fn allows_an_extra_round(&self, now: Instant) -> bool {
         self.debt(now) < HOUR / 2
     }
 
-    /// The count is the route's own, so a false one must not buy it more than an hour of peace.
+    /// The route reports `tokens` itself, so the debt is capped: a false count delays the next
+    /// round by an hour at most.
     pub fn spend(&mut self, now: Instant, tokens: u32, settings: &VerifySettings) {
         let hours = f64::from(tokens) / f64::from(settings.tokens_per_hour);
         let debt = self.debt(now) + HOUR.mul_f64(hours);

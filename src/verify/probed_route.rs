@@ -1,4 +1,4 @@
-//! A route under examination. It is asked only when an answer is needed, and only once.
+//! A route that a round probes. Each question is sent only when needed, and its answer is kept.
 
 use std::collections::HashMap;
 
@@ -7,12 +7,12 @@ use crate::canonical::{Abilities, Fault, Message, Request, Role};
 use crate::engine::{Answer, Target, UpstreamRequest};
 use crate::tokens::estimate_prompt;
 
-/// The most that every host with logprobs gives.
+/// Every host with logprobs gives at least this many alternatives.
 const TOP_LOGPROBS: u32 = 5;
 
 type Complete<'a> = dyn FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault> + 'a;
 
-pub struct Subject<'a> {
+pub struct ProbedRoute<'a> {
     pub(super) target: Target,
     complete: Box<Complete<'a>>,
     tries_logprobs: bool,
@@ -27,8 +27,8 @@ pub struct Question {
     pub cap: u32,
 }
 
-impl<'a> Subject<'a> {
-    /// `complete` sends one request to the route. An earlier remedy in `target` is set aside.
+impl<'a> ProbedRoute<'a> {
+    /// `complete` sends one request to the route. An earlier correction in `target` is ignored.
     pub fn new(
         target: Target,
         tries_logprobs: bool,
