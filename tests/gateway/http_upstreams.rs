@@ -260,7 +260,7 @@ fn a_client_that_leaves_cancels_an_https_upstream() {
 
 #[test]
 fn probes_and_served_requests_arrive_with_the_same_headers() {
-    let engine = Engine::telling("Hello");
+    let engine = Engine::playing([Script::answer("Hello")]);
     let route = Route::new("a", engine.url()).with("probe = true\napi_key_env = 'ENGINE_KEY'");
     let home = Home::new(Config::routes([route])).with_env("ENGINE_KEY", "secret");
     let gateway = home.start();
