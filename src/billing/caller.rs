@@ -3,42 +3,43 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::directory::KeyPermissions;
-use super::ledger::{Shared, unavailable};
+use super::accounts::KeyPermissions;
+use super::writer::{WriterHandle, unavailable};
 use super::{Allowance, Hold};
 use crate::canonical::Error;
 
-/// Good for one request: a key is checked anew for each.
+/// A key that was found valid. It serves one request, since a key is checked again for each.
 #[derive(Clone)]
 pub struct Caller {
-    pub(super) shared: Arc<Shared>,
-    pub(super) grant: Arc<KeyPermissions>,
+    pub(super) writer: Arc<WriterHandle>,
+    pub(super) permissions: Arc<KeyPermissions>,
 }
 
 impl Caller {
     pub fn workspace(&self) -> u64 {
-        self.grant.account.workspace
+        self.permissions.account.workspace
     }
 
     /// Whether another workspace may have used the routes, through this gateway or any other.
     pub fn has_neighbours(&self) -> bool {
-        self.shared.has_several_workspaces()
+        self.writer.has_several_workspaces()
     }
 
-    /// Checks all that needs no request body. The hold is empty until its first [`Hold::cover`].
+    /// Counts a request against the request and concurrency limits. The hold starts empty.
     pub fn admit(&self, now: Instant) -> Result<Hold, Error> {
-        if !self.shared.is_available(now) {
+        if !self.writer.is_available(now) {
             return Err(unavailable());
         }
-        self.grant.account.limiter.enter(self.shared.nanos(now))?;
-        Ok(Hold::new(self.clone()))
+        self.permissions
+            .account
+            .limiter
+            .enter(self.writer.nanos(now))?;
+        Ok(Hold::new(self.writer.clone(), self.permissions.clone()))
     }
 
     /// What is left of each limit that the workspace has.
     pub fn allowances(&self, now: Instant) -> impl Iterator<Item = Allowance> + use<> {
-        self.grant
-            .account
-            .limiter
-            .allowances(self.shared.nanos(now))
+        let limiter = &self.permissions.account.limiter;
+        limiter.allowances(self.writer.nanos(now))
     }
 }

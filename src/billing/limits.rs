@@ -22,14 +22,14 @@ pub struct Allowance {
 
 /// Times are nanoseconds since any fixed moment. A limit of zero is no limit.
 #[derive(Default)]
-pub struct Limiter {
-    requests: Bucket,
-    tokens: Bucket,
+pub struct WorkspaceLimiter {
+    requests: RateBucket,
+    tokens: RateBucket,
     running: AtomicU32,
     running_max: AtomicU32,
 }
 
-impl Limiter {
+impl WorkspaceLimiter {
     pub fn set(&self, limits: WorkspaceLimits) {
         self.requests.set(limits.requests_per_minute.unwrap_or(0));
         self.tokens.set(limits.tokens_per_minute.unwrap_or(0));
@@ -84,12 +84,12 @@ impl Limiter {
 
 /// Holds a minute's allowance and refills evenly. Its whole state is the time when it will be full.
 #[derive(Default)]
-struct Bucket {
+struct RateBucket {
     per_minute: AtomicU32,
     full_at: AtomicU64,
 }
 
-impl Bucket {
+impl RateBucket {
     fn set(&self, per_minute: u32) {
         if self.per_minute.swap(per_minute, Relaxed) != per_minute {
             self.full_at.store(0, Relaxed);
@@ -119,7 +119,7 @@ impl Bucket {
         })
     }
 
-    /// Takes even what is not there, or gives back.
+    /// Takes `count` even if that overdraws the bucket. A negative count gives back.
     fn adjust(&self, now: u64, count: i64) {
         let limit = self.per_minute.load(Relaxed);
         if limit == 0 || count == 0 {
@@ -161,8 +161,12 @@ mod tests {
 
     const SECOND: u64 = 1_000_000_000;
 
-    fn limiter(requests: Option<u32>, tokens: Option<u32>, concurrent: Option<u32>) -> Limiter {
-        let limiter = Limiter::default();
+    fn limiter(
+        requests: Option<u32>,
+        tokens: Option<u32>,
+        concurrent: Option<u32>,
+    ) -> WorkspaceLimiter {
+        let limiter = WorkspaceLimiter::default();
         limiter.set(WorkspaceLimits {
             requests_per_minute: requests,
             tokens_per_minute: tokens,
@@ -171,14 +175,14 @@ mod tests {
         limiter
     }
 
-    fn enter(limiter: &Limiter, now: u64, tokens: u32) -> Result<(), Error> {
+    fn enter(limiter: &WorkspaceLimiter, now: u64, tokens: u32) -> Result<(), Error> {
         limiter.enter(now)?;
         limiter
             .take_tokens(now, tokens)
             .inspect_err(|_| limiter.withdraw(now))
     }
 
-    fn wait(limiter: &Limiter, now: u64, tokens: u32) -> Option<u64> {
+    fn wait(limiter: &WorkspaceLimiter, now: u64, tokens: u32) -> Option<u64> {
         enter(limiter, now, tokens).err()?.retry_after_secs()
     }
 
@@ -223,6 +227,6 @@ mod tests {
 
     #[test]
     fn no_limits_give_no_allowances() {
-        assert_eq!(Limiter::default().allowances(0).count(), 0);
+        assert_eq!(WorkspaceLimiter::default().allowances(0).count(), 0);
     }
 }

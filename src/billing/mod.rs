@@ -3,14 +3,14 @@
 //! [`Ledger`] is a gateway's view of the store. Shards spend from memory, and one thread writes
 //! their charges and leases the money that they spend.
 
+mod accounts;
+mod allocation;
 mod caller;
-mod directory;
+mod funds;
 mod hold;
-mod keeper;
 mod ledger;
 mod limits;
-mod purse;
-mod rationing;
+mod writer;
 
 pub use caller::Caller;
 pub use hold::{Hold, HoldStatus, Need, Receipt};

@@ -25,7 +25,7 @@ const COLUMNS: [&str; 9] = [
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print a new key. It is never shown again
-    Create(Create),
+    Create(KeyOptions),
     /// List the keys of one workspace, or all keys
     List { workspace: Option<String> },
     /// Stop a key from working
@@ -36,7 +36,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Create {
+pub struct KeyOptions {
     /// The workspace that pays for its requests
     #[arg(required_unless_present = "admin")]
     workspace: Option<String>,
@@ -58,7 +58,7 @@ pub struct Create {
 }
 
 #[derive(Serialize)]
-struct Listed<'a> {
+struct ListedKey<'a> {
     #[serde(flatten)]
     key: Key,
     workspace: Option<&'a String>,
@@ -68,7 +68,9 @@ struct Listed<'a> {
 impl Command {
     pub fn run(self, database: &Database, format: Format) -> Result<()> {
         let mut store = match self {
-            Self::Create(Create { admin: true, .. }) | Self::List { .. } => Store::open(database)?,
+            Self::Create(KeyOptions { admin: true, .. }) | Self::List { .. } => {
+                Store::open(database)?
+            }
             _ => Store::open_existing(database)?,
         };
         let keys = match self {
@@ -113,7 +115,7 @@ fn key_id(store: &mut Store, typed: &str) -> Result<u64> {
 fn print(store: &mut Store, keys: Vec<Key>, format: Format) -> Result<()> {
     let workspaces = store.workspaces()?.into_iter();
     let names: HashMap<_, _> = workspaces.map(|it| (it.id, it.name)).collect();
-    let rows = keys.into_iter().map(|key| Listed {
+    let rows = keys.into_iter().map(|key| ListedKey {
         workspace: key.workspace_id.and_then(|id| names.get(&id)),
         status: match key {
             _ if key.revoked_at.is_some() => "revoked",

@@ -2,7 +2,9 @@
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Span, Timestamp};
+use jiff::{Span, Timestamp};
+
+use crate::store::Day;
 
 const ADVICE: &str = "write a date such as 2030-01-31, a time such as 2030-01-31T09:00Z, \
                       or a span such as 30d or 12h";
@@ -22,15 +24,15 @@ pub fn until(typed: &str) -> Result<Timestamp, &'static str> {
     end(typed, Timestamp::now(), |span| -span.abs()).ok_or(ADVICE)
 }
 
-fn end(typed: &str, now: Timestamp, direct: fn(Span) -> Span) -> Option<Timestamp> {
-    match format!("{}T00:00Z", typed.trim()).parse::<Timestamp>() {
-        Ok(midnight) => midnight.checked_add(SignedDuration::from_hours(24)).ok(),
-        Err(_) => parse(typed, now, direct),
+fn end(typed: &str, now: Timestamp, orient: fn(Span) -> Span) -> Option<Timestamp> {
+    match typed.parse::<Day>() {
+        Ok(day) => day.end(),
+        Err(_) => parse(typed, now, orient),
     }
 }
 
 /// A date or time with no offset is in UTC.
-fn parse(typed: &str, now: Timestamp, direct: fn(Span) -> Span) -> Option<Timestamp> {
+fn parse(typed: &str, now: Timestamp, orient: fn(Span) -> Span) -> Option<Timestamp> {
     let typed = typed.trim();
     if let Ok(exact) = typed.parse() {
         return Some(exact);
@@ -38,7 +40,7 @@ fn parse(typed: &str, now: Timestamp, direct: fn(Span) -> Span) -> Option<Timest
     if let Ok(civil) = typed.parse::<DateTime>() {
         return TimeZone::UTC.to_timestamp(civil).ok();
     }
-    let span = direct(typed.to_lowercase().parse().ok()?);
+    let span = orient(typed.to_lowercase().parse().ok()?);
     let moved = now
         .to_zoned_datetime(TimeZone::UTC)
         .checked_add(span)

@@ -58,7 +58,7 @@ pub fn object(format: Format, object: &impl Serialize) -> Result<()> {
     }
 }
 
-/// [`rows`], one at a time. JSON and CSV keep none of them in memory.
+/// Prints as [`rows`] does, one row at a time. JSON and CSV keep none of them in memory.
 pub struct Printer<'a, W: Write = BufWriter<StdoutLock<'static>>> {
     format: Format,
     columns: &'a [&'a str],
@@ -140,7 +140,7 @@ fn render(mut table: Table) -> String {
     table.trim_fmt()
 }
 
-/// Control characters would reach the terminal as commands.
+/// Replaces control characters, which would reach the terminal as commands.
 fn table_cell(value: &Value) -> String {
     match plain(value) {
         text if text.is_empty() => "-".into(),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::output::Printer;
 use super::{Format, moment};
-use crate::store::{Attempt, ChargeFilter, ChargeRecord, Database, Store, export};
+use crate::store::{AttemptRecord, ChargeFilter, ChargeRecord, Database, Store, export};
 
 const PAGE_CHARGES_MAX: u64 = 1_000;
 /// A table is laid out in memory, so it has a limit unless one is given.
@@ -48,7 +48,7 @@ pub struct Command {
 struct WithAttempts<'a> {
     #[serde(flatten)]
     charge: &'a ChargeRecord,
-    attempts: &'a [Attempt],
+    attempts: &'a [AttemptRecord],
 }
 
 impl Command {

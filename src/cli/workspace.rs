@@ -22,7 +22,7 @@ pub enum Command {
     Create {
         name: String,
         #[command(flatten)]
-        options: Options,
+        options: SettingsOptions,
     },
     /// List the workspaces
     List,
@@ -30,7 +30,7 @@ pub enum Command {
     Set {
         name: String,
         #[command(flatten)]
-        options: Options,
+        options: SettingsOptions,
     },
     /// Top up a balance
     #[command(allow_negative_numbers = true)]
@@ -48,7 +48,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct SettingsOptions {
     /// Record its charges, but never refuse it for its balance
     #[arg(long, conflicts_with = "metered")]
     unmetered: bool,
@@ -57,19 +57,26 @@ pub struct Options {
     metered: bool,
     /// Whether it belongs to one person or a team
     #[arg(long, value_enum, ignore_case = true)]
-    kind: Option<WorkspaceKind>,
+    kind: Option<KindOption>,
     /// Requests a minute, or "none"
     #[arg(long, visible_alias = "rpm", value_name = "N", value_parser = limit)]
-    requests_per_minute: Option<Limit>,
+    requests_per_minute: Option<LimitOption>,
     /// Prompt and output tokens a minute, or "none"
     #[arg(long, visible_alias = "tpm", value_name = "N", value_parser = limit)]
-    tokens_per_minute: Option<Limit>,
+    tokens_per_minute: Option<LimitOption>,
     /// Requests at once, or "none"
     #[arg(long, visible_alias = "concurrent", value_name = "N", value_parser = limit)]
-    concurrent_requests: Option<Limit>,
+    concurrent_requests: Option<LimitOption>,
 }
 
-type Limit = Option<u32>;
+/// `None` removes the limit. The alias keeps clap from reading the option's value as optional.
+type LimitOption = Option<u32>;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum KindOption {
+    Personal,
+    Team,
+}
 
 impl Command {
     pub fn run(self, database: &Database, format: Format) -> Result<()> {
@@ -104,10 +111,10 @@ impl Command {
     }
 }
 
-impl From<Options> for SettingsChange {
-    fn from(options: Options) -> Self {
+impl From<SettingsOptions> for SettingsChange {
+    fn from(options: SettingsOptions) -> Self {
         Self {
-            kind: options.kind,
+            kind: options.kind.map(Into::into),
             metered: (options.metered || options.unmetered).then_some(options.metered),
             requests_per_minute: options.requests_per_minute,
             tokens_per_minute: options.tokens_per_minute,
@@ -116,7 +123,16 @@ impl From<Options> for SettingsChange {
     }
 }
 
-fn limit(typed: &str) -> Result<Limit, &'static str> {
+impl From<KindOption> for WorkspaceKind {
+    fn from(kind: KindOption) -> Self {
+        match kind {
+            KindOption::Personal => Self::Personal,
+            KindOption::Team => Self::Team,
+        }
+    }
+}
+
+fn limit(typed: &str) -> Result<LimitOption, &'static str> {
     match typed.trim().parse() {
         Ok(limit @ 1..) => Ok(Some(limit)),
         _ if typed.trim().eq_ignore_ascii_case("none") => Ok(None),

@@ -71,7 +71,7 @@ pub struct Discrepancy {
 }
 
 impl Store {
-    /// Safe beside running gateways: it reads one moment of the ledger.
+    /// This is safe beside running gateways, since it reads one moment of the ledger.
     pub fn audit(&mut self) -> Result<Audit> {
         self.sql.snapshot(audit)
     }

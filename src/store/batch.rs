@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::sql::{Sql, Value};
-use super::{DAY_MILLIS, FundsOwner, Node, Result, Store};
+use super::sql::{Sql, SqlValue};
+use super::tables::CHARGES;
+use super::{AttemptOutcome, Charge, DAY_MILLIS, FundsOwner, NodeId, Result, Store};
 use crate::canonical::{Money, Purpose};
-use crate::store::{AttemptOutcome, Charge};
 
-const CHARGE_COLUMNS: usize = 21;
+const CHARGE_COLUMNS: usize = CHARGES.columns.len();
 
 /// A charge and who pays it.
 #[derive(Clone, Debug)]
@@ -28,7 +28,7 @@ impl Store {
     /// be sent again when its commit went unanswered: its number shows whether it is there.
     pub(crate) fn write_batch(
         &mut self,
-        node: Node,
+        node: NodeId,
         number: u64,
         entries: &[ChargeEntry],
         spent: impl Iterator<Item = (FundsOwner, Money)>,
@@ -42,12 +42,12 @@ impl Store {
             if advanced == 0 {
                 return Ok(());
             }
-            for (budget, amount) in spent {
-                let [kind, owner] = budget.columns();
+            for (owner, amount) in spent {
+                let [kind, id] = owner.columns();
                 sql.execute(
                     "UPDATE leases SET amount = amount - ?4
                      WHERE owner_kind = ?1 AND owner_id = ?2 AND node_id = ?3",
-                    &[kind, owner, node.into(), amount.into()],
+                    &[kind, id, node.into(), amount.into()],
                 )?;
             }
             append(sql, entries)
@@ -57,16 +57,17 @@ impl Store {
 
 fn append(sql: &mut Sql, entries: &[ChargeEntry]) -> Result<()> {
     let mut values = Vec::with_capacity(entries.len() * CHARGE_COLUMNS);
-    let mut totals = Totals::default();
+    let mut totals = BatchTotals::default();
     for (id, entry) in (sql.next_id("charges")?..).zip(entries) {
         values.extend(row(id, entry));
         totals.add(entry);
     }
-    sql.insert("charges", CHARGE_COLUMNS, &values)?;
+    sql.insert(CHARGES.name, CHARGES.columns, &values)?;
     totals.write(sql)
 }
 
-fn row(id: u64, entry: &ChargeEntry) -> [Value<'_>; CHARGE_COLUMNS] {
+/// The values are in the order of the columns of [`CHARGES`].
+fn row(id: u64, entry: &ChargeEntry) -> [SqlValue<'_>; CHARGE_COLUMNS] {
     let charge = &entry.charge;
     let tokens = charge.usage.tokens;
     let millis = |duration: Duration| duration.as_millis() as u64;
@@ -100,16 +101,17 @@ fn row(id: u64, entry: &ChargeEntry) -> [Value<'_>; CHARGE_COLUMNS] {
     ]
 }
 
-/// A batch summed up, so that each total is written once. Arrays follow their table's columns.
+/// The sums of a batch, so that each total is written once. Each array is in the order of the
+/// columns that [`Self::write`] names.
 #[derive(Default)]
-struct Totals<'a> {
+struct BatchTotals<'a> {
     workspaces: BTreeMap<u64, Money>,
     keys: BTreeMap<u64, Money>,
     usage: BTreeMap<(u64, i64, u64, &'a str), [i64; 7]>,
     routes: BTreeMap<(i64, &'a str, &'a str), [i64; 6]>,
 }
 
-impl<'a> Totals<'a> {
+impl<'a> BatchTotals<'a> {
     fn add(&mut self, entry: &'a ChargeEntry) {
         let charge = &entry.charge;
         let (usage, model) = (charge.usage, &*charge.model);
@@ -160,9 +162,12 @@ impl<'a> Totals<'a> {
         }
         for ((workspace, day, key, model), sums) in self.usage {
             let mut row = vec![workspace.into(), day.into(), key.into(), model.into()];
-            row.extend(sums.map(Value::from));
+            row.extend(sums.map(SqlValue::from));
             sql.execute(
-                "INSERT INTO daily_usage AS sum VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                "INSERT INTO daily_usage AS sum (
+                     workspace_id, day, key_id, model, requests, prompt_tokens, cached_tokens,
+                     completion_tokens, reasoning_tokens, searches, cost)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT (workspace_id, day, key_id, model) DO UPDATE SET
                      requests = sum.requests + excluded.requests,
                      prompt_tokens = sum.prompt_tokens + excluded.prompt_tokens,
@@ -176,9 +181,11 @@ impl<'a> Totals<'a> {
         }
         for ((day, model, route), sums) in self.routes {
             let mut row = vec![day.into(), model.into(), route.into()];
-            row.extend(sums.map(Value::from));
+            row.extend(sums.map(SqlValue::from));
             sql.execute(
-                "INSERT INTO daily_routes AS sum VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+                "INSERT INTO daily_routes AS sum (
+                     day, model, route, requests, attempts, hedges, failures, revenue, cost)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT (day, model, route) DO UPDATE SET
                      requests = sum.requests + excluded.requests,
                      attempts = sum.attempts + excluded.attempts,

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::canonical::{Money, Prices, Purpose, RequestId, Usage};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Charge {
-    /// Also the time of the request.
+    /// The id also holds the time of the request.
     pub request_id: RequestId,
     pub model: Arc<str>,
     pub prices: Prices,
-    /// Per thousand searches.
+    /// The price of a thousand searches.
     pub search_price: Money,
     pub usage: Usage,
     /// A prompt or completion figure is our own count, not the engine's.
@@ -19,15 +21,15 @@ pub struct Charge {
     pub outcome: ChargeOutcome,
     pub first_token: Option<Duration>,
     pub duration: Duration,
-    /// For the operator alone.
+    /// Only the operator may see these.
     pub attempts: Vec<AttemptRecord>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ChargeOutcome {
     Completed,
-    /// Ended with `length` because the hold could not be extended.
+    /// The answer ended with `length` because the hold could not be extended.
     OutOfFunds,
     ClientLeft,
     Interrupted,
@@ -58,8 +60,9 @@ impl ChargeOutcome {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct AttemptRecord {
+    #[serde(serialize_with = "str::serialize")]
     pub route: Arc<str>,
     pub purpose: Purpose,
     pub outcome: AttemptOutcome,
@@ -67,11 +70,11 @@ pub struct AttemptRecord {
     pub cost: Money,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptOutcome {
     Finished,
-    /// Lost a race, or was no longer needed.
+    /// The attempt lost a race, or was no longer needed.
     Cancelled,
     Failed,
 }

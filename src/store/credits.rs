@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::sql::{Row, Sql};
+use super::tables::CREDITS;
 use super::{ChargeFilter, Result, Store, StoreError, label, workspaces};
 use crate::canonical::{Money, RequestId};
 
@@ -21,7 +22,7 @@ pub struct Credit {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Posted {
+pub struct PostedCredit {
     #[serde(flatten)]
     pub credit: Credit,
     /// The entry was there already, and nothing changed.
@@ -36,7 +37,7 @@ impl Store {
         workspace: u64,
         amount: Money,
         reference: Option<&str>,
-    ) -> Result<Posted> {
+    ) -> Result<PostedCredit> {
         if amount <= Money::ZERO {
             return Err(StoreError::Invalid("a credit must be above zero".into()));
         }
@@ -47,7 +48,7 @@ impl Store {
     }
 
     /// Gives back the cost of one request, once.
-    pub fn refund(&mut self, workspace: u64, request: RequestId) -> Result<Posted> {
+    pub fn refund(&mut self, workspace: u64, request: RequestId) -> Result<PostedCredit> {
         let filter = ChargeFilter {
             request: Some(request),
             ..ChargeFilter::for_workspace(workspace)
@@ -60,7 +61,7 @@ impl Store {
             .write(|sql| post(sql, workspace, charge.cost, None, Some(request)))
     }
 
-    /// Newest first, from the one before the id `before`.
+    /// Lists the credits whose id is below `before`, newest first.
     pub fn credits(
         &mut self,
         workspace: u64,
@@ -82,7 +83,7 @@ fn post(
     amount: Money,
     reference: Option<&str>,
     refund_of: Option<RequestId>,
-) -> Result<Posted> {
+) -> Result<PostedCredit> {
     let before = workspaces::by_id(sql, workspace)?;
     let earlier = sql.find(
         &format!("{SELECT} WHERE (workspace_id = ?1 AND reference = ?2) OR refund_of = ?3"),
@@ -96,7 +97,7 @@ fn post(
                 credit.amount
             )));
         }
-        return Ok(Posted {
+        return Ok(PostedCredit {
             credit,
             repeated: true,
             balance: before.balance,
@@ -116,13 +117,13 @@ fn post(
         reference.into(),
         refund_of.into(),
     ];
-    sql.insert("credits", entry.len(), &entry)?;
+    sql.insert(CREDITS.name, CREDITS.columns, &entry)?;
     sql.execute(
         "UPDATE workspaces SET credited = credited + ?2 WHERE id = ?1",
         &[workspace.into(), amount.into()],
     )?;
     let credit = sql.find(&format!("{SELECT} WHERE id = ?1"), &[id.into()], read)?;
-    Ok(Posted {
+    Ok(PostedCredit {
         credit: credit.ok_or_else(StoreError::damaged)?,
         repeated: false,
         balance: before.balance + amount,

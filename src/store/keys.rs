@@ -47,9 +47,9 @@ pub struct NewKey {
     pub expires_at: Option<Timestamp>,
 }
 
-/// Whose key it is.
+/// Who a valid key belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Identity {
+pub enum KeyOwner {
     Admin,
     Workspace { workspace: u64, key: u64 },
 }
@@ -156,15 +156,15 @@ impl Store {
     }
 
     /// `None` for a key that is unknown, expired or revoked.
-    pub fn identify(&mut self, secret: &[u8]) -> Result<Option<Identity>> {
+    pub fn identify(&mut self, secret: &[u8]) -> Result<Option<KeyOwner>> {
         let key = self.key_with_secret(secret)?;
         let key = key.filter(|key| key.is_active(Timestamp::now()));
         Ok(key.map(|key| match key.workspace_id {
-            Some(workspace) => Identity::Workspace {
+            Some(workspace) => KeyOwner::Workspace {
                 workspace,
                 key: key.id,
             },
-            None => Identity::Admin,
+            None => KeyOwner::Admin,
         }))
     }
 }
@@ -191,7 +191,7 @@ fn by_id(sql: &mut Sql, id: u64) -> Result<Key> {
     found.ok_or_else(|| StoreError::NotFound(format!("there is no key {id}")))
 }
 
-/// Leaves the hash in the row.
+/// Reads a row of [`SELECT`] up to its last column, the hash, which the caller may take.
 pub(super) fn read(row: &mut Row) -> Result<Key> {
     let parse = |json: String| serde_json::from_str(&json).map_err(|_| StoreError::damaged());
     Ok(Key {

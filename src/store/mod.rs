@@ -2,16 +2,21 @@
 
 mod audit;
 mod batch;
+mod changes;
 mod charge;
-mod charges;
 mod credits;
 mod database;
+mod day;
+mod error;
 pub mod export;
+mod history;
 mod keys;
+mod leases;
 mod nodes;
 mod reports;
 mod schema;
 mod sql;
+mod tables;
 mod transfer;
 mod workspaces;
 
@@ -20,40 +25,30 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 pub use audit::{Audit, Discrepancy};
 pub use batch::ChargeEntry;
+pub(crate) use changes::AccountChanges;
 pub use charge::{AttemptOutcome, AttemptRecord, Charge, ChargeOutcome};
-pub use charges::{Attempt, ChargeFilter, ChargePage, ChargeRecord, Cursor};
-pub use credits::{Credit, Posted};
+pub use credits::{Credit, PostedCredit};
 pub use database::Database;
-pub use keys::{Identity, Key, NewKey};
+use day::DAY_MILLIS;
+pub use day::Day;
+use error::Result;
+pub use error::StoreError;
+pub use history::{ChargeCursor, ChargeFilter, ChargePage, ChargeRecord};
+pub use keys::{Key, KeyOwner, NewKey};
 pub(crate) use keys::{KeyHash, hash_key};
-pub(crate) use nodes::{Availability, Changes, FundsOwner, Lease, LeaseTransaction, Node};
-pub use reports::{Day, Group, RevenueBy, RevenueRow, UsageBy, UsageRow};
+pub(crate) use leases::{Availability, FundsOwner, Lease, LeaseTransaction};
+pub(crate) use nodes::NodeId;
+pub use reports::{ReportGroup, RevenueBy, RevenueRow, UsageBy, UsageRow};
 use sql::Sql;
 pub use workspaces::{
     SettingsChange, Workspace, WorkspaceKind, WorkspaceLimits, WorkspaceSettings,
 };
 
-const DAY_MILLIS: i64 = 86_400_000;
 const LABEL_CHARS_MAX: usize = 200;
 
-type Result<T, E = StoreError> = std::result::Result<T, E>;
-
-/// One blocking connection.
+/// One blocking connection to a ledger.
 pub struct Store {
     sql: Sql,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("{0}")]
-    Invalid(String),
-    #[error("{0}")]
-    NotFound(String),
-    #[error("{0}")]
-    Conflict(String),
-    /// Locked, full, down or damaged. The text is for the operator alone.
-    #[error("{0}")]
-    Database(String),
 }
 
 impl Store {
@@ -82,7 +77,7 @@ impl Store {
         }
     }
 
-    /// Random, made with the ledger, and so the same on every node.
+    /// A random secret that is made with the ledger, and so is the same on every node.
     pub fn secret(&mut self) -> Result<[u8; 32]> {
         self.sql.value("SELECT secret FROM ledger", &[])
     }
@@ -95,7 +90,7 @@ impl Store {
         }
         self.sql.write(|sql| {
             sql.execute(
-                "INSERT INTO models VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+                "INSERT INTO models (id, added_at) VALUES (?1, ?2) ON CONFLICT DO NOTHING",
                 &[id.into(), Timestamp::now().into()],
             )?;
             sql.value(FIND, &[id.into()])
@@ -114,24 +109,12 @@ impl Store {
     pub fn set_verdict(&mut self, route: &str, json: &str) -> Result<()> {
         self.sql.write(|sql| {
             sql.execute(
-                "INSERT INTO route_verdicts VALUES (?1, ?2)
+                "INSERT INTO route_verdicts (route, verdict) VALUES (?1, ?2)
                  ON CONFLICT (route) DO UPDATE SET verdict = excluded.verdict",
                 &[route.into(), json.into()],
             )
             .map(drop)
         })
-    }
-}
-
-impl StoreError {
-    fn damaged() -> Self {
-        Self::Database("the ledger holds a value that keln did not write".into())
-    }
-}
-
-impl From<std::io::Error> for StoreError {
-    fn from(error: std::io::Error) -> Self {
-        Self::Database(error.to_string())
     }
 }
 

@@ -2,25 +2,22 @@
 
 use std::ops::RangeInclusive;
 
-use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::sql::Row;
-use super::{DAY_MILLIS, Result, Store, StoreError};
+use super::{Day, Result, Store};
 use crate::canonical::Money;
 
-/// A day in UTC, counted from the start of Unix time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Day(pub i64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum UsageBy {
     Day,
     Model,
     Key,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum RevenueBy {
     Day,
     Model,
@@ -29,7 +26,7 @@ pub enum RevenueBy {
 
 /// What the figures of a row have in common.
 #[derive(Debug, Default, PartialEq, Serialize)]
-pub struct Group {
+pub struct ReportGroup {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub day: Option<Day>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +42,7 @@ pub struct Group {
 #[derive(Debug, PartialEq, Serialize)]
 pub struct UsageRow {
     #[serde(flatten)]
-    pub group: Group,
+    pub group: ReportGroup,
     pub requests: u64,
     pub prompt_tokens: u64,
     pub cached_tokens: u64,
@@ -58,7 +55,7 @@ pub struct UsageRow {
 #[derive(Debug, PartialEq, Serialize)]
 pub struct RevenueRow {
     #[serde(flatten)]
-    pub group: Group,
+    pub group: ReportGroup,
     pub requests: u64,
     pub attempts: u64,
     pub hedges: u64,
@@ -89,7 +86,7 @@ impl Store {
         );
         let params = [workspace.into(), days.start().0.into(), days.end().0.into()];
         self.sql.query(&statement, &params, |row| {
-            let mut group = Group::default();
+            let mut group = ReportGroup::default();
             for by in by {
                 match by {
                     UsageBy::Day => group.day = Some(Day(row.take()?)),
@@ -118,7 +115,7 @@ impl Store {
         );
         let params = [days.start().0.into(), days.end().0.into()];
         self.sql.query(&statement, &params, |row| {
-            let mut group = Group::default();
+            let mut group = ReportGroup::default();
             for by in by {
                 match by {
                     RevenueBy::Day => group.day = Some(Day(row.take()?)),
@@ -147,7 +144,7 @@ fn grouped_sums<'a>(groups: impl Iterator<Item = &'a str>, figures: &str, source
 }
 
 impl UsageRow {
-    fn read(group: Group, row: &mut Row) -> Result<Self> {
+    fn read(group: ReportGroup, row: &mut Row) -> Result<Self> {
         Ok(Self {
             group,
             requests: row.take()?,
@@ -162,7 +159,7 @@ impl UsageRow {
 }
 
 impl RevenueRow {
-    fn read(group: Group, row: &mut Row) -> Result<Self> {
+    fn read(group: ReportGroup, row: &mut Row) -> Result<Self> {
         Ok(Self {
             group,
             requests: row.take()?,
@@ -172,20 +169,5 @@ impl RevenueRow {
             revenue: row.take()?,
             cost: row.take()?,
         })
-    }
-}
-
-impl From<Timestamp> for Day {
-    fn from(time: Timestamp) -> Self {
-        Self(time.as_millisecond().div_euclid(DAY_MILLIS))
-    }
-}
-
-/// As `2026-01-31`.
-impl Serialize for Day {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let start = Timestamp::from_millisecond(self.0.saturating_mul(DAY_MILLIS));
-        let start = start.map_err(|_| serde::ser::Error::custom(StoreError::damaged()))?;
-        serializer.collect_str(&start.strftime("%F"))
     }
 }

@@ -3,27 +3,16 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use super::sql::{Dialect, Sql, create_private};
+use super::sql::{DatabaseKind, Sql, create_private};
+use super::tables::{self, Table};
 use super::{Audit, Result, Store, StoreError, audit};
 
 const ROWS_PER_READ_MAX: u64 = 10_000;
 
-/// Every table that outlives a process, with the columns that order it.
-const TABLES: [(&str, &[&str]); 8] = [
-    ("workspaces", &["id"]),
-    ("keys", &["id"]),
-    ("credits", &["id"]),
-    ("charges", &["id"]),
-    ("daily_usage", &["workspace_id", "day", "key_id", "model"]),
-    ("daily_routes", &["day", "model", "route"]),
-    ("models", &["id"]),
-    ("route_verdicts", &["route"]),
-];
-
 impl Store {
     /// Writes one moment of a live SQLite ledger to a new file.
     pub fn backup(&mut self, file: &Path) -> Result<()> {
-        if self.sql.dialect() == Dialect::Postgres {
+        if self.sql.kind() == DatabaseKind::Postgres {
             let advice = "this ledger is on PostgreSQL: back it up with pg_dump";
             return Err(StoreError::Invalid(advice.into()));
         }
@@ -54,11 +43,8 @@ impl Store {
                     return Err(StoreError::Conflict(advice.into()));
                 }
                 to.script("DELETE FROM ledger; DELETE FROM models; DELETE FROM route_verdicts")?;
-                for row in from.query("SELECT * FROM ledger", &[], |row| Ok(row.take_rest()))? {
-                    to.insert("ledger", row.len(), &row)?;
-                }
-                for (table, order) in TABLES {
-                    copy_table(from, to, table, order)?;
+                for table in &tables::DURABLE {
+                    copy_table(from, to, table)?;
                 }
                 audit::audit(to)
             })
@@ -66,25 +52,23 @@ impl Store {
     }
 }
 
-fn copy_table(from: &mut Sql, to: &mut Sql, table: &str, order: &[&str]) -> Result<()> {
-    let (columns, marks) = (order.join(", "), vec!["?"; order.len()].join(", "));
-    let (mut condition, mut last) = (String::new(), Vec::new());
+/// Reads the table in the order of its key, a bounded number of rows at a time.
+fn copy_table(from: &mut Sql, to: &mut Sql, table: &Table) -> Result<()> {
+    let (name, columns) = (table.name, table.columns.join(", "));
+    let key = table.columns[..table.key_width].join(", ");
+    let marks = vec!["?"; table.key_width].join(", ");
+    let (mut condition, mut last_key) = (String::new(), Vec::new());
     loop {
         let statement = format!(
-            "SELECT {columns}, {table}.* FROM {table} {condition}
-             ORDER BY {columns} LIMIT {ROWS_PER_READ_MAX}"
+            "SELECT {columns} FROM {name} {condition} ORDER BY {key} LIMIT {ROWS_PER_READ_MAX}"
         );
-        let rows = from.query(&statement, &last, |row| Ok(row.take_rest()))?;
+        let rows = from.query(&statement, &last_key, |row| Ok(row.take_rest()))?;
         let Some(last_row) = rows.last() else {
             return Ok(());
         };
-        last = last_row[..order.len()].to_vec();
-        condition = format!("WHERE ({columns}) > ({marks})");
-        let width = last_row.len() - order.len();
-        let values = rows.into_iter();
-        let values: Vec<_> = values
-            .flat_map(|row| row.into_iter().skip(order.len()))
-            .collect();
-        to.insert(table, width, &values)?;
+        last_key = last_row[..table.key_width].to_vec();
+        condition = format!("WHERE ({key}) > ({marks})");
+        let values: Vec<_> = rows.into_iter().flatten().collect();
+        to.insert(name, table.columns, &values)?;
     }
 }

@@ -16,7 +16,7 @@ pub(super) const SELECT: &str = "
 pub struct Workspace {
     pub id: u64,
     pub name: String,
-    /// Always `credited` less `charged`, whatever is leased or held.
+    /// This is always `credited` less `charged`, whatever is leased or held.
     pub balance: Money,
     /// Top-ups and refunds.
     pub credited: Money,
@@ -45,7 +45,7 @@ pub struct SettingsChange {
     pub concurrent_requests: Option<Option<u32>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkspaceKind {
     #[default]
@@ -53,7 +53,7 @@ pub enum WorkspaceKind {
     Team,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct WorkspaceLimits {
     pub requests_per_minute: Option<u32>,
     pub tokens_per_minute: Option<u32>,
@@ -129,7 +129,7 @@ impl Store {
         by_id(&mut self.sql, id)
     }
 
-    /// Letter case does not matter.
+    /// Finds a workspace by its name in any letter case.
     pub fn workspace_named(&mut self, name: &str) -> Result<Workspace> {
         let name = label("a workspace's name", name)?;
         let statement = format!("{SELECT} WHERE lowercase_name = ?1");

@@ -1,7 +1,7 @@
 //! The JSON API under both pages.
 
 use keln::canonical::Money;
-use keln::store::Database;
+use keln::store::{ChargeOutcome, Database};
 
 use crate::support::*;
 
@@ -429,6 +429,58 @@ fn a_mistake_is_named() {
             .get(&format!("/admin/api/workspaces/{id}/usage"))
             .assert_error(404, "not_found");
     }
+}
+
+#[test]
+fn a_mistake_is_explained_in_the_terms_of_the_api() {
+    let world = World::new();
+    let outcomes = ChargeOutcome::ALL.map(ChargeOutcome::as_str).join(", ");
+    let outcome = format!("`outcome` must be one of {outcomes}.");
+    let unknown = |name| format!("`{name}` is not known here. See docs/admin-api.md.");
+    for (method, path, body, message) in [
+        ("GET", "/charges?outcome=fine", "", &*outcome),
+        (
+            "GET",
+            "/credits?limit=1001",
+            "",
+            "`limit` must be from 1 to 1000.",
+        ),
+        ("GET", "/charges?modle=", "", &unknown("modle")),
+        ("GET", "/charges.csv?limit=5", "", &unknown("limit")),
+        ("PATCH", "", r#"{"name": "b"}"#, &unknown("name")),
+        (
+            "PATCH",
+            "",
+            r#"{"metered": null}"#,
+            "`metered` must be true or false.",
+        ),
+        (
+            "POST",
+            "/keys",
+            r#"{"models": [1]}"#,
+            "`models` must be a list of model ids.",
+        ),
+        (
+            "POST",
+            "/credits",
+            r#"{"amount": null}"#,
+            "`amount` must be given.",
+        ),
+        (
+            "POST",
+            "/credits",
+            r#"{"amount": 0.0000000001}"#,
+            "`amount` is not valid: an amount can have at most 9 decimal places.",
+        ),
+    ] {
+        let reply = world.operator.send(method, &format!("{ACME}{path}"), body);
+        assert_eq!(
+            reply.assert_error(400, "invalid_request")["message"],
+            message
+        );
+    }
+    let repeated = format!("{ACME}/charges?limit=1&limit=%202");
+    assert_eq!(list(&world.operator, &repeated).len(), 2);
 }
 
 #[test]

@@ -2,129 +2,111 @@
 
 use serde_json::json;
 
-use super::Call;
-use super::input::{Body, Query, mistake, required};
-use super::reply::{self, Reply};
-use super::workspace::{self, Reader};
+use super::bodies::{CreditBody, KeyBody, RefundBody, WorkspaceBody};
+use super::input::{Input, mistake, required, unknown};
+use super::queries::{ReportQuery, WorkspacesQuery};
+use super::request::ConsoleRequest;
+use super::response::{self, ConsoleResponse};
+use super::values::A_REQUEST_ID;
+use super::workspace::{self, Audience};
 use crate::canonical::Error;
-use crate::store::{NewKey, RevenueBy, SettingsChange, Workspace, WorkspaceSettings};
+use crate::store::{Workspace, WorkspaceSettings};
 
-const A_STRING: &str = "a string";
-
-pub fn answer(call: &Call, path: &[&str]) -> Result<Reply, Error> {
-    let number = |id: &str| id.parse::<u64>().map_err(|_| call.unknown());
-    match (call.method, path) {
-        ("GET", ["models"]) => Ok(reply::whole(reply::JSON, call.live.models())),
+pub fn answer(request: &ConsoleRequest, path: &[&str]) -> Result<ConsoleResponse, Error> {
+    let number = |id: &str| id.parse::<u64>().map_err(|_| request.not_found());
+    match (request.method, path) {
+        ("GET", ["models"]) => Ok(response::whole(response::JSON, request.live.models())),
         ("GET", ["routes"]) => {
-            let list = [br#"{"data":"#, &call.live.routes()[..], b"}"].concat();
-            Ok(reply::whole(reply::JSON, list))
+            let list = [br#"{"data":"#, &request.live.routes()[..], b"}"].concat();
+            Ok(response::whole(response::JSON, list))
         }
-        ("GET", ["revenue"]) => revenue(call),
+        ("GET", ["revenue"]) => revenue(request),
         ("GET", ["keys"]) => {
-            let mut keys = call.stores.with(|store| store.keys(None))?;
+            let mut keys = request.stores.with(|store| store.keys(None))?;
             keys.retain(|key| key.workspace_id.is_none());
-            Ok(reply::list(&keys))
+            Ok(response::list(&keys))
         }
-        ("POST", ["keys"]) => create_key(call, None),
+        ("POST", ["keys"]) => create_key(request, None),
         ("DELETE", ["keys", id]) => {
             let id = number(id)?;
-            call.one(|store| store.revoke_key(id))
+            request.one(|store| store.revoke_key(id))
         }
-        ("GET", ["workspaces"]) => list_workspaces(call),
-        ("POST", ["workspaces"]) => create_workspace(call),
+        ("GET", ["workspaces"]) => list_workspaces(request),
+        ("POST", ["workspaces"]) => create_workspace(request),
         (_, ["workspaces", id, rest @ ..]) => {
             let id = number(id)?;
-            manage(call, call.stores.with(|store| store.workspace(id))?, rest)
+            manage(
+                request,
+                request.stores.with(|store| store.workspace(id))?,
+                rest,
+            )
         }
-        _ => Err(call.unknown()),
+        _ => Err(request.not_found()),
     }
 }
 
-fn manage(call: &Call, workspace: Workspace, path: &[&str]) -> Result<Reply, Error> {
+fn manage(
+    request: &ConsoleRequest,
+    workspace: Workspace,
+    path: &[&str],
+) -> Result<ConsoleResponse, Error> {
     let id = workspace.id;
-    match (call.method, path) {
-        ("GET", []) => Ok(reply::json(&workspace)),
-        ("PATCH", []) => {
-            let change = Body::read(call.body, settings_change)?;
-            call.one(|store| store.update_workspace(id, change))
-        }
-        ("POST", ["keys"]) => create_key(call, Some(id)),
-        ("POST", ["credits"]) => credit(call, id),
-        ("POST", ["refunds"]) => refund(call, id),
-        _ => workspace::read(call, id, Reader::Operator, path),
+    match (request.method, path) {
+        ("GET", []) => Ok(response::json(&workspace)),
+        ("PATCH", []) => update_workspace(request, id),
+        ("POST", ["keys"]) => create_key(request, Some(id)),
+        ("POST", ["credits"]) => credit(request, id),
+        ("POST", ["refunds"]) => refund(request, id),
+        _ => workspace::read(request, id, Audience::Operator, path),
     }
 }
 
-fn revenue(call: &Call) -> Result<Reply, Error> {
-    let choices = [
-        ("day", RevenueBy::Day),
-        ("model", RevenueBy::Model),
-        ("route", RevenueBy::Route),
-    ];
-    let (days, by) = Query::read(call.query, |query| Ok((query.days()?, query.by(choices)?)))?;
-    call.list(|store| store.revenue(days, &by))
+fn revenue(request: &ConsoleRequest) -> Result<ConsoleResponse, Error> {
+    let query = ReportQuery::from_query(request.query)?;
+    let days = query.days()?;
+    request.list(|store| store.revenue(days, &query.groupings()))
 }
 
-fn list_workspaces(call: &Call) -> Result<Reply, Error> {
-    let name = Query::read(call.query, |query| query.parsed::<String>("name", A_STRING))?;
-    call.list(|store| match name {
+fn list_workspaces(request: &ConsoleRequest) -> Result<ConsoleResponse, Error> {
+    let query = WorkspacesQuery::from_query(request.query)?;
+    request.list(|store| match query.name {
         Some(name) => Ok(vec![store.workspace_named(&name)?]),
         None => store.workspaces(),
     })
 }
 
-fn create_workspace(call: &Call) -> Result<Reply, Error> {
-    let (name, settings): (Option<String>, _) = Body::read(call.body, |body| {
-        Ok((
-            body.optional("name", A_STRING)?,
-            WorkspaceSettings::default().with(settings_change(body)?),
-        ))
-    })?;
-    let name = required("name", name)?;
-    call.one(|store| store.create_workspace(&name, &settings))
+fn create_workspace(request: &ConsoleRequest) -> Result<ConsoleResponse, Error> {
+    let body = WorkspaceBody::from_body(request.body)?;
+    let settings = WorkspaceSettings::default().with(body.change());
+    let name = required("name", body.name.flatten())?;
+    request.one(|store| store.create_workspace(&name, &settings))
 }
 
-fn settings_change(body: &mut Body) -> Result<SettingsChange, Error> {
-    const A_LIMIT: &str = "a whole number, or null for no limit";
-    Ok(SettingsChange {
-        kind: body.given("kind", "personal or team")?,
-        metered: body.given("metered", "true or false")?,
-        requests_per_minute: body.given("requests_per_minute", A_LIMIT)?,
-        tokens_per_minute: body.given("tokens_per_minute", A_LIMIT)?,
-        concurrent_requests: body.given("concurrent_requests", A_LIMIT)?,
-    })
+fn update_workspace(request: &ConsoleRequest, id: u64) -> Result<ConsoleResponse, Error> {
+    let body = WorkspaceBody::from_body(request.body)?;
+    if body.name.is_some() {
+        return Err(unknown("name"));
+    }
+    request.one(|store| store.update_workspace(id, body.change()))
 }
 
-fn create_key(call: &Call, workspace: Option<u64>) -> Result<Reply, Error> {
-    let new = Body::read(call.body, |body| {
-        Ok(NewKey {
-            workspace,
-            name: body.optional("name", A_STRING)?,
-            models: body.optional("models", "a list of model ids")?,
-            spend_cap: body.money("spend_cap")?,
-            expires_at: body.deadline("expires_at")?,
-        })
-    })?;
-    let (key, secret) = call.stores.with(|store| store.create_key(&new))?;
+fn create_key(request: &ConsoleRequest, workspace: Option<u64>) -> Result<ConsoleResponse, Error> {
+    let new = KeyBody::from_body(request.body)?.into_key(workspace);
+    let (key, secret) = request.stores.with(|store| store.create_key(&new))?;
     let mut shown = json!(key);
     shown["secret"] = secret.into();
-    Ok(reply::json(&shown))
+    Ok(response::json(&shown))
 }
 
-fn credit(call: &Call, workspace: u64) -> Result<Reply, Error> {
-    let (amount, reference): (_, Option<String>) = Body::read(call.body, |body| {
-        Ok((body.money("amount")?, body.optional("reference", A_STRING)?))
-    })?;
-    let amount = required("amount", amount)?;
-    call.one(|store| store.credit(workspace, amount, reference.as_deref()))
+fn credit(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Error> {
+    let body = CreditBody::from_body(request.body)?;
+    let amount = required("amount", body.amount)?.0;
+    request.one(|store| store.credit(workspace, amount, body.reference.as_deref()))
 }
 
-fn refund(call: &Call, workspace: u64) -> Result<Reply, Error> {
-    const AN_ID: &str = "the x-request-id of a reply";
-    let typed = Body::read(call.body, |body| {
-        body.optional::<String>("request_id", AN_ID)
-    })?;
-    let request = typed.and_then(|typed| typed.parse().ok());
-    let request = request.ok_or_else(|| mistake("request_id", AN_ID))?;
-    call.one(|store| store.refund(workspace, request))
+fn refund(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Error> {
+    let typed = RefundBody::from_body(request.body)?.request_id;
+    let id = typed.and_then(|typed| typed.parse().ok());
+    let id = id.ok_or_else(|| mistake("request_id", A_REQUEST_ID))?;
+    request.one(|store| store.refund(workspace, id))
 }

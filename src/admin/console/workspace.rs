@@ -1,121 +1,117 @@
 //! What can be read of one workspace, by its own keys or by the operator.
 
 use std::io;
-use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Call;
-use super::input::Query;
-use super::reply::{self, Reply};
-use super::stores::Stores;
+use super::input::{Input, unknown};
+use super::queries::{ChargesQuery, CreditsQuery, ReportQuery};
+use super::request::ConsoleRequest;
+use super::response::{self, ConsoleResponse};
 use crate::canonical::Error;
 use crate::shard::PageBody;
-use crate::store::{ChargeFilter, ChargeOutcome, ChargeRecord, UsageBy, export};
+use crate::store::{ChargeRecord, export};
 
 const EXPORT_PIECE_ROWS: u32 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reader {
-    /// Never learns of a route.
+pub enum Audience {
+    /// A member of the workspace is never shown a route.
     Member,
     Operator,
 }
 
-/// `/dashboard/api`. The workspace comes from the key, and from nothing that the caller writes.
-pub fn answer(call: &Call, workspace: u64, key: u64, path: &[&str]) -> Result<Reply, Error> {
-    match (call.method, path) {
-        ("GET", ["workspace"]) => call.stores.with(|store| {
+/// Answers under `/dashboard/api`. The workspace comes from the key, never from the path or query.
+pub fn answer(
+    request: &ConsoleRequest,
+    workspace: u64,
+    key: u64,
+    path: &[&str],
+) -> Result<ConsoleResponse, Error> {
+    match (request.method, path) {
+        ("GET", ["workspace"]) => request.stores.with(|store| {
             let own = store
                 .keys(Some(workspace))?
                 .into_iter()
                 .find(|it| it.id == key);
-            Ok(reply::json(
+            Ok(response::json(
                 &json!({"workspace": store.workspace(workspace)?, "key": own}),
             ))
         }),
-        ("GET", ["models"]) => Ok(reply::whole(reply::JSON, call.live.models())),
-        _ => read(call, workspace, Reader::Member, path),
+        ("GET", ["models"]) => Ok(response::whole(response::JSON, request.live.models())),
+        _ => read(request, workspace, Audience::Member, path),
     }
 }
 
-pub fn read(call: &Call, workspace: u64, reader: Reader, path: &[&str]) -> Result<Reply, Error> {
-    match (call.method, path) {
-        ("GET", ["usage"]) => usage(call, workspace),
-        ("GET", ["charges"]) => charges(call, workspace, reader),
-        ("GET", ["charges.csv"]) => {
-            let filter = Query::read(call.query, |query| charge_filter(query, workspace))?;
-            export(call.stores.clone(), filter)
-        }
-        ("GET", ["credits"]) => credits(call, workspace),
-        ("GET", ["keys"]) => call.list(|store| store.keys(Some(workspace))),
-        _ => Err(call.unknown()),
+pub fn read(
+    request: &ConsoleRequest,
+    workspace: u64,
+    audience: Audience,
+    path: &[&str],
+) -> Result<ConsoleResponse, Error> {
+    match (request.method, path) {
+        ("GET", ["usage"]) => usage(request, workspace),
+        ("GET", ["charges"]) => charges(request, workspace, audience),
+        ("GET", ["charges.csv"]) => export(request, workspace),
+        ("GET", ["credits"]) => credits(request, workspace),
+        ("GET", ["keys"]) => request.list(|store| store.keys(Some(workspace))),
+        _ => Err(request.not_found()),
     }
 }
 
-fn usage(call: &Call, workspace: u64) -> Result<Reply, Error> {
-    let choices = [
-        ("day", UsageBy::Day),
-        ("model", UsageBy::Model),
-        ("key", UsageBy::Key),
-    ];
-    let (days, by) = Query::read(call.query, |query| Ok((query.days()?, query.by(choices)?)))?;
-    call.list(|store| store.usage(workspace, days, &by))
+fn usage(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Error> {
+    let query = ReportQuery::from_query(request.query)?;
+    let days = query.days()?;
+    request.list(|store| store.usage(workspace, days, &query.groupings()))
 }
 
-fn credits(call: &Call, workspace: u64) -> Result<Reply, Error> {
-    let (before, limit) = Query::read(call.query, |query| Ok((query.cursor()?, query.limit()?)))?;
-    let mut credits = call
+fn credits(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Error> {
+    let query = CreditsQuery::from_query(request.query)?;
+    let (before, limit) = (query.cursor, query.limit.unwrap_or_default().0);
+    let mut credits = request
         .stores
         .with(|store| store.credits(workspace, before, limit + 1))?;
     let has_more = credits.len() > limit as usize;
     credits.truncate(limit as usize);
     let next = credits.last().filter(|_| has_more).map(|credit| credit.id);
-    Ok(reply::page(&credits, next))
+    Ok(response::page(&credits, next))
 }
 
-fn charges(call: &Call, workspace: u64, reader: Reader) -> Result<Reply, Error> {
-    let (filter, cursor, limit) = Query::read(call.query, |query| {
-        Ok((
-            charge_filter(query, workspace)?,
-            query.cursor()?,
-            query.limit()?,
-        ))
-    })?;
-    let page = call
+fn charges(
+    request: &ConsoleRequest,
+    workspace: u64,
+    audience: Audience,
+) -> Result<ConsoleResponse, Error> {
+    let query = ChargesQuery::from_query(request.query)?;
+    let filter = query.filter(workspace);
+    let (cursor, limit) = (query.cursor, query.limit.unwrap_or_default().0);
+    let page = request
         .stores
         .with(|store| store.charges(&filter, cursor, limit))?;
     let shown = |charge: &ChargeRecord| {
         let mut fields = json!(charge);
-        if reader == Reader::Operator {
+        if audience == Audience::Operator {
             fields["attempts"] = json!(charge.attempts);
         }
         fields
     };
     let charges: Vec<Value> = page.charges.iter().map(shown).collect();
-    Ok(reply::page(&charges, page.next))
-}
-
-fn charge_filter(query: &mut Query, workspace: u64) -> Result<ChargeFilter, Error> {
-    let outcomes = format!(
-        "one of {}",
-        ChargeOutcome::ALL.map(ChargeOutcome::as_str).join(", ")
-    );
-    Ok(ChargeFilter {
-        workspace,
-        key: query.parsed("key_id", "a key's number")?,
-        model: query.parsed("model", "a model's id")?,
-        outcome: query.take("outcome", &outcomes, ChargeOutcome::named)?,
-        request: query.parsed("request_id", "the x-request-id of a reply")?,
-        since: query.since()?,
-        until: query.until()?,
-    })
+    Ok(response::page(&charges, page.next))
 }
 
 /// Holds one page at a time, and no transaction or connection while the client reads.
-fn export(stores: Arc<Stores>, filter: ChargeFilter) -> Result<Reply, Error> {
+fn export(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Error> {
+    let query = ChargesQuery::from_query(request.query)?;
+    // An export has every charge that matches, so it takes no paging parameters.
+    if query.cursor.is_some() {
+        return Err(unknown("cursor"));
+    }
+    if query.limit.is_some() {
+        return Err(unknown("limit"));
+    }
+    let (stores, filter) = (request.stores.clone(), query.filter(workspace));
     let page = move |after| stores.with(|store| store.charges(&filter, after, EXPORT_PIECE_ROWS));
-    // Read now, so that a failure still gets its status.
+    // The first page is read now, so that a failure can still set the status.
     let first = page(None)?;
     let head = [export::csv_header(), export::csv_rows(&first.charges)].concat();
     let mut next = first.next;
@@ -126,7 +122,7 @@ fn export(stores: Arc<Stores>, filter: ChargeFilter) -> Result<Reply, Error> {
         });
         Some(piece.map_err(io::Error::other))
     });
-    Ok(reply::csv(PageBody::Pieces(Box::new(
+    Ok(response::csv(PageBody::Pieces(Box::new(
         std::iter::once(Ok(head)).chain(rest),
     ))))
 }

@@ -1,10 +1,43 @@
 //! Brings a ledger of any earlier version up to date.
+//!
+//! # Writing a migration
+//!
+//! During a live upgrade, the old process keeps writing to the ledger that the new one has migrated.
+//! keln 0.1.0 inserts by position, so **no migration may add a column to `charges`, `credits`,
+//! `daily_usage`, `daily_routes`, `leases`, `models` or `route_verdicts`**. Put new facts about
+//! their rows in a new table. A new column of `workspaces`, `keys` or `nodes` must allow null or
+//! have a default. The tests run that version's inserts against the current schema.
+//!
+//! List each new table and column in `tables.rs` too, so that `keln ledger copy` carries it.
 
-use super::sql::{Dialect, Sql};
+use super::sql::{DatabaseKind, Sql};
 use super::{Result, StoreError, random};
 
+/// The statements that make one version from the one before it.
+struct Migration {
+    sqlite: &'static str,
+    postgres: &'static str,
+}
+
 /// Migration `n` makes version `n + 1`. Once released, a migration never changes.
-const MIGRATIONS: [fn(&mut Sql) -> Result<()>; 1] = [create];
+const MIGRATIONS: [Migration; 1] = [Migration {
+    sqlite: include_str!("1-sqlite.sql"),
+    postgres: include_str!("1-postgres.sql"),
+}];
+
+const CREATE_VERSION_TABLE: Migration = Migration {
+    sqlite: "CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY) STRICT",
+    postgres: "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)",
+};
+
+impl Migration {
+    fn run(&self, sql: &mut Sql) -> Result<()> {
+        sql.script(match sql.kind() {
+            DatabaseKind::Sqlite => self.sqlite,
+            DatabaseKind::Postgres => self.postgres,
+        })
+    }
+}
 
 pub fn migrate(sql: &mut Sql) -> Result<()> {
     // The usual case takes no write lock, so that a locked ledger can still be read.
@@ -12,10 +45,7 @@ pub fn migrate(sql: &mut Sql) -> Result<()> {
         return Ok(());
     }
     sql.write(|sql| {
-        define(
-            sql,
-            "CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY) STRICT",
-        )?;
+        CREATE_VERSION_TABLE.run(sql)?;
         let found = version(sql)?;
         if found > MIGRATIONS.len() {
             return Err(StoreError::Conflict(format!(
@@ -24,8 +54,13 @@ pub fn migrate(sql: &mut Sql) -> Result<()> {
             )));
         }
         for (version, migration) in (1u32..).zip(MIGRATIONS).skip(found) {
-            migration(sql)?;
-            sql.execute("INSERT INTO migrations VALUES (?1)", &[version.into()])?;
+            migration.run(sql)?;
+            sql.insert("migrations", &["version"], &[version.into()])?;
+        }
+        if found == 0 {
+            let secret = random::<32>();
+            let statement = "INSERT INTO ledger (secret, revision) VALUES (?1, 0)";
+            sql.execute(statement, &[secret[..].into()])?;
         }
         Ok(())
     })
@@ -34,44 +69,4 @@ pub fn migrate(sql: &mut Sql) -> Result<()> {
 fn version(sql: &mut Sql) -> Result<usize> {
     let version: u32 = sql.value("SELECT COALESCE(MAX(version), 0) FROM migrations", &[])?;
     Ok(version as usize)
-}
-
-fn create(sql: &mut Sql) -> Result<()> {
-    define(sql, include_str!("1.sql"))?;
-    forbid_changes(sql, "credits")?;
-    forbid_changes(sql, "charges")?;
-    let secret = random::<32>();
-    sql.execute("INSERT INTO ledger VALUES (?1, 0)", &[secret[..].into()])?;
-    Ok(())
-}
-
-/// Runs definitions that are written with SQLite's types and table options.
-fn define(sql: &mut Sql, definitions: &str) -> Result<()> {
-    match sql.dialect() {
-        Dialect::Sqlite => sql.script(definitions),
-        Dialect::Postgres => sql.script(
-            &definitions
-                .replace(" INTEGER", " BIGINT")
-                .replace(" BLOB", " BYTEA")
-                .replace(" STRICT", "")
-                .replace(", WITHOUT ROWID", ""),
-        ),
-    }
-}
-
-fn forbid_changes(sql: &mut Sql, table: &str) -> Result<()> {
-    sql.script(&match sql.dialect() {
-        Dialect::Sqlite => format!(
-            "CREATE TRIGGER {table}_never_change BEFORE UPDATE ON {table}
-                 BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;
-             CREATE TRIGGER {table}_never_go BEFORE DELETE ON {table}
-                 BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;"
-        ),
-        Dialect::Postgres => format!(
-            "CREATE OR REPLACE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql
-                 AS $$ BEGIN RAISE EXCEPTION 'the ledger is append-only'; END $$;
-             CREATE TRIGGER {table}_never_change BEFORE UPDATE OR DELETE OR TRUNCATE ON {table}
-                 EXECUTE FUNCTION refuse_change();"
-        ),
-    })
 }

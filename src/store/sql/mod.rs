@@ -1,73 +1,49 @@
 //! One way to run SQL on either database. Statements number their parameters `?1`, `?2`.
 
+mod blocking;
+mod driver;
 mod postgres;
-mod session;
 mod sqlite;
 mod value;
 
-use std::time::Duration;
-
+pub use driver::DatabaseKind;
 pub use sqlite::create_private;
-pub use value::{FromValue, Row, Value};
+pub use value::{FromValue, Row, SqlValue};
 
-use super::{Result, StoreError};
-use crate::store::Database;
+use super::{Database, Result, StoreError};
+use driver::{SqlDriver, TransactionKind};
 
-/// The longest wait for another writer.
-const LOCK_WAIT_MAX: Duration = Duration::from_secs(2);
 const ROWS_PER_INSERT_MAX: usize = 32;
 
 pub struct Sql {
-    driver: Box<dyn Driver>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
-    Sqlite,
-    Postgres,
-}
-
-#[derive(Clone, Copy)]
-enum Access {
-    Read,
-    Write,
-}
-
-trait Driver: Send {
-    fn dialect(&self) -> Dialect;
-    fn begin(&mut self, access: Access) -> Result<()>;
-    fn end(&mut self, statement: &str) -> Result<()>;
-    fn expect_slow_statements(&mut self) {}
-    fn script(&mut self, statements: &str) -> Result<()>;
-    fn execute(&mut self, statement: &str, params: &[Value]) -> Result<u64>;
-    fn query(&mut self, statement: &str, params: &[Value]) -> Result<Vec<Row>>;
+    driver: Box<dyn SqlDriver>,
 }
 
 impl Sql {
     pub fn connect(database: &Database) -> Result<Self> {
-        let driver: Box<dyn Driver> = match database {
+        let driver: Box<dyn SqlDriver> = match database {
             Database::Sqlite(path) => Box::new(sqlite::open(path)?),
             Database::Postgres(url) => Box::new(postgres::Postgres::connect(url)?),
         };
         Ok(Self { driver })
     }
 
-    pub fn dialect(&self) -> Dialect {
-        self.driver.dialect()
+    pub fn kind(&self) -> DatabaseKind {
+        self.driver.kind()
     }
 
-    /// A transaction that is synced when it returns. Writers take turns on both databases, so none
-    /// can deadlock, and what one reads stays true until it commits.
+    /// Runs a transaction that is synced when it returns. Writers take turns on both databases, so
+    /// none can deadlock, and what one reads stays true until it commits.
     pub fn write<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.transaction(Access::Write, work)
+        self.transaction(TransactionKind::Write, work)
     }
 
-    /// A transaction that sees one moment and delays no writer.
+    /// Runs a transaction that sees one moment and delays no writer.
     pub fn snapshot<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.transaction(Access::Read, work)
+        self.transaction(TransactionKind::Read, work)
     }
 
-    /// Until the end of the transaction.
+    /// Allows each statement far more time, until the transaction ends.
     pub fn expect_slow_statements(&mut self) {
         self.driver.expect_slow_statements();
     }
@@ -77,44 +53,46 @@ impl Sql {
     }
 
     /// Returns the number of rows changed.
-    pub fn execute(&mut self, statement: &str, params: &[Value]) -> Result<u64> {
+    pub fn execute(&mut self, statement: &str, params: &[SqlValue]) -> Result<u64> {
         self.driver.execute(statement, params)
     }
 
     pub fn query<T>(
         &mut self,
         statement: &str,
-        params: &[Value],
+        params: &[SqlValue],
         read: impl FnMut(&mut Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut rows = self.driver.query(statement, params)?;
         rows.iter_mut().map(read).collect()
     }
 
-    /// For a query that gives at most one row.
+    /// Runs a query that gives at most one row.
     pub fn find<T>(
         &mut self,
         statement: &str,
-        params: &[Value],
+        params: &[SqlValue],
         read: impl FnMut(&mut Row) -> Result<T>,
     ) -> Result<Option<T>> {
         Ok(self.query(statement, params, read)?.pop())
     }
 
-    /// For a query that gives exactly one row of one column.
-    pub fn value<T: FromValue>(&mut self, statement: &str, params: &[Value]) -> Result<T> {
+    /// Runs a query that gives exactly one row of one column.
+    pub fn value<T: FromValue>(&mut self, statement: &str, params: &[SqlValue]) -> Result<T> {
         self.find(statement, params, Row::take)?
             .ok_or_else(StoreError::damaged)
     }
 
-    /// Inserts whole rows, each `width` values long.
-    pub fn insert(&mut self, table: &str, width: usize, mut values: &[Value]) -> Result<()> {
+    /// Inserts any number of rows. `values` has one value for each column, row after row.
+    pub fn insert(&mut self, table: &str, columns: &[&str], mut values: &[SqlValue]) -> Result<()> {
+        let (width, columns) = (columns.len(), columns.join(", "));
         let row = format!("(?{}),", ",?".repeat(width - 1));
         while values.len() >= width {
             // Powers of two keep the prepared statements few.
             let count = 1 << (values.len() / width).min(ROWS_PER_INSERT_MAX).ilog2();
             let rows = row.repeat(count);
-            let statement = format!("INSERT INTO {table} VALUES {}", rows.trim_end_matches(','));
+            let rows = rows.trim_end_matches(',');
+            let statement = format!("INSERT INTO {table} ({columns}) VALUES {rows}");
             let (these, rest) = values.split_at(count * width);
             self.execute(&statement, these)?;
             values = rest;
@@ -122,7 +100,7 @@ impl Sql {
         Ok(())
     }
 
-    /// Call it within [`Self::write`].
+    /// The id stays unused only within [`Self::write`], where no other writer can take it.
     pub fn next_id(&mut self, table: &str) -> Result<u64> {
         let statement = format!("SELECT COALESCE(MAX(id), 0) + 1 FROM {table}");
         self.value(&statement, &[])
@@ -130,9 +108,9 @@ impl Sql {
 
     /// The database's own clock in Unix milliseconds, on which all nodes agree.
     pub fn clock(&mut self) -> Result<i64> {
-        let statement = match self.dialect() {
-            Dialect::Sqlite => "SELECT CAST(unixepoch('subsec') * 1000 AS BIGINT)",
-            Dialect::Postgres => {
+        let statement = match self.kind() {
+            DatabaseKind::Sqlite => "SELECT CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+            DatabaseKind::Postgres => {
                 "SELECT CAST(EXTRACT(epoch FROM clock_timestamp()) * 1000 AS BIGINT)"
             }
         };
@@ -141,7 +119,7 @@ impl Sql {
 
     fn transaction<T>(
         &mut self,
-        access: Access,
+        access: TransactionKind,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let result = self.driver.begin(access).and_then(|()| {

@@ -14,16 +14,16 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::session::Session;
-use super::{Access, Dialect, Driver, LOCK_WAIT_MAX, Row, Value};
-use crate::net::fetch::crypto_provider;
+use super::blocking::BlockingClient;
+use super::driver::{DatabaseKind, LOCK_WAIT_MAX, SqlDriver, TransactionKind};
+use super::value::{Row, SqlValue};
 use crate::net::tls;
 use crate::store::{Result, StoreError};
 
 /// How long the server may be silent, and how long a frozen gateway can keep the others waiting.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(15);
-/// For a statement that reads every charge.
+/// An audit reads every charge, so its statements may take this long.
 const SLOW_ANSWER_WAIT_MAX: Duration = Duration::from_secs(3600);
 /// The advisory lock that writers take turns on: "keln" in ASCII.
 const WRITE_LOCK: u32 = 0x6b65_6c6e;
@@ -31,7 +31,7 @@ const WRITE_LOCK: u32 = 0x6b65_6c6e;
 pub struct Postgres {
     config: Config,
     tls: MakeRustlsConnect,
-    session: Session,
+    client: BlockingClient,
     wait_max: Duration,
     statements: HashMap<String, Statement>,
     in_transaction: bool,
@@ -41,7 +41,7 @@ impl Postgres {
     pub fn connect(url: &str) -> Result<Self> {
         let (config, tls) = configure(url)?;
         Ok(Self {
-            session: session(&config, &tls)?,
+            client: open_client(&config, &tls)?,
             wait_max: ANSWER_WAIT_MAX,
             config,
             tls,
@@ -52,8 +52,8 @@ impl Postgres {
 
     fn reconnect_if_closed(&mut self) -> Result<()> {
         let check = async |client: &Client| client.check_connection().await;
-        if !self.in_transaction && self.session.call(SILENCE_MAX, check).is_err() {
-            self.session = session(&self.config, &self.tls)?;
+        if !self.in_transaction && self.client.call(SILENCE_MAX, check).is_err() {
+            self.client = open_client(&self.config, &self.tls)?;
             self.statements.clear();
         }
         Ok(())
@@ -63,7 +63,7 @@ impl Postgres {
         &self,
         call: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
     ) -> Result<T> {
-        self.session.call(self.wait_max, call)
+        self.client.call(self.wait_max, call)
     }
 
     fn prepare(&mut self, statement: &str) -> Result<Statement> {
@@ -77,18 +77,19 @@ impl Postgres {
     }
 }
 
-impl Driver for Postgres {
-    fn dialect(&self) -> Dialect {
-        Dialect::Postgres
+impl SqlDriver for Postgres {
+    fn kind(&self) -> DatabaseKind {
+        DatabaseKind::Postgres
     }
 
-    fn begin(&mut self, access: Access) -> Result<()> {
+    fn begin(&mut self, access: TransactionKind) -> Result<()> {
         self.script(&match access {
-            // A reader keeps nobody waiting, and a copy's is idle while its target is audited.
-            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+            // A reader may stay idle, since it blocks nobody. A copy's reader does so while the
+            // target is audited.
+            TransactionKind::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
                              SET LOCAL idle_in_transaction_session_timeout = 0"
                 .into(),
-            Access::Write => format!(
+            TransactionKind::Write => format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({WRITE_LOCK})"
             ),
         })?;
@@ -112,12 +113,12 @@ impl Driver for Postgres {
         self.call(async |it| it.batch_execute(statements).await)
     }
 
-    fn execute(&mut self, statement: &str, params: &[Value]) -> Result<u64> {
+    fn execute(&mut self, statement: &str, params: &[SqlValue]) -> Result<u64> {
         let statement = self.prepare(statement)?;
         self.call(async |it| it.execute(&statement, &borrow(params)).await)
     }
 
-    fn query(&mut self, statement: &str, params: &[Value]) -> Result<Vec<Row>> {
+    fn query(&mut self, statement: &str, params: &[SqlValue]) -> Result<Vec<Row>> {
         let statement = self.prepare(statement)?;
         let rows = self.call(async |it| it.query(&statement, &borrow(params)).await)?;
         let read_row = |row: &tokio_postgres::Row| {
@@ -128,18 +129,18 @@ impl Driver for Postgres {
     }
 }
 
-fn session(config: &Config, tls: &MakeRustlsConnect) -> Result<Session> {
-    let session = Session::open(config, tls, ANSWER_WAIT_MAX)?;
+fn open_client(config: &Config, tls: &MakeRustlsConnect) -> Result<BlockingClient> {
+    let client = BlockingClient::open(config, tls, ANSWER_WAIT_MAX)?;
     let settings = format!(
         "SET synchronous_commit = on; SET lock_timeout = {};
          SET idle_in_transaction_session_timeout = {}",
         LOCK_WAIT_MAX.as_millis(),
         SILENCE_MAX.as_millis()
     );
-    session.call(ANSWER_WAIT_MAX, async |it| {
+    client.call(ANSWER_WAIT_MAX, async |it| {
         it.batch_execute(&settings).await
     })?;
-    Ok(session)
+    Ok(client)
 }
 
 /// TLS is always verified. It is on unless the URL turns it off or the server is on this machine.
@@ -186,7 +187,7 @@ fn configure(url: &str) -> Result<(Config, MakeRustlsConnect)> {
         let found = found.map_err(|error| StoreError::Invalid(format!("{error:#}")))?;
         roots.add_parsable_certificates(found);
     }
-    let tls = ClientConfig::builder_with_provider(crypto_provider())
+    let tls = ClientConfig::builder_with_provider(tls::crypto_provider())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_root_certificates(roots)
@@ -220,23 +221,23 @@ fn with_dollars(statement: &str) -> String {
     translated
 }
 
-fn borrow<'a>(params: &'a [Value]) -> Vec<&'a (dyn ToSql + Sync)> {
+fn borrow<'a>(params: &'a [SqlValue]) -> Vec<&'a (dyn ToSql + Sync)> {
     params.iter().map(|param| param as _).collect()
 }
 
-fn read(row: &tokio_postgres::Row, column: usize) -> Result<Value<'static>> {
+fn read(row: &tokio_postgres::Row, column: usize) -> Result<SqlValue<'static>> {
     Ok(match *row.columns()[column].type_() {
         Type::INT8 => row.try_get::<_, Option<i64>>(column)?.into(),
         Type::INT4 => row.try_get::<_, Option<i32>>(column)?.map(i64::from).into(),
         Type::BYTEA => {
             let bytes: Option<Vec<u8>> = row.try_get(column)?;
-            bytes.map(|bytes| Value::Bytes(bytes.into())).into()
+            bytes.map(|bytes| SqlValue::Bytes(bytes.into())).into()
         }
         _ => row.try_get::<_, Option<String>>(column)?.into(),
     })
 }
 
-impl ToSql for Value<'_> {
+impl ToSql for SqlValue<'_> {
     fn to_sql(
         &self,
         wanted: &Type,

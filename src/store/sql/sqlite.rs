@@ -9,7 +9,8 @@ use std::time::Duration;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 
-use super::{Access, Dialect, Driver, LOCK_WAIT_MAX, Row, Value};
+use super::driver::{DatabaseKind, LOCK_WAIT_MAX, SqlDriver, TransactionKind};
+use super::value::{Row, SqlValue};
 use crate::store::{Result, StoreError};
 
 const STATEMENTS_CACHED_MAX: usize = 64;
@@ -50,33 +51,33 @@ fn wait_for_lock(tries: i32) -> bool {
     LOCK_RETRY * tries.unsigned_abs() < LOCK_WAIT_MAX
 }
 
-impl Driver for Connection {
-    fn dialect(&self) -> Dialect {
-        Dialect::Sqlite
+impl SqlDriver for Connection {
+    fn kind(&self) -> DatabaseKind {
+        DatabaseKind::Sqlite
     }
 
-    fn begin(&mut self, access: Access) -> Result<()> {
+    fn begin(&mut self, access: TransactionKind) -> Result<()> {
         let statement = match access {
-            Access::Read => "BEGIN",
-            Access::Write => "BEGIN IMMEDIATE",
+            TransactionKind::Read => "BEGIN",
+            TransactionKind::Write => "BEGIN IMMEDIATE",
         };
-        Driver::execute(self, statement, &[]).map(drop)
+        SqlDriver::execute(self, statement, &[]).map(drop)
     }
 
     fn end(&mut self, statement: &str) -> Result<()> {
-        Driver::execute(self, statement, &[]).map(drop)
+        SqlDriver::execute(self, statement, &[]).map(drop)
     }
 
     fn script(&mut self, statements: &str) -> Result<()> {
         Ok(self.execute_batch(statements)?)
     }
 
-    fn execute(&mut self, statement: &str, params: &[Value]) -> Result<u64> {
+    fn execute(&mut self, statement: &str, params: &[SqlValue]) -> Result<u64> {
         let mut statement = self.prepare_cached(statement)?;
         Ok(statement.execute(params_from_iter(params))? as u64)
     }
 
-    fn query(&mut self, statement: &str, params: &[Value]) -> Result<Vec<Row>> {
+    fn query(&mut self, statement: &str, params: &[SqlValue]) -> Result<Vec<Row>> {
         let mut statement = self.prepare_cached(statement)?;
         let width = statement.column_count();
         let rows = statement.query_and_then(params_from_iter(params), |row| {
@@ -87,17 +88,17 @@ impl Driver for Connection {
     }
 }
 
-fn read(value: ValueRef) -> Result<Value<'static>> {
+fn read(value: ValueRef) -> Result<SqlValue<'static>> {
     Ok(match value {
-        ValueRef::Null => Value::Null,
-        ValueRef::Integer(integer) => Value::Integer(integer),
+        ValueRef::Null => SqlValue::Null,
+        ValueRef::Integer(integer) => SqlValue::Integer(integer),
         ValueRef::Text(text) => String::from_utf8_lossy(text).into_owned().into(),
-        ValueRef::Blob(bytes) => Value::Bytes(bytes.to_vec().into()),
+        ValueRef::Blob(bytes) => SqlValue::Bytes(bytes.to_vec().into()),
         ValueRef::Real(_) => return Err(StoreError::damaged()),
     })
 }
 
-impl ToSql for Value<'_> {
+impl ToSql for SqlValue<'_> {
     fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
         match self {
             Self::Null => parameter.assign_null(),

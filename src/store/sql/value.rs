@@ -8,7 +8,7 @@ use crate::canonical::{Money, RequestId};
 use crate::store::{Result, StoreError};
 
 #[derive(Clone, Debug)]
-pub enum Value<'a> {
+pub enum SqlValue<'a> {
     Null,
     Integer(i64),
     Text(Cow<'a, str>),
@@ -16,10 +16,10 @@ pub enum Value<'a> {
 }
 
 /// A row whose columns are taken from left to right.
-pub struct Row(std::vec::IntoIter<Value<'static>>);
+pub struct Row(std::vec::IntoIter<SqlValue<'static>>);
 
 impl Row {
-    pub(super) fn new(values: Vec<Value<'static>>) -> Self {
+    pub(super) fn new(values: Vec<SqlValue<'static>>) -> Self {
         Self(values.into_iter())
     }
 
@@ -28,28 +28,28 @@ impl Row {
         value.ok_or_else(StoreError::damaged)
     }
 
-    pub fn take_rest(&mut self) -> Vec<Value<'static>> {
+    pub fn take_rest(&mut self) -> Vec<SqlValue<'static>> {
         self.0.by_ref().collect()
     }
 }
 
 pub trait FromValue: Sized {
-    fn from_value(value: Value) -> Option<Self>;
+    fn from_value(value: SqlValue) -> Option<Self>;
 }
 
 /// Converts a type to and from an integer column.
 macro_rules! integer {
     ($type:ty, $write:expr, $read:expr) => {
-        impl From<$type> for Value<'_> {
+        impl From<$type> for SqlValue<'_> {
             fn from(value: $type) -> Self {
                 Self::Integer($write(value))
             }
         }
 
         impl FromValue for $type {
-            fn from_value(value: Value) -> Option<Self> {
+            fn from_value(value: SqlValue) -> Option<Self> {
                 match value {
-                    Value::Integer(integer) => $read(integer),
+                    SqlValue::Integer(integer) => $read(integer),
                     _ => None,
                 }
             }
@@ -68,64 +68,64 @@ integer!(Timestamp, Timestamp::as_millisecond, |n| {
     Timestamp::from_millisecond(n).ok()
 });
 
-impl<'a> From<&'a str> for Value<'a> {
+impl<'a> From<&'a str> for SqlValue<'a> {
     fn from(text: &'a str) -> Self {
         Self::Text(text.into())
     }
 }
 
-impl From<String> for Value<'_> {
+impl From<String> for SqlValue<'_> {
     fn from(text: String) -> Self {
         Self::Text(text.into())
     }
 }
 
 impl FromValue for String {
-    fn from_value(value: Value) -> Option<Self> {
+    fn from_value(value: SqlValue) -> Option<Self> {
         match value {
-            Value::Text(text) => Some(text.into_owned()),
+            SqlValue::Text(text) => Some(text.into_owned()),
             _ => None,
         }
     }
 }
 
-impl<'a> From<&'a [u8]> for Value<'a> {
+impl<'a> From<&'a [u8]> for SqlValue<'a> {
     fn from(bytes: &'a [u8]) -> Self {
         Self::Bytes(bytes.into())
     }
 }
 
 impl<const N: usize> FromValue for [u8; N] {
-    fn from_value(value: Value) -> Option<Self> {
+    fn from_value(value: SqlValue) -> Option<Self> {
         match value {
-            Value::Bytes(bytes) => bytes[..].try_into().ok(),
+            SqlValue::Bytes(bytes) => bytes[..].try_into().ok(),
             _ => None,
         }
     }
 }
 
-impl From<RequestId> for Value<'_> {
+impl From<RequestId> for SqlValue<'_> {
     fn from(id: RequestId) -> Self {
         Self::Bytes(id.0.to_be_bytes().to_vec().into())
     }
 }
 
 impl FromValue for RequestId {
-    fn from_value(value: Value) -> Option<Self> {
+    fn from_value(value: SqlValue) -> Option<Self> {
         FromValue::from_value(value).map(|bytes| Self(u128::from_be_bytes(bytes)))
     }
 }
 
-impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
+impl<'a, T: Into<SqlValue<'a>>> From<Option<T>> for SqlValue<'a> {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
     }
 }
 
 impl<T: FromValue> FromValue for Option<T> {
-    fn from_value(value: Value) -> Option<Self> {
+    fn from_value(value: SqlValue) -> Option<Self> {
         match value {
-            Value::Null => Some(None),
+            SqlValue::Null => Some(None),
             value => T::from_value(value).map(Some),
         }
     }

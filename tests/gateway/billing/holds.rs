@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures_lite::future::{block_on, poll_fn};
 use keln::billing::{Hold, HoldStatus, Ledger};
 use keln::canonical::{ErrorCode, Money};
-use keln::store::{NewKey, SettingsChange};
+use keln::store::{NewKey, SettingsChange, WorkspaceSettings};
 
 use super::{Site, charge};
 use crate::support::*;
@@ -21,6 +21,8 @@ on_both_stores!(
     a_spend_cap_holds_across_nodes,
     no_ending_leaks_a_hold,
     an_expired_node_takes_anew_only_the_leases_in_use,
+    spent_funds_fail_the_check_until_money_is_added,
+    money_that_is_held_elsewhere_passes_the_check,
 );
 
 fn admit(ledger: &Ledger, key: &str) -> Hold {
@@ -32,14 +34,25 @@ fn try_cover(hold: &mut Hold, need: i64, want: i64) -> HoldStatus {
     hold.cover(Instant::now(), Money(need), Money(want), Waker::noop())
 }
 
-/// Relies on the waker alone.
 fn cover(hold: &mut Hold, need: i64, want: i64) -> Result<i64, ErrorCode> {
-    block_on(poll_fn(|context| {
-        match hold.cover(Instant::now(), Money(need), Money(want), context.waker()) {
-            HoldStatus::Held(held) => Poll::Ready(Ok(held.0)),
-            HoldStatus::Refused(error) => Poll::Ready(Err(error.code)),
-            HoldStatus::Pending => Poll::Pending,
-        }
+    until_decided(|waker| hold.cover(Instant::now(), Money(need), Money(want), waker))
+}
+
+fn reserve(hold: &mut Hold, need: i64, want: i64) -> Result<i64, ErrorCode> {
+    until_decided(|waker| hold.reserve(Instant::now(), Money(need), Money(want), waker))
+}
+
+fn check_funds(ledger: &Ledger, key: &str) -> Result<(), ErrorCode> {
+    let mut hold = admit(ledger, key);
+    until_decided(|waker| hold.check_funds(Instant::now(), waker)).map(drop)
+}
+
+/// Asks again only when the waker fires.
+fn until_decided(mut ask: impl FnMut(&Waker) -> HoldStatus) -> Result<i64, ErrorCode> {
+    block_on(poll_fn(|context| match ask(context.waker()) {
+        HoldStatus::Held(held) => Poll::Ready(Ok(held.0)),
+        HoldStatus::Refused(error) => Poll::Ready(Err(error.code)),
+        HoldStatus::Pending => Poll::Pending,
     }))
 }
 
@@ -203,6 +216,109 @@ fn an_expired_node_takes_anew_only_the_leases_in_use(site: Site) {
     assert_eq!(try_cover(&mut rival, 401, 401), HoldStatus::Pending);
     settle(running, 600);
     assert_eq!(cover(&mut rival, 401, 401), refusal);
+}
+
+fn spent_funds_fail_the_check_until_money_is_added(site: Site) {
+    const SPENT: Result<(), ErrorCode> = Err(ErrorCode::InsufficientQuota);
+    let mut store = site.store();
+    let workspace = store.create_workspace(WORKSPACE, &WorkspaceSettings::default());
+    let workspace = workspace.unwrap().id;
+    let mut create_key = |spend_cap| {
+        let new = NewKey {
+            spend_cap,
+            ..NewKey::for_workspace(workspace)
+        };
+        store.create_key(&new).unwrap().1
+    };
+    let (key, capped) = (create_key(None), create_key(Some(Money(10))));
+    let nodes = two_nodes(&site);
+    let check = |key: &str| nodes.each_ref().map(|node| check_funds(node, key));
+    let spend = |key: &str, cost| {
+        let (mut hold, charge) = (admit(&nodes[0], key), charge(1, cost));
+        let request = charge.request_id;
+        assert_eq!(cover(&mut hold, cost, cost), Ok(cost));
+        block_on(hold.settle(Instant::now(), charge)).unwrap();
+        request
+    };
+    assert_eq!(check(&key), [SPENT; 2]);
+
+    store.credit(workspace, Money(100), None).unwrap();
+    assert_eq!(check(&capped), [Ok(()); 2]);
+    spend(&capped, 10);
+    assert_eq!(check(&capped), [SPENT; 2]);
+    assert_eq!(check(&key), [Ok(()); 2]);
+    let request = spend(&key, 90);
+    assert_eq!(check(&key), [SPENT; 2]);
+
+    store.refund(workspace, request).unwrap();
+    assert_eq!(check(&key), [Ok(()); 2]);
+    spend(&key, 90);
+    assert_eq!(check(&key), [SPENT; 2]);
+    let unmetered = SettingsChange {
+        metered: Some(false),
+        ..SettingsChange::default()
+    };
+    store.update_workspace(workspace, unmetered).unwrap();
+    assert_eq!(check(&key), [Ok(()); 2]);
+    assert_eq!(check(&capped), [SPENT; 2]);
+}
+
+fn money_that_is_held_elsewhere_passes_the_check(site: Site) {
+    let (_, key) = site.fund(WORKSPACE, Money(100));
+    let nodes = two_nodes(&site);
+    let mut all = admit(&nodes[0], &key);
+    assert_eq!(cover(&mut all, 100, 100), Ok(100));
+    for node in &nodes {
+        assert_eq!(check_funds(node, &key), Ok(()));
+    }
+}
+
+#[test]
+fn a_passed_check_leases_money_for_the_requests_that_follow() {
+    let site = Site::sqlite();
+    let (_, key) = site.fund(WORKSPACE, Money(1_000));
+    let ledger = Ledger::start(&site.database).unwrap();
+    assert_eq!(check_funds(&ledger, &key), Ok(()));
+
+    let _lock = site.lock();
+    let mut hold = admit(&ledger, &key);
+    let checked = hold.check_funds(Instant::now(), Waker::noop());
+    assert_eq!(checked, HoldStatus::Held(Money::ZERO));
+    assert_eq!(try_cover(&mut hold, 1, 100), HoldStatus::Held(Money(100)));
+}
+
+#[test]
+fn a_request_that_has_only_reserved_is_still_a_newcomer() {
+    let site = Site::sqlite();
+    let (_, key) = site.fund(WORKSPACE, Money(100));
+    let ledger = Ledger::start(&site.database).unwrap();
+    let [mut running, mut newcomer] = [(); 2].map(|()| admit(&ledger, &key));
+    assert_eq!(cover(&mut running, 60, 60), Ok(60));
+    assert_eq!(reserve(&mut newcomer, 10, 30), Ok(30));
+    // A running stream would go on with the 30 that it holds. A newcomer waits for all it wants.
+    assert_eq!(try_cover(&mut newcomer, 20, 50), HoldStatus::Pending);
+    settle(running, 40);
+    assert_eq!(cover(&mut newcomer, 20, 50), Ok(50));
+}
+
+#[test]
+fn a_newcomer_does_not_wait_for_the_money_that_it_has_reserved_itself() {
+    let site = Site::sqlite();
+    let (_, key) = site.fund(WORKSPACE, Money(100));
+    let ledger = Ledger::start(&site.database).unwrap();
+    let mut hold = admit(&ledger, &key);
+    assert_eq!(reserve(&mut hold, 10, 500), Ok(100));
+    assert_eq!(cover(&mut hold, 20, 510), Ok(100));
+    drop(hold);
+
+    let mut hold = admit(&ledger, &key);
+    assert_eq!(reserve(&mut hold, 10, 500), Ok(100));
+    let refusal = wait_for("an answer", || match try_cover(&mut hold, 101, 600) {
+        HoldStatus::Refused(error) => Some(error),
+        _ => None,
+    });
+    // Had it waited in vain, the message would say that running requests hold the money.
+    assert!(refusal.message.contains("does not cover"), "{refusal}");
 }
 
 #[test]

@@ -27,6 +27,7 @@ mod outages;
 mod races;
 mod records;
 mod transfer;
+mod upgrades;
 
 use std::any::Any;
 use std::time::Duration;

@@ -50,7 +50,7 @@ CREATE TABLE credits (
     UNIQUE (workspace_id, reference)
 ) STRICT;
 
--- Each request pays for every index and constraint here, so there are few.
+-- Every index and constraint here slows each request, so there are few.
 CREATE TABLE charges (
     id INTEGER PRIMARY KEY,
     request_id BLOB NOT NULL,
@@ -143,3 +143,13 @@ CREATE TABLE route_verdicts (
     route TEXT PRIMARY KEY,
     verdict TEXT NOT NULL
 ) STRICT;
+
+-- Entries are never changed or deleted.
+CREATE TRIGGER credits_never_change BEFORE UPDATE ON credits
+    BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;
+CREATE TRIGGER credits_never_go BEFORE DELETE ON credits
+    BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;
+CREATE TRIGGER charges_never_change BEFORE UPDATE ON charges
+    BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;
+CREATE TRIGGER charges_never_go BEFORE DELETE ON charges
+    BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;

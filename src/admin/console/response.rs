@@ -1,4 +1,4 @@
-//! Replies, each with the headers that keep a page's key safe.
+//! Responses, each with the headers that keep a page's key safe.
 
 use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
@@ -9,7 +9,7 @@ use crate::api;
 use crate::canonical::Error;
 use crate::shard::PageBody;
 
-pub type Reply = Response<PageBody>;
+pub type ConsoleResponse = Response<PageBody>;
 
 pub const JSON: &str = "application/json";
 
@@ -18,18 +18,18 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
-pub fn whole(media_type: &'static str, body: Vec<u8>) -> Reply {
+pub fn whole(media_type: &'static str, body: Vec<u8>) -> ConsoleResponse {
     new(media_type, PageBody::Whole(body))
 }
 
-pub fn json(value: &impl Serialize) -> Reply {
+pub fn json(value: &impl Serialize) -> ConsoleResponse {
     whole(
         JSON,
         serde_json::to_vec(value).expect("records have only string keys"),
     )
 }
 
-pub fn list(rows: &[impl Serialize]) -> Reply {
+pub fn list(rows: &[impl Serialize]) -> ConsoleResponse {
     #[derive(Serialize)]
     struct List<'a, Row> {
         data: &'a [Row],
@@ -37,41 +37,41 @@ pub fn list(rows: &[impl Serialize]) -> Reply {
     json(&List { data: rows })
 }
 
-pub fn page(rows: &[impl Serialize], next: Option<impl ToString>) -> Reply {
+pub fn page(rows: &[impl Serialize], next: Option<impl ToString>) -> ConsoleResponse {
     json(&json!({"data": rows, "next": next.map(|cursor| cursor.to_string())}))
 }
 
-pub fn csv(body: PageBody) -> Reply {
-    let mut reply = new("text/csv; charset=utf-8", body);
+pub fn csv(body: PageBody) -> ConsoleResponse {
+    let mut response = new("text/csv; charset=utf-8", body);
     let attachment = HeaderValue::from_static("attachment; filename=\"charges.csv\"");
-    reply
+    response
         .headers_mut()
         .insert(header::CONTENT_DISPOSITION, attachment);
-    reply
+    response
 }
 
-pub fn redirect(location: &'static str) -> Reply {
-    let mut reply = whole("text/plain", Vec::new());
-    *reply.status_mut() = StatusCode::FOUND;
-    reply
+pub fn redirect(location: &'static str) -> ConsoleResponse {
+    let mut response = whole("text/plain", Vec::new());
+    *response.status_mut() = StatusCode::FOUND;
+    response
         .headers_mut()
         .insert(header::LOCATION, HeaderValue::from_static(location));
-    reply
+    response
 }
 
-pub fn error(error: &Error) -> Reply {
-    let mut reply = whole(JSON, api::error_body(error, None));
-    *reply.status_mut() = api::status(error.code);
+pub fn error(error: &Error) -> ConsoleResponse {
+    let mut response = whole(JSON, api::error_body(error, None));
+    *response.status_mut() = api::status(error.code);
     if let Some(seconds) = error.retry_after_secs() {
-        reply
+        response
             .headers_mut()
             .insert(header::RETRY_AFTER, seconds.into());
     }
-    reply
+    response
 }
 
-fn new(media_type: &'static str, body: PageBody) -> Reply {
-    let mut reply = Response::new(body);
+fn new(media_type: &'static str, body: PageBody) -> ConsoleResponse {
+    let mut response = Response::new(body);
     for (name, value) in [
         (header::CONTENT_TYPE, media_type),
         (header::CACHE_CONTROL, "no-store"),
@@ -79,9 +79,9 @@ fn new(media_type: &'static str, body: PageBody) -> Reply {
         (header::REFERRER_POLICY, "no-referrer"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ] {
-        reply
+        response
             .headers_mut()
             .insert(name, HeaderValue::from_static(value));
     }
-    reply
+    response
 }

@@ -6,10 +6,9 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::sql::{Dialect, Row, Sql, Value};
-use super::{DAY_MILLIS, Result, Store, StoreError, label};
-use crate::canonical::{Money, Purpose, RequestId};
-use crate::store::{AttemptOutcome, ChargeOutcome};
+use super::sql::{DatabaseKind, Row, Sql, SqlValue};
+use super::{AttemptRecord, ChargeOutcome, DAY_MILLIS, Result, Store, StoreError, label};
+use crate::canonical::{Money, RequestId};
 
 #[derive(Clone, Debug, Default)]
 pub struct ChargeFilter {
@@ -18,9 +17,9 @@ pub struct ChargeFilter {
     pub model: Option<String>,
     pub outcome: Option<ChargeOutcome>,
     pub request: Option<RequestId>,
-    /// Inclusive.
+    /// The earliest time that is included.
     pub since: Option<Timestamp>,
-    /// Exclusive.
+    /// The first time that is left out.
     pub until: Option<Timestamp>,
 }
 
@@ -28,14 +27,14 @@ pub struct ChargeFilter {
 pub struct ChargePage {
     pub charges: Vec<ChargeRecord>,
     /// `None` on the last page.
-    pub next: Option<Cursor>,
+    pub next: Option<ChargeCursor>,
 }
 
 /// A place in the order of charges. It tells nothing of other workspaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cursor(RequestId);
+pub struct ChargeCursor(RequestId);
 
-/// Serializes to what its workspace may see.
+/// A charge as it is read back. It serializes to what its workspace may see.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ChargeRecord {
     pub request_id: RequestId,
@@ -57,17 +56,9 @@ pub struct ChargeRecord {
     pub outcome: ChargeOutcome,
     pub first_token_ms: Option<u64>,
     pub duration_ms: u64,
-    /// For the operator alone.
+    /// Only the operator may see these.
     #[serde(skip)]
-    pub attempts: Vec<Attempt>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Attempt {
-    pub route: String,
-    pub purpose: Purpose,
-    pub outcome: AttemptOutcome,
-    pub cost: Money,
+    pub attempts: Vec<AttemptRecord>,
 }
 
 impl ChargeFilter {
@@ -83,43 +74,44 @@ impl Store {
     pub fn charges(
         &mut self,
         filter: &ChargeFilter,
-        after: Option<Cursor>,
+        after: Option<ChargeCursor>,
         limit: u32,
     ) -> Result<ChargePage> {
         let limit = limit.max(1) as usize;
-        let mut search = Search::new(filter, after, limit + 1);
+        let mut query = PageQuery::new(filter, after, limit + 1);
         let mut charges = Vec::new();
-        for series in search.series(&mut self.sql)? {
-            charges.extend(search.newest(&mut self.sql, series)?);
+        for series in query.series(&mut self.sql)? {
+            charges.extend(query.newest(&mut self.sql, series)?);
             charges.sort_by_key(|charge| std::cmp::Reverse(charge.request_id));
-            charges.truncate(search.count);
+            charges.truncate(query.count);
             if let Some(oldest) = charges.get(limit) {
                 // From here on, only a newer charge can get onto the page.
-                search.first = oldest.time.as_millisecond();
+                query.first = oldest.time.as_millisecond();
             }
         }
         let has_more = charges.len() > limit;
         charges.truncate(limit);
         let last = charges.last().filter(|_| has_more);
-        let next = last.map(|charge| Cursor(charge.request_id));
+        let next = last.map(|charge| ChargeCursor(charge.request_id));
         Ok(ChargePage { charges, next })
     }
 }
 
-/// A key and a model.
+/// A key and a model, whose charges lie together in one index.
 type Series = (u64, String);
 
-struct Search<'a> {
+/// The reading of one page, which may take a query for each series.
+struct PageQuery<'a> {
     filter: &'a ChargeFilter,
-    after: Option<Cursor>,
+    after: Option<ChargeCursor>,
     count: usize,
     /// The earliest and latest time, inclusive.
     first: i64,
     last: i64,
 }
 
-impl<'a> Search<'a> {
-    fn new(filter: &'a ChargeFilter, after: Option<Cursor>, count: usize) -> Self {
+impl<'a> PageQuery<'a> {
+    fn new(filter: &'a ChargeFilter, after: Option<ChargeCursor>, count: usize) -> Self {
         let time = |id: RequestId| id.unix_millis() as i64;
         let exact = filter.request.map(time);
         let since = filter.since.map(Timestamp::as_millisecond);
@@ -157,7 +149,7 @@ impl<'a> Search<'a> {
         )
     }
 
-    /// Such charges have an index of their own, far shorter than a series.
+    /// Charges that did not complete have an index of their own, which is far shorter than a series.
     fn wants_rare_outcome(&self) -> bool {
         self.filter
             .outcome
@@ -174,7 +166,7 @@ impl<'a> Search<'a> {
     }
 
     fn newest(&self, sql: &mut Sql, series: Option<Series>) -> Result<Vec<ChargeRecord>> {
-        let mut conditions: Vec<(&str, Value)> = vec![
+        let mut conditions: Vec<(&str, SqlValue)> = vec![
             ("workspace_id = ?", self.filter.workspace.into()),
             ("requested_at >= ?", self.first.into()),
             ("requested_at <= ?", self.last.into()),
@@ -185,7 +177,7 @@ impl<'a> Search<'a> {
         if let Some(request) = self.filter.request {
             conditions.push(("request_id = ?", request.into()));
         }
-        if let Some(Cursor(request)) = self.after {
+        if let Some(ChargeCursor(request)) = self.after {
             conditions.push(("request_id < ?", request.into()));
         }
         if let Some(outcome) = self.filter.outcome {
@@ -193,7 +185,7 @@ impl<'a> Search<'a> {
         }
         if self.wants_rare_outcome() {
             conditions.extend([
-                // Repeats the condition of the partial index, which lets the planner use it.
+                // This repeats the condition of the partial index, which lets the planner use it.
                 (
                     "outcome <> 'completed' AND key_id = COALESCE(?, key_id)",
                     self.filter.key.into(),
@@ -202,8 +194,8 @@ impl<'a> Search<'a> {
             ]);
         }
         // With no statistics, SQLite would rather walk all of the workspace's charges by time.
-        let index = match sql.dialect() {
-            Dialect::Sqlite if self.wants_rare_outcome() => "INDEXED BY charges_not_completed",
+        let index = match sql.kind() {
+            DatabaseKind::Sqlite if self.wants_rare_outcome() => "INDEXED BY charges_not_completed",
             _ => "",
         };
         let (conditions, mut params): (Vec<_>, Vec<_>) = conditions.into_iter().unzip();
@@ -245,10 +237,10 @@ fn read(row: &mut Row) -> Result<ChargeRecord> {
     })
 }
 
-fn read_attempts(json: &str) -> Result<Vec<Attempt>> {
+fn read_attempts(json: &str) -> Result<Vec<AttemptRecord>> {
     let stored: Vec<_> = serde_json::from_str(json).map_err(|_| StoreError::damaged())?;
-    let attempt = |(route, purpose, outcome, nanos)| Attempt {
-        route,
+    let attempt = |(route, purpose, outcome, nanos): (String, _, _, _)| AttemptRecord {
+        route: route.into(),
         purpose,
         outcome,
         cost: Money(nanos),
@@ -256,13 +248,13 @@ fn read_attempts(json: &str) -> Result<Vec<Attempt>> {
     Ok(stored.into_iter().map(attempt).collect())
 }
 
-impl fmt::Display for Cursor {
+impl fmt::Display for ChargeCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl FromStr for Cursor {
+impl FromStr for ChargeCursor {
     type Err = StoreError;
 
     fn from_str(typed: &str) -> Result<Self> {
@@ -271,7 +263,7 @@ impl FromStr for Cursor {
     }
 }
 
-impl Serialize for Cursor {
+impl Serialize for ChargeCursor {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.serialize(serializer)
     }

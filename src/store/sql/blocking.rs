@@ -12,42 +12,43 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::store::{Result, StoreError};
 
-const GOODBYE_WAIT_MAX: Duration = Duration::from_secs(1);
+const CLOSE_WAIT_MAX: Duration = Duration::from_secs(1);
 
-pub struct Session {
-    /// Dropped first, which has the line say goodbye.
+pub struct BlockingClient {
+    /// This field is dropped first, which makes the task close the connection in good order.
     client: Client,
-    line: Line,
+    connection: ConnectionTask,
 }
 
-struct Line {
+/// The task that reads and writes the socket. It runs only while a call blocks on the runtime.
+struct ConnectionTask {
     runtime: Runtime,
     task: JoinHandle<Result<(), Error>>,
 }
 
-impl Session {
+impl BlockingClient {
     pub fn open(config: &Config, tls: &MakeRustlsConnect, wait_max: Duration) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (client, connection) = within(&runtime, wait_max, config.connect(tls.clone()))??;
         let task = runtime.spawn(connection);
-        let line = Line { runtime, task };
-        Ok(Self { client, line })
+        let connection = ConnectionTask { runtime, task };
+        Ok(Self { client, connection })
     }
 
-    /// A call that runs out of time closes the session.
+    /// A call that runs out of time closes the connection.
     pub fn call<T>(
         &self,
         wait_max: Duration,
         call: impl AsyncFnOnce(&Client) -> Result<T, Error>,
     ) -> Result<T> {
-        let Line { runtime, task } = &self.line;
+        let ConnectionTask { runtime, task } = &self.connection;
         Ok(within(runtime, wait_max, call(&self.client)).inspect_err(|_| task.abort())??)
     }
 }
 
-impl Drop for Line {
+impl Drop for ConnectionTask {
     fn drop(&mut self) {
-        let _ = within(&self.runtime, GOODBYE_WAIT_MAX, &mut self.task);
+        let _ = within(&self.runtime, CLOSE_WAIT_MAX, &mut self.task);
     }
 }
 

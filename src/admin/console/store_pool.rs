@@ -5,12 +5,12 @@ use crossbeam::queue::SegQueue;
 use crate::canonical::{Error, ErrorCode};
 use crate::store::{Database, Store, StoreError};
 
-pub struct Stores {
+pub struct StorePool {
     database: Database,
     idle: SegQueue<Store>,
 }
 
-impl Stores {
+impl StorePool {
     pub fn new(database: Database) -> Self {
         Self {
             database,

@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 
-use super::limits::Limiter;
-use super::purse::LeasedFunds;
-use crate::store::{Changes, FundsOwner, KeyHash};
+use super::funds::LeasedFunds;
+use super::limits::WorkspaceLimiter;
+use crate::store::{AccountChanges, FundsOwner, KeyHash};
 
 /// The keys that are not revoked.
-pub type Keyring = HashMap<KeyHash, Arc<KeyPermissions>>;
+pub type ActiveKeys = HashMap<KeyHash, Arc<KeyPermissions>>;
 
-/// What a key allows. None of it changes, so neither do the purses that a request draws on.
+/// What a key allows. A key cannot be edited, so a request draws on the same funds throughout.
 pub struct KeyPermissions {
     pub key: u64,
     pub account: Arc<Account>,
@@ -23,31 +23,33 @@ pub struct KeyPermissions {
     pub cap: Option<Arc<LeasedFunds>>,
 }
 
+/// What all keys of one workspace share.
 pub struct Account {
     pub workspace: u64,
     pub metered: AtomicBool,
-    pub limiter: Limiter,
+    pub limiter: WorkspaceLimiter,
     pub balance: Arc<LeasedFunds>,
 }
 
+/// The ledger thread's copy of the workspaces, as of one revision of the ledger.
 #[derive(Default)]
-pub struct Directory {
+pub struct AccountCache {
     pub revision: u64,
     accounts: HashMap<u64, Arc<Account>>,
 }
 
-impl Directory {
+impl AccountCache {
     pub fn workspace_count(&self) -> usize {
         self.accounts.len()
     }
 
-    pub fn apply(&mut self, changes: Changes, keyring: &mut Keyring) {
+    pub fn apply(&mut self, changes: AccountChanges, keys: &mut ActiveKeys) {
         for workspace in changes.workspaces {
             let account = self.accounts.entry(workspace.id).or_insert_with(|| {
                 Arc::new(Account {
                     workspace: workspace.id,
                     metered: AtomicBool::new(true),
-                    limiter: Limiter::default(),
+                    limiter: WorkspaceLimiter::default(),
                     balance: LeasedFunds::new(FundsOwner::Workspace(workspace.id)),
                 })
             });
@@ -57,10 +59,10 @@ impl Directory {
         for (key, hash) in changes.keys {
             let account = key.workspace_id.and_then(|id| self.accounts.get(&id));
             let (Some(account), None) = (account, key.revoked_at) else {
-                keyring.remove(&hash);
+                keys.remove(&hash);
                 continue;
             };
-            keyring.entry(hash).or_insert_with(|| {
+            keys.entry(hash).or_insert_with(|| {
                 Arc::new(KeyPermissions {
                     key: key.id,
                     account: account.clone(),

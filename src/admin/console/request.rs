@@ -1,0 +1,54 @@
+//! What the handlers of the API are given.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::response::{self, ConsoleResponse};
+use super::store_pool::StorePool;
+use crate::canonical::{Error, ErrorCode};
+use crate::store::{Store, StoreError};
+
+/// What the running gateway knows and the ledger does not.
+pub trait Live: Send + Sync {
+    /// The body of `/v1/models`.
+    fn models(&self) -> Vec<u8>;
+    /// The body of `/routes`.
+    fn routes(&self) -> Vec<u8>;
+}
+
+/// A request to the API whose key has been accepted.
+pub struct ConsoleRequest<'a> {
+    /// HEAD counts as GET.
+    pub method: &'a str,
+    pub query: &'a str,
+    pub body: &'a [u8],
+    pub stores: &'a Arc<StorePool>,
+    pub live: &'a dyn Live,
+}
+
+impl ConsoleRequest<'_> {
+    /// Answers with the one record that `work` gives.
+    pub fn one<T: Serialize>(
+        &self,
+        work: impl FnOnce(&mut Store) -> Result<T, StoreError>,
+    ) -> Result<ConsoleResponse, Error> {
+        Ok(response::json(&self.stores.with(work)?))
+    }
+
+    /// Answers with the list of records that `work` gives.
+    pub fn list<T: Serialize>(
+        &self,
+        work: impl FnOnce(&mut Store) -> Result<Vec<T>, StoreError>,
+    ) -> Result<ConsoleResponse, Error> {
+        Ok(response::list(&self.stores.with(work)?))
+    }
+
+    pub fn not_found(&self) -> Error {
+        let message = format!(
+            "There is nothing at this path for {:.16}. See docs/admin-api.md.",
+            self.method
+        );
+        Error::new(ErrorCode::NotFound, message)
+    }
+}

@@ -1,0 +1,200 @@
+//! The part of a hold that draws on one balance or one spend cap.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
+
+use futures_channel::oneshot;
+
+use crate::billing::allocation::{FundsRequest, Shortage};
+use crate::billing::funds::{LeasedFunds, Reservation, StallGuard};
+use crate::billing::writer::{FundsWaiter, WriterHandle, WriterMessage, unavailable};
+use crate::canonical::{Error, ErrorCode, Money};
+use crate::store::FundsOwner;
+
+/// The least that a request can go on with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Need {
+    pub amount: Money,
+    /// How much more its prompt may turn out to cost. A request starts without this margin only
+    /// when no more money can come.
+    pub margin: Money,
+}
+
+impl Need {
+    fn with_margin(self) -> Money {
+        self.amount + self.margin
+    }
+}
+
+impl From<Money> for Need {
+    fn from(amount: Money) -> Self {
+        let margin = Money::ZERO;
+        Self { amount, margin }
+    }
+}
+
+pub struct HoldPart {
+    funds: Arc<LeasedFunds>,
+    reservation: Option<Reservation>,
+    /// The need and margin that the reservation was made for.
+    sized_for: Money,
+    reply: Option<oneshot::Receiver<Result<Reservation, Shortage>>>,
+    check: FundsCheck,
+}
+
+/// How far the check for spent funds has come.
+enum FundsCheck {
+    NotAsked,
+    Asked(oneshot::Receiver<Result<(), Shortage>>),
+    Passed,
+}
+
+/// The totals that a request is to hold.
+#[derive(Clone, Copy)]
+pub struct PartTarget {
+    pub need: Need,
+    pub want: Money,
+    pub running: bool,
+}
+
+impl HoldPart {
+    pub fn new(funds: &Arc<LeasedFunds>) -> Self {
+        Self {
+            funds: funds.clone(),
+            reservation: None,
+            sized_for: Money::ZERO,
+            reply: None,
+            check: FundsCheck::NotAsked,
+        }
+    }
+
+    /// Fails if the funds are spent.
+    pub fn check(&mut self, writer: &WriterHandle, waker: &Waker) -> Poll<Result<(), Error>> {
+        if matches!(self.check, FundsCheck::NotAsked) && !self.funds.has_money() {
+            let (reply, receiver) = oneshot::channel();
+            writer.send(WriterMessage::Check(self.funds.clone(), reply));
+            self.check = FundsCheck::Asked(receiver);
+        }
+        if let FundsCheck::Asked(receiver) = &mut self.check {
+            let reply = ready!(Pin::new(receiver).poll(&mut Context::from_waker(waker)));
+            self.check = FundsCheck::NotAsked;
+            let checked = reply.map_err(|oneshot::Canceled| unavailable())?;
+            checked.map_err(|shortage| self.refusal(shortage))?;
+        }
+        self.check = FundsCheck::Passed;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Takes in the ledger thread's answer to [`Self::enqueue`], if one is awaited.
+    pub fn poll_reply(&mut self, waker: &Waker) -> Poll<Result<(), Error>> {
+        if let Some(receiver) = &mut self.reply {
+            let reply = ready!(Pin::new(receiver).poll(&mut Context::from_waker(waker)));
+            self.reply = None;
+            let decided = reply.map_err(|oneshot::Canceled| unavailable())?;
+            self.add(decided.map_err(|shortage| self.refusal(shortage))?);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Returns the total held, if this process has enough in memory to meet the target.
+    pub fn try_reserve(&mut self, writer: &WriterHandle, target: PartTarget) -> Option<Money> {
+        let PartTarget {
+            need,
+            want,
+            running,
+        } = target;
+        let held = self.held();
+        // A newcomer starts with less than it wants only if that was decided for a need this large.
+        let is_approved = !running && held >= need.amount && need.with_margin() <= self.sized_for;
+        if held >= want || is_approved {
+            return Some(held);
+        }
+        let Some(more) = self.funds.take(want - held) else {
+            return (running && held >= need.amount).then_some(held);
+        };
+        self.add(more);
+        self.sized_for = need.with_margin();
+        if self.funds.ran_low() {
+            writer.send(WriterMessage::RanLow(self.funds.clone()));
+        }
+        Some(want)
+    }
+
+    /// Asks the ledger thread for what is missing of the target.
+    pub fn enqueue(
+        &mut self,
+        writer: &WriterHandle,
+        now: Instant,
+        target: PartTarget,
+        stalls: Vec<StallGuard>,
+    ) {
+        let (reply, receiver) = oneshot::channel();
+        self.reply = Some(receiver);
+        self.sized_for = target.need.with_margin();
+        let missing = |total: Money| (total - self.held()).max(Money::ZERO);
+        let waiter = FundsWaiter {
+            request: FundsRequest {
+                need: missing(target.need.amount),
+                margin: target.need.margin,
+                want: missing(target.want),
+                running: target.running,
+                since: now,
+            },
+            _stalls: stalls,
+            reply,
+        };
+        writer.send(WriterMessage::Wait(self.funds.clone(), waiter));
+    }
+
+    pub fn stall(&self) -> Option<StallGuard> {
+        self.reservation.as_ref().map(Reservation::stall)
+    }
+
+    pub fn release(&mut self) {
+        self.reservation = None;
+    }
+
+    /// Returns the funds that have paid.
+    pub fn pay(self, cost: Money) -> Arc<LeasedFunds> {
+        let reservation = self
+            .reservation
+            .unwrap_or_else(|| self.funds.reserve_new(Money::ZERO));
+        reservation.pay(cost);
+        self.funds
+    }
+
+    fn held(&self) -> Money {
+        self.reservation
+            .as_ref()
+            .map_or(Money::ZERO, Reservation::amount)
+    }
+
+    fn add(&mut self, more: Reservation) {
+        match &mut self.reservation {
+            Some(reservation) => reservation.absorb(more),
+            None => self.reservation = Some(more),
+        }
+    }
+
+    pub fn refusal(&self, shortage: Shortage) -> Error {
+        let message = match (self.funds.owner, shortage) {
+            (FundsOwner::Workspace(_), Shortage::Spent) => {
+                "The workspace's balance does not cover this request. Add credit."
+            }
+            (FundsOwner::Workspace(_), Shortage::TiedUp) => {
+                "Running requests hold the rest of the workspace's balance. \
+                 Add credit, or try again when they end."
+            }
+            (FundsOwner::Key(_), Shortage::Spent) => {
+                "This key's spend cap does not cover this request. Use another key."
+            }
+            (FundsOwner::Key(_), Shortage::TiedUp) => {
+                "Running requests hold the rest of this key's spend cap. \
+                 Use another key, or try again when they end."
+            }
+        };
+        Error::new(ErrorCode::InsufficientQuota, message)
+    }
+}

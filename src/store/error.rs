@@ -1,0 +1,28 @@
+//! Why the store refused or failed.
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    /// The database is locked, full, down or damaged. The text is for the operator alone.
+    #[error("{0}")]
+    Database(String),
+}
+
+impl StoreError {
+    pub(super) fn damaged() -> Self {
+        Self::Database("the ledger holds a value that keln did not write".into())
+    }
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Database(error.to_string())
+    }
+}

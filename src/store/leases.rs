@@ -1,0 +1,151 @@
+//! The part of each balance and spend cap that each gateway process may spend.
+
+use std::time::Duration;
+
+use super::sql::{Row, Sql, SqlValue};
+use super::{NodeId, Result, Store};
+use crate::canonical::Money;
+
+/// Names the funds that a lease is a part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum FundsOwner {
+    /// A workspace's balance.
+    Workspace(u64),
+    /// What is left of a key's spend cap.
+    Key(u64),
+}
+
+/// How much of a balance or spend cap one node could lease.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Availability {
+    /// The funds that no other live node leases.
+    pub unleased: Money,
+    /// Another node leases money that it may give back.
+    pub may_grow: bool,
+    /// Requests on another node are waiting for money.
+    pub contested: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lease {
+    pub amount: Money,
+    /// Requests on the node are waiting for more money.
+    pub short: bool,
+    /// Every request that holds some of it waits for more, so none of it will come back.
+    pub stalled: bool,
+}
+
+/// A transaction in which one node changes its leases.
+pub struct LeaseTransaction<'a> {
+    sql: &'a mut Sql,
+    node: NodeId,
+    now: i64,
+}
+
+impl Store {
+    /// Lists the funds that requests on other nodes are waiting for.
+    pub(crate) fn contested(&mut self, node: NodeId) -> Result<Vec<FundsOwner>> {
+        self.sql.query(
+            "SELECT owner_kind, owner_id FROM leases WHERE short = 1 AND node_id <> ?1",
+            &[node.into()],
+            FundsOwner::read,
+        )
+    }
+
+    pub(crate) fn update_leases<T>(
+        &mut self,
+        node: NodeId,
+        work: impl FnOnce(&mut LeaseTransaction) -> Result<T>,
+    ) -> Result<T> {
+        self.sql.write(|sql| {
+            let now = sql.clock()?;
+            work(&mut LeaseTransaction { sql, node, now })
+        })
+    }
+}
+
+impl LeaseTransaction<'_> {
+    /// Keeps the node's leases for `term` more, and clears away those of dead nodes. Returns
+    /// whether the node's own were still good; if not, they are gone too.
+    pub fn renew(&mut self, term: Duration, revision: u64) -> Result<bool> {
+        let was_alive: bool = self.sql.value(
+            "SELECT COUNT(*) FROM nodes WHERE id = ?1 AND expires_at > ?2",
+            &[self.node.into(), self.now.into()],
+        )?;
+        self.sql.execute(
+            "DELETE FROM leases WHERE node_id NOT IN (SELECT id FROM nodes WHERE expires_at > ?1)",
+            &[self.now.into()],
+        )?;
+        let expiry = self.now + term.as_millis() as i64;
+        self.sql.execute(
+            "INSERT INTO nodes (id, revision, expires_at) VALUES (?1, ?2, ?3) ON CONFLICT (id)
+             DO UPDATE SET revision = excluded.revision, expires_at = excluded.expires_at",
+            &[self.node.into(), revision.into(), expiry.into()],
+        )?;
+        Ok(was_alive)
+    }
+
+    pub fn availability(&mut self, owner: FundsOwner) -> Result<Availability> {
+        let [kind, id] = owner.columns();
+        let funds = match owner {
+            FundsOwner::Workspace(_) => "SELECT credited - charged FROM workspaces WHERE id = ?1",
+            FundsOwner::Key(_) => "SELECT spend_cap - spent FROM keys WHERE id = ?1",
+        };
+        let funds = self.sql.find(funds, std::slice::from_ref(&id), Row::take)?;
+        let others = self.sql.query(
+            "SELECT amount, short, stalled FROM leases JOIN nodes ON nodes.id = node_id
+             WHERE owner_kind = ?1 AND owner_id = ?2 AND node_id <> ?3 AND expires_at > ?4",
+            &[kind, id, self.node.into(), self.now.into()],
+            |row| {
+                Ok(Lease {
+                    amount: row.take::<Money>()?.max(Money::ZERO),
+                    short: row.take()?,
+                    stalled: row.take()?,
+                })
+            },
+        )?;
+        let may_return = |lease: &Lease| lease.amount > Money::ZERO && !lease.stalled;
+        Ok(Availability {
+            unleased: funds.unwrap_or(Money::ZERO) - others.iter().map(|lease| lease.amount).sum(),
+            may_grow: others.iter().any(may_return),
+            contested: others.iter().any(|lease| lease.short),
+        })
+    }
+
+    /// Writes nothing if the lease is as it was, so that asking again costs no sync.
+    pub fn set_lease(&mut self, owner: FundsOwner, lease: Lease) -> Result<()> {
+        let mut row = Vec::from(owner.columns());
+        row.push(self.node.into());
+        let statement = if lease == Lease::default() {
+            "DELETE FROM leases WHERE owner_kind = ?1 AND owner_id = ?2 AND node_id = ?3"
+        } else {
+            row.extend([
+                lease.amount.into(),
+                lease.short.into(),
+                lease.stalled.into(),
+            ]);
+            "INSERT INTO leases (owner_kind, owner_id, node_id, amount, short, stalled)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+             ON CONFLICT (owner_kind, owner_id, node_id)
+             DO UPDATE SET amount = ?4, short = ?5, stalled = ?6
+             WHERE (leases.amount, leases.short, leases.stalled) <> (?4, ?5, ?6)"
+        };
+        self.sql.execute(statement, &row).map(drop)
+    }
+}
+
+impl FundsOwner {
+    pub(super) fn columns(self) -> [SqlValue<'static>; 2] {
+        match self {
+            Self::Workspace(id) => ["workspace".into(), id.into()],
+            Self::Key(id) => ["key".into(), id.into()],
+        }
+    }
+
+    fn read(row: &mut Row) -> Result<Self> {
+        Ok(match row.take::<String>()?.as_str() {
+            "key" => Self::Key(row.take()?),
+            _ => Self::Workspace(row.take()?),
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! The columns of every table whose rows outlive a process.
+
+pub struct Table {
+    pub name: &'static str,
+    pub columns: &'static [&'static str],
+    /// How many of the leading columns identify a row.
+    pub key_width: usize,
+}
+
+/// Each table comes after those that it refers to.
+pub const DURABLE: [Table; 9] = [
+    LEDGER,
+    WORKSPACES,
+    KEYS,
+    CREDITS,
+    CHARGES,
+    DAILY_USAGE,
+    DAILY_ROUTES,
+    MODELS,
+    ROUTE_VERDICTS,
+];
+
+const LEDGER: Table = Table {
+    name: "ledger",
+    columns: &["secret", "revision"],
+    key_width: 1,
+};
+
+const WORKSPACES: Table = Table {
+    name: "workspaces",
+    columns: &[
+        "id",
+        "name",
+        "lowercase_name",
+        "kind",
+        "metered",
+        "requests_per_minute",
+        "tokens_per_minute",
+        "concurrent_requests",
+        "credited",
+        "charged",
+        "created_at",
+        "revision",
+    ],
+    key_width: 1,
+};
+
+const KEYS: Table = Table {
+    name: "keys",
+    columns: &[
+        "id",
+        "workspace_id",
+        "name",
+        "hash",
+        "hint",
+        "models",
+        "spend_cap",
+        "spent",
+        "created_at",
+        "expires_at",
+        "revoked_at",
+        "revision",
+    ],
+    key_width: 1,
+};
+
+pub const CREDITS: Table = Table {
+    name: "credits",
+    columns: &[
+        "id",
+        "workspace_id",
+        "created_at",
+        "amount",
+        "reference",
+        "refund_of",
+    ],
+    key_width: 1,
+};
+
+pub const CHARGES: Table = Table {
+    name: "charges",
+    columns: &[
+        "id",
+        "request_id",
+        "requested_at",
+        "workspace_id",
+        "key_id",
+        "model",
+        "prompt_tokens",
+        "cached_tokens",
+        "completion_tokens",
+        "reasoning_tokens",
+        "searches",
+        "input_price",
+        "cached_price",
+        "output_price",
+        "search_price",
+        "cost",
+        "estimated",
+        "outcome",
+        "first_token_ms",
+        "duration_ms",
+        "attempts",
+    ],
+    key_width: 1,
+};
+
+const DAILY_USAGE: Table = Table {
+    name: "daily_usage",
+    columns: &[
+        "workspace_id",
+        "day",
+        "key_id",
+        "model",
+        "requests",
+        "prompt_tokens",
+        "cached_tokens",
+        "completion_tokens",
+        "reasoning_tokens",
+        "searches",
+        "cost",
+    ],
+    key_width: 4,
+};
+
+const DAILY_ROUTES: Table = Table {
+    name: "daily_routes",
+    columns: &[
+        "day", "model", "route", "requests", "attempts", "hedges", "failures", "revenue", "cost",
+    ],
+    key_width: 3,
+};
+
+const MODELS: Table = Table {
+    name: "models",
+    columns: &["id", "added_at"],
+    key_width: 1,
+};
+
+const ROUTE_VERDICTS: Table = Table {
+    name: "route_verdicts",
+    columns: &["route", "verdict"],
+    key_width: 1,
+};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::sql::Row;
+    use crate::store::{Database, Store};
+
+    /// A table or column that was left out would be lost when a ledger is copied.
+    #[test]
+    fn every_durable_table_and_column_of_the_schema_is_listed() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = Store::open(&Database::Sqlite(folder.path().join("keln.db"))).unwrap();
+        let statement = "SELECT tables.name || '.' || columns.name
+             FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
+             WHERE tables.type = 'table' AND tables.name NOT IN ('migrations', 'nodes', 'leases')
+             ORDER BY 1";
+        let in_schema: Vec<String> = store.sql.query(statement, &[], Row::take).unwrap();
+        let mut listed = Vec::new();
+        for Table { name, columns, .. } in DURABLE {
+            listed.extend(columns.iter().map(|column| format!("{name}.{column}")));
+        }
+        listed.sort();
+        assert_eq!(listed, in_schema);
+    }
+}
