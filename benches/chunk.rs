@@ -1,5 +1,7 @@
 //! The per-chunk path: upstream bytes through the reader and the chat encoder to client bytes.
 
+mod scan;
+
 use std::hint::black_box;
 
 use criterion::{Criterion, criterion_group, criterion_main};
@@ -95,5 +97,14 @@ fn per_chunk(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, per_chunk);
+fn scan(criterion: &mut Criterion) {
+    let event = chunk(1, json!({"content": " token"}), None);
+    let text = event["data: ".len()..].trim_end();
+    let mut group = criterion.benchmark_group("scan chunk");
+    for (name, walk) in scan::WALKS {
+        group.bench_function(name, |bencher| bencher.iter(|| walk(black_box(text))));
+    }
+}
+
+criterion_group!(benches, per_chunk, scan);
 criterion_main!(benches);

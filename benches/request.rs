@@ -1,5 +1,7 @@
 //! The request splice: a client's body decoded, and the upstream body written from it.
 
+mod scan;
+
 use std::hint::black_box;
 
 use bytes::Bytes;
@@ -42,6 +44,15 @@ fn splice(criterion: &mut Criterion) {
     }
 }
 
+fn scan(criterion: &mut Criterion) {
+    let messages = conversation(99, &LINE.repeat(10));
+    let text = json!({"model": "acme/model", "stream": true, "messages": messages}).to_string();
+    let mut group = criterion.benchmark_group("scan request");
+    for (name, walk) in scan::WALKS {
+        group.bench_function(name, |bencher| bencher.iter(|| walk(black_box(&text))));
+    }
+}
+
 fn conversation(turns: usize, text: &str) -> Value {
     let roles = ["user", "assistant"].into_iter().cycle().take(turns);
     roles
@@ -52,5 +63,5 @@ fn conversation(turns: usize, text: &str) -> Value {
 #[global_allocator]
 static ALLOCATOR: keln::memory::Allocator = keln::memory::Allocator;
 
-criterion_group!(benches, splice);
+criterion_group!(benches, splice, scan);
 criterion_main!(benches);

@@ -2,9 +2,9 @@
 
 use http::StatusCode;
 
-use super::chat::ChatUsage;
-use super::json::put;
+use super::usage::ChatUsage;
 use crate::canonical::{Error, ErrorCode, Usage};
+use crate::json::{Put, Quoted, put};
 
 pub fn status(code: ErrorCode) -> StatusCode {
     match code {
@@ -34,7 +34,7 @@ pub fn status(code: ErrorCode) -> StatusCode {
 }
 
 /// The `type` of the error object.
-pub(super) fn kind(code: ErrorCode) -> &'static str {
+fn kind(code: ErrorCode) -> &'static str {
     match status(code).as_u16() {
         401 => "authentication_error",
         402 => "insufficient_quota",
@@ -44,10 +44,22 @@ pub(super) fn kind(code: ErrorCode) -> &'static str {
     }
 }
 
+pub(super) struct ErrorObject<'a>(pub &'a Error);
+
+impl Put for ErrorObject<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        let Self(error) = self;
+        put!(out, r#"{"message":"#, Quoted(&error.message));
+        put!(out, r#","type":"#, Quoted(kind(error.code)));
+        put!(out, r#","code":"#, Quoted(error.code.as_str()));
+        put!(out, r#","param":"#, error.param.as_deref().map(Quoted), "}");
+    }
+}
+
 /// The body of a reply with an error status. `usage` is given for a failure that was charged.
 pub fn error_body(error: &Error, usage: Option<&Usage>) -> Vec<u8> {
     let mut body = Vec::new();
-    put!(&mut body, r#"{"error":"#, error);
+    put!(&mut body, r#"{"error":"#, ErrorObject(error));
     if let Some(usage) = usage {
         put!(&mut body, r#","usage":"#, ChatUsage(usage));
     }

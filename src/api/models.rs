@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::canonical::{Abilities, Effort, Prices};
+use crate::json::serialize;
 
-/// The same for every model, so that no client sorts or filters by it; `added` is the real date.
+pub use {ListedPerformance as Performance, ListedReasoning as Reasoning};
+
+/// This is the same for every model, so that no client sorts or filters by it; `added` is the real date.
 const CREATED: u64 = 1_700_000_000;
 
 /// The abilities that are listed as a parameter of the same name.
@@ -45,18 +48,18 @@ pub struct Listing<'a> {
     pub prices: Prices,
     /// The union over the model's routes.
     pub abilities: Abilities,
-    pub reasoning: Option<Reasoning<'a>>,
-    pub performance: Option<Performance>,
+    pub reasoning: Option<ListedReasoning<'a>>,
+    pub performance: Option<ListedPerformance>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Reasoning<'a> {
+pub struct ListedReasoning<'a> {
     pub efforts: &'a [Effort],
     pub default: Effort,
 }
 
 #[derive(Clone, Copy, Debug, serde::Serialize)]
-pub struct Performance {
+pub struct ListedPerformance {
     pub tps_p50: f64,
     pub ttft_p50_ms: f64,
     /// Unix time.
@@ -65,11 +68,17 @@ pub struct Performance {
 
 pub fn list(listings: &[Listing]) -> Vec<u8> {
     let data: Vec<_> = listings.iter().map(entry).collect();
-    json!({"object": "list", "data": data}).to_string().into()
+    body(&json!({"object": "list", "data": data}))
 }
 
 pub fn one(listing: &Listing) -> Vec<u8> {
-    entry(listing).to_string().into()
+    body(&entry(listing))
+}
+
+fn body(value: &Value) -> Vec<u8> {
+    let mut body = Vec::new();
+    serialize(&mut body, value);
+    body
 }
 
 fn entry(listing: &Listing) -> Value {
@@ -157,7 +166,7 @@ mod tests {
         for (lowest, mandatory) in [(Effort::None, false), (Effort::Low, true)] {
             let efforts = &[lowest, Effort::High];
             let default = Effort::High;
-            let reasoning = Some(Reasoning { efforts, default });
+            let reasoning = Some(ListedReasoning { efforts, default });
             let body = one(&Listing {
                 reasoning,
                 ..plain()

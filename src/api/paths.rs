@@ -1,7 +1,9 @@
 //! The path table: what is served where on the public listener.
 
-use super::Api;
+use super::table::{APIS, Api};
 use crate::canonical::{Error, ErrorCode};
+
+const MODELS_PATH: &str = "/v1/models";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Resource {
@@ -15,42 +17,58 @@ pub enum Resource {
 impl Resource {
     /// The answer to a path that is not in the table.
     pub fn not_found() -> Error {
-        Error::new(
-            ErrorCode::NotFound,
-            "There is nothing at this path. The API is POST /v1/chat/completions, \
-             POST /v1/responses and GET /v1/models.",
-        )
+        let posts: Vec<_> = APIS
+            .iter()
+            .map(|row| format!("POST {}", row.path))
+            .collect();
+        let posts = posts.join(", ");
+        let message =
+            format!("There is nothing at this path. The API is {posts} and GET {MODELS_PATH}.");
+        Error::new(ErrorCode::NotFound, message)
     }
 
     /// Letter case and doubled or trailing slashes make no difference.
     pub fn at(path: &str) -> Self {
-        if path == "/v1/chat/completions" {
-            return Self::Completions(Api::Chat);
+        if let Some(row) = APIS.iter().find(|row| row.path == path) {
+            return Self::Completions(row.api);
         }
         let path = percent_encoding::percent_decode_str(path)
             .decode_utf8_lossy()
             .to_lowercase();
-        let segments: Vec<_> = path
-            .split('/')
-            .filter(|segment| !segment.is_empty())
-            .collect();
-        match segments[..] {
-            ["v1", "chat", "completions"] => Self::Completions(Api::Chat),
-            ["v1", "responses"] => Self::Completions(Api::Responses),
-            ["v1", "models"] => Self::Models,
-            ["v1", "models", ..] => {
-                let name = path.split_once("models/").map_or("", |(_, name)| name);
-                Self::Model(name.trim_end_matches('/').into())
-            }
-            ["dashboard", ..] => Self::Dashboard,
-            _ => Self::Unknown,
+        let is_at = |known| segments(&path).eq(segments(known));
+        let is_under = |known| {
+            segments(&path)
+                .take(segments(known).count())
+                .eq(segments(known))
+        };
+        if let Some(row) = APIS.iter().find(|row| is_at(row.path)) {
+            Self::Completions(row.api)
+        } else if is_at(MODELS_PATH) {
+            Self::Models
+        } else if is_under(MODELS_PATH) {
+            let name = path.split_once("models/").map_or("", |(_, name)| name);
+            Self::Model(name.trim_end_matches('/').into())
+        } else if is_under("/dashboard") {
+            Self::Dashboard
+        } else {
+            Self::Unknown
         }
     }
+}
+
+fn segments(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|segment| !segment.is_empty())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_unknown_path_is_told_the_known_ones() {
+        let known = "POST /v1/chat/completions, POST /v1/responses and GET /v1/models.";
+        assert!(Resource::not_found().message.ends_with(known));
+    }
 
     #[test]
     fn paths_are_read_as_people_type_them() {

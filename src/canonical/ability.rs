@@ -28,9 +28,9 @@ bitflags::bitflags! {
         const IMAGES = 1 << 17;
         /// The route keeps no prompt.
         const ZERO_RETENTION = 1 << 18;
-        /// Goes on with a half-written answer instead of starting over.
+        /// The route continues a half-written answer instead of starting over.
         const CONTINUATION = 1 << 19;
-        /// Goes on with a half-written trace.
+        /// The route continues a half-written trace.
         const TRACE_CONTINUATION = 1 << 20;
     }
 }
@@ -87,7 +87,7 @@ pub struct Demand {
     pub abilities: Abilities,
     pub choices: u32,
     pub top_logprobs: u32,
-    /// Counted, or estimated.
+    /// The prompt's length, counted or estimated.
     pub prompt_tokens: u32,
     /// The prompt may be longer than `prompt_tokens`, so a route that truncates must not get it.
     pub may_overflow: bool,
@@ -100,7 +100,7 @@ pub struct Capability {
     pub choices_max: u32,
     pub top_logprobs_max: u32,
     pub context_length: u32,
-    /// It cuts what does not fit its context, and says nothing.
+    /// The route cuts what does not fit its context, and says nothing.
     pub truncates: bool,
 }
 

@@ -37,7 +37,7 @@ pub enum Fault {
         prompt_tokens: Option<u32>,
         context_length: Option<u32>,
     },
-    /// Past its window on a route that shows no sign of life.
+    /// The attempt is overdue, and its route shows no sign of life.
     #[error("no sign of life")]
     Silent,
 }

@@ -25,7 +25,7 @@ impl Error {
         }
     }
 
-    /// A 400 `invalid_request` that names the field at fault.
+    /// The request is invalid, and this field is at fault.
     pub fn invalid(
         param: impl Into<Cow<'static, str>>,
         message: impl Into<Cow<'static, str>>,
@@ -65,7 +65,7 @@ impl Error {
         self
     }
 
-    /// The `Retry-After` header in whole seconds; every 429 and 503 has one.
+    /// How long the client should wait, in whole seconds. Every transient error says so.
     pub fn retry_after_secs(&self) -> Option<u64> {
         let wait = self.retry_after?;
         Some((wait.as_secs() + u64::from(wait.subsec_nanos() > 0)).max(1))

@@ -23,9 +23,9 @@ pub enum Event<'a> {
     },
     Content {
         choice: u32,
-        /// Empty only when there are logprobs to deliver.
+        /// This is empty only when there are logprobs to deliver.
         text: Escaped<'a>,
-        /// Canonical logprob entries, comma-separated with no brackets; empty for none.
+        /// One entry for each token, as the engine reader wrote them; empty for none.
         logprobs: &'a [u8],
     },
     SearchStarted {

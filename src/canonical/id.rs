@@ -19,7 +19,7 @@ impl RequestId {
         (self.0 >> Self::RANDOM_BITS) as u64
     }
 
-    /// The digits that follow a prefix such as `req_` or `chatcmpl-`.
+    /// The digits alone, to which each API adds a prefix of its own.
     pub fn hex(self) -> [u8; 32] {
         let mut digits = [0; 32];
         hex::encode_to_slice(self.0.to_be_bytes(), &mut digits).expect("16 bytes are 32 digits");
@@ -27,7 +27,7 @@ impl RequestId {
     }
 }
 
-/// The value of `x-request-id`.
+/// The form in which clients and operators see the id.
 impl fmt::Display for RequestId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "req_{:032x}", self.0)

@@ -7,6 +7,7 @@ mod event;
 mod fields;
 mod id;
 mod money;
+mod prices;
 mod request;
 mod turn;
 mod usage;
@@ -17,7 +18,8 @@ pub use error::{Error, ErrorCode};
 pub use event::{Citation, Ending, Event, FinishReason, SearchOutcome, SearchResult};
 pub use fields::{FieldNames, InertFields};
 pub use id::RequestId;
-pub use money::{Money, ParseMoneyError, Prices};
+pub use money::{Money, ParseMoneyError};
+pub use prices::Prices;
 pub use request::{
     Effort, Image, Message, OutputFormat, Part, Request, Role, Sampling, SearchOptions, Thinking,
     Tool, ToolCall, ToolChoice,

@@ -1,11 +1,12 @@
-//! Exact money, and the prices that turn tokens into it.
+//! Exact money.
 
 use std::fmt;
+use std::io::Write;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::str::FromStr;
 
-use super::Tokens;
+use crate::json::Put;
 
 /// An amount in nano-dollars. It reads and prints as decimal USD, with no exponent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,28 +27,8 @@ impl Money {
         Self::rounded_up(i128::from(self.0) * i128::from(count), 1_000)
     }
 
-    fn rounded_up(numerator: i128, denominator: i128) -> Self {
+    pub(super) fn rounded_up(numerator: i128, denominator: i128) -> Self {
         Self(i64::try_from((numerator + denominator - 1) / denominator).unwrap_or(i64::MAX))
-    }
-}
-
-/// Prices per million tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Prices {
-    pub input: Money,
-    pub cached: Money,
-    pub output: Money,
-}
-
-impl Prices {
-    /// The exact sum, rounded up to a nano-dollar once.
-    pub fn cost(&self, tokens: &Tokens) -> Money {
-        let cached = tokens.cached.min(tokens.prompt);
-        let at = |price: Money, count: u32| i128::from(price.0) * i128::from(count);
-        let sum = at(self.input, tokens.prompt - cached)
-            + at(self.cached, cached)
-            + at(self.output, tokens.completion);
-        Money::rounded_up(sum, 1_000_000)
     }
 }
 
@@ -92,6 +73,13 @@ impl fmt::Display for Money {
 impl serde::Serialize for Money {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+/// An exact decimal number of USD.
+impl Put for Money {
+    fn put(&self, out: &mut Vec<u8>) {
+        write!(out, "{self}").expect("writing to a vector cannot fail");
     }
 }
 
@@ -178,22 +166,5 @@ mod tests {
         let parse = str::parse::<Money>;
         assert_eq!(parse("0.0000000001"), Err(ParseMoneyError::TooPrecise));
         assert_eq!(parse("99999999999"), Err(ParseMoneyError::TooLarge));
-    }
-
-    #[test]
-    fn cost_is_rounded_up_once() {
-        let prices = Prices {
-            input: usd("0.0375"),
-            cached: usd("0.0005"),
-            output: usd("1.2"),
-        };
-        let tokens = Tokens {
-            prompt: 4,
-            cached: 1,
-            completion: 2,
-            reasoning: 1,
-        };
-        assert_eq!(prices.cost(&tokens), Money(2513));
-        assert_eq!(usd("10").per_thousand(3), usd("0.03"));
     }
 }

@@ -9,17 +9,17 @@ use crate::json::{RawJson, Text};
 /// A checked request. Values that do nothing (`n: 1`, a penalty of 0) have been dropped.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// Lowercase, with any routing suffix stripped.
+    /// The model's id, in lowercase and with any routing suffix stripped.
     pub model: String,
     /// A final assistant message is the client's own prefill.
     pub messages: Vec<Message>,
     pub stream: bool,
     pub sampling: Sampling,
-    /// Covers reasoning and answer together.
+    /// The cap covers reasoning and answer together.
     pub max_tokens: Option<u32>,
-    /// Never holds an empty string.
+    /// No stop string is empty.
     pub stop: Vec<Text>,
-    /// At least 1.
+    /// There is at least one choice.
     pub choices: u32,
     /// How many alternatives to report beside each token; `None` for no logprobs at all.
     pub logprobs: Option<u32>,
@@ -138,7 +138,7 @@ impl Request {
     }
 }
 
-/// Most messages have one.
+/// Most messages have one part, which is then kept inline.
 pub type Parts = SmallVec<[Part; 1]>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -170,7 +170,7 @@ impl Message {
         Self::new(role, [Part::Text(text.into())])
     }
 
-    pub fn texts(&self) -> impl Iterator<Item = &Text> {
+    pub fn texts(&self) -> impl Iterator<Item = &Text> + Clone {
         self.content.iter().filter_map(|part| match part {
             Part::Text(text) => Some(text),
             Part::Image(_) => None,
@@ -265,6 +265,21 @@ pub enum OutputFormat {
         schema: RawJson,
         strict: bool,
     },
+}
+
+impl OutputFormat {
+    /// The size of the schema, with its name and description.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Text | Self::JsonObject => 0,
+            Self::JsonSchema {
+                name,
+                description,
+                schema,
+                ..
+            } => name.len() + description.as_ref().map_or(0, Text::len) + schema.0.len(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,12 +1,10 @@
 //! Which messages join into one turn. What an engine is sent and what is counted both follow it.
 
-use bytes::Bytes;
-
 use super::request::{Message, Role};
 use crate::json::Text;
 
-static PART_SEPARATOR: Text = Text::trusted(Bytes::from_static(br"\n"));
-static MESSAGE_SEPARATOR: Text = Text::trusted(Bytes::from_static(br"\n\n"));
+static PART_SEPARATOR: Text = Text::from_static(r"\n");
+static MESSAGE_SEPARATOR: Text = Text::from_static(r"\n\n");
 
 /// One or more messages that a chat template is given as one.
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{Completion, Delta};
 use crate::canonical::{Ending, Fault};
 
-/// Text and logprobs together. Our own requests ask for a few tokens.
+/// This bounds text and logprobs together. Our own requests ask for a few tokens.
 const ANSWER_BYTES_MAX: usize = 8 << 20;
 
 /// The text of the first choice, and the endings of all.
@@ -57,7 +57,7 @@ impl Answer {
         if !text.is_empty() {
             self.tokens.push(text.into_owned());
         }
-        let entries = serde_json::from_slice::<Vec<_>>(&[b"[", logprobs, b"]"].concat());
+        let entries = sonic_rs::from_slice::<Vec<_>>(&[b"[", logprobs, b"]"].concat());
         self.logprobs.extend(entries.unwrap_or_default());
     }
 

@@ -1,8 +1,12 @@
 //! Learns what a server is and what it serves from what it says of itself.
 
-use super::json::{Document, Json};
+use std::collections::HashMap;
+
 use super::{Dialect, Engine};
 use crate::canonical::{Abilities, Fault};
+use crate::json::{LenientDocument, LenientValue};
+
+pub use ListedModel as Model;
 
 const HOSTS: [(&str, Engine); 8] = [
     ("api.deepseek.com", Engine::DeepSeek),
@@ -27,7 +31,7 @@ pub enum Path {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {
     pub engine: Engine,
-    pub models: Vec<Model>,
+    pub models: Vec<ListedModel>,
     /// How many requests it runs at once.
     pub slots: Option<u32>,
     pub images: Option<bool>,
@@ -35,7 +39,7 @@ pub struct Server {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Model {
+pub struct ListedModel {
     pub id: String,
     pub context_length: Option<u32>,
 }
@@ -54,7 +58,7 @@ pub fn survey(
 ) -> Result<Server, Fault> {
     let mut get = |path| get(path).map(|body| String::from_utf8_lossy(&body).into_owned());
     let listing = get(Path::Base("/models"))?;
-    let listing = Document::scan(&listing);
+    let listing = LenientDocument::scan(&listing);
     let listing = listing.root();
     let entries = if listing.is_array() {
         listing
@@ -74,8 +78,8 @@ pub fn survey(
         tools: None,
     };
     match engine {
-        Engine::LlamaCpp => server.read_props(Document::scan(&page("/props")).root()),
-        Engine::Ollama => server.read_loaded(Document::scan(&page("/api/ps")).root()),
+        Engine::LlamaCpp => server.read_props(LenientDocument::scan(&page("/props")).root()),
+        Engine::Ollama => server.read_loaded(LenientDocument::scan(&page("/api/ps")).root()),
         _ => {}
     }
     Ok(server)
@@ -97,7 +101,7 @@ impl Server {
         }
     }
 
-    fn read_props(&mut self, props: Json<'_>) {
+    fn read_props(&mut self, props: LenientValue<'_>) {
         self.slots = props.get("total_slots").count().filter(|&slots| slots > 0);
         self.images = props.get("modalities").get("vision").boolean();
         self.tools = props
@@ -111,22 +115,21 @@ impl Server {
     }
 
     /// Ollama tells the context length of loaded models only.
-    fn read_loaded(&mut self, processes: Json<'_>) {
-        for loaded in processes.get("models").items() {
+    fn read_loaded(&mut self, processes: LenientValue<'_>) {
+        let loaded = processes.get("models").items().filter_map(|loaded| {
             let [name, context_length] = loaded.pick(["name", "context_length"]);
-            let name = name.string();
-            if let Some(model) = self
-                .models
-                .iter_mut()
-                .find(|it| Some(&it.id) == name.as_ref())
-            {
-                model.context_length = length(context_length);
+            Some((name.string()?, length(context_length)))
+        });
+        let loaded: HashMap<_, _> = loaded.collect();
+        for model in &mut self.models {
+            if let Some(&length) = loaded.get(&model.id) {
+                model.context_length = length;
             }
         }
     }
 }
 
-fn owner(entry: Json<'_>) -> Option<Engine> {
+fn owner(entry: LenientValue<'_>) -> Option<Engine> {
     match entry.get("owned_by").inside() {
         "vllm" => Some(Engine::Vllm),
         "sglang" => Some(Engine::Sglang),
@@ -138,7 +141,7 @@ fn owner(entry: Json<'_>) -> Option<Engine> {
 
 fn by_own_pages(page: &mut impl FnMut(&'static str) -> String) -> Engine {
     let mut has = |path, field| {
-        !Document::scan(&page(path))
+        !LenientDocument::scan(&page(path))
             .root()
             .get(field)
             .raw()
@@ -153,7 +156,7 @@ fn by_own_pages(page: &mut impl FnMut(&'static str) -> String) -> Engine {
     }
 }
 
-fn model(entry: Json<'_>) -> Option<Model> {
+fn model(entry: LenientValue<'_>) -> Option<ListedModel> {
     let [id, meta, lengths @ ..] = entry.pick([
         "id",
         "meta",
@@ -162,15 +165,15 @@ fn model(entry: Json<'_>) -> Option<Model> {
         "max_context_length",
         "context_window",
     ]);
-    // Not `n_ctx_train`, which is far more than a slot holds.
+    // `n_ctx_train` is left out, because it is far more than a slot holds.
     let mut lengths = [meta.get("n_ctx")].into_iter().chain(lengths);
-    Some(Model {
+    Some(ListedModel {
         id: id.string()?,
         context_length: lengths.find_map(length),
     })
 }
 
-fn length(value: Json<'_>) -> Option<u32> {
+fn length(value: LenientValue<'_>) -> Option<u32> {
     value.count().filter(|&length| length > 0)
 }
 

@@ -3,12 +3,13 @@
 mod answer;
 pub mod detect;
 mod dialect;
-mod json;
+mod footprint;
 mod load;
-mod order;
+mod prefill;
 pub mod probe;
 mod reader;
 mod reasoning;
+mod upstream;
 mod writer;
 
 pub use answer::{Answer, TokenLogprobs};
@@ -16,10 +17,11 @@ pub use dialect::{
     CapField, Continuation, Dialect, Engine, Gauges, Overrides, ReasoningField, ThinkingSwitch,
     UnknownEngine,
 };
+pub use footprint::{body_bytes_max, resume_bytes_max};
 pub use load::parse_load;
-pub use order::{Resume, Target, UpstreamRequest};
 pub use reader::{Completion, Delta, Reader, ReportedUsage};
 pub use reasoning::{Reasoning, template_switches};
+pub use upstream::{Resume, Target, UpstreamRequest};
 pub use writer::write_request;
 
 /// Where requests go, appended to a route's base URL.

@@ -7,7 +7,7 @@ use crate::canonical::{Effort, Thinking};
 
 /// How a model reasons.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Configured")]
+#[serde(try_from = "ReasoningTable")]
 pub struct Reasoning {
     /// Ascending, with at least one level above `none`. Without `none`, reasoning is mandatory.
     pub efforts: Vec<Effort>,
@@ -99,14 +99,14 @@ impl Reasoning {
 
 /// What a request must say to get the reasoning that the client wants.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Setting {
+pub(super) struct ThinkingSetting {
     /// `None` if the model has no switch.
     pub on: Option<bool>,
     /// `None` unless the model is on and has levels to choose from.
     pub level: Option<Effort>,
 }
 
-impl Setting {
+impl ThinkingSetting {
     pub fn new(reasoning: Option<&Reasoning>, thinking: Thinking) -> Self {
         let Some(reasoning) = reasoning else {
             let on = thinking != Thinking::Effort(Effort::None);
@@ -129,7 +129,7 @@ pub fn template_switches(
     reasoning: Option<&Reasoning>,
     thinking: Thinking,
 ) -> Vec<(&'static str, Value)> {
-    let setting = Setting::new(reasoning, thinking);
+    let setting = ThinkingSetting::new(reasoning, thinking);
     let mut switches = Vec::new();
     match setting.on {
         Some(on) if reasoning.is_some_and(|reasoning| reasoning.switched_by_mode) => {
@@ -148,17 +148,17 @@ pub fn template_switches(
 /// A model's `reasoning = {..}` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Configured {
+struct ReasoningTable {
     family: Option<String>,
     efforts: Option<Vec<Effort>>,
     default: Option<Effort>,
     pre_opened: Option<bool>,
 }
 
-impl TryFrom<Configured> for Reasoning {
+impl TryFrom<ReasoningTable> for Reasoning {
     type Error = &'static str;
 
-    fn try_from(configured: Configured) -> Result<Self, Self::Error> {
+    fn try_from(configured: ReasoningTable) -> Result<Self, Self::Error> {
         let mut reasoning = match &configured.family {
             Some(family) => Self::infer(family)
                 .ok_or("unknown reasoning `family`; leave it out and list `efforts` instead")?,

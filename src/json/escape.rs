@@ -1,6 +1,7 @@
-//! The one reader of the escapes in a JSON string.
+//! The one reader and the one writer of the escapes in a JSON string.
 
 use bytes::Bytes;
+use sonic_rs::format::{CompactFormatter, Formatter};
 
 /// The width of one `\u` escape. A surrogate pair is two of them.
 pub const UNICODE_ESCAPE_BYTES: usize = br"\u0000".len();
@@ -12,6 +13,19 @@ pub(super) enum Escape {
     /// The character, and how many bytes spell it.
     Char(char, usize),
     LoneSurrogate,
+}
+
+/// sonic-rs reserves six times the size of what it escapes, so a long text goes to it in blocks.
+const ESCAPE_BLOCK_BYTES: usize = 1024;
+
+/// Appends plain text as the inside of a string.
+pub(super) fn write(out: &mut Vec<u8>, mut plain: &str) {
+    while !plain.is_empty() {
+        let (block, rest) = plain.split_at(plain.floor_char_boundary(ESCAPE_BLOCK_BYTES));
+        (CompactFormatter.write_string_fast(out, block, false))
+            .expect("writing to a vector cannot fail");
+        plain = rest;
+    }
 }
 
 /// Reads the escape with which `bytes` begin; `None` if it is malformed.

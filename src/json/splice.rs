@@ -10,12 +10,15 @@ const SHARED_BYTES_MIN: usize = 512;
 #[derive(Default)]
 pub struct Splice {
     own: Vec<u8>,
-    /// Each with the place in `own` before which it stands.
+    /// Each long text, with the offset in `own` at which it is inserted.
     shared: Vec<(usize, Bytes)>,
 }
 
 impl Splice {
-    /// For appending.
+    /// The largest [`Self::footprint`] of any text.
+    pub const FOOTPRINT_MAX: usize = SHARED_BYTES_MIN;
+
+    /// The buffer to which short pieces are appended.
     pub fn tail(&mut self) -> &mut Vec<u8> {
         &mut self.own
     }
@@ -23,6 +26,15 @@ impl Splice {
     /// How many bytes [`Self::push`] copies, given this many.
     pub fn copied(len: usize) -> usize {
         if len < SHARED_BYTES_MIN { len } else { 0 }
+    }
+
+    /// The most memory that pushing this many bytes takes, apart from room to grow.
+    pub fn footprint(len: usize) -> usize {
+        match len {
+            ..SHARED_BYTES_MIN => len,
+            // Sharing a text for the first time also allocates its reference count.
+            _ => 2 * size_of::<(usize, Bytes)>(),
+        }
     }
 
     pub fn push(&mut self, bytes: &Bytes) {
@@ -44,7 +56,7 @@ impl Splice {
         self.pieces().collect::<Vec<_>>().concat()
     }
 
-    /// What there is of a range, in pieces of which none is empty.
+    /// The bytes in this range, as pieces that are never empty.
     pub fn within(&self, range: Range<usize>) -> impl Iterator<Item = &[u8]> {
         let mut end = 0;
         let clipped = self.pieces().map_while(move |piece| {

@@ -10,24 +10,27 @@ use sonic_rs::Read;
 use sonic_rs::parser::Parser;
 use wide::u8x16;
 
+use super::budget::{MemoryBudget, OverBudget};
 use super::escape::{ends_in_open_escape, short_escape};
 use super::text::Escaped;
 
 pub const LEVELS_MAX: usize = 128;
-/// Setting sonic-rs to work costs more than reading a string this short.
+/// A call to sonic-rs costs more than reading a string of this many 16-byte blocks.
 const SHORT_STRING_BLOCKS_MAX: usize = 8;
 const BLOCK_BYTES: usize = 128;
+/// Enough for a chunk or a small request.
+const FIRST_NODES: usize = 48;
 
 #[derive(Default)]
 pub struct Tape {
-    /// In the order of the text. An object's children alternate between key and value.
-    pub nodes: Vec<Node>,
+    /// The nodes are in the order of the text. An object's children alternate between key and value.
+    pub nodes: Vec<TapeNode>,
     unescaped_keys: Vec<u8>,
 }
 
-pub struct Node {
-    pub kind: Kind,
-    /// For a reader that keeps track of where it has been.
+pub struct TapeNode {
+    pub kind: NodeKind,
+    /// The strict view marks what a decoder has read.
     pub read: Cell<bool>,
     start: u32,
     end: u32,
@@ -36,7 +39,7 @@ pub struct Node {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum NodeKind {
     Null,
     Boolean,
     Number,
@@ -44,19 +47,26 @@ pub enum Kind {
     Array,
     Object,
     Key,
-    /// Its span is in `unescaped_keys`.
+    /// A key that is long or has escapes. Its span is in `unescaped_keys`.
     EscapedKey,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
-    /// Noticed after this many bytes.
+pub enum ScanError {
+    /// The scan stopped after this many bytes.
     Syntax(usize),
     TooDeep,
     TooLarge,
+    OverBudget,
 }
 
-impl Node {
+impl From<OverBudget> for ScanError {
+    fn from(_: OverBudget) -> Self {
+        Self::OverBudget
+    }
+}
+
+impl TapeNode {
     pub fn span(&self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
@@ -64,14 +74,16 @@ impl Node {
 
 impl Tape {
     /// Checks everything but the digits of `\u` escapes.
-    pub fn scan(text: &str, nodes_max: usize) -> Result<Self, Flaw> {
-        u32::try_from(text.len()).map_err(|_| Flaw::TooLarge)?;
+    pub fn scan(text: &str, nodes_max: usize, budget: &MemoryBudget) -> Result<Self, ScanError> {
+        u32::try_from(text.len()).map_err(|_| ScanError::TooLarge)?;
         let scanner = Scanner {
             text,
             at: 0,
             nodes_max,
+            room: nodes_max.min(FIRST_NODES - 1),
+            budget,
             tape: Self {
-                nodes: Vec::with_capacity(48),
+                nodes: Vec::with_capacity(FIRST_NODES),
                 unescaped_keys: Vec::new(),
             },
             open: 0,
@@ -81,7 +93,7 @@ impl Tape {
         scanner.run()
     }
 
-    pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+    pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> + Clone {
         let end = self.nodes[parent].next as usize;
         let inside = move |index: usize| (index < end).then_some(index);
         successors(inside(parent + 1), move |&child| {
@@ -102,9 +114,33 @@ impl Tape {
     pub fn key<'a>(&'a self, text: &'a [u8], index: usize) -> &'a [u8] {
         let node = &self.nodes[index];
         match node.kind {
-            Kind::EscapedKey => &self.unescaped_keys[node.span()],
+            NodeKind::EscapedKey => &self.unescaped_keys[node.span()],
             _ => &text[node.span()],
         }
+    }
+
+    /// Returns the scanner's new `room`.
+    #[cold]
+    fn grow(&mut self, nodes_max: usize, budget: &MemoryBudget) -> Result<usize, ScanError> {
+        if self.nodes.len() >= nodes_max {
+            return Err(ScanError::TooLarge);
+        }
+        budget.make_room(&mut self.nodes, 2)?;
+        Ok(nodes_max.min(self.nodes.capacity() - 1))
+    }
+
+    #[cold]
+    fn add_unescaped_key(
+        &mut self,
+        key: Escaped<'_>,
+        budget: &MemoryBudget,
+    ) -> Result<Range<usize>, OverBudget> {
+        budget.make_room(&mut self.unescaped_keys, key.len())?;
+        budget.before_unescaping(key.len())?;
+        let start = self.unescaped_keys.len();
+        self.unescaped_keys
+            .extend_from_slice(key.decode().as_bytes());
+        Ok(start..self.unescaped_keys.len())
     }
 }
 
@@ -115,6 +151,9 @@ struct Scanner<'a> {
     text: &'a str,
     at: usize,
     nodes_max: usize,
+    /// Below this many nodes, a value and the next key fit without growing the tape.
+    room: usize,
+    budget: &'a MemoryBudget<'a>,
     tape: Tape,
     /// The innermost open container. Until it closes, its `next` is the one around it.
     open: u32,
@@ -124,13 +163,15 @@ struct Scanner<'a> {
 
 impl Scanner<'_> {
     #[inline(always)]
-    fn run(mut self) -> Result<Tape, Flaw> {
+    fn run(mut self) -> Result<Tape, ScanError> {
         loop {
             if self.in_object {
                 self.key()?;
             }
             let kind = self.value()?;
-            if matches!(kind, Kind::Object | Kind::Array) && self.peek() != Some(self.closer()) {
+            if matches!(kind, NodeKind::Object | NodeKind::Array)
+                && self.peek() != Some(self.closer())
+            {
                 continue;
             }
             while self.levels > 0 && self.expect(b',').is_err() {
@@ -147,21 +188,21 @@ impl Scanner<'_> {
 
     /// Reads a scalar, or opens a container.
     #[inline(always)]
-    fn value(&mut self) -> Result<Kind, Flaw> {
-        if self.tape.nodes.len() >= self.nodes_max {
-            return Err(Flaw::TooLarge);
+    fn value(&mut self) -> Result<NodeKind, ScanError> {
+        if self.tape.nodes.len() >= self.room {
+            self.room = self.tape.grow(self.nodes_max, self.budget)?;
         }
         let first = self.peek();
         let rest = self.rest();
         let literal = |word: &str| rest.starts_with(word.as_bytes()).then_some(word.len());
         let (kind, plain_len) = match first {
-            Some(b'{') => return self.enter(Kind::Object),
-            Some(b'[') => return self.enter(Kind::Array),
-            Some(b'"') => (Kind::String, short_string(rest)),
-            Some(b'n') => (Kind::Null, literal("null")),
-            Some(b't') => (Kind::Boolean, literal("true")),
-            Some(b'f') => (Kind::Boolean, literal("false")),
-            _ => (Kind::Number, whole_number(rest)),
+            Some(b'{') => return self.enter(NodeKind::Object),
+            Some(b'[') => return self.enter(NodeKind::Array),
+            Some(b'"') => (NodeKind::String, short_string(rest)),
+            Some(b'n') => (NodeKind::Null, literal("null")),
+            Some(b't') => (NodeKind::Boolean, literal("true")),
+            Some(b'f') => (NodeKind::Boolean, literal("false")),
+            _ => (NodeKind::Number, whole_number(rest)),
         };
         let span = self.scalar(plain_len)?;
         self.push(kind, span);
@@ -169,28 +210,28 @@ impl Scanner<'_> {
     }
 
     #[inline(always)]
-    fn enter(&mut self, kind: Kind) -> Result<Kind, Flaw> {
+    fn enter(&mut self, kind: NodeKind) -> Result<NodeKind, ScanError> {
         if self.levels == LEVELS_MAX {
-            return Err(Flaw::TooDeep);
+            return Err(ScanError::TooDeep);
         }
         let index = self.tape.nodes.len();
         self.push(kind, self.at..self.at);
         self.tape.nodes[index].next = replace(&mut self.open, index as u32);
         self.at += 1;
         self.levels += 1;
-        self.in_object = kind == Kind::Object;
+        self.in_object = kind == NodeKind::Object;
         Ok(kind)
     }
 
     #[inline(always)]
-    fn close(&mut self) -> Result<(), Flaw> {
+    fn close(&mut self) -> Result<(), ScanError> {
         self.expect(self.closer())?;
         let next = self.tape.nodes.len() as u32;
         let node = &mut self.tape.nodes[self.open as usize];
         node.end = self.at as u32;
         self.open = replace(&mut node.next, next);
         self.levels -= 1;
-        self.in_object = self.tape.nodes[self.open as usize].kind == Kind::Object;
+        self.in_object = self.tape.nodes[self.open as usize].kind == NodeKind::Object;
         Ok(())
     }
 
@@ -199,7 +240,7 @@ impl Scanner<'_> {
     }
 
     #[inline(always)]
-    fn key(&mut self) -> Result<(), Flaw> {
+    fn key(&mut self) -> Result<(), ScanError> {
         if self.peek() != Some(b'"') {
             return Err(self.unexpected());
         }
@@ -207,25 +248,24 @@ impl Scanner<'_> {
         let quoted = self.scalar(plain_len)?;
         let inside = quoted.start + 1..quoted.end - 1;
         if plain_len.is_some() {
-            self.push(Kind::Key, inside);
+            self.push(NodeKind::Key, inside);
         } else {
-            let key = Escaped::trusted(&self.text.as_bytes()[inside]).decode();
-            let start = self.tape.unescaped_keys.len();
-            self.tape.unescaped_keys.extend_from_slice(key.as_bytes());
-            self.push(Kind::EscapedKey, start..start + key.len());
+            let key = Escaped::trusted(&self.text.as_bytes()[inside]);
+            let span = self.tape.add_unescaped_key(key, self.budget)?;
+            self.push(NodeKind::EscapedKey, span);
         }
         self.expect(b':')
     }
 
     #[inline(always)]
-    fn scalar(&mut self, plain_len: Option<usize>) -> Result<Range<usize>, Flaw> {
+    fn scalar(&mut self, plain_len: Option<usize>) -> Result<Range<usize>, ScanError> {
         let start = self.at;
         self.at += plain_len.map_or_else(|| measure(self.text, start), Ok)?;
         Ok(start..self.at)
     }
 
     #[inline(always)]
-    fn expect(&mut self, byte: u8) -> Result<(), Flaw> {
+    fn expect(&mut self, byte: u8) -> Result<(), ScanError> {
         if self.peek() != Some(byte) {
             return Err(self.unexpected());
         }
@@ -249,9 +289,9 @@ impl Scanner<'_> {
     }
 
     #[inline(always)]
-    fn push(&mut self, kind: Kind, span: Range<usize>) {
+    fn push(&mut self, kind: NodeKind, span: Range<usize>) {
         let next = self.tape.nodes.len() as u32 + 1;
-        self.tape.nodes.push(Node {
+        self.tape.nodes.push(TapeNode {
             kind,
             read: Cell::new(false),
             start: span.start as u32,
@@ -260,19 +300,19 @@ impl Scanner<'_> {
         });
     }
 
-    fn unexpected(&self) -> Flaw {
-        Flaw::Syntax(self.at + 1)
+    fn unexpected(&self) -> ScanError {
+        ScanError::Syntax(self.at + 1)
     }
 }
 
 /// The length of the scalar at `at`. The parser's error quotes the input, so only its position is kept.
 #[inline(never)]
-fn measure(text: &str, at: usize) -> Result<usize, Flaw> {
+fn measure(text: &str, at: usize) -> Result<usize, ScanError> {
     let rest = text.get(at..).unwrap_or_default();
     let skip = |checked| {
         let mut parser = Parser::new(Read::from(rest));
         let value = parser.skip_one(checked).map(|(value, _)| value);
-        value.map_err(|_| Flaw::Syntax(at + parser.offset()))
+        value.map_err(|_| ScanError::Syntax(at + parser.offset()))
     };
     // sonic-rs stops at each escape to check it, and code is full of them.
     let unchecked = rest.starts_with('"').then(|| skip(false).ok()).flatten();
@@ -375,13 +415,13 @@ mod tests {
             let at = at.index(text.len());
             text.replace_range(at..text.len().min(at + removed), &inserted);
             let is_valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-            prop_assert_eq!(Tape::scan(&text, usize::MAX).is_ok(), is_valid);
+            prop_assert_eq!(Tape::scan(&text, usize::MAX, &MemoryBudget::new(&|_| true)).is_ok(), is_valid);
         }
 
         #[test]
         fn a_key_reads_the_same_at_any_length(key in r#"[a-c!#é\x7f"\\\n]{0,3}[a-z]{0,60}"#) {
             let text = serde_json::json!({&key: "and its value"}).to_string();
-            let tape = Tape::scan(&text, usize::MAX).unwrap();
+            let tape = Tape::scan(&text, usize::MAX, &MemoryBudget::new(&|_| true)).unwrap();
             prop_assert_eq!(tape.key(text.as_bytes(), 1), key.as_bytes());
             prop_assert_eq!(&text[tape.nodes[2].span()], r#""and its value""#);
         }

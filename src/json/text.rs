@@ -15,21 +15,30 @@ use super::escape::{self, Escape, mend_escapes};
 pub struct Text(Bytes);
 
 impl Text {
+    /// What a text that owns its bytes may allocate beside them, to be shared.
+    pub const OVERHEAD_BYTES: usize = 64;
+
     /// Escapes plain text.
     pub fn encode(plain: &str) -> Self {
-        let quoted = Bytes::from(sonic_rs::to_vec(plain).expect("a string always serializes"));
-        Self(quoted.slice(1..quoted.len() - 1))
+        let mut escaped = Vec::new();
+        escape::write(&mut escaped, plain);
+        Self(escaped.into_boxed_slice().into())
     }
 
-    /// Adopts the inside of a string that sonic-rs has skipped over.
+    /// Wraps a constant that is already escaped.
+    pub const fn from_static(escaped: &'static str) -> Self {
+        Self(Bytes::from_static(escaped.as_bytes()))
+    }
+
+    /// Adopts the inside of a string that has been scanned.
     ///
-    /// Its lazy parser checks everything but `\u` escapes. A lone surrogate becomes U+FFFD, since
+    /// The scan checks everything but `\u` escapes. A lone surrogate becomes U+FFFD, since
     /// some engines refuse one; a malformed escape gives `None`.
     pub fn from_parsed(span: Bytes) -> Option<Self> {
         mend_escapes(span).map(Self)
     }
 
-    /// Adopts the inside of a string from JSON that has passed [`mend_escapes`] and sonic-rs.
+    /// Adopts the inside of a string from JSON that has passed [`mend_escapes`] and the scan.
     pub const fn trusted(span: Bytes) -> Self {
         Self(span)
     }
@@ -143,9 +152,13 @@ impl<'a> Escaped<'a> {
         count
     }
 
+    pub fn has_escapes(self) -> bool {
+        memchr::memchr(b'\\', self.0).is_some()
+    }
+
     /// The plain text; borrowed when there is nothing to unescape.
     pub fn decode(self) -> Cow<'a, str> {
-        if memchr::memchr(b'\\', self.0).is_none() {
+        if !self.has_escapes() {
             return simdutf8::basic::from_utf8(self.0)
                 .unwrap_or_default()
                 .into();
@@ -225,7 +238,8 @@ mod tests {
 
     #[test]
     fn plain_text_survives_a_round_trip() {
-        for plain in ["", "plain", "a \"quote\"\n\tand \\u0041 é 🦀 \u{1}"] {
+        let long = "é\"🦀\n".repeat(1000);
+        for plain in ["", "plain", &long, "a \"quote\"\n\tand \\u0041 é 🦀 \u{1}"] {
             let text = Text::encode(plain);
             assert_eq!(text.decode(), plain);
             assert_eq!(Escaped::check(text.as_bytes()), Some(text.escaped()));

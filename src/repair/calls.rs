@@ -2,13 +2,12 @@
 
 use twox_hash::XxHash3_64;
 
-use super::validate::is_json_object;
 use crate::canonical::ToolCall;
-use crate::json::{Escaped, Text};
+use crate::json::{Escaped, Text, is_object};
 
 const CALLS_MAX: usize = 256;
-/// The names and arguments of one turn.
-const CALL_BYTES_MAX: usize = 8 << 20;
+/// Each check for whole arguments reads all of them, so a call is given only this many.
+const CHECKS_MAX: u8 = 64;
 const ID_CHARACTERS: usize = 24;
 
 /// Each field is the inside of a JSON string, and empty if absent.
@@ -23,54 +22,60 @@ pub struct Fragment<'a> {
 /// One turn's calls, in order of first sight.
 #[derive(Clone, Default)]
 pub struct Calls {
-    drafts: Vec<Draft>,
+    partials: Vec<PartialCall>,
     bytes: usize,
 }
 
 #[derive(Clone, Default)]
-struct Draft {
+struct PartialCall {
     index: Option<i64>,
     /// A hash of the upstream's id, which serves only to tell calls apart.
     id: Option<u64>,
     name: Vec<u8>,
     arguments: Vec<u8>,
+    failed_checks: u8,
 }
 
 impl Calls {
     pub fn is_empty(&self) -> bool {
-        self.drafts.is_empty()
+        self.partials.is_empty()
     }
 
-    /// `None` if the turn has outgrown its bounds.
+    /// The size of the names and arguments, which the caller must bound.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// `None` if the turn has too many calls.
     pub fn push(&mut self, fragment: Fragment<'_>) -> Option<()> {
         let id = (!fragment.id.is_empty()).then(|| XxHash3_64::oneshot(fragment.id));
         if id.is_none() && fragment.name.is_empty() && fragment.arguments.is_empty() {
             return Some(());
         }
         let at = self.owner(&fragment, id).unwrap_or_else(|| {
-            self.drafts.push(Draft {
+            self.partials.push(PartialCall {
                 index: fragment.index,
-                ..Draft::default()
+                ..PartialCall::default()
             });
-            self.drafts.len() - 1
+            self.partials.len() - 1
         });
-        let draft = &mut self.drafts[at];
-        self.bytes -= draft.len();
-        draft.id = draft.id.or(id);
-        draft.extend(&fragment);
-        self.bytes += draft.len();
-        (self.drafts.len() <= CALLS_MAX && self.bytes <= CALL_BYTES_MAX).then_some(())
+        let partial = &mut self.partials[at];
+        self.bytes -= partial.len();
+        partial.id = partial.id.or(id);
+        partial.extend(&fragment);
+        self.bytes += partial.len();
+        (self.partials.len() <= CALLS_MAX).then_some(())
     }
 
     /// The last call of a turn that was `cut` keeps its arguments as far as they got.
     pub fn finish(self, cut: bool, ids: &mut fastrand::Rng) -> Vec<ToolCall> {
         let text = |escaped: Vec<u8>| Text::from_parsed(escaped.into());
-        let mut drafts = self.drafts;
-        drafts.retain(|draft| draft.len() > 0 && !(cut && draft.name.is_empty()));
-        let whole = drafts.len().saturating_sub(usize::from(cut));
-        let calls = drafts.into_iter().enumerate().map(|(position, draft)| {
+        let mut partials = self.partials;
+        partials.retain(|partial| partial.len() > 0 && !(cut && partial.name.is_empty()));
+        let whole = partials.len().saturating_sub(usize::from(cut));
+        let calls = partials.into_iter().enumerate().map(|(position, partial)| {
             let id: String = (0..ID_CHARACTERS).map(|_| ids.alphanumeric()).collect();
-            let arguments = match text(draft.arguments) {
+            let arguments = match text(partial.arguments) {
                 Some(it) if position < whole && matches!(it.decode().trim(), "" | "null") => {
                     "{}".into()
                 }
@@ -78,7 +83,7 @@ impl Calls {
             };
             ToolCall {
                 id: Text::encode(&format!("call_{id}")),
-                name: text(draft.name).unwrap_or_default(),
+                name: text(partial.name).unwrap_or_default(),
                 arguments,
             }
         });
@@ -86,36 +91,37 @@ impl Calls {
     }
 
     /// The call that a fragment belongs to; `None` if it opens a new one.
-    fn owner(&self, fragment: &Fragment<'_>, id: Option<u64>) -> Option<usize> {
-        let in_place = |draft: &Draft| fragment.index.is_none() || draft.index == fragment.index;
-        let same_id = |draft: &Draft| id.is_some() && draft.id == id;
-        let drafts = || self.drafts.iter();
-        let at = drafts()
-            .rposition(|draft| in_place(draft) && same_id(draft))
-            .or_else(|| drafts().rposition(in_place));
+    fn owner(&mut self, fragment: &Fragment<'_>, id: Option<u64>) -> Option<usize> {
+        let in_place =
+            |partial: &PartialCall| fragment.index.is_none() || partial.index == fragment.index;
+        let same_id = |partial: &PartialCall| id.is_some() && partial.id == id;
+        let partials = || self.partials.iter();
+        let at = partials()
+            .rposition(|partial| in_place(partial) && same_id(partial))
+            .or_else(|| partials().rposition(in_place));
         if fragment.name.is_empty() {
-            return at.or_else(|| drafts().rposition(same_id));
+            return at.or_else(|| partials().rposition(same_id));
         }
-        at.filter(|&at| !self.drafts[at].is_followed_by(fragment, id))
+        at.filter(|&at| !self.partials[at].is_followed_by(fragment, id))
     }
 }
 
-impl Draft {
+impl PartialCall {
     /// Whether a fragment that has a name is the next call rather than more of this one.
-    fn is_followed_by(&self, fragment: &Fragment<'_>, id: Option<u64>) -> bool {
+    fn is_followed_by(&mut self, fragment: &Fragment<'_>, id: Option<u64>) -> bool {
         if self.name.is_empty() {
             return false;
         }
-        match (self.id, id) {
-            (Some(own), Some(other)) if own != other => true,
-            (Some(_), Some(_)) if self.name == fragment.name && self.is_restated_by(fragment) => {
-                false
+        if let (Some(own), Some(other)) = (self.id, id) {
+            if own != other {
+                return true;
             }
-            _ => {
-                let restarts = self.name != fragment.name || fragment.arguments.starts_with(b"{");
-                restarts && self.has_whole_arguments()
+            if self.name == fragment.name && self.is_restated_by(fragment) {
+                return false;
             }
         }
+        let restarts = self.name != fragment.name || fragment.arguments.starts_with(b"{");
+        restarts && self.has_whole_arguments()
     }
 
     fn extend(&mut self, fragment: &Fragment<'_>) {
@@ -132,14 +138,18 @@ impl Draft {
     }
 
     /// Some servers send `{}` ahead of the real arguments, or all of them again at the end.
-    fn is_restated_by(&self, fragment: &Fragment<'_>) -> bool {
+    fn is_restated_by(&mut self, fragment: &Fragment<'_>) -> bool {
         (self.arguments == b"{}" && fragment.arguments.starts_with(b"{"))
             || (self.arguments == fragment.arguments && self.has_whole_arguments())
     }
 
-    fn has_whole_arguments(&self) -> bool {
-        self.arguments.trim_ascii_end().ends_with(b"}")
-            && is_json_object(&Escaped::trusted(&self.arguments).decode())
+    fn has_whole_arguments(&mut self) -> bool {
+        if self.failed_checks == CHECKS_MAX || !self.arguments.trim_ascii_end().ends_with(b"}") {
+            return false;
+        }
+        let is_whole = is_object(&Escaped::trusted(&self.arguments).decode());
+        self.failed_checks += u8::from(!is_whole);
+        is_whole
     }
 
     fn len(&self) -> usize {

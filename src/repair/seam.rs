@@ -5,6 +5,7 @@ use std::sync::Arc;
 /// A first chunk that starts with a prefill this long is an echo rather than a token.
 const SURE_ECHO_BYTES_MIN: usize = 16;
 
+/// Each choice has a clone, and all of them share the texts.
 #[derive(Clone)]
 pub struct Seam {
     sent: Arc<str>,
@@ -12,7 +13,9 @@ pub struct Seam {
     echoed: Option<usize>,
     echo_expected: bool,
     /// Whitespace that the client has and the engine was not sent.
-    trimmed: String,
+    trimmed: Arc<str>,
+    /// How much of `trimmed` the model has written again.
+    rewritten: usize,
 }
 
 impl Seam {
@@ -22,7 +25,8 @@ impl Seam {
             sent: sent.into(),
             echoed: Some(0),
             echo_expected,
-            trimmed: trimmed.to_owned(),
+            trimmed: trimmed.into(),
+            rewritten: 0,
         })
     }
 
@@ -30,15 +34,16 @@ impl Seam {
         self.echo_expected = true;
     }
 
-    /// The first new text, after which the seam is done with; `None` while text only repeats.
+    /// Returns the first new text, or `None` while the text only repeats. Once there is new text,
+    /// the caller drops this filter.
     pub fn push(&mut self, text: &str) -> Option<String> {
         let text = self.skip_echo(text)?;
-        let pairs = text.chars().zip(self.trimmed.chars());
+        let pairs = text.chars().zip(self.trimmed[self.rewritten..].chars());
         let repeated: usize = pairs
             .take_while(|(a, b)| a == b)
             .map(|(a, _)| a.len_utf8())
             .sum();
-        self.trimmed.drain(..repeated);
+        self.rewritten += repeated;
         (repeated < text.len()).then(|| text[repeated..].to_owned())
     }
 

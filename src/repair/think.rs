@@ -8,8 +8,11 @@ const OPENERS: [&str; 2] = ["<think>", "<mm:think>"];
 const CLOSERS: [&str; 2] = ["</think>", "</mm:think>"];
 /// Whole chunks are held while they may end in part of a tag, up to this much.
 const HELD_BYTES_MAX: usize = 1024;
-/// How much of a block that was only assumed to be open is kept, in case it was the answer.
-const ASSUMED_BYTES_MAX: usize = 64 << 10;
+/// How much one choice keeps of a block that was only assumed to be open, in case it was the
+/// answer. The same bound applies to held logprobs, which are never kept at the same time.
+const KEPT_BYTES_MAX: usize = 64 << 10;
+/// How much all the choices of a reply keep together.
+const REPLY_KEPT_BYTES_MAX: usize = 4 << 20;
 
 /// Where the prompt leaves the model.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,7 +21,7 @@ pub enum Start {
     Closed,
     /// The template opened a block.
     Open,
-    /// The same, but a grammar may force JSON from the first token.
+    /// The template opened a block, but a grammar may force JSON from the first token.
     OpenUnlessJson,
     InTrace,
     InAnswer,
@@ -27,7 +30,7 @@ pub enum Start {
 #[derive(Clone, Copy)]
 pub enum Piece<'a> {
     Trace(Escaped<'a>),
-    /// With its logprob entries.
+    /// Text of the answer, with its logprob entries.
     Answer(Escaped<'a>, &'a [u8]),
 }
 
@@ -39,6 +42,7 @@ pub struct ThinkTags {
     held_logprobs: Vec<u8>,
     /// The escaped trace so far, while nothing shows that a block is really open.
     assumed: Option<Vec<u8>>,
+    kept_bytes_max: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +57,8 @@ enum State {
 }
 
 impl ThinkTags {
-    pub fn new(start: Start) -> Self {
+    /// `choices` is how many the reply has, each with a filter of its own.
+    pub fn new(start: Start, choices: u32) -> Self {
         Self {
             state: match start {
                 Start::InTrace => State::Trace,
@@ -63,6 +68,7 @@ impl ThinkTags {
             held: String::new(),
             held_logprobs: Vec::new(),
             assumed: (start == Start::InTrace).then(Vec::new),
+            kept_bytes_max: KEPT_BYTES_MAX.min(REPLY_KEPT_BYTES_MAX / choices.max(1) as usize),
         }
     }
 
@@ -100,13 +106,16 @@ impl ThinkTags {
             self.held_logprobs.extend_from_slice(logprobs);
         }
         // Tokens without text must not pile up their logprobs.
-        let patient =
-            self.held.len() <= HELD_BYTES_MAX && self.held_logprobs.len() <= ASSUMED_BYTES_MAX;
-        while self.step(patient, emit) {}
+        let may_wait =
+            self.held.len() <= HELD_BYTES_MAX && self.held_logprobs.len() <= self.kept_bytes_max;
+        while self.step(may_wait, emit) {}
+        // One large chunk must not leave a large buffer behind in every choice.
+        self.held.shrink_to(2 * HELD_BYTES_MAX);
+        self.held_logprobs.shrink_to(self.kept_bytes_max);
     }
 
-    /// Gives up what is held. A model that stopped by itself without closing a block that was only
-    /// assumed to be open has written its answer, which `needs_answer` asks for.
+    /// Emits what is held. With `needs_answer`, a block that was only assumed to be open and was
+    /// never closed is emitted again as the answer, since the model wrote no other.
     pub fn flush(&mut self, needs_answer: bool, emit: &mut impl FnMut(Piece<'_>)) {
         while !self.holds_nothing() && self.step(false, emit) {}
         if self.state == State::Trace {
@@ -122,17 +131,17 @@ impl ThinkTags {
     }
 
     /// Returns whether the state changed, so that the held text must be looked at again.
-    fn step(&mut self, patient: bool, emit: &mut impl FnMut(Piece<'_>)) -> bool {
+    fn step(&mut self, may_wait: bool, emit: &mut impl FnMut(Piece<'_>)) -> bool {
         let next = match self.state {
-            State::Undecided(start) => self.look_for_opener(start, patient),
+            State::Undecided(start) => self.look_for_opener(start, may_wait),
             State::AfterField => {
                 self.drop_line_breaks();
-                self.look_for_opener(Start::Closed, patient)
+                self.look_for_opener(Start::Closed, may_wait)
             }
-            State::Trace => self.look_for_closer(patient, emit),
+            State::Trace => self.look_for_closer(may_wait, emit),
             State::AfterBlock => {
                 self.drop_line_breaks();
-                (!self.held.is_empty() || !patient).then_some(State::Answer)
+                (!self.held.is_empty() || !may_wait).then_some(State::Answer)
             }
             State::Answer => {
                 if !self.holds_nothing() {
@@ -149,7 +158,7 @@ impl ThinkTags {
         next.is_some()
     }
 
-    fn look_for_opener(&mut self, start: Start, patient: bool) -> Option<State> {
+    fn look_for_opener(&mut self, start: Start, may_wait: bool) -> Option<State> {
         let text = self.held.trim_start();
         for (tags, next) in [(OPENERS, State::Trace), (CLOSERS, State::AfterBlock)] {
             if let Some(rest) = tags.iter().find_map(|tag| text.strip_prefix(tag)) {
@@ -158,7 +167,7 @@ impl ThinkTags {
                 return Some(next);
             }
         }
-        if patient
+        if may_wait
             && OPENERS
                 .iter()
                 .chain(&CLOSERS)
@@ -177,7 +186,7 @@ impl ThinkTags {
 
     fn look_for_closer(
         &mut self,
-        patient: bool,
+        may_wait: bool,
         emit: &mut impl FnMut(Piece<'_>),
     ) -> Option<State> {
         let found = CLOSERS
@@ -191,7 +200,7 @@ impl ThinkTags {
         }
         let may_close = |&at: &usize| CLOSERS.iter().any(|tag| tag.starts_with(&self.held[at..]));
         match self.held.rfind('<').filter(may_close) {
-            Some(_) if patient => {}
+            Some(_) if may_wait => {}
             Some(at) => self.release_trace(at, emit),
             None => self.release_trace(self.held.len(), emit),
         }
@@ -216,7 +225,7 @@ impl ThinkTags {
             return;
         }
         self.assumed
-            .take_if(|kept| kept.len() + text.len() > ASSUMED_BYTES_MAX);
+            .take_if(|kept| kept.len() + text.len() > self.kept_bytes_max);
         if let Some(kept) = &mut self.assumed {
             kept.extend_from_slice(text.as_bytes());
         }

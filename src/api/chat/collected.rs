@@ -1,19 +1,19 @@
 //! A chat reply as one JSON object.
 
-use super::wire::{self, Annotation, Call, ChatUsage, Logprobs};
+use super::wire::{self, ChatAnnotation, ChatCall, ChoiceLogprobs};
 use crate::api::Encoder;
-use crate::api::json::{List, Quoted, Raw, append_entries, put};
+use crate::api::usage::ChatUsage;
 use crate::canonical::{Citation, Event, FinishReason, Request, ToolCall};
-use crate::json::Escaped;
+use crate::json::{Escaped, List, MemoryBudget, OverBudget, Quoted, Raw, append_entries, put};
 
-pub struct Collected {
-    opening: Vec<u8>,
-    choices: Vec<Choice>,
+pub struct CollectingEncoder {
+    prefix: Vec<u8>,
+    choices: Vec<CollectedChoice>,
     wants_logprobs: bool,
 }
 
 #[derive(Clone, Default)]
-struct Choice {
+struct CollectedChoice {
     reasoning: Vec<u8>,
     content: Vec<u8>,
     logprobs: Vec<u8>,
@@ -22,28 +22,29 @@ struct Choice {
     reason: Option<FinishReason>,
 }
 
-impl Collected {
-    pub fn new(request: &Request) -> Self {
-        Self {
-            opening: Vec::new(),
-            choices: vec![Choice::default(); request.choices as usize],
+impl CollectingEncoder {
+    pub fn new(request: &Request, budget: &MemoryBudget) -> Result<Self, OverBudget> {
+        budget.keep(request.choices as usize * size_of::<CollectedChoice>())?;
+        Ok(Self {
+            prefix: Vec::new(),
+            choices: vec![CollectedChoice::default(); request.choices as usize],
             wants_logprobs: request.logprobs.is_some(),
-        }
+        })
     }
 
-    fn update(&mut self, choice: u32, change: impl FnOnce(&mut Choice)) {
+    fn update(&mut self, choice: u32, change: impl FnOnce(&mut CollectedChoice)) {
         if let Some(choice) = self.choices.get_mut(choice as usize) {
             change(choice);
         }
     }
 }
 
-impl Encoder for Collected {
+impl Encoder for CollectingEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             Event::Admitted { id, model } => {
-                self.opening.reserve(160 + model.len());
-                wire::open(&mut self.opening, "chat.completion", id, model);
+                self.prefix.reserve(160 + model.len());
+                wire::open(&mut self.prefix, "chat.completion", id, model);
             }
             Event::Reasoning { choice, text } => self.update(choice, |choice| {
                 choice.reasoning.extend_from_slice(text.as_bytes());
@@ -69,7 +70,7 @@ impl Encoder for Collected {
             Event::Done { usage, .. } => {
                 let text = self.choices.iter().map(|choice| choice.content.len());
                 out.reserve(512 + text.sum::<usize>());
-                put!(out, Raw(&self.opening));
+                put!(out, Raw(&self.prefix));
                 for (index, choice) in self.choices.iter().enumerate() {
                     put!(out, if index == 0 { "" } else { "," });
                     choice.write(index, self.wants_logprobs, out);
@@ -84,7 +85,7 @@ impl Encoder for Collected {
     }
 }
 
-impl Choice {
+impl CollectedChoice {
     fn write(&self, index: usize, wants_logprobs: bool, out: &mut Vec<u8>) {
         let has_content = !self.content.is_empty() || self.calls.is_empty();
         let content = has_content.then_some(Escaped::trusted(&self.content));
@@ -106,14 +107,14 @@ impl Choice {
             );
         }
         if !self.calls.is_empty() {
-            let calls = self.calls.iter().map(|call| Call { index: None, call });
+            let calls = self.calls.iter().map(|call| ChatCall { index: None, call });
             put!(out, r#","tool_calls":"#, List(calls));
         }
         if !self.citations.is_empty() {
-            let annotations = self.citations.iter().map(Annotation);
+            let annotations = self.citations.iter().map(ChatAnnotation);
             put!(out, r#","annotations":"#, List(annotations));
         }
-        let logprobs = wants_logprobs.then_some(Logprobs(&self.logprobs));
+        let logprobs = wants_logprobs.then_some(ChoiceLogprobs(&self.logprobs));
         let reason = self.reason.map(|reason| Quoted(reason.as_str()));
         put!(
             out,

@@ -7,18 +7,16 @@ mod stream;
 mod tests;
 mod wire;
 
-pub(super) use wire::ChatUsage;
+use super::encoder::{Decoded, Encoder};
+use crate::api::refusal::DecodeError;
+use crate::json::Object;
 
-use super::Encoder;
-use super::json::Object;
-use crate::canonical::{Error, Request};
-
-pub(super) fn decode(body: Object) -> Result<(Request, Box<dyn Encoder>), Error> {
+pub(super) fn decode(body: Object) -> Result<Decoded, DecodeError> {
     let request = request::read(body)?;
     let encoder: Box<dyn Encoder> = if request.stream {
-        Box::new(stream::Stream::new(request.choices))
+        Box::new(stream::StreamEncoder::new(request.choices))
     } else {
-        Box::new(collected::Collected::new(&request))
+        Box::new(collected::CollectingEncoder::new(&request, body.budget())?)
     };
     Ok((request, encoder))
 }

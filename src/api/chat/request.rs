@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 
-use crate::api::json::{Object, Value};
+use crate::api::refusal::{DecodeError, Refuse};
 use crate::api::shared::history::{self, History};
 use crate::api::shared::{content, options, search, tools};
 use crate::canonical::{
-    Error, FieldNames, InertFields, Message, OutputFormat, Request, Role, SearchOptions, Tool,
-    ToolCall,
+    FieldNames, InertFields, Message, OutputFormat, Request, Role, SearchOptions, Tool, ToolCall,
 };
-use crate::json::Text;
+use crate::json::{Object, Text, Value};
 
 const CHOICES_MAX: i64 = 128;
 
@@ -27,7 +26,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("audio", "replies are text only"),
 ];
 
-pub fn read(body: Object) -> Result<Request, Error> {
+pub fn read(body: Object) -> Result<Request, DecodeError> {
     let mut request = options::request(body)?;
     request.names = &FIELD_NAMES;
     options::refuse(body, UNSUPPORTED)?;
@@ -53,12 +52,12 @@ pub fn read(body: Object) -> Result<Request, Error> {
         })?;
     }
     if request.search.is_some() && request.choices > 1 {
-        return Err(Error::invalid("n", "`n` must be 1 with web search."));
+        return Err(DecodeError::invalid("n", "`n` must be 1 with web search."));
     }
     Ok(request)
 }
 
-fn check_modalities(body: Object) -> Result<(), Error> {
+fn check_modalities(body: Object) -> Result<(), DecodeError> {
     for modality in body.elements("modalities")? {
         if modality.string()? != "text" {
             let field = body.required("modalities")?;
@@ -68,7 +67,7 @@ fn check_modalities(body: Object) -> Result<(), Error> {
     Ok(())
 }
 
-fn logprobs(body: Object) -> Result<Option<u32>, Error> {
+fn logprobs(body: Object) -> Result<Option<u32>, DecodeError> {
     let is_wanted = body.optional("logprobs", Value::boolean)? == Some(true);
     match options::top_logprobs(body)? {
         1.. if !is_wanted => Err(body
@@ -78,33 +77,33 @@ fn logprobs(body: Object) -> Result<Option<u32>, Error> {
     }
 }
 
-fn messages(field: Value) -> Result<Vec<Message>, Error> {
-    let mut history = History::default();
+fn messages(field: Value) -> Result<Vec<Message>, DecodeError> {
+    let mut history = History::new(field.budget());
     for element in field.array()? {
-        history.push(message(element.object()?)?);
+        history.push(message(element.object()?)?)?;
     }
     history.finish(field)
 }
 
-fn message(fields: Object) -> Result<Message, Error> {
+fn message(fields: Object) -> Result<Message, DecodeError> {
     let role = content::role(fields.required("role")?)?;
     let mut message = content::message(role, fields.get("content"))?;
-    message.name = filled(fields, "name")?;
+    message.name = non_empty(fields, "name")?;
     match role {
         Role::Assistant => add_assistant_fields(&mut message, fields)?,
-        Role::Tool => message.call_id = filled(fields, "tool_call_id")?,
+        Role::Tool => message.call_id = non_empty(fields, "tool_call_id")?,
         Role::System | Role::User => {}
     }
     Ok(message)
 }
 
-fn add_assistant_fields(message: &mut Message, fields: Object) -> Result<(), Error> {
+fn add_assistant_fields(message: &mut Message, fields: Object) -> Result<(), DecodeError> {
     fields.skip(&["annotations"]);
-    let mirror = filled(fields, "reasoning")?;
-    let trace = filled(fields, "reasoning_content")?.or(mirror);
+    let mirror = non_empty(fields, "reasoning")?;
+    let trace = non_empty(fields, "reasoning_content")?.or(mirror);
     message.reasoning = trace.or(message.reasoning.take());
-    if let Some(refusal) = filled(fields, "refusal")? {
-        content::add_text(message, refusal);
+    if let Some(refusal) = non_empty(fields, "refusal")? {
+        content::add_text(message, refusal, fields.budget())?;
     }
     for call in fields
         .elements("tool_calls")?
@@ -113,8 +112,9 @@ fn add_assistant_fields(message: &mut Message, fields: Object) -> Result<(), Err
         let call = call.object()?;
         call.skip(&["type", "index"]);
         let function = tools::function_fields(call)?;
+        fields.budget().make_room(&mut message.calls, 1)?;
         message.calls.push(ToolCall {
-            id: filled(call, "id")?.unwrap_or_default(),
+            id: non_empty(call, "id")?.unwrap_or_default(),
             name: function.required("name")?.text()?,
             arguments: history::arguments(function.get("arguments"))?,
         });
@@ -123,12 +123,12 @@ fn add_assistant_fields(message: &mut Message, fields: Object) -> Result<(), Err
 }
 
 /// A string that is neither absent nor empty.
-fn filled(fields: Object, name: &str) -> Result<Option<Text>, Error> {
+fn non_empty(fields: Object, name: &str) -> Result<Option<Text>, DecodeError> {
     let text = fields.optional(name, Value::text)?;
     Ok(text.filter(|text| !text.is_empty()))
 }
 
-fn tools(body: Object) -> Result<Vec<Tool>, Error> {
+fn tools(body: Object) -> Result<Vec<Tool>, DecodeError> {
     let (mut tools, mut names) = (Vec::new(), HashSet::new());
     for element in body.elements("tools")? {
         let fields = element.object()?;
@@ -138,6 +138,8 @@ fn tools(body: Object) -> Result<Vec<Tool>, Error> {
             return Err(kind.unsupported("must be `function` in chat"));
         }
         let tool = tools::function(fields)?;
+        body.budget().keep(tools::SET_ENTRY_BYTES)?;
+        body.budget().make_room(&mut tools, 1)?;
         if !names.insert(tool.name.clone()) {
             return Err(tools::repeated_name(element));
         }
@@ -150,7 +152,7 @@ fn tools(body: Object) -> Result<Vec<Tool>, Error> {
 }
 
 /// OpenAI's `web_search_options`, or OpenRouter's `web` plugin.
-fn search(body: Object, inert: &mut InertFields) -> Result<Option<SearchOptions>, Error> {
+fn search(body: Object, inert: &mut InertFields) -> Result<Option<SearchOptions>, DecodeError> {
     let mut search = body.optional("web_search_options", |field| {
         search::options(field.object()?, "web_search_options")
     })?;

@@ -2,34 +2,37 @@
 
 use smallvec::SmallVec;
 
-use super::wire::{self, Annotation, Call, ChatUsage, Logprobs};
+use super::wire::{self, ChatAnnotation, ChatCall, ChoiceLogprobs};
 use crate::api::Encoder;
-use crate::api::json::{List, Raw, put};
+use crate::api::error::ErrorObject;
+use crate::api::usage::ChatUsage;
 use crate::canonical::{Citation, Error, Event, Usage};
+use crate::json::{List, Raw, put};
 
 const UNFINISHED: &str = "},\"finish_reason\":null}]}\n\n";
 const DONE: &str = "data: [DONE]\n\n";
 /// Enough for a model id of 60 bytes.
-const OPENING_BYTES: usize = 192;
+const PREFIX_BYTES: usize = 192;
 
-pub struct Stream {
-    /// What every chunk starts with. Inline, so that a token has one cache miss less.
-    opening: SmallVec<[u8; OPENING_BYTES]>,
+pub struct StreamEncoder {
+    /// What every chunk starts with. It is inline, which saves each token a cache miss.
+    prefix: SmallVec<[u8; PREFIX_BYTES]>,
     choices: u32,
     /// A bit for each choice that has been given its role. SDKs would join a repeated one.
-    introduced: u128,
-    /// Sent as one list with the finish, since SDKs cannot join two. Search has one choice.
+    has_role: u128,
+    /// These are sent as one list with the finish, since SDKs cannot join two lists. A request
+    /// that searches has only one choice.
     citations: Vec<Citation>,
 }
 
-impl Encoder for Stream {
+impl Encoder for StreamEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             Event::Admitted { id, model } => {
-                let mut opening = Vec::with_capacity(OPENING_BYTES);
-                put!(&mut opening, "data: ");
-                wire::open(&mut opening, "chat.completion.chunk", id, model);
-                self.opening = SmallVec::from_slice(&opening);
+                let mut prefix = Vec::with_capacity(PREFIX_BYTES);
+                put!(&mut prefix, "data: ");
+                wire::open(&mut prefix, "chat.completion.chunk", id, model);
+                self.prefix = SmallVec::from_slice(&prefix);
             }
             Event::Reasoning { choice, text } => {
                 self.open_delta(choice, "null", out);
@@ -46,7 +49,7 @@ impl Encoder for Stream {
                 if logprobs.is_empty() {
                     put!(out, UNFINISHED);
                 } else {
-                    put!(out, r#"},"logprobs":"#, Logprobs(logprobs));
+                    put!(out, r#"},"logprobs":"#, ChoiceLogprobs(logprobs));
                     put!(out, ",\"finish_reason\":null}]}\n\n");
                 }
             }
@@ -58,7 +61,7 @@ impl Encoder for Stream {
                     put!(
                         out,
                         r#""tool_calls":["#,
-                        Call { index, call },
+                        ChatCall { index, call },
                         "]",
                         UNFINISHED
                     );
@@ -67,7 +70,7 @@ impl Encoder for Stream {
             Event::Finish { choice, reason } => {
                 if !self.citations.is_empty() {
                     self.open_delta(choice, r#""""#, out);
-                    let annotations = List(self.citations.iter().map(Annotation));
+                    let annotations = List(self.citations.iter().map(ChatAnnotation));
                     put!(out, r#""annotations":"#, annotations, UNFINISHED);
                 }
                 self.open_delta(choice, r#""""#, out);
@@ -75,7 +78,7 @@ impl Encoder for Stream {
             }
             Event::KeepAlive => put!(out, ": keep-alive\n\n"),
             Event::Done { usage, .. } => {
-                put!(out, Raw(&self.opening), r#"],"usage":"#, ChatUsage(usage));
+                put!(out, Raw(&self.prefix), r#"],"usage":"#, ChatUsage(usage));
                 put!(out, "}\n\n", DONE);
             }
             Event::Failed { error, usage } => self.fail(error, usage, out),
@@ -84,12 +87,12 @@ impl Encoder for Stream {
     }
 }
 
-impl Stream {
+impl StreamEncoder {
     pub fn new(choices: u32) -> Self {
         Self {
-            opening: SmallVec::new(),
+            prefix: SmallVec::new(),
             choices,
-            introduced: 0,
+            has_role: 0,
             citations: Vec::new(),
         }
     }
@@ -98,8 +101,8 @@ impl Stream {
     /// the `openai` accumulator would count the logprobs of that chunk twice.
     fn open_delta(&mut self, choice: u32, first_content: &str, out: &mut Vec<u8>) {
         let bit = 1 << (choice % u128::BITS);
-        if self.introduced & bit == 0 {
-            self.introduced |= bit;
+        if self.has_role & bit == 0 {
+            self.has_role |= bit;
             self.open_delta(choice, first_content, out);
             put!(
                 out,
@@ -110,7 +113,7 @@ impl Stream {
         }
         put!(
             out,
-            Raw(&self.opening),
+            Raw(&self.prefix),
             r#"{"index":"#,
             choice,
             r#","delta":{"#
@@ -118,13 +121,13 @@ impl Stream {
     }
 
     fn fail(&self, error: &Error, usage: Option<&Usage>, out: &mut Vec<u8>) {
-        put!(out, Raw(&self.opening));
+        put!(out, Raw(&self.prefix));
         for choice in 0..self.choices {
             put!(out, if choice == 0 { "" } else { "," });
             put!(out, r#"{"index":"#, choice);
             put!(out, r#","delta":{},"finish_reason":"error"}"#);
         }
-        put!(out, r#"],"error":"#, error);
+        put!(out, r#"],"error":"#, ErrorObject(error));
         if let Some(usage) = usage {
             put!(out, r#","usage":"#, ChatUsage(usage));
         }

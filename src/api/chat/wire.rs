@@ -1,7 +1,7 @@
 //! The objects that streamed and collected chat replies have in common.
 
-use crate::api::json::{Put, Quoted, Raw, put};
-use crate::canonical::{Citation, RequestId, ToolCall, Usage};
+use crate::canonical::{Citation, RequestId, ToolCall};
+use crate::json::{Put, Quoted, Raw, put};
 
 /// Opens a reply or chunk, up to the first element of `choices`.
 pub fn open(out: &mut Vec<u8>, object: &str, id: RequestId, model: &str) {
@@ -11,32 +11,13 @@ pub fn open(out: &mut Vec<u8>, object: &str, id: RequestId, model: &str) {
     put!(out, r#","model":"#, Quoted(model), r#","choices":["#);
 }
 
-pub struct ChatUsage<'a>(pub &'a Usage);
-
-impl Put for ChatUsage<'_> {
-    fn put(&self, out: &mut Vec<u8>) {
-        let tokens = self.0.tokens;
-        put!(out, r#"{"prompt_tokens":"#, tokens.prompt);
-        put!(out, r#","completion_tokens":"#, tokens.completion);
-        put!(out, r#","total_tokens":"#, tokens.total());
-        put!(out, r#","prompt_tokens_details":{"#);
-        put!(out, r#""cached_tokens":"#, tokens.cached);
-        put!(out, r#"},"completion_tokens_details":{"#);
-        put!(out, r#""reasoning_tokens":"#, tokens.reasoning, "}");
-        if let Some(searches) = self.0.searches {
-            put!(out, r#","web_search_requests":"#, searches);
-        }
-        put!(out, r#","cost":"#, self.0.cost, "}");
-    }
-}
-
-pub struct Call<'a> {
+pub struct ChatCall<'a> {
     /// Only a streamed call has one.
     pub index: Option<usize>,
     pub call: &'a ToolCall,
 }
 
-impl Put for Call<'_> {
+impl Put for ChatCall<'_> {
     fn put(&self, out: &mut Vec<u8>) {
         put!(out, "{");
         if let Some(index) = self.index {
@@ -48,9 +29,9 @@ impl Put for Call<'_> {
     }
 }
 
-pub struct Annotation<'a>(pub &'a Citation);
+pub struct ChatAnnotation<'a>(pub &'a Citation);
 
-impl Put for Annotation<'_> {
+impl Put for ChatAnnotation<'_> {
     fn put(&self, out: &mut Vec<u8>) {
         put!(out, r#"{"type":"url_citation","url_citation":{"#);
         put!(out, r#""start_index":"#, self.0.start);
@@ -61,9 +42,9 @@ impl Put for Annotation<'_> {
 }
 
 /// A choice's `logprobs`, from its comma-separated entries.
-pub struct Logprobs<'a>(pub &'a [u8]);
+pub struct ChoiceLogprobs<'a>(pub &'a [u8]);
 
-impl Put for Logprobs<'_> {
+impl Put for ChoiceLogprobs<'_> {
     fn put(&self, out: &mut Vec<u8>) {
         put!(out, r#"{"content":["#, Raw(self.0), r#"],"refusal":null}"#);
     }

@@ -1,17 +1,23 @@
 //! The fields in which a response object repeats its request.
 
-use crate::api::json::{Object, OneLine, Quoted, Raw, Value, put};
-use crate::canonical::{Error, OutputFormat, Request, Thinking, ToolChoice};
+use crate::api::refusal::DecodeError;
+use crate::canonical::{OutputFormat, Request, Thinking, ToolChoice};
+use crate::json::{Object, OneLine, Quoted, Raw, Text, Value, put};
+
+/// Room for the keys and numbers.
+const FIXED_BYTES_MAX: usize = 1000;
 
 /// Each field is preceded by a comma. `tools` holds the rendered elements of that array.
-pub fn render(body: Object, request: &Request, tools: &[u8]) -> Result<Vec<u8>, Error> {
+pub fn render(body: Object, request: &Request, tools: &[u8]) -> Result<Vec<u8>, DecodeError> {
     let string = |name| body.peek(name).and_then(|field| field.escaped().ok());
     let sampling = &request.sampling;
     let searches_max = request
         .search
         .as_ref()
         .and_then(|search| search.searches_max);
-    let mut echo = Vec::with_capacity(768 + tools.len());
+    let capacity = FIXED_BYTES_MAX + tools.len() + copied_bytes(body, request);
+    body.budget().keep(capacity)?;
+    let mut echo = Vec::with_capacity(capacity);
     let out = &mut echo;
     put!(out, r#","instructions":"#, string("instructions"));
     put!(out, r#","tools":["#, Raw(tools), r#"],"tool_choice":"#);
@@ -61,6 +67,21 @@ pub fn render(body: Object, request: &Request, tools: &[u8]) -> Result<Vec<u8>, 
     Ok(echo)
 }
 
+/// The size of the client's own texts that [`render`] copies, apart from the tools.
+fn copied_bytes(body: Object, request: &Request) -> usize {
+    let as_written = [
+        "instructions",
+        "tool_choice",
+        "safety_identifier",
+        "user",
+        "metadata",
+    ];
+    let as_written = as_written.into_iter().filter_map(|name| body.peek(name));
+    as_written.map(|field| field.bytes().len()).sum::<usize>()
+        + request.format.bytes()
+        + request.cache_key.as_ref().map_or(0, Text::len)
+}
+
 fn tool_choice(body: Object, request: &Request, out: &mut Vec<u8>) {
     let must_search = request.search.as_ref().is_some_and(|search| search.forced);
     match (body.peek("tool_choice"), &request.tool_choice) {
@@ -91,7 +112,7 @@ fn format(format: &OutputFormat, out: &mut Vec<u8>) {
 }
 
 /// The whole trace is returned whichever `summary` is asked for.
-fn reasoning(body: Object, thinking: Thinking, out: &mut Vec<u8>) -> Result<(), Error> {
+fn reasoning(body: Object, thinking: Thinking, out: &mut Vec<u8>) -> Result<(), DecodeError> {
     const SUMMARIES: [(&str, Option<&str>); 4] = [
         ("auto", Some("auto")),
         ("concise", Some("concise")),

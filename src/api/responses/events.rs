@@ -1,9 +1,8 @@
 //! The numbered events of a streamed response.
 
-use super::item::{Annotation, Body, Item, ItemId, OutputText, Status, SummaryText};
-use crate::api::json::{Put, Raw, put};
+use super::item::{ItemBody, ItemId, ItemStatus, OutputItem, OutputText, SummaryText, UrlCitation};
 use crate::canonical::Citation;
-use crate::json::Escaped;
+use crate::json::{Escaped, Put, Raw, put};
 
 /// Writes one event. The name follows `response.`, and the pieces are its own fields.
 macro_rules! event {
@@ -13,17 +12,17 @@ macro_rules! event {
     }};
 }
 
-pub struct Events<'a> {
+pub struct EventWriter<'a> {
     pub sequence_number: &'a mut u64,
     pub out: &'a mut Vec<u8>,
 }
 
-impl Events<'_> {
+impl EventWriter<'_> {
     pub fn response(&mut self, name: &str, response: impl Put) {
         event!(self, name, r#","response":"#, response);
     }
 
-    pub fn item_added(&mut self, item: &Item) {
+    pub fn item_added(&mut self, item: &OutputItem) {
         let (id, index) = (item.id, item.id.index);
         event!(
             self,
@@ -34,25 +33,31 @@ impl Events<'_> {
             item
         );
         match &item.body {
-            Body::Reasoning(_) => {
+            ItemBody::Reasoning(_) => {
                 let part = SummaryText(Escaped::default());
                 event!(
                     self,
                     "reasoning_summary_part.added",
-                    Summary(id),
+                    SummaryAddress(id),
                     r#","part":"#,
                     part
                 );
             }
-            Body::Message(_) => {
+            ItemBody::Message(_) => {
                 let part = &OutputText::default();
-                event!(self, "content_part.added", Content(id), r#","part":"#, part);
+                event!(
+                    self,
+                    "content_part.added",
+                    ContentAddress(id),
+                    r#","part":"#,
+                    part
+                );
             }
-            Body::Search(_) => {
-                event!(self, "web_search_call.in_progress", Whole(id));
-                event!(self, "web_search_call.searching", Whole(id));
+            ItemBody::Search(_) => {
+                event!(self, "web_search_call.in_progress", ItemAddress(id));
+                event!(self, "web_search_call.searching", ItemAddress(id));
             }
-            Body::Call(_) => {}
+            ItemBody::Call(_) => {}
         }
     }
 
@@ -60,18 +65,18 @@ impl Events<'_> {
         event!(
             self,
             "reasoning_summary_text.delta",
-            Summary(id),
+            SummaryAddress(id),
             r#","delta":"#,
             text
         );
     }
 
     pub fn text_delta(&mut self, id: ItemId, text: Escaped, logprobs: &[u8]) {
-        let logprobs = Logprobs(logprobs);
+        let logprobs = LogprobsField(logprobs);
         event!(
             self,
             "output_text.delta",
-            Content(id),
+            ContentAddress(id),
             r#","delta":"#,
             text,
             logprobs
@@ -80,19 +85,29 @@ impl Events<'_> {
 
     pub fn annotation(&mut self, id: ItemId, index: usize, citation: &Citation) {
         self.open("output_text.annotation.added");
-        put!(self.out, Content(id), r#","annotation_index":"#, index);
-        put!(self.out, r#","annotation":"#, Annotation(citation), "}\n\n");
+        put!(
+            self.out,
+            ContentAddress(id),
+            r#","annotation_index":"#,
+            index
+        );
+        put!(
+            self.out,
+            r#","annotation":"#,
+            UrlCitation(citation),
+            "}\n\n"
+        );
     }
 
-    pub fn item_done(&mut self, item: &Item) {
+    pub fn item_done(&mut self, item: &OutputItem) {
         let (id, index) = (item.id, item.id.index);
         match &item.body {
-            Body::Reasoning(trace) => {
+            ItemBody::Reasoning(trace) => {
                 let trace = Escaped::trusted(trace);
                 event!(
                     self,
                     "reasoning_summary_text.done",
-                    Summary(id),
+                    SummaryAddress(id),
                     r#","text":"#,
                     trace
                 );
@@ -100,55 +115,62 @@ impl Events<'_> {
                 event!(
                     self,
                     "reasoning_summary_part.done",
-                    Summary(id),
+                    SummaryAddress(id),
                     r#","part":"#,
                     part
                 );
             }
-            Body::Message(part) => {
-                let (text, logprobs) = (Escaped::trusted(&part.text), Logprobs(&part.logprobs));
+            ItemBody::Message(part) => {
+                let (text, logprobs) =
+                    (Escaped::trusted(&part.text), LogprobsField(&part.logprobs));
                 event!(
                     self,
                     "output_text.done",
-                    Content(id),
+                    ContentAddress(id),
                     r#","text":"#,
                     text,
                     logprobs
                 );
-                event!(self, "content_part.done", Content(id), r#","part":"#, part);
+                event!(
+                    self,
+                    "content_part.done",
+                    ContentAddress(id),
+                    r#","part":"#,
+                    part
+                );
             }
-            Body::Search(_) if item.status == Status::Completed => {
-                event!(self, "web_search_call.completed", Whole(id));
+            ItemBody::Search(_) if item.status == ItemStatus::Completed => {
+                event!(self, "web_search_call.completed", ItemAddress(id));
             }
-            Body::Search(_) => {}
-            Body::Call(call) if call.is_custom => {
+            ItemBody::Search(_) => {}
+            ItemBody::Call(call) if call.is_custom => {
                 let input = call.payload.escaped();
                 event!(
                     self,
                     "custom_tool_call_input.delta",
-                    Whole(id),
+                    ItemAddress(id),
                     r#","delta":"#,
                     input
                 );
                 event!(
                     self,
                     "custom_tool_call_input.done",
-                    Whole(id),
+                    ItemAddress(id),
                     r#","input":"#,
                     input
                 );
             }
-            Body::Call(call) => {
+            ItemBody::Call(call) => {
                 let json = call.payload.escaped();
                 event!(
                     self,
                     "function_call_arguments.delta",
-                    Whole(id),
+                    ItemAddress(id),
                     r#","delta":"#,
                     json
                 );
                 self.open("function_call_arguments.done");
-                put!(self.out, Whole(id), r#","name":"#, call.name);
+                put!(self.out, ItemAddress(id), r#","name":"#, call.name);
                 put!(self.out, r#","arguments":"#, json, "}\n\n");
             }
         }
@@ -175,17 +197,17 @@ impl Events<'_> {
 }
 
 /// The fields that address an item.
-struct Whole(ItemId);
+struct ItemAddress(ItemId);
 
 /// The fields that address a message's one part.
-struct Content(ItemId);
+struct ContentAddress(ItemId);
 
 /// The fields that address a trace's one summary.
-struct Summary(ItemId);
+struct SummaryAddress(ItemId);
 
-struct Logprobs<'a>(&'a [u8]);
+struct LogprobsField<'a>(&'a [u8]);
 
-impl Put for Whole {
+impl Put for ItemAddress {
     fn put(&self, out: &mut Vec<u8>) {
         put!(
             out,
@@ -197,19 +219,19 @@ impl Put for Whole {
     }
 }
 
-impl Put for Content {
+impl Put for ContentAddress {
     fn put(&self, out: &mut Vec<u8>) {
-        put!(out, Whole(self.0), r#","content_index":0"#);
+        put!(out, ItemAddress(self.0), r#","content_index":0"#);
     }
 }
 
-impl Put for Summary {
+impl Put for SummaryAddress {
     fn put(&self, out: &mut Vec<u8>) {
-        put!(out, Whole(self.0), r#","summary_index":0"#);
+        put!(out, ItemAddress(self.0), r#","summary_index":0"#);
     }
 }
 
-impl Put for Logprobs<'_> {
+impl Put for LogprobsField<'_> {
     fn put(&self, out: &mut Vec<u8>) {
         put!(out, r#","logprobs":["#, Raw(self.0), "]");
     }

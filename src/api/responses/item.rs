@@ -2,15 +2,14 @@
 
 use sonic_rs::JsonValueTrait;
 
-use super::toolbox::{CUSTOM_ARGUMENT, Origins};
-use crate::api::json::{List, Put, Quoted, Raw, put};
+use super::declared_tools::{CUSTOM_ARGUMENT, ClientTools};
 use crate::canonical::{Citation, ToolCall};
-use crate::json::{Escaped, Text};
+use crate::json::{Escaped, List, Put, Quoted, Raw, Text, put};
 
-pub struct Item {
+pub struct OutputItem {
     pub id: ItemId,
-    pub status: Status,
-    pub body: Body,
+    pub status: ItemStatus,
+    pub body: ItemBody,
 }
 
 /// The request's id and the item's place in the output.
@@ -22,37 +21,37 @@ pub struct ItemId {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Status {
+pub enum ItemStatus {
     InProgress,
     Completed,
     Incomplete,
     Failed,
 }
 
-pub enum Body {
+pub enum ItemBody {
     /// The escaped trace.
     Reasoning(Vec<u8>),
     Message(OutputText),
-    Search(Search),
-    Call(Call),
+    Search(SearchItem),
+    Call(CallItem),
 }
 
 #[derive(Default)]
 pub struct OutputText {
-    /// Escaped.
+    /// The escaped text.
     pub text: Vec<u8>,
     pub logprobs: Vec<u8>,
-    /// With offsets into this text.
+    /// Their offsets are into this text.
     pub citations: Vec<Citation>,
 }
 
-pub struct Search {
+pub struct SearchItem {
     pub query: Text,
-    /// Only if the client asked to have them included.
+    /// These are present only if the client asked to have them included.
     pub urls: Option<Vec<String>>,
 }
 
-pub struct Call {
+pub struct CallItem {
     pub id: Text,
     pub namespace: Option<Text>,
     pub name: Text,
@@ -61,16 +60,18 @@ pub struct Call {
     pub payload: Text,
 }
 
-impl Call {
-    /// Undoes the flattening that the engine's view of the tools needed.
-    pub fn new(call: &ToolCall, origins: &Origins) -> Self {
-        let origin = origins.get(&call.name);
-        let is_custom = origin.is_some_and(|origin| origin.is_custom);
+impl CallItem {
+    /// Gives a call the name, namespace and kind that the client declared for its tool.
+    pub fn new(call: &ToolCall, client_tools: &ClientTools) -> Self {
+        let client_tool = client_tools.get(&call.name);
+        let is_custom = client_tool.is_some_and(|client_tool| client_tool.is_custom);
         let input = is_custom.then(|| custom_input(&call.arguments)).flatten();
         Self {
             id: call.id.clone(),
-            namespace: origin.and_then(|origin| origin.namespace.clone()),
-            name: origin.map_or(&call.name, |origin| &origin.name).clone(),
+            namespace: client_tool.and_then(|client_tool| client_tool.namespace.clone()),
+            name: client_tool
+                .map_or(&call.name, |client_tool| &client_tool.name)
+                .clone(),
             is_custom,
             payload: input.unwrap_or_else(|| call.arguments.clone()),
         }
@@ -87,7 +88,7 @@ fn custom_input(arguments: &Text) -> Option<Text> {
     input.as_str().map(Text::encode)
 }
 
-impl Body {
+impl ItemBody {
     /// The item's `type`, and the prefix of its id.
     pub fn names(&self) -> (&'static str, &'static str) {
         match self {
@@ -100,7 +101,7 @@ impl Body {
     }
 }
 
-impl Status {
+impl ItemStatus {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::InProgress => "in_progress",
@@ -112,9 +113,9 @@ impl Status {
 }
 
 /// An item in progress is written as it is announced: with nothing that its deltas will bring.
-impl Put for &Item {
+impl Put for &OutputItem {
     fn put(&self, out: &mut Vec<u8>) {
-        let is_new = self.status == Status::InProgress;
+        let is_new = self.status == ItemStatus::InProgress;
         put!(
             out,
             r#"{"id":"#,
@@ -124,8 +125,8 @@ impl Put for &Item {
         );
         put!(out, r#"","status":""#, self.status.as_str(), "\"");
         match &self.body {
-            Body::Reasoning(_) if is_new => put!(out, r#","summary":[]"#),
-            Body::Reasoning(trace) => {
+            ItemBody::Reasoning(_) if is_new => put!(out, r#","summary":[]"#),
+            ItemBody::Reasoning(trace) => {
                 let trace = Escaped::trusted(trace);
                 put!(
                     out,
@@ -135,9 +136,9 @@ impl Put for &Item {
                 );
                 put!(out, r#"{"type":"reasoning_text","text":"#, trace, "}]");
             }
-            Body::Message(_) if is_new => put!(out, r#","role":"assistant","content":[]"#),
-            Body::Message(text) => put!(out, r#","role":"assistant","content":["#, text, "]"),
-            Body::Search(Search { query, urls }) => {
+            ItemBody::Message(_) if is_new => put!(out, r#","role":"assistant","content":[]"#),
+            ItemBody::Message(text) => put!(out, r#","role":"assistant","content":["#, text, "]"),
+            ItemBody::Search(SearchItem { query, urls }) => {
                 put!(out, r#","action":{"type":"search","query":"#, *query);
                 put!(out, r#","queries":["#, *query, "]");
                 if let Some(urls) = urls {
@@ -149,7 +150,7 @@ impl Put for &Item {
                 }
                 put!(out, "}");
             }
-            Body::Call(call) => {
+            ItemBody::Call(call) => {
                 put!(out, r#","call_id":"#, call.id, r#","name":"#, call.name);
                 if let Some(namespace) = &call.namespace {
                     put!(out, r#","namespace":"#, *namespace);
@@ -191,7 +192,7 @@ impl Put for &OutputText {
         put!(
             out,
             r#","annotations":"#,
-            List(self.citations.iter().map(Annotation))
+            List(self.citations.iter().map(UrlCitation))
         );
         put!(out, r#","logprobs":["#, Raw(&self.logprobs), "]}");
     }
@@ -205,9 +206,9 @@ impl Put for SummaryText<'_> {
     }
 }
 
-pub struct Annotation<'a>(pub &'a Citation);
+pub struct UrlCitation<'a>(pub &'a Citation);
 
-impl Put for Annotation<'_> {
+impl Put for UrlCitation<'_> {
     fn put(&self, out: &mut Vec<u8>) {
         put!(
             out,

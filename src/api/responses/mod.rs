@@ -1,20 +1,20 @@
 //! `POST /v1/responses`, with no state kept between requests.
 
+mod declared_tools;
 mod echo;
+mod encoder;
 mod events;
 mod input;
 mod item;
-mod reply;
 mod request;
 #[cfg(test)]
 mod tests;
-mod toolbox;
 
-use super::Encoder;
-use super::json::Object;
-use crate::canonical::{Error, Request};
+use super::encoder::Decoded;
+use crate::api::refusal::DecodeError;
+use crate::json::Object;
 
-pub(super) fn decode(body: Object) -> Result<(Request, Box<dyn Encoder>), Error> {
+pub(super) fn decode(body: Object) -> Result<Decoded, DecodeError> {
     let (request, settings) = request::read(body)?;
-    Ok((request, Box::new(reply::Reply::new(settings))))
+    Ok((request, Box::new(encoder::ResponseEncoder::new(settings))))
 }

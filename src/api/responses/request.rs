@@ -1,10 +1,11 @@
 //! Reads a Responses request.
 
-use super::toolbox::{Origins, Toolbox};
+use super::declared_tools::{ClientTools, DeclaredTools};
 use super::{echo, input};
-use crate::api::json::{Object, Value};
+use crate::api::refusal::{DecodeError, Refuse};
 use crate::api::shared::{options, tools};
-use crate::canonical::{Error, ErrorCode, FieldNames, OutputFormat, Request};
+use crate::canonical::{ErrorCode, FieldNames, OutputFormat, Request};
+use crate::json::{Object, Value};
 
 const FIELD_NAMES: FieldNames = FieldNames {
     messages: "input",
@@ -26,15 +27,23 @@ const UNSUPPORTED: &[(&str, &str)] = &[
 ];
 
 /// What the reply needs to know of the request.
-pub struct Settings {
+pub struct ReplySettings {
     pub stream: bool,
     /// The response object's fields that repeat the request, rendered.
     pub echo: Vec<u8>,
-    pub origins: Origins,
+    pub client_tools: ClientTools,
     pub includes_sources: bool,
 }
 
-pub fn read(body: Object) -> Result<(Request, Settings), Error> {
+impl ReplySettings {
+    /// The most that one write repeats of the request. A stream starts with two response objects.
+    pub fn repeated_bytes(&self) -> usize {
+        const OWN_FIELDS_BYTES: usize = 512;
+        (self.echo.len() + OWN_FIELDS_BYTES) * if self.stream { 2 } else { 1 }
+    }
+}
+
+pub fn read(body: Object) -> Result<(Request, ReplySettings), DecodeError> {
     let mut request = options::request(body)?;
     request.names = &FIELD_NAMES;
     check_stateless(body)?;
@@ -45,10 +54,10 @@ pub fn read(body: Object) -> Result<(Request, Settings), Error> {
         return Err(choices.unsupported("must be 1 here; chat completions can give several"));
     }
 
-    let mut toolbox = Toolbox::read(body, &mut request)?;
-    request.messages = input::read(body, &toolbox)?;
+    let mut declared = DeclaredTools::read(body, &mut request)?;
+    request.messages = input::read(body, &declared)?;
     if let Some(choice) = body.get("tool_choice") {
-        tools::choose(&mut request, choice, |tool| toolbox.referred_to(tool))?;
+        tools::choose(&mut request, choice, |tool| declared.referred_to(tool))?;
     }
     if let Some(search) = &mut request.search {
         search.searches_max = body.optional("max_tool_calls", Value::limit)?;
@@ -76,16 +85,17 @@ pub fn read(body: Object) -> Result<(Request, Settings), Error> {
         }
     }
 
-    let settings = Settings {
+    let settings = ReplySettings {
         stream: request.stream,
-        echo: echo::render(body, &request, &toolbox.echo)?,
-        origins: std::mem::take(&mut toolbox.origins),
+        echo: echo::render(body, &request, &declared.echo)?,
+        client_tools: std::mem::take(&mut declared.client_tools),
         includes_sources,
     };
+    body.budget().keep(settings.repeated_bytes())?;
     Ok((request, settings))
 }
 
-fn check_stateless(body: Object) -> Result<(), Error> {
+fn check_stateless(body: Object) -> Result<(), DecodeError> {
     if let Some(store) = body.get("store")
         && store.boolean()?
     {

@@ -1,8 +1,8 @@
 //! A message's content: a string, or parts under any of their names.
 
-use crate::api::json::{Object, Value};
-use crate::canonical::{Error, Image, Message, Part, Role};
-use crate::json::{Escaped, Text};
+use crate::api::refusal::{DecodeError, Refuse};
+use crate::canonical::{Image, Message, Part, Role};
+use crate::json::{MemoryBudget, Object, OverBudget, Text, Value};
 
 /// Room for a `data:` URL's media type and its parameters.
 const DATA_URL_HEAD_BYTES_MAX: usize = 256;
@@ -14,25 +14,25 @@ const DETAILS: [(&str, &str); 4] = [
     ("original", "high"),
 ];
 
-pub fn role(field: Value) -> Result<Role, Error> {
-    field.keyword(&[
+pub fn role(field: Value) -> Result<Role, DecodeError> {
+    Ok(field.keyword(&[
         ("user", Role::User),
         ("assistant", Role::Assistant),
         ("system", Role::System),
         ("developer", Role::System),
         ("tool", Role::Tool),
         ("function", Role::Tool),
-    ])
+    ])?)
 }
 
-pub fn message(role: Role, content: Option<Value>) -> Result<Message, Error> {
+pub fn message(role: Role, content: Option<Value>) -> Result<Message, DecodeError> {
     let mut message = Message::new(role, []);
     let Some(content) = content else {
         return Ok(message);
     };
     if role == Role::Tool && !content.is_string() && !is_part_list(content) {
         // The client forgot to serialize its tool's result.
-        message.content.push(Part::Text(content.json_text()));
+        message.content.push(Part::Text(content.json_text()?));
     } else if content.is_array() {
         for part in content.array()? {
             add_part(&mut message, part)?;
@@ -65,10 +65,10 @@ fn is_part_list(content: Value) -> bool {
     content.is_array() && content.array().is_ok_and(|mut all| all.all(is_part))
 }
 
-fn add_part(message: &mut Message, part: Value) -> Result<(), Error> {
+fn add_part(message: &mut Message, part: Value) -> Result<(), DecodeError> {
+    let budget = part.budget();
     if part.is_string() {
-        add_text(message, part.text()?);
-        return Ok(());
+        return Ok(add_text(message, part.text()?, budget)?);
     }
     if !part.is_object() {
         return Err(part.invalid("must be a string or content parts"));
@@ -78,13 +78,17 @@ fn add_part(message: &mut Message, part: Value) -> Result<(), Error> {
     match kind.as_deref().unwrap_or("text") {
         "text" | "input_text" | "output_text" => {
             fields.skip(&["annotations", "logprobs"]);
-            add_text(message, fields.required("text")?.text()?);
+            add_text(message, fields.required("text")?.text()?, budget)?;
         }
-        "refusal" => add_text(message, fields.required("refusal")?.text()?),
-        "image_url" | "input_image" => message.content.push(Part::Image(image(fields)?)),
+        "refusal" => add_text(message, fields.required("refusal")?.text()?, budget)?,
+        "image_url" | "input_image" => {
+            budget.make_room(&mut message.content, 1)?;
+            message.content.push(Part::Image(image(fields)?));
+        }
         "thinking" | "reasoning" if message.role == Role::Assistant => {
             let trace = fields.get("thinking").or_else(|| fields.get("text"));
-            let trace = joined(self::message(Role::User, trace)?.texts(), "");
+            // A user's message has no such parts, so this recurses only once.
+            let trace = joined(self::message(Role::User, trace)?.texts(), "", budget)?;
             message.reasoning = message.reasoning.take().or(trace);
         }
         _ => return Err(part.unsupported("is not text or an image, the only kinds supported")),
@@ -92,30 +96,43 @@ fn add_part(message: &mut Message, part: Value) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn add_text(message: &mut Message, text: Text) {
+pub fn add_text(
+    message: &mut Message,
+    text: Text,
+    budget: &MemoryBudget,
+) -> Result<(), OverBudget> {
     if !text.is_empty() {
-        // Nearly every message has one part, and a first `push` would make room for four.
-        message
-            .content
-            .reserve_exact(usize::from(message.content.is_empty()));
+        budget.make_room(&mut message.content, 1)?;
         message.content.push(Part::Text(text));
     }
+    Ok(())
 }
 
 /// The texts as one, with an escaped separator between them; `None` if there is no text.
-pub fn joined<'a>(texts: impl Iterator<Item = &'a Text>, separator: &str) -> Option<Text> {
-    let texts: Vec<_> = texts.filter(|text| !text.is_empty()).collect();
-    match texts[..] {
-        [] => None,
-        [only] => Some(only.clone()),
-        _ => {
-            let pieces: Vec<_> = texts.iter().map(|text| text.as_bytes()).collect();
-            Some(Escaped::trusted(&pieces.join(separator.as_bytes())).into())
-        }
+pub fn joined<'a>(
+    texts: impl Iterator<Item = &'a Text> + Clone,
+    separator: &str,
+    budget: &MemoryBudget,
+) -> Result<Option<Text>, OverBudget> {
+    let mut texts = texts.filter(|text| !text.is_empty());
+    let Some(first) = texts.next() else {
+        return Ok(None);
+    };
+    let more: usize = texts.clone().map(|it| separator.len() + it.len()).sum();
+    if more == 0 {
+        return Ok(Some(first.clone()));
     }
+    budget.keep(first.len() + more + Text::OVERHEAD_BYTES)?;
+    let mut whole = Vec::with_capacity(first.len() + more);
+    whole.extend_from_slice(first.as_bytes());
+    for text in texts {
+        whole.extend_from_slice(separator.as_bytes());
+        whole.extend_from_slice(text.as_bytes());
+    }
+    Ok(Some(Text::trusted(whole.into())))
 }
 
-fn image(part: Object) -> Result<Image, Error> {
+fn image(part: Object) -> Result<Image, DecodeError> {
     if let Some(file) = part.get("file_id") {
         return Err(file.unsupported("is not supported; send the image as `image_url`"));
     }
@@ -126,7 +143,7 @@ fn image(part: Object) -> Result<Image, Error> {
         (source, part)
     };
     let detail = options.optional("detail", |field| field.keyword(&DETAILS))?;
-    let detail = detail.map(Text::encode);
+    let detail = detail.map(Text::from_static);
     let url = field.text()?;
     let head = &url.as_bytes()[..url.len().min(DATA_URL_HEAD_BYTES_MAX)];
     let head = String::from_utf8_lossy(head).replace(r"\/", "/");

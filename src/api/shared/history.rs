@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use super::content::joined;
-use crate::api::json::{Quoted, Value, put};
-use crate::canonical::{Error, Message, Role};
-use crate::json::Text;
+use crate::api::refusal::{DecodeError, Refuse};
+use crate::canonical::{Message, Role};
+use crate::json::{MemoryBudget, OverBudget, Quoted, Text, Value, is_object, put};
 
-#[derive(Default)]
-pub struct History {
+pub struct History<'a> {
+    budget: &'a MemoryBudget<'a>,
     messages: Vec<Message>,
     /// The traces of the last message, if it is the assistant's, to be joined once.
     traces: Vec<Text>,
@@ -18,24 +18,37 @@ pub struct History {
     made_up_ids: usize,
 }
 
-impl History {
-    /// Bounds the search for the call that a result answers.
+impl<'a> History<'a> {
+    /// This bounds the search for the call that a result answers.
     const OPEN_CALLS_MAX: usize = 256;
 
-    pub fn push(&mut self, mut message: Message) {
+    pub fn new(budget: &'a MemoryBudget<'a>) -> Self {
+        Self {
+            budget,
+            messages: Vec::new(),
+            traces: Vec::new(),
+            unanswered: VecDeque::new(),
+            has_calls: false,
+            made_up_ids: 0,
+        }
+    }
+
+    pub fn push(&mut self, mut message: Message) -> Result<(), OverBudget> {
+        self.budget.make_room(&mut self.messages, 1)?;
         if message.role == Role::Assistant {
             return self.push_assistant(message);
         }
-        self.join_traces();
+        self.join_traces()?;
         if message.role == Role::Tool {
             self.pair_with_call(&mut message);
         }
         self.messages.push(message);
+        Ok(())
     }
 
     /// A final assistant message is a prefill, so one with nothing to continue is dropped.
-    pub fn finish(mut self, field: Value) -> Result<Vec<Message>, Error> {
-        self.join_traces();
+    pub fn finish(mut self, field: Value) -> Result<Vec<Message>, DecodeError> {
+        self.join_traces()?;
         self.messages.pop_if(|last| {
             last.role == Role::Assistant && last.content.is_empty() && last.calls.is_empty()
         });
@@ -46,10 +59,11 @@ impl History {
     }
 
     /// The pieces of one model turn become one message.
-    fn push_assistant(&mut self, mut piece: Message) {
+    fn push_assistant(&mut self, mut piece: Message) -> Result<(), OverBudget> {
+        let budget = self.budget;
         let is_same_turn = |last: &Message| last.role == Role::Assistant && last.name == piece.name;
         if !self.messages.last().is_some_and(is_same_turn) {
-            self.join_traces();
+            self.join_traces()?;
             self.unanswered.clear();
             self.has_calls = false;
             self.messages.push(Message {
@@ -59,26 +73,39 @@ impl History {
         }
         for call in &mut piece.calls {
             if call.id.is_empty() {
+                budget.keep(2 * Text::OVERHEAD_BYTES)?;
                 self.made_up_ids += 1;
                 call.id = Text::encode(&format!("call_unnamed_{}", self.made_up_ids));
             }
             if self.unanswered.len() < Self::OPEN_CALLS_MAX {
+                budget.make_room(&mut self.unanswered, 1)?;
                 self.unanswered.push_back(call.id.clone());
             }
             self.has_calls = true;
         }
-        self.traces.extend(piece.reasoning);
-        if let Some(turn) = self.messages.last_mut() {
-            turn.content.append(&mut piece.content);
-            turn.calls.append(&mut piece.calls);
+        if let Some(trace) = piece.reasoning {
+            budget.make_room(&mut self.traces, 1)?;
+            self.traces.push(trace);
         }
+        match self.messages.last_mut() {
+            Some(turn) if !turn.content.is_empty() || !turn.calls.is_empty() => {
+                budget.make_room(&mut turn.content, piece.content.len())?;
+                turn.content.append(&mut piece.content);
+                budget.make_room(&mut turn.calls, piece.calls.len())?;
+                turn.calls.append(&mut piece.calls);
+            }
+            Some(turn) => (turn.content, turn.calls) = (piece.content, piece.calls),
+            None => {}
+        }
+        Ok(())
     }
 
-    fn join_traces(&mut self) {
+    fn join_traces(&mut self) -> Result<(), OverBudget> {
         if let (Some(turn), false) = (self.messages.last_mut(), self.traces.is_empty()) {
-            turn.reasoning = joined(self.traces.iter(), r"\n\n");
+            turn.reasoning = joined(self.traces.iter(), r"\n\n", self.budget)?;
             self.traces.clear();
         }
+        Ok(())
     }
 
     /// A result with no id answers the oldest open call. One whose call was trimmed from the
@@ -98,18 +125,24 @@ impl History {
 }
 
 /// A replayed call's arguments as a JSON object, since engines parse them to render the template.
-pub fn arguments(field: Option<Value>) -> Result<Text, Error> {
-    let text = match field {
-        None => Text::default(),
-        Some(field) if field.is_string() => field.text()?,
-        Some(field) => field.json_text(),
+pub fn arguments(field: Option<Value>) -> Result<Text, DecodeError> {
+    let no_arguments = Text::from_static("{}");
+    let Some(field) = field else {
+        return Ok(no_arguments);
     };
+    let text = match field.is_string() {
+        true => field.text()?,
+        false => field.json_text()?,
+    };
+    field.budget().before_unescaping(text.len())?;
     let plain = text.decode();
-    let is_json = || serde_json::from_str::<serde::de::IgnoredAny>(&plain).is_ok();
     Ok(match plain.trim() {
-        "" | "null" => "{}".into(),
-        json if json.starts_with('{') && is_json() => text.clone(),
-        _ => one_argument("invalid_arguments", &plain),
+        "" | "null" => no_arguments,
+        _ if is_object(&plain) => text.clone(),
+        _ => {
+            field.budget().before_rewriting(text.len())?;
+            one_argument("invalid_arguments", &plain)
+        }
     })
 }
 

@@ -1,18 +1,18 @@
 //! The model, sampling, output format and privacy options.
 
-use crate::api::json::{Object, Value};
-use crate::canonical::{Error, ErrorCode, OutputFormat, Request, Sampling};
-use crate::json::{RawJson, Text};
+use crate::api::refusal::{DecodeError, Refuse};
+use crate::canonical::{ErrorCode, OutputFormat, Request, Sampling};
+use crate::json::{Object, RawJson, Text, Value};
 
 const MODEL_BYTES_MAX: usize = 256;
 const STOPS_MAX: usize = 32;
 const STOP_BYTES_MAX: usize = 1024;
 const TOP_LOGPROBS_MAX: i64 = 20;
-/// Stands in for a `top_p` of 0, which OpenAI accepts and most engines refuse.
+/// This stands in for a `top_p` of 0, which OpenAI accepts and most engines refuse.
 const TOP_P_MIN: f64 = 0.0001;
 
 /// A request with no messages yet, and every option that the APIs spell alike.
-pub fn request(body: Object) -> Result<Request, Error> {
+pub fn request(body: Object) -> Result<Request, DecodeError> {
     let model = model(body.required("model")?)?;
     Ok(Request {
         stream: body.optional("stream", Value::boolean)?.unwrap_or(false),
@@ -26,8 +26,14 @@ pub fn request(body: Object) -> Result<Request, Error> {
     })
 }
 
-fn model(field: Value) -> Result<String, Error> {
-    let mut id = field.string()?.trim().to_lowercase();
+fn model(field: Value) -> Result<String, DecodeError> {
+    let typed = field.string()?;
+    let unknown = || field.invalid("must be one of the ids that GET /v1/models lists");
+    // The suffixes that are stripped below get as much room as the id.
+    if typed.trim().len() > 2 * MODEL_BYTES_MAX {
+        return Err(unknown());
+    }
+    let mut id = typed.trim().to_lowercase();
     while let Some((base, suffix)) = id.rsplit_once(':') {
         let advice = match suffix {
             "nitro" | "floor" => {
@@ -41,13 +47,13 @@ fn model(field: Value) -> Result<String, Error> {
         return Err(field.refuse(ErrorCode::VariantNotSupported, advice));
     }
     if id.is_empty() || id.len() > MODEL_BYTES_MAX {
-        return Err(field.invalid("must be one of the ids that GET /v1/models lists"));
+        return Err(unknown());
     }
     Ok(id)
 }
 
 /// `temperature: 1` and `top_p: 1` are kept, because engines have other defaults for them.
-fn sampling(body: Object) -> Result<Sampling, Error> {
+fn sampling(body: Object) -> Result<Sampling, DecodeError> {
     let number = |name, min, max| body.optional(name, |field| field.number(min..=max));
     let unless = |neutral: f64, number: Option<f64>| number.filter(|&number| number != neutral);
     let top_k = body.optional("top_k", |field| field.integer(-1..=i32::MAX.into()))?;
@@ -64,7 +70,7 @@ fn sampling(body: Object) -> Result<Sampling, Error> {
     })
 }
 
-fn logit_bias(field: Value) -> Result<Option<RawJson>, Error> {
+fn logit_bias(field: Value) -> Result<Option<RawJson>, DecodeError> {
     let mut has_effect = false;
     for (token, bias) in field.object()?.entries() {
         let is_id = (1..10).contains(&token.len()) && token.iter().all(u8::is_ascii_digit);
@@ -73,17 +79,23 @@ fn logit_bias(field: Value) -> Result<Option<RawJson>, Error> {
             _ => return Err(field.invalid("must map token ids to numbers from -100 to 100")),
         }
     }
-    has_effect.then(|| field.raw_object()).transpose()
+    Ok(has_effect.then(|| field.raw_object()).transpose()?)
 }
 
-fn stop(field: Value) -> Result<Vec<Text>, Error> {
+fn stop(field: Value) -> Result<Vec<Text>, DecodeError> {
     let strings: Option<Vec<Text>> = if field.is_array() {
         let elements = field.array()?.take(STOPS_MAX + 1);
         elements.map(|element| element.text().ok()).collect()
     } else {
         field.text().ok().map(|text| vec![text])
     };
-    let fits = |text: &Text| text.decode().len() <= STOP_BYTES_MAX;
+    let plain_len = |text: &Text| {
+        text.escaped()
+            .chars()
+            .map(|(it, _)| it.len_utf8())
+            .sum::<usize>()
+    };
+    let fits = |text: &Text| text.len() <= STOP_BYTES_MAX || plain_len(text) <= STOP_BYTES_MAX;
     match strings {
         Some(mut strings) if strings.len() <= STOPS_MAX && strings.iter().all(fits) => {
             strings.retain(|text| !text.is_empty());
@@ -95,7 +107,7 @@ fn stop(field: Value) -> Result<Vec<Text>, Error> {
     }
 }
 
-fn zero_retention(body: Object) -> Result<Option<&'static str>, Error> {
+fn zero_retention(body: Object) -> Result<Option<&'static str>, DecodeError> {
     if body
         .peek("provider")
         .is_some_and(|field| !field.is_object())
@@ -116,13 +128,13 @@ fn zero_retention(body: Object) -> Result<Option<&'static str>, Error> {
     })
 }
 
-pub fn top_logprobs(body: Object) -> Result<u32, Error> {
+pub fn top_logprobs(body: Object) -> Result<u32, DecodeError> {
     let count = body.optional("top_logprobs", |field| field.integer(0..=TOP_LOGPROBS_MAX))?;
     Ok(count.unwrap_or(0) as u32)
 }
 
 /// Chat puts a schema and its name inside `json_schema`, and Responses beside `type`.
-pub fn output_format(field: Value) -> Result<OutputFormat, Error> {
+pub fn output_format(field: Value) -> Result<OutputFormat, DecodeError> {
     let format = field.object()?;
     let kind = format.required("type")?;
     match &*kind.string()? {
@@ -144,7 +156,7 @@ pub fn output_format(field: Value) -> Result<OutputFormat, Error> {
 }
 
 /// Refuses the fields that cannot be honoured and that would change the answer if ignored.
-pub fn refuse(body: Object, fields: &[(&str, &str)]) -> Result<(), Error> {
+pub fn refuse(body: Object, fields: &[(&str, &str)]) -> Result<(), DecodeError> {
     for (name, advice) in fields {
         let is_neutral = |field: &Value| matches!(field.bytes(), b"false" | b"[]" | br#""""#);
         if let Some(field) = body.get(name).filter(|field| !is_neutral(field)) {

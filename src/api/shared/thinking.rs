@@ -1,12 +1,13 @@
 //! `reasoning_effort` and the other ways that clients spell it.
 
-use crate::api::json::{Object, Value};
-use crate::canonical::{Effort, Error, Thinking};
+use crate::api::refusal::DecodeError;
+use crate::canonical::{Effort, Thinking};
+use crate::json::{Object, Value};
 
 const OFF: Thinking = Thinking::Effort(Effort::None);
 
 /// Every spelling is checked; the first one given decides.
-pub fn read(body: Object) -> Result<Thinking, Error> {
+pub fn read(body: Object) -> Result<Thinking, DecodeError> {
     let spellings = [
         body.optional("reasoning_effort", effort)?,
         body.optional("reasoning", reasoning)?.flatten(),
@@ -17,7 +18,7 @@ pub fn read(body: Object) -> Result<Thinking, Error> {
     Ok(first(spellings).unwrap_or(Thinking::ModelDefault))
 }
 
-fn reasoning(field: Value) -> Result<Option<Thinking>, Error> {
+fn reasoning(field: Value) -> Result<Option<Thinking>, DecodeError> {
     let reasoning = field.object()?;
     let enabled = reasoning.optional("enabled", switch)?;
     Ok(first([
@@ -28,15 +29,15 @@ fn reasoning(field: Value) -> Result<Option<Thinking>, Error> {
     ]))
 }
 
-fn thinking(field: Value) -> Result<Thinking, Error> {
+fn thinking(field: Value) -> Result<Thinking, DecodeError> {
     let thinking = field.object()?;
     let budget = thinking.optional("budget_tokens", budget)?;
     let on = budget.unwrap_or(Thinking::On);
     let kinds = [("enabled", on), ("adaptive", on), ("disabled", OFF)];
-    thinking.required("type")?.keyword(&kinds)
+    Ok(thinking.required("type")?.keyword(&kinds)?)
 }
 
-fn template_switches(field: Value) -> Result<Option<Thinking>, Error> {
+fn template_switches(field: Value) -> Result<Option<Thinking>, DecodeError> {
     let switches = field.object()?;
     let enabled = first([
         switches.optional("enable_thinking", switch)?,
@@ -49,17 +50,17 @@ fn template_switches(field: Value) -> Result<Option<Thinking>, Error> {
     ]))
 }
 
-fn effort(field: Value) -> Result<Thinking, Error> {
+fn effort(field: Value) -> Result<Thinking, DecodeError> {
     let levels = Effort::ALL.map(|effort| (effort.as_str(), Thinking::Effort(effort)));
-    field.keyword(&levels)
+    Ok(field.keyword(&levels)?)
 }
 
-fn switch(field: Value) -> Result<Thinking, Error> {
+fn switch(field: Value) -> Result<Thinking, DecodeError> {
     Ok(if field.boolean()? { Thinking::On } else { OFF })
 }
 
 /// Few engines take a budget of tokens, so it picks a level. A budget of -1 is no limit.
-fn budget(field: Value) -> Result<Thinking, Error> {
+fn budget(field: Value) -> Result<Thinking, DecodeError> {
     Ok(match field.integer(-1..=i64::MAX)? {
         ..0 => Thinking::On,
         0 => OFF,

@@ -2,19 +2,21 @@
 
 use std::collections::HashSet;
 
-use crate::api::json::{Object, Value};
-use crate::canonical::{Error, Request, Tool, ToolChoice};
-use crate::json::Text;
+use crate::api::refusal::{DecodeError, Refuse};
+use crate::canonical::{Request, Tool, ToolChoice};
+use crate::json::{Object, Text, Value};
 
 pub const TOOLS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 256;
+/// What one name takes in a hash set, while the set grows.
+pub const SET_ENTRY_BYTES: usize = 4 * size_of::<Text>();
 
 /// Chat nests a function's fields under `function`, and Responses puts them beside `type`.
-pub fn function_fields(tool: Object) -> Result<Object, Error> {
+pub fn function_fields(tool: Object) -> Result<Object, DecodeError> {
     Ok(tool.optional("function", Value::object)?.unwrap_or(tool))
 }
 
-pub fn function(tool: Object) -> Result<Tool, Error> {
+pub fn function(tool: Object) -> Result<Tool, DecodeError> {
     let fields = function_fields(tool)?;
     Ok(Tool {
         name: name(fields.required("name")?)?,
@@ -24,26 +26,26 @@ pub fn function(tool: Object) -> Result<Tool, Error> {
     })
 }
 
-/// Escaped in one way only, so that equal names have equal bytes.
-pub fn name(field: Value) -> Result<Text, Error> {
+/// A tool's name. It is escaped in one way only, so that equal names have equal bytes.
+pub fn name(field: Value) -> Result<Text, DecodeError> {
     let name = field.text()?;
     if name.is_empty() || name.len() > NAME_BYTES_MAX {
         return Err(field.invalid(&format!("must have 1 to {NAME_BYTES_MAX} bytes")));
     }
-    let has_escape = name.as_bytes().contains(&b'\\');
-    Ok(if has_escape {
+    Ok(if name.escaped().has_escapes() {
+        field.budget().before_rewriting(name.len())?;
         Text::encode(&name.decode())
     } else {
         name
     })
 }
 
-pub fn too_many() -> Error {
+pub fn too_many() -> DecodeError {
     let message = format!("`tools` can hold at most {TOOLS_MAX} tools.");
-    Error::invalid("tools", message)
+    DecodeError::invalid("tools", message)
 }
 
-pub fn repeated_name(tool: Value) -> Error {
+pub fn repeated_name(tool: Value) -> DecodeError {
     tool.invalid("has the name of an earlier tool; give each its own")
 }
 
@@ -53,8 +55,8 @@ pub fn repeated_name(tool: Value) -> Error {
 pub fn choose(
     request: &mut Request,
     field: Value,
-    name_of: impl Fn(Object) -> Result<Option<Text>, Error>,
-) -> Result<(), Error> {
+    name_of: impl Fn(Object) -> Result<Option<Text>, DecodeError>,
+) -> Result<(), DecodeError> {
     if !field.is_object() {
         return set_mode(request, field);
     }
@@ -63,7 +65,10 @@ pub fn choose(
         let nested = choice.optional("allowed_tools", Value::object)?;
         let allowance = nested.unwrap_or(choice);
         let references = allowance.required("tools")?.array()?;
-        let allowed = references.map(|tool| name_of(tool.object()?));
+        let allowed = references.map(|tool| {
+            field.budget().keep(SET_ENTRY_BYTES)?;
+            name_of(tool.object()?)
+        });
         let allowed = allowed.collect::<Result<HashSet<_>, _>>()?;
         (request.tools).retain(|tool| allowed.contains(&Some(tool.name.clone())));
         request.search.take_if(|_| !allowed.contains(&None));
@@ -81,7 +86,7 @@ pub fn choose(
     Ok(())
 }
 
-fn set_mode(request: &mut Request, field: Value) -> Result<(), Error> {
+fn set_mode(request: &mut Request, field: Value) -> Result<(), DecodeError> {
     let mode = field.keyword(&[
         ("auto", &ToolChoice::Auto),
         ("none", &ToolChoice::None),

@@ -108,10 +108,10 @@ pub struct Dialect {
     pub choices_max: u32,
     pub top_logprobs_max: u32,
     pub retains_data: bool,
-    /// Drops old messages from an oversized prompt instead of refusing it.
+    /// The engine drops old messages from an oversized prompt instead of refusing it.
     pub truncates_silently: bool,
 
-    /// From the server's root, like `metrics_path`.
+    /// This and `metrics_path` start at the server's root.
     pub health_path: Option<&'static str>,
     pub metrics_path: Option<&'static str>,
     pub gauges: Option<Gauges>,
@@ -120,7 +120,7 @@ pub struct Dialect {
     pub cache_salt: Option<&'static str>,
     pub cap_field: CapField,
     pub seed_field: &'static str,
-    /// Takes only 32-bit seeds, and reads -1 as "random".
+    /// The engine takes only 32-bit seeds, and reads -1 as "random".
     pub short_seeds: bool,
     pub repetition_field: &'static str,
     /// `logprobs` is the number of alternatives rather than a switch.
@@ -128,26 +128,26 @@ pub struct Dialect {
     pub stream_options: bool,
     /// The route is known never to reason, so `stop` cannot fire inside a trace.
     pub send_stop: bool,
-    /// Obeys a `tool_choice` that names a tool.
+    /// The engine obeys a `tool_choice` that names a tool.
     pub named_tool_choice: bool,
-    /// Enforces a schema but not `json_object`, so that is sent as the schema of any object.
+    /// The engine enforces only schemas, so `json_object` is sent as the schema of any object.
     pub json_object_as_schema: bool,
     /// Call ids must be nine letters or digits.
     pub short_call_ids: bool,
-    /// Refuses a replayed call that has no result.
+    /// The engine refuses a replayed call that has no result.
     pub calls_need_results: bool,
     /// The template takes a system message after the conversation has begun.
     pub late_system: bool,
 
     pub reasoning_field: ReasoningField,
-    /// Refuses a replayed turn that has calls and no trace.
+    /// The engine refuses a replayed turn that has calls and no trace.
     pub calls_need_reasoning: bool,
-    /// Refuses a forced tool while thinking.
+    /// The engine refuses a forced tool while thinking.
     pub forcing_needs_thinking_off: bool,
     pub thinking_switch: ThinkingSwitch,
     /// A continued trace comes in a reasoning field, rather than as content up to a closing tag.
     pub splits_trace: bool,
-    /// Replaces what the model's family says.
+    /// This replaces what the model's family says.
     pub pre_opened: Option<bool>,
 
     pub continuation: Continuation,
@@ -211,7 +211,7 @@ pub enum ThinkingSwitch {
     Template,
     /// `reasoning_effort`, with `none` for off.
     Effort,
-    /// The same, but a model with one level is switched on by `default`.
+    /// As `Effort`, but a model with one level is switched on by `default`.
     EffortOrDefault,
     /// `thinking: {type}` beside `reasoning_effort`.
     ThinkingType,
@@ -230,9 +230,9 @@ pub enum Continuation {
     Automatic,
     /// `continue_final_message: true` and `add_generation_prompt: false`.
     Flags,
-    /// The same, and the first flag can name the trace as the field to continue.
+    /// As `Flags`, but the first flag can name the trace as the field to continue.
     FieldFlags,
-    /// The same flags, but the text is appended to the ordinary generation prompt.
+    /// As `Flags`, but the text is appended to the ordinary generation prompt.
     Appended,
     /// `prefix: true` on the message.
     Prefix,

@@ -1,12 +1,12 @@
 //! Tiny requests that show what a route really does, since engines ignore much at HTTP 200.
 
+mod prober;
 #[cfg(test)]
 mod tests;
-mod trials;
 
 use super::{Answer, Engine, Reasoning, Target, UpstreamRequest};
 use crate::canonical::{Abilities, Fault};
-use trials::Trials;
+use prober::Prober;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
@@ -47,15 +47,15 @@ pub fn run(
     target: &Target,
     complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>,
 ) -> Result<Findings, Fault> {
-    let mut trials = Trials::begin(target, complete)?;
-    let reasons = trials.saw_trace();
+    let mut prober = Prober::begin(target, complete)?;
+    let reasons = prober.saw_trace();
     let applies =
         |probe: &Probe| *probe != Probe::TraceContinuation || reasons || target.reasoning.is_some();
     let probes = Probe::ALL.into_iter().filter(applies);
     Ok(Findings {
-        outcomes: probes.map(|probe| (probe, trials.run(probe))).collect(),
+        outcomes: probes.map(|probe| (probe, prober.run(probe))).collect(),
         reasons,
-        splits_trace: trials.splits_trace,
+        splits_trace: prober.splits_trace,
     })
 }
 

@@ -5,8 +5,8 @@ use crate::canonical::{Ending, FinishReason, OutputFormat, Role, ToolCall};
 use crate::engine::TokenLogprobs;
 
 /// Says the same whatever is asked.
-fn deaf(_: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
-    if order.request.choices > 1 {
+fn deaf(_: &Target, upstream: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
+    if upstream.request.choices > 1 {
         return Err(Fault::Broken);
     }
     let mut answer = Answer::default();
@@ -20,8 +20,8 @@ fn deaf(_: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
     Ok(answer)
 }
 
-fn obedient(target: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
-    let request = order.request;
+fn obedient(target: &Target, upstream: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
+    let request = upstream.request;
     let mut one_choice = request.clone();
     one_choice.choices = 1;
     let mut answer = deaf(target, &UpstreamRequest::new(&one_choice))?;
@@ -52,7 +52,7 @@ fn obedient(target: &Target, order: &UpstreamRequest<'_>) -> Result<Answer, Faul
             .logprobs
             .push(token(vec![token(Vec::new()); count as usize]));
     }
-    if order.resume.is_some() {
+    if upstream.resume.is_some() {
         (answer.reasoning, answer.content) = (" six".into(), " six seven".into());
     }
     Ok(answer)
@@ -96,12 +96,12 @@ fn a_route_loses_what_it_ignores_at_200() {
 
 #[test]
 fn a_refusal_is_a_no_and_names_the_missing_flag() {
-    let (findings, _) = probed(Engine::Vllm, "m", |target, order| {
-        let late_system = order.request.messages.last().unwrap().role == Role::System;
-        if order.request.offers_tools() || late_system {
+    let (findings, _) = probed(Engine::Vllm, "m", |target, upstream| {
+        let late_system = upstream.request.messages.last().unwrap().role == Role::System;
+        if upstream.request.offers_tools() || late_system {
             return Err(Fault::Rejected);
         }
-        obedient(target, order)
+        obedient(target, upstream)
     });
     assert_eq!(
         [Probe::Tools, Probe::LateSystem].map(|it| findings.outcome(it)),
@@ -118,11 +118,11 @@ fn a_refusal_is_a_no_and_names_the_missing_flag() {
 #[test]
 fn a_route_that_falls_sick_keeps_its_table() {
     let mut answered = false;
-    let (findings, target) = probed(Engine::Vllm, "m", |target, order| {
+    let (findings, target) = probed(Engine::Vllm, "m", |target, upstream| {
         if std::mem::replace(&mut answered, true) {
             Err(Fault::Broken)
         } else {
-            deaf(target, order)
+            deaf(target, upstream)
         }
     });
     assert!(
@@ -141,8 +141,8 @@ fn a_route_that_falls_sick_keeps_its_table() {
 #[test]
 fn a_model_that_sees_tools_and_does_not_call_proves_nothing() {
     let saying = |text: &'static str| {
-        let (findings, _) = probed(Engine::Sglang, "m", |target, order| {
-            let mut answer = obedient(target, order)?;
+        let (findings, _) = probed(Engine::Sglang, "m", |target, upstream| {
+            let mut answer = obedient(target, upstream)?;
             answer.content = text.into();
             answer.completion.choices[0] = Ending {
                 reason: FinishReason::Length,
@@ -164,8 +164,8 @@ fn a_trace_that_goes_on_as_content_is_read_up_to_its_tag_from_then_on() {
             .dialect
             .splits_trace
     );
-    let (findings, target) = probed(Engine::Vllm, "qwen3", |target, order| {
-        let mut answer = obedient(target, order)?;
+    let (findings, target) = probed(Engine::Vllm, "qwen3", |target, upstream| {
+        let mut answer = obedient(target, upstream)?;
         answer.reasoning.clear();
         Ok(answer)
     });
@@ -176,8 +176,8 @@ fn a_trace_that_goes_on_as_content_is_read_up_to_its_tag_from_then_on() {
 #[test]
 fn stop_is_entrusted_only_to_a_route_that_shows_no_trace() {
     assert!(probed(Engine::Vllm, "m", deaf).1.dialect.send_stop);
-    let (_, target) = probed(Engine::Vllm, "m", |target, order| {
-        let mut answer = deaf(target, order)?;
+    let (_, target) = probed(Engine::Vllm, "m", |target, upstream| {
+        let mut answer = deaf(target, upstream)?;
         answer.reasoning = "Okay".into();
         Ok(answer)
     });

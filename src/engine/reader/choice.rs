@@ -1,22 +1,22 @@
 //! Takes one choice's output through the repairs that belong to an attempt.
 
-use super::{Delta, Ending};
-use crate::canonical::{Fault, FinishReason, OutputFormat, Request};
+use super::delta::Delta;
+use crate::canonical::{Ending, Fault, FinishReason, OutputFormat, Request};
 use crate::engine::Dialect;
-use crate::engine::order::PrefillPlan;
+use crate::engine::prefill::PrefillPlan;
 use crate::json::{Escaped, Text, UNICODE_ESCAPE_BYTES, trailing_high_surrogate};
 use crate::repair::{Calls, Fragment, Piece, Seam, Start, ThinkTags};
 
 /// The field that text arrived in.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Channel {
+pub(super) enum TextField {
     Reasoning,
     #[default]
     Content,
 }
 
 #[derive(Clone)]
-pub(super) struct Choice {
+pub(super) struct ChoiceReader {
     seam: Option<Box<Seam>>,
     /// Some parsers class the continuation of an answer as reasoning.
     continues_answer: bool,
@@ -28,24 +28,24 @@ pub(super) struct Choice {
     reason: Option<FinishReason>,
 }
 
-impl Choice {
-    pub fn new(dialect: &Dialect, request: &Request, opening: &PrefillPlan<'_>) -> Self {
-        let start = match &opening.prefill {
-            Some(_) if opening.continues_answer() => Start::InAnswer,
+impl ChoiceReader {
+    /// What a choice takes before it has read anything.
+    pub const INITIAL_BYTES: usize = size_of::<Self>() + size_of::<Seam>();
+
+    pub fn new(dialect: &Dialect, request: &Request, plan: &PrefillPlan<'_>) -> Self {
+        let start = match &plan.prefill {
+            Some(_) if plan.continues_answer() => Start::InAnswer,
             Some(_) if dialect.splits_trace => Start::Closed,
             Some(_) => Start::InTrace,
-            None if !opening.pre_opened => Start::Closed,
+            None if !plan.pre_opened => Start::Closed,
             None if request.format == OutputFormat::Text => Start::Open,
             None => Start::OpenUnlessJson,
         };
-        let sent = opening
-            .prefill
-            .as_ref()
-            .map_or("", |prefill| prefill.tail());
+        let sent = plan.prefill.as_ref().map_or("", |prefill| prefill.tail());
         Self {
-            seam: Seam::new(sent, &opening.trimmed, dialect.echoes_prefill).map(Box::new),
-            continues_answer: opening.continues_answer(),
-            tags: ThinkTags::new(start),
+            seam: Seam::new(sent, &plan.trimmed, dialect.echoes_prefill).map(Box::new),
+            continues_answer: plan.continues_answer(),
+            tags: ThinkTags::new(start, request.choices),
             calls: Calls::default(),
             half_character: None,
             has_output: false,
@@ -61,6 +61,10 @@ impl Choice {
         self.reason.is_some()
     }
 
+    pub fn call_bytes(&self) -> usize {
+        self.calls.bytes()
+    }
+
     pub fn expect_echo(&mut self) {
         if let Some(seam) = &mut self.seam {
             seam.expect_echo();
@@ -70,10 +74,10 @@ impl Choice {
     /// Takes the inside of a string whose `\u` escapes may be broken.
     pub fn unchecked_text(
         &mut self,
-        channel: Channel,
+        field: TextField,
         inside: &str,
         logprobs: &[u8],
-        outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
+        deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) -> Result<(), Fault> {
         if inside.is_empty() && logprobs.is_empty() {
             return Ok(());
@@ -81,7 +85,7 @@ impl Choice {
         if let Some(text) =
             Escaped::check(inside.as_bytes()).filter(|_| self.half_character.is_none())
         {
-            self.text(channel, text, logprobs, outlet);
+            self.text(field, text, logprobs, deltas);
             return Ok(());
         }
         let mut joined = self.half_character.take().map_or_else(Vec::new, Vec::from);
@@ -90,56 +94,65 @@ impl Choice {
         joined.truncate(joined.len() - self.half_character.map_or(0, |half| half.len()));
         let mended = Text::from_parsed(joined.into()).ok_or(Fault::Broken)?;
         let checked = Escaped::check(mended.as_bytes()).ok_or(Fault::Broken)?;
-        outlet.count(UNICODE_ESCAPE_BYTES);
-        self.route(channel, checked, logprobs, outlet);
+        deltas.count(UNICODE_ESCAPE_BYTES);
+        self.repair(field, checked, logprobs, deltas);
         Ok(())
     }
 
     pub fn text(
         &mut self,
-        channel: Channel,
+        field: TextField,
         text: Escaped<'_>,
         logprobs: &[u8],
-        outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
+        deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) {
         if self.half_character.take().is_some() {
-            self.route(channel, Escaped::REPLACEMENT, &[], outlet);
+            self.repair(field, Escaped::REPLACEMENT, &[], deltas);
         }
-        self.route(channel, text, logprobs, outlet);
+        self.repair(field, text, logprobs, deltas);
     }
 
     pub fn call(
         &mut self,
         fragment: Fragment<'_>,
-        outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
+        deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) -> Result<(), Fault> {
         let bytes = fragment.name.len() + fragment.arguments.len();
         if bytes > 0 {
             self.has_output = true;
-            outlet.count(bytes);
+            deltas.count(bytes);
         }
         self.calls.push(fragment).ok_or(Fault::Broken)
     }
 
-    pub fn finish(&mut self, reason: FinishReason, outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>) {
+    pub fn finish(
+        &mut self,
+        reason: FinishReason,
+        deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
+    ) {
         if matches!(self.reason, None | Some(FinishReason::Stop)) {
             self.reason = Some(reason);
         }
         if let Some(held) = self.seam.take().map(|seam| seam.flush()) {
-            self.route(Channel::Content, Text::encode(&held).escaped(), &[], outlet);
+            self.repair(
+                TextField::Content,
+                Text::encode(&held).escaped(),
+                &[],
+                deltas,
+            );
         }
         let needs_answer = reason == FinishReason::Stop && self.calls.is_empty();
         self.tags
-            .flush(needs_answer, &mut |piece| outlet.give(piece));
+            .flush(needs_answer, &mut |piece| deltas.emit(piece));
     }
 
     pub fn end(
         &mut self,
         ids: &mut fastrand::Rng,
-        outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
+        deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) -> Ending {
         let reason = self.reason.unwrap_or(FinishReason::Stop);
-        self.finish(reason, outlet);
+        self.finish(reason, deltas);
         let calls = std::mem::take(&mut self.calls).finish(reason != FinishReason::Stop, ids);
         let called = reason == FinishReason::Stop && !calls.is_empty();
         Ending {
@@ -152,12 +165,12 @@ impl Choice {
         }
     }
 
-    fn route(
+    fn repair(
         &mut self,
-        channel: Channel,
+        field: TextField,
         text: Escaped<'_>,
         logprobs: &[u8],
-        outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
+        deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) {
         if text.is_empty() && logprobs.is_empty() {
             return;
@@ -167,57 +180,57 @@ impl Choice {
         let mut text = text;
         if let Some(seam) = &mut self.seam {
             let Some(new) = seam.push(&text.decode()) else {
-                return outlet.count_repeat();
+                return deltas.count_repeat();
             };
             self.seam = None;
             past_seam = Text::encode(&new);
             text = past_seam.escaped();
         }
-        outlet.count(text.len());
-        let give = &mut |piece: Piece<'_>| outlet.give(piece);
-        match channel {
-            Channel::Reasoning if !self.continues_answer => self.tags.push_reasoning(text, give),
-            _ => self.tags.push_content(text, logprobs, give),
+        deltas.count(text.len());
+        let emit = &mut |piece: Piece<'_>| deltas.emit(piece);
+        match field {
+            TextField::Reasoning if !self.continues_answer => self.tags.push_reasoning(text, emit),
+            _ => self.tags.push_content(text, logprobs, emit),
         }
     }
 }
 
-/// Gives the deltas of one chunk of one choice, and sees that the chunk is counted once.
-pub(super) struct Outlet<'a, S> {
+/// Emits the deltas of one chunk of one choice. Only the first of them counts the chunk as a token.
+pub(super) struct DeltaWriter<'a, S> {
     choice: u32,
     sink: &'a mut S,
     /// The chunk's tokens and bytes, once it is known to hold output.
-    weight: Option<(u32, usize)>,
+    output_size: Option<(u32, usize)>,
     counted: bool,
 }
 
-impl<'a, S: FnMut(Delta<'_>)> Outlet<'a, S> {
+impl<'a, S: FnMut(Delta<'_>)> DeltaWriter<'a, S> {
     pub fn new(choice: u32, sink: &'a mut S) -> Self {
         Self {
             choice,
             sink,
-            weight: None,
+            output_size: None,
             counted: false,
         }
     }
 
     pub fn close(self) {
-        if let Some((tokens, bytes)) = self.weight.filter(|_| !self.counted) {
+        if let Some((tokens, bytes)) = self.output_size.filter(|_| !self.counted) {
             (self.sink)(Delta::Held { tokens, bytes });
         }
     }
 
     fn count(&mut self, bytes: usize) {
-        self.weight = Some((1, bytes + self.weight.map_or(0, |(_, bytes)| bytes)));
+        self.output_size = Some((1, bytes + self.output_size.map_or(0, |(_, bytes)| bytes)));
     }
 
     fn count_repeat(&mut self) {
-        self.weight.get_or_insert((0, 0));
+        self.output_size.get_or_insert((0, 0));
     }
 
-    fn give(&mut self, piece: Piece<'_>) {
+    fn emit(&mut self, piece: Piece<'_>) {
         let choice = self.choice;
-        let tokens = match self.weight {
+        let tokens = match self.output_size {
             Some((tokens, _)) if !self.counted => tokens,
             _ => 0,
         };

@@ -2,44 +2,47 @@
 
 use std::borrow::Cow;
 
-use super::choice::{Channel, Choice, Outlet};
-use super::framing::{Frame, Parsed};
-use super::usage::Meter;
-use super::{Completion, Delta, Halt, fault, logprobs};
+use super::choice::{ChoiceReader, DeltaWriter, TextField};
+use super::framing::{Frame, Parsed, ReadEnd};
+use super::usage::UsageReader;
+use super::{Completion, Delta, fault, logprobs};
 use crate::canonical::{Fault, FinishReason, Request};
 use crate::engine::Target;
-use crate::engine::json::{Document, Json};
-use crate::engine::order::PrefillPlan;
-use crate::json::{Escaped, Text};
+use crate::engine::prefill::PrefillPlan;
+use crate::json::{Escaped, LenientDocument, LenientValue, Text};
 use crate::memory::prefetch;
 use crate::repair::Fragment;
 
 const PATTERN_BYTES_MAX: usize = 2048;
+/// The names and arguments of the calls of all choices together.
+const CALL_BYTES_MAX: usize = 8 << 20;
 
-pub(super) struct Chunks {
-    choices: Box<[Choice]>,
+pub(super) struct ChunkReader {
+    choices: Box<[ChoiceReader]>,
     unfinished: usize,
-    pattern: Pattern,
-    meter: Meter,
+    call_bytes: usize,
+    pattern: ChunkPattern,
+    usage: UsageReader,
     top_logprobs: Option<u32>,
-    /// Logprobs go around the repairs, which drop those of the trace.
+    /// If set, logprobs bypass the repairs, which would drop those of the trace.
     pub gives_every_logprob: bool,
     call_id_seed: u64,
 }
 
-impl Chunks {
+impl ChunkReader {
     pub fn new(
         target: &Target,
         request: &Request,
-        opening: &PrefillPlan<'_>,
+        plan: &PrefillPlan<'_>,
         call_id_seed: u64,
     ) -> Self {
         let count = request.choices.max(1) as usize;
         Self {
-            choices: vec![Choice::new(&target.dialect, request, opening); count].into(),
+            choices: vec![ChoiceReader::new(&target.dialect, request, plan); count].into(),
             unfinished: count,
-            pattern: Pattern::default(),
-            meter: Meter::new(target, request),
+            call_bytes: 0,
+            pattern: ChunkPattern::default(),
+            usage: UsageReader::new(target, request),
             top_logprobs: request.logprobs,
             gives_every_logprob: false,
             call_id_seed,
@@ -59,35 +62,36 @@ impl Chunks {
         &mut self,
         frame: Frame<'_>,
         sink: &mut impl FnMut(Delta<'_>),
-    ) -> Result<Parsed, Halt> {
+    ) -> Result<Parsed, ReadEnd> {
         match frame {
             Frame::Chunk(data) => {
-                if self.read_usual(data, sink) {
+                if self.read_by_pattern(data, sink) {
                     Ok(Parsed::Whole)
                 } else if data == b"[DONE]" {
-                    Err(Halt::Done)
+                    Err(ReadEnd::Done)
                 } else {
                     self.parse(&utf8(data), sink)
                 }
             }
             Frame::Document(data) => {
-                self.choices.iter_mut().for_each(Choice::expect_echo);
+                self.choices.iter_mut().for_each(ChoiceReader::expect_echo);
                 self.parse(&utf8(data), sink)
             }
-            Frame::Error(data) => Err(self.fault(Document::scan(&utf8(data)).root())),
+            Frame::Error(data) => Err(self.fault(LenientDocument::scan(&utf8(data)).root())),
         }
     }
 
-    /// Reads a chunk that is one line and differs from the last only in its text. False for any other.
+    /// Reads a chunk that is one line and differs from the last only in its text.
+    /// Returns false for any other chunk.
     #[inline]
-    pub fn read_usual(&mut self, data: &[u8], sink: &mut impl FnMut(Delta<'_>)) -> bool {
+    pub fn read_by_pattern(&mut self, data: &[u8], sink: &mut impl FnMut(Delta<'_>)) -> bool {
         let Some(text) = self.pattern.text_of(data) else {
             return false;
         };
-        let mut outlet = Outlet::new(self.pattern.choice, sink);
+        let mut deltas = DeltaWriter::new(self.pattern.choice, sink);
         let choice = &mut self.choices[self.pattern.choice as usize];
-        choice.text(self.pattern.channel, text, &[], &mut outlet);
-        outlet.close();
+        choice.text(self.pattern.field, text, &[], &mut deltas);
+        deltas.close();
         true
     }
 
@@ -103,15 +107,15 @@ impl Chunks {
         let mut ids = fastrand::Rng::with_seed(self.call_id_seed);
         let choices = (0..).zip(&mut self.choices);
         let endings =
-            choices.map(|(index, choice)| choice.end(&mut ids, &mut Outlet::new(index, sink)));
+            choices.map(|(index, choice)| choice.end(&mut ids, &mut DeltaWriter::new(index, sink)));
         Ok(Completion {
             choices: endings.collect(),
-            usage: self.meter.reported(),
+            usage: self.usage.reported(),
         })
     }
 
-    fn parse(&mut self, data: &str, sink: &mut impl FnMut(Delta<'_>)) -> Result<Parsed, Halt> {
-        let document = Document::scan(data);
+    fn parse(&mut self, data: &str, sink: &mut impl FnMut(Delta<'_>)) -> Result<Parsed, ReadEnd> {
+        let document = LenientDocument::scan(data);
         let chunk = document.root();
         let names = ["choices", "usage", "error", "object", "x_groq", "timings"];
         let Some([choices, usage, error, object, groq, timings]) = chunk.try_pick(names) else {
@@ -127,7 +131,7 @@ impl Chunks {
             return Err(self.fault(chunk));
         }
         let usage = usage.or(groq_usage);
-        self.meter.read(usage, timings);
+        self.usage.read(usage, timings);
 
         let was_unfinished = !self.all_finished();
         let mut only_text = None;
@@ -146,9 +150,9 @@ impl Chunks {
     /// Returns the entry's text if it has nothing else.
     fn read_choice<'a>(
         &mut self,
-        entry: Json<'a>,
+        entry: LenientValue<'a>,
         sink: &mut impl FnMut(Delta<'_>),
-    ) -> Result<Option<OnlyText<'a>>, Halt> {
+    ) -> Result<Option<OnlyText<'a>>, ReadEnd> {
         let [
             index,
             delta,
@@ -176,7 +180,7 @@ impl Chunks {
             return Ok(None);
         };
         let is_piece = !delta.is_blank();
-        // A `message` after deltas only sums them up.
+        // A `message` that follows deltas only repeats them.
         let delta = if choice.has_output() {
             delta
         } else {
@@ -207,70 +211,81 @@ impl Chunks {
                 sink(Delta::Content {
                     choice: index,
                     text: Escaped::trusted(b""),
-                    logprobs: &logprobs::canonical(logprobs, top),
+                    logprobs: &logprobs::canonical(logprobs, top)?,
                     tokens: 0,
                 });
                 Vec::new()
             }
             Some(top) if !answer.is_empty() || (trace.is_empty() && !has_calls) => {
-                logprobs::canonical(logprobs, top)
+                logprobs::canonical(logprobs, top)?
             }
             _ => Vec::new(),
         };
 
-        let mut outlet = Outlet::new(index, sink);
-        choice.unchecked_text(Channel::Reasoning, trace, &[], &mut outlet)?;
-        read_parts(choice, content, &mut outlet)?;
-        choice.unchecked_text(Channel::Content, answer, &logprobs, &mut outlet)?;
+        let mut deltas = DeltaWriter::new(index, sink);
+        choice.unchecked_text(TextField::Reasoning, trace, &[], &mut deltas)?;
+        read_parts(choice, content, &mut deltas)?;
+        choice.unchecked_text(TextField::Content, answer, &logprobs, &mut deltas)?;
+        let other_call_bytes = self.call_bytes - choice.call_bytes();
         for (position, call) in (0..).zip(calls.items()) {
             let [index, id, function] = call.pick(["index", "id", "function"]);
-            // A whole message lists whole calls, whatever it numbers them.
+            // Each call of a whole message is complete, so its own `index` is ignored.
             let index = if is_piece {
                 index.raw().parse().ok()
             } else {
                 Some(position)
             };
-            read_call(choice, index, id, function, &mut outlet)?;
+            read_call(choice, index, id, function, &mut deltas)?;
         }
         if !legacy_call.is_blank() {
-            read_call(choice, None, Json::default(), legacy_call, &mut outlet)?;
+            read_call(
+                choice,
+                None,
+                LenientValue::default(),
+                legacy_call,
+                &mut deltas,
+            )?;
+        }
+        self.call_bytes = other_call_bytes + choice.call_bytes();
+        if self.call_bytes > CALL_BYTES_MAX {
+            return Err(Fault::Broken.into());
         }
         if let Some(reason) = finish {
             self.unfinished -= usize::from(!choice.is_finished());
-            choice.finish(reason, &mut outlet);
+            choice.finish(reason, &mut deltas);
         }
-        outlet.close();
+        deltas.close();
 
         let is_plain =
             finish.is_none() && !has_calls && !content.is_array() && self.top_logprobs.is_none();
-        let (channel, text) = match (trace, answer) {
+        let (field, text) = match (trace, answer) {
             ("", "") => return Ok(None),
-            ("", text) => (Channel::Content, text),
-            (text, "") => (Channel::Reasoning, text),
+            ("", text) => (TextField::Content, text),
+            (text, "") => (TextField::Reasoning, text),
             _ => return Ok(None),
         };
         Ok((is_plain && message.is_blank()).then_some(OnlyText {
             choice: index,
-            channel,
+            field,
             text,
         }))
     }
 
     /// An engine that has begun to answer has accepted the request, whatever it says later.
-    fn fault(&self, body: Json<'_>) -> Halt {
+    fn fault(&self, body: LenientValue<'_>) -> ReadEnd {
         match fault::of_event(body) {
             fault @ Fault::Busy { .. } => fault.into(),
-            _ if self.choices.iter().any(Choice::has_output) => Fault::Broken.into(),
+            _ if self.choices.iter().any(ChoiceReader::has_output) => Fault::Broken.into(),
             fault => fault.into(),
         }
     }
 }
 
-/// Content as an array of `text` and `thinking` parts.
+/// Reads content that is an array of `text` and `thinking` parts.
 fn read_parts(
-    choice: &mut Choice,
-    content: Json<'_>,
-    outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
+    choice: &mut ChoiceReader,
+    content: LenientValue<'_>,
+    deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
 ) -> Result<(), Fault> {
     for part in content.items() {
         let [text, thinking] = part.pick(["text", "thinking"]);
@@ -279,19 +294,19 @@ fn read_parts(
             .map(|inner| inner.get("text"))
             .chain([thinking])
         {
-            choice.unchecked_text(Channel::Reasoning, trace.inside(), &[], outlet)?;
+            choice.unchecked_text(TextField::Reasoning, trace.inside(), &[], deltas)?;
         }
-        choice.unchecked_text(Channel::Content, text.or(part).inside(), &[], outlet)?;
+        choice.unchecked_text(TextField::Content, text.or(part).inside(), &[], deltas)?;
     }
     Ok(())
 }
 
 fn read_call(
-    choice: &mut Choice,
+    choice: &mut ChoiceReader,
     index: Option<i64>,
-    id: Json<'_>,
-    function: Json<'_>,
-    outlet: &mut Outlet<'_, impl FnMut(Delta<'_>)>,
+    id: LenientValue<'_>,
+    function: LenientValue<'_>,
+    deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
 ) -> Result<(), Fault> {
     let [name, arguments] = function.pick(["name", "arguments"]);
     let as_string = arguments.is_object().then(|| Text::encode(arguments.raw()));
@@ -303,10 +318,10 @@ fn read_call(
             .as_ref()
             .map_or(arguments.inside().as_bytes(), Text::as_bytes),
     };
-    choice.call(fragment, outlet)
+    choice.call(fragment, deltas)
 }
 
-fn finish_reason(reason: Json<'_>) -> Result<Option<FinishReason>, Fault> {
+fn finish_reason(reason: LenientValue<'_>) -> Result<Option<FinishReason>, Fault> {
     if reason.is_blank() {
         return Ok(None);
     }
@@ -333,23 +348,23 @@ fn utf8(bytes: &[u8]) -> Cow<'_, str> {
 
 struct OnlyText<'a> {
     choice: u32,
-    channel: Channel,
+    field: TextField,
     text: &'a str,
 }
 
 /// The last plain chunk with its text cut out. A chunk with the same bytes around the inside of a
 /// valid string has the same structure, so it needs no parsing.
 #[derive(Default)]
-struct Pattern {
+struct ChunkPattern {
     around: Vec<u8>,
-    /// 0 until a pattern has been learned.
+    /// Where the text goes in `around`. It is 0 until a pattern has been learned.
     cut: usize,
     choice: u32,
-    channel: Channel,
+    field: TextField,
 }
 
-impl Pattern {
-    fn learn(&mut self, chunk: Json<'_>, found: OnlyText<'_>) {
+impl ChunkPattern {
+    fn learn(&mut self, chunk: LenientValue<'_>, found: OnlyText<'_>) {
         let bytes = chunk.raw().as_bytes();
         let around = bytes.len() - found.text.len();
         if let Some(cut) = chunk
@@ -361,7 +376,7 @@ impl Pattern {
             self.around.extend_from_slice(&bytes[..cut]);
             self.around
                 .extend_from_slice(&bytes[cut + found.text.len()..]);
-            (self.cut, self.choice, self.channel) = (cut, found.choice, found.channel);
+            (self.cut, self.choice, self.field) = (cut, found.choice, found.field);
         }
     }
 

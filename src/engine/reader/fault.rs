@@ -7,7 +7,7 @@ use http::header::{DATE, RETRY_AFTER};
 use jiff::fmt::rfc2822::DateTimeParser;
 
 use crate::canonical::Fault;
-use crate::engine::json::{Document, Json};
+use crate::json::{LenientDocument, LenientValue};
 
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
 
@@ -28,7 +28,7 @@ const REJECTION_PHRASES: [&str; 4] = [
     "jinja exception",
     "failed to parse tool call arguments",
 ];
-/// For errors that come with no number.
+/// These give a status to an error that names none.
 const STATUS_BY_PHRASE: [(&str, u16); 7] = [
     ("rate_limit", 429),
     ("overloaded", 503),
@@ -45,17 +45,17 @@ pub(super) fn of_refusal(status: u16, retry_after: Option<Duration>, body: &[u8]
     classify(
         status,
         retry_after,
-        error_object(Document::scan(&body).root()),
+        error_object(LenientDocument::scan(&body).root()),
     )
 }
 
 /// An error inside a 200, classed by the status that it names.
-pub(super) fn of_event(body: Json<'_>) -> Fault {
+pub(super) fn of_event(body: LenientValue<'_>) -> Fault {
     let error = error_object(body);
     let [code, status, kind] = error.pick(["code", "status", "type"]);
-    let numbers = [code, status].into_iter().filter_map(Json::count);
+    let numbers = [code, status].into_iter().filter_map(LenientValue::count);
     let mut statuses = numbers.filter_map(|number| u16::try_from(number).ok());
-    let named = |field: Json<'_>| {
+    let named = |field: LenientValue<'_>| {
         let mut known = STATUS_BY_PHRASE.into_iter();
         Some(known.find(|(phrase, _)| field.inside().contains(phrase))?.1)
     };
@@ -64,7 +64,7 @@ pub(super) fn of_event(body: Json<'_>) -> Fault {
     classify(status.unwrap_or(500), None, error)
 }
 
-/// In seconds, or as a date measured against the reply's own.
+/// The header holds seconds, or a date that is measured against the reply's own date.
 pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
     let instant = |text| DateTimeParser::new().parse_timestamp(text).ok();
@@ -81,13 +81,13 @@ pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// The error may be nested, flat, or the first item of an array.
-fn error_object(body: Json<'_>) -> Json<'_> {
+fn error_object(body: LenientValue<'_>) -> LenientValue<'_> {
     let body = body.items().next().unwrap_or(body);
     let nested = body.get("error");
     if nested.is_object() { nested } else { body }
 }
 
-fn classify(status: u16, retry_after: Option<Duration>, error: Json<'_>) -> Fault {
+fn classify(status: u16, retry_after: Option<Duration>, error: LenientValue<'_>) -> Fault {
     let text = error.raw().to_lowercase();
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     match status {
@@ -101,7 +101,7 @@ fn classify(status: u16, retry_after: Option<Duration>, error: Json<'_>) -> Faul
     }
 }
 
-fn overflow(error: Json<'_>, text: &str) -> Fault {
+fn overflow(error: LenientValue<'_>, text: &str) -> Fault {
     const AFTER_PROMPT: [&str; 6] = [
         " in the messages",
         " input tokens",
@@ -136,7 +136,9 @@ fn overflow(error: Json<'_>, text: &str) -> Fault {
             .parse()
             .ok()
     };
-    let [prompt, context] = error.pick(["n_prompt_tokens", "n_ctx"]).map(Json::count);
+    let [prompt, context] = error
+        .pick(["n_prompt_tokens", "n_ctx"])
+        .map(LenientValue::count);
     Fault::ContextOverflow {
         prompt_tokens: prompt
             .or_else(|| AFTER_PROMPT.into_iter().find_map(before))

@@ -2,10 +2,9 @@
 
 use std::mem;
 
-use super::Halt;
 use crate::canonical::Fault;
 
-/// One event, or a whole plain answer.
+/// The most that is buffered of one event, or of a whole plain answer.
 const PAYLOAD_BYTES_MAX: usize = 16 << 20;
 const ERROR_BYTES_MAX: usize = 64 << 10;
 /// A buffer that has grown past this is freed once it has been read.
@@ -19,6 +18,19 @@ pub(super) enum Frame<'a> {
     Error(&'a [u8]),
 }
 
+/// Why reading stops.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ReadEnd {
+    Done,
+    Failed(Fault),
+}
+
+impl From<Fault> for ReadEnd {
+    fn from(fault: Fault) -> Self {
+        Self::Failed(fault)
+    }
+}
+
 /// Whether a frame held a whole JSON value.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Parsed {
@@ -26,12 +38,12 @@ pub(super) enum Parsed {
     Malformed,
 }
 
-pub(super) trait Handler: FnMut(Frame<'_>) -> Result<Parsed, Halt> {}
-impl<F: FnMut(Frame<'_>) -> Result<Parsed, Halt>> Handler for F {}
+pub(super) trait FrameHandler: FnMut(Frame<'_>) -> Result<Parsed, ReadEnd> {}
+impl<F: FnMut(Frame<'_>) -> Result<Parsed, ReadEnd>> FrameHandler for F {}
 
 #[derive(Default)]
-pub(super) struct Framing {
-    mode: Mode,
+pub(super) struct FrameSplitter {
+    format: BodyFormat,
     /// An unfinished line or document.
     unread: Vec<u8>,
     /// The data lines of the current event, while they are not yet a whole value.
@@ -40,9 +52,9 @@ pub(super) struct Framing {
     after_carriage_return: bool,
 }
 
-/// Told by the first byte, since `Content-Type` is often wrong.
+/// The first byte tells the mode, since `Content-Type` is often wrong.
 #[derive(Clone, Copy, Default)]
-enum Mode {
+enum BodyFormat {
     #[default]
     Unknown,
     Events,
@@ -56,15 +68,15 @@ enum EventType {
     #[default]
     Message,
     Error,
-    /// Such as `ping`, whose data need not be JSON.
+    /// The data of any other event, such as `ping`, need not be JSON.
     Other,
 }
 
-impl Framing {
+impl FrameSplitter {
     /// Collects the body and gives no frame.
     pub fn error_body() -> Self {
         Self {
-            mode: Mode::Document {
+            format: BodyFormat::Document {
                 bytes_max: ERROR_BYTES_MAX,
             },
             ..Self::default()
@@ -75,11 +87,11 @@ impl Framing {
         &self.unread
     }
 
-    /// Most engines send each event as an HTTP chunk of its own. If these bytes are framed so and
-    /// what is inside proves to be one line, [`Self::feed`] would only pass that on.
+    /// The data of these bytes, if they look like exactly one event, as most HTTP chunks do.
+    /// The caller may skip [`Self::feed`] once it has checked that the data has no line break.
     #[inline]
     pub fn unwrap_lone_event<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        let is_between_events = matches!(self.mode, Mode::Events)
+        let is_between_events = matches!(self.format, BodyFormat::Events)
             && self.unread.is_empty()
             && self.data.is_empty()
             && self.event == EventType::Message
@@ -88,21 +100,21 @@ impl Framing {
         (is_between_events && bytes.len() <= PAYLOAD_BYTES_MAX).then_some(data)
     }
 
-    pub fn feed(&mut self, bytes: &[u8], handle: &mut impl Handler) -> Result<(), Halt> {
-        match self.mode {
-            Mode::Events => self.feed_lines(bytes, handle),
-            Mode::Document { bytes_max } => append(&mut self.unread, bytes, bytes_max),
-            Mode::Unknown => {
+    pub fn feed(&mut self, bytes: &[u8], handle: &mut impl FrameHandler) -> Result<(), ReadEnd> {
+        match self.format {
+            BodyFormat::Events => self.feed_lines(bytes, handle),
+            BodyFormat::Document { bytes_max } => append(&mut self.unread, bytes, bytes_max),
+            BodyFormat::Unknown => {
                 let is_padding =
                     |b: &u8| b.is_ascii_whitespace() || "\u{feff}".as_bytes().contains(b);
                 let Some(start) = bytes.iter().position(|byte| !is_padding(byte)) else {
                     return Ok(());
                 };
-                self.mode = match bytes[start] {
-                    b'{' | b'[' => Mode::Document {
+                self.format = match bytes[start] {
+                    b'{' | b'[' => BodyFormat::Document {
                         bytes_max: PAYLOAD_BYTES_MAX,
                     },
-                    _ => Mode::Events,
+                    _ => BodyFormat::Events,
                 };
                 self.feed(&bytes[start..], handle)
             }
@@ -110,18 +122,22 @@ impl Framing {
     }
 
     /// Reads what the end of the body completes.
-    pub fn end(&mut self, handle: &mut impl Handler) -> Result<(), Halt> {
-        match self.mode {
-            Mode::Unknown => Ok(()),
-            Mode::Events => self.feed_lines(b"\n\n\n", handle),
-            Mode::Document { .. } => Err(match handle(Frame::Document(&self.unread))? {
-                Parsed::Whole => Halt::Done,
+    pub fn end(&mut self, handle: &mut impl FrameHandler) -> Result<(), ReadEnd> {
+        match self.format {
+            BodyFormat::Unknown => Ok(()),
+            BodyFormat::Events => self.feed_lines(b"\n\n\n", handle),
+            BodyFormat::Document { .. } => Err(match handle(Frame::Document(&self.unread))? {
+                Parsed::Whole => ReadEnd::Done,
                 Parsed::Malformed => Fault::Broken.into(),
             }),
         }
     }
 
-    fn feed_lines(&mut self, mut bytes: &[u8], handle: &mut impl Handler) -> Result<(), Halt> {
+    fn feed_lines(
+        &mut self,
+        mut bytes: &[u8],
+        handle: &mut impl FrameHandler,
+    ) -> Result<(), ReadEnd> {
         while let Some(&first) = bytes.first() {
             if mem::take(&mut self.after_carriage_return) && first == b'\n' {
                 bytes = &bytes[1..];
@@ -132,7 +148,8 @@ impl Framing {
                 _ => memchr::memchr2(b'\n', b'\r', bytes),
             };
             let Some(end) = end else {
-                return append(&mut self.unread, bytes, PAYLOAD_BYTES_MAX);
+                let room = PAYLOAD_BYTES_MAX.saturating_sub(self.data.len());
+                return append(&mut self.unread, bytes, room);
             };
             self.after_carriage_return = bytes[end] == b'\r';
             if self.unread.is_empty() && end <= PAYLOAD_BYTES_MAX {
@@ -151,7 +168,7 @@ impl Framing {
         Ok(())
     }
 
-    fn line(&mut self, line: &[u8], handle: &mut impl Handler) -> Result<(), Halt> {
+    fn line(&mut self, line: &[u8], handle: &mut impl FrameHandler) -> Result<(), ReadEnd> {
         if let Some(data) = line.strip_prefix(b"data:") {
             self.data_line(data.trim_ascii(), handle)
         } else if line.is_empty() {
@@ -174,7 +191,7 @@ impl Framing {
     }
 
     /// A line that is a whole value is read at once, as some servers leave out the blank line.
-    fn data_line(&mut self, data: &[u8], handle: &mut impl Handler) -> Result<(), Halt> {
+    fn data_line(&mut self, data: &[u8], handle: &mut impl FrameHandler) -> Result<(), ReadEnd> {
         let stands_alone = self.data.is_empty() && self.event != EventType::Error;
         if data.is_empty() || (stands_alone && handle(Frame::Chunk(data))? == Parsed::Whole) {
             return Ok(());
@@ -184,7 +201,7 @@ impl Framing {
         Ok(())
     }
 
-    fn end_event(&mut self, handle: &mut impl Handler) -> Result<(), Halt> {
+    fn end_event(&mut self, handle: &mut impl FrameHandler) -> Result<(), ReadEnd> {
         let event = mem::take(&mut self.event);
         if self.data.is_empty() && event != EventType::Error {
             return Ok(());
@@ -201,7 +218,7 @@ impl Framing {
     }
 }
 
-fn append(buffer: &mut Vec<u8>, bytes: &[u8], bytes_max: usize) -> Result<(), Halt> {
+fn append(buffer: &mut Vec<u8>, bytes: &[u8], bytes_max: usize) -> Result<(), ReadEnd> {
     let room = bytes_max.saturating_sub(buffer.len());
     buffer.extend_from_slice(&bytes[..bytes.len().min(room)]);
     if bytes.len() > room {

@@ -1,88 +1,106 @@
 //! Rewrites an engine's logprobs in the one shape, without the fields that would tell the engine.
 
-use serde::Serialize;
+use std::borrow::Cow;
 
-use crate::engine::json::Json;
-use crate::json::Text;
+use crate::canonical::Fault;
+use crate::json::{LenientValue, List, Quoted, put};
 
 /// What OpenAI reports for a token too unlikely to measure.
 const LOGPROB_MIN: f64 = -9999.0;
+/// The entries of one event or plain answer. An entry can be far longer than what it was read from.
+const ENTRIES_BYTES_MAX: usize = 32 << 20;
 
-#[derive(Serialize)]
-struct Entry {
-    token: String,
+struct TokenEntry<'a> {
+    token: Cow<'a, str>,
     logprob: f64,
-    bytes: Vec<u8>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    top_logprobs: Option<Vec<Entry>>,
+    /// The engine's own list, which differs from the token's where that is part of a character.
+    bytes: LenientValue<'a>,
 }
 
 /// Comma-separated entries with at most `top` alternatives each.
-pub(super) fn canonical(logprobs: Json<'_>, top: u32) -> Vec<u8> {
+pub(super) fn canonical(logprobs: LenientValue<'_>, top: u32) -> Result<Vec<u8>, Fault> {
     let [content, tokens, values, alternatives] =
         logprobs.pick(["content", "tokens", "token_logprobs", "top_logprobs"]);
-    let mut entries: Vec<_> = content.items().map(Entry::with_alternatives).collect();
-    if entries.is_empty() {
-        // The older shape: parallel arrays, with alternatives as maps from token to logprob.
-        let mut alternatives = alternatives.items();
-        entries.extend(
-            tokens
-                .items()
-                .zip(values.items())
-                .map(|(token, logprob)| Entry {
-                    top_logprobs: Some(from_map(alternatives.next().unwrap_or_default())),
-                    ..Entry::read([token, logprob, Json::default()])
-                }),
-        );
-    }
     let mut out = Vec::new();
-    for mut entry in entries {
-        if let Some(alternatives) = &mut entry.top_logprobs {
-            alternatives.sort_by(|a, b| b.logprob.total_cmp(&a.logprob));
-            alternatives.truncate(top as usize);
-        }
-        if !out.is_empty() {
-            out.push(b',');
-        }
-        serde_json::to_writer(&mut out, &entry).expect("plain values always serialize");
+    for entry in content.items() {
+        let alternatives = entry.get("top_logprobs").items().map(TokenEntry::read);
+        write(
+            &mut out,
+            &TokenEntry::read(entry),
+            &most_likely(alternatives, top),
+        )?;
     }
-    out
+    if out.is_empty() {
+        // The older shape has parallel arrays, with alternatives as maps from token to logprob.
+        let mut maps = alternatives.items();
+        for (token, logprob) in tokens.items().zip(values.items()) {
+            let alternatives = maps.next().unwrap_or_default().entries();
+            let alternatives = alternatives.map(|(token, it)| TokenEntry::new(token.into(), it));
+            let entry = TokenEntry::new(token.lossy_string(), logprob);
+            write(&mut out, &entry, &most_likely(alternatives, top))?;
+        }
+    }
+    Ok(out)
 }
 
-impl Entry {
-    fn with_alternatives(entry: Json<'_>) -> Self {
-        let [token, logprob, bytes, top] =
-            entry.pick(["token", "logprob", "bytes", "top_logprobs"]);
-        let read = |it: Json<'_>| Self::read(it.pick(["token", "logprob", "bytes"]));
-        Self {
-            top_logprobs: Some(top.items().map(read).collect()),
-            ..Self::read([token, logprob, bytes])
-        }
+fn most_likely<'a>(all: impl Iterator<Item = TokenEntry<'a>>, top: u32) -> Vec<TokenEntry<'a>> {
+    let mut best: Vec<TokenEntry> = Vec::new();
+    for entry in all {
+        let place = best.partition_point(|it| it.logprob.total_cmp(&entry.logprob).is_ge());
+        best.insert(place, entry);
+        best.truncate(top as usize);
     }
+    best
+}
 
-    fn read([token, logprob, bytes]: [Json<'_>; 3]) -> Self {
-        let text = Text::from_parsed(token.inside().to_owned().into()).unwrap_or_default();
-        let mut entry = Self::new(text.decode().into_owned(), logprob.number());
-        if let Ok(bytes) = serde_json::from_str(bytes.raw()) {
-            entry.bytes = bytes;
-        }
-        entry
+fn write(out: &mut Vec<u8>, entry: &TokenEntry, alternatives: &[TokenEntry]) -> Result<(), Fault> {
+    if !out.is_empty() {
+        out.push(b',');
     }
+    entry.open(out)?;
+    put!(out, r#","top_logprobs":["#);
+    for (position, alternative) in alternatives.iter().enumerate() {
+        put!(out, if position == 0 { "" } else { "," });
+        alternative.open(out)?;
+        put!(out, "}");
+    }
+    put!(out, "]}");
+    Ok(())
+}
 
-    fn new(token: String, logprob: Option<f64>) -> Self {
+impl<'a> TokenEntry<'a> {
+    fn new(token: Cow<'a, str>, logprob: LenientValue<'_>) -> Self {
         Self {
-            bytes: token.clone().into_bytes(),
             token,
-            logprob: logprob.map_or(LOGPROB_MIN, |logprob| logprob.max(LOGPROB_MIN)),
-            top_logprobs: None,
+            logprob: logprob
+                .number()
+                .map_or(LOGPROB_MIN, |it| it.max(LOGPROB_MIN)),
+            bytes: LenientValue::default(),
         }
     }
-}
 
-fn from_map(map: Json<'_>) -> Vec<Entry> {
-    let map: serde_json::Map<_, _> = serde_json::from_str(map.raw()).unwrap_or_default();
-    let entries = map.into_iter();
-    entries
-        .map(|(token, logprob)| Entry::new(token, logprob.as_f64()))
-        .collect()
+    fn read(entry: LenientValue<'a>) -> Self {
+        let [token, logprob, bytes] = entry.pick(["token", "logprob", "bytes"]);
+        Self {
+            bytes,
+            ..Self::new(token.lossy_string(), logprob)
+        }
+    }
+
+    /// Writes the entry without its closing brace.
+    fn open(&self, out: &mut Vec<u8>) -> Result<(), Fault> {
+        // A byte of the token is written once as text, and once as up to three digits and a comma.
+        if out.len() + 5 * self.token.len() > ENTRIES_BYTES_MAX {
+            return Err(Fault::Broken);
+        }
+        put!(out, r#"{"token":"#, Quoted(&self.token));
+        put!(out, r#","logprob":"#, self.logprob, r#","bytes":"#);
+        let own = self.bytes.items().map(|byte| byte.raw().parse::<u8>().ok());
+        if self.bytes.is_array() && own.clone().all(|byte| byte.is_some()) {
+            put!(out, List(own));
+        } else {
+            put!(out, List(self.token.bytes()));
+        }
+        Ok(())
+    }
 }

@@ -2,6 +2,7 @@
 
 mod choice;
 mod chunk;
+mod delta;
 mod fault;
 mod framing;
 mod logprobs;
@@ -13,55 +14,19 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-use super::order::PrefillPlan;
+use super::prefill::PrefillPlan;
 use super::{Target, UpstreamRequest};
-use crate::canonical::{Ending, Fault};
-use crate::json::Escaped;
-use chunk::Chunks;
-use framing::Framing;
+use crate::canonical::{Fault, Request};
+use chunk::ChunkReader;
+use framing::{FrameSplitter, ReadEnd};
 
+pub use delta::{Completion, Delta};
 pub use usage::ReportedUsage;
-
-/// What a reply has brought so far. The text given up to any point ends on a chunk boundary,
-/// so it is a valid place to resume from.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Delta<'a> {
-    Reasoning {
-        choice: u32,
-        text: Escaped<'a>,
-        /// The upstream chunks that this stands for; 0 if an earlier delta counted them.
-        tokens: u32,
-    },
-    Content {
-        choice: u32,
-        text: Escaped<'a>,
-        /// Canonical entries, comma-separated with no brackets.
-        logprobs: &'a [u8],
-        tokens: u32,
-    },
-    /// Output that gives no text yet: a call fragment or a possible tag. Text that only repeats
-    /// the prefill counts as no token.
-    Held {
-        tokens: u32,
-        bytes: usize,
-    },
-    /// Every choice has finished. The caller waits briefly, then calls [`Reader::end`].
-    AwaitingUsage,
-    Finished(Completion),
-    Failed(Fault),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Completion {
-    /// One for each requested choice.
-    pub choices: Vec<Ending>,
-    pub usage: ReportedUsage,
-}
 
 /// Reads one attempt's reply, and gives exactly one `Finished` or `Failed`.
 pub struct Reader {
-    framing: Framing,
-    chunks: Chunks,
+    framing: FrameSplitter,
+    chunks: ChunkReader,
     /// The status, if it is not a success.
     refusal: Option<u16>,
     retry_after: Option<Duration>,
@@ -69,31 +34,23 @@ pub struct Reader {
     over: bool,
 }
 
-/// Why reading stops.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Halt {
-    Done,
-    Failed(Fault),
-}
-
-impl From<Fault> for Halt {
-    fn from(fault: Fault) -> Self {
-        Self::Failed(fault)
-    }
-}
-
 impl Reader {
     /// Calls get ids drawn from `call_id_seed`, since an upstream's own would tell the route.
-    pub fn new(target: &Target, order: &UpstreamRequest<'_>, call_id_seed: u64) -> Self {
-        let opening = PrefillPlan::new(target, order);
+    pub fn new(target: &Target, upstream: &UpstreamRequest<'_>, call_id_seed: u64) -> Self {
+        let plan = PrefillPlan::new(target, upstream);
         Self {
-            framing: Framing::default(),
-            chunks: Chunks::new(target, order.request, &opening, call_id_seed),
+            framing: FrameSplitter::default(),
+            chunks: ChunkReader::new(target, upstream.request, &plan, call_id_seed),
             refusal: None,
             retry_after: None,
             eof_finishes: target.dialect.eof_finishes,
             over: false,
         }
+    }
+
+    /// What [`Self::new`] allocates for the choices of a request.
+    pub(super) fn initial_bytes(request: &Request) -> usize {
+        request.choices as usize * choice::ChoiceReader::INITIAL_BYTES
     }
 
     /// Gives the logprobs of the trace too. All of them then come as content with no text.
@@ -106,7 +63,7 @@ impl Reader {
         if !(200..300).contains(&status) {
             self.refusal = Some(status);
             self.retry_after = fault::retry_after(headers);
-            self.framing = Framing::error_body();
+            self.framing = FrameSplitter::error_body();
         }
     }
 
@@ -117,14 +74,14 @@ impl Reader {
         }
         let chunks = &mut self.chunks;
         let lone = self.framing.unwrap_lone_event(body);
-        if lone.is_some_and(|data| chunks.read_usual(data, sink)) {
+        if lone.is_some_and(|data| chunks.read_by_pattern(data, sink)) {
             return;
         }
-        if let Err(halt) = self
+        if let Err(end) = self
             .framing
             .feed(body, &mut |frame| chunks.read(frame, sink))
         {
-            self.conclude(halt, sink);
+            self.conclude(end, sink);
         }
     }
 
@@ -134,15 +91,15 @@ impl Reader {
             return;
         }
         let chunks = &mut self.chunks;
-        let halt = match self.refusal {
+        let end = match self.refusal {
             Some(_) => Fault::Broken.into(),
             None => match self.framing.end(&mut |frame| chunks.read(frame, sink)) {
-                Err(halt) => halt,
-                Ok(()) if clean && self.eof_finishes => Halt::Done,
+                Err(end) => end,
+                Ok(()) if clean && self.eof_finishes => ReadEnd::Done,
                 Ok(()) => Fault::Broken.into(),
             },
         };
-        self.conclude(halt, sink);
+        self.conclude(end, sink);
     }
 
     /// Starts to fetch what the next token will need.
@@ -154,17 +111,17 @@ impl Reader {
         self.over
     }
 
-    fn conclude(&mut self, halt: Halt, sink: &mut impl FnMut(Delta<'_>)) {
+    fn conclude(&mut self, end: ReadEnd, sink: &mut impl FnMut(Delta<'_>)) {
         self.over = true;
         let framing = std::mem::take(&mut self.framing);
-        let outcome = match (self.refusal, halt) {
+        let outcome = match (self.refusal, end) {
             (Some(status), _) => Err(fault::of_refusal(
                 status,
                 self.retry_after,
                 framing.unread(),
             )),
-            // What goes wrong after the last finish reason costs only the usage figures.
-            (None, Halt::Failed(fault)) if !self.chunks.all_finished() => Err(fault),
+            // A failure after the last finish reason loses only the usage, so the answer stands.
+            (None, ReadEnd::Failed(fault)) if !self.chunks.all_finished() => Err(fault),
             (None, _) => self.chunks.complete(sink),
         };
         sink(outcome.map_or_else(Delta::Failed, Delta::Finished));

@@ -2,25 +2,25 @@
 
 use crate::canonical::Request;
 use crate::engine::Target;
-use crate::engine::json::Json;
+use crate::json::LenientValue;
 
 /// The engine's own figures. One that is missing or known to be wrong is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReportedUsage {
     pub prompt: Option<u32>,
     pub cached: Option<u32>,
-    /// Includes reasoning.
+    /// This includes reasoning.
     pub completion: Option<u32>,
     pub reasoning: Option<u32>,
 }
 
-pub(super) struct Meter {
+pub(super) struct UsageReader {
     latest: ReportedUsage,
     prompt_surplus: u32,
     misses_choices: bool,
 }
 
-impl Meter {
+impl UsageReader {
     pub fn new(target: &Target, request: &Request) -> Self {
         Self {
             latest: ReportedUsage::default(),
@@ -30,7 +30,7 @@ impl Meter {
     }
 
     /// Figures are running totals, so each replaces the last.
-    pub fn read(&mut self, usage: Json<'_>, timings: Json<'_>) {
+    pub fn read(&mut self, usage: LenientValue<'_>, timings: LenientValue<'_>) {
         if usage.or(timings).is_blank() {
             return;
         }

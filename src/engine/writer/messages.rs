@@ -4,16 +4,15 @@ use std::collections::HashSet;
 
 use twox_hash::XxHash3_64;
 
-use super::object::{List, Object};
 use crate::canonical::{Image, Message, Part, Role, ToolCall, Turn, turns};
-use crate::engine::order::{Prefill, PrefillPlan};
+use crate::engine::prefill::{Prefill, PrefillPlan};
 use crate::engine::{Continuation, Dialect, ReasoningField, Target};
-use crate::json::{Splice, Text};
+use crate::json::{ArrayWriter, ObjectWriter, Splice, Text};
 
 const SHORT_ID_LEN: usize = 9;
 
-pub(super) fn write(body: &mut Object<'_>, target: &Target, opening: &PrefillPlan<'_>) {
-    let (dialect, history) = (&target.dialect, opening.history);
+pub(super) fn write(body: &mut ObjectWriter<'_>, target: &Target, plan: &PrefillPlan<'_>) {
+    let (dialect, history) = (&target.dialect, plan.history);
     body.array("messages", |list| {
         if let Some(system) = &target.explicit_system
             && history.first().is_none_or(|it| it.role != Role::System)
@@ -37,15 +36,15 @@ pub(super) fn write(body: &mut Object<'_>, target: &Target, opening: &PrefillPla
                 }
             }
         }
-        if let Some(prefill) = &opening.prefill {
-            write_prefill(list, dialect, prefill, opening.pre_opened);
+        if let Some(prefill) = &plan.prefill {
+            write_prefill(list, dialect, prefill, plan.pre_opened);
         }
     });
 }
 
-fn write_turn(list: &mut List<'_>, dialect: &Dialect, turn: Turn<'_>) {
+fn write_turn(list: &mut ArrayWriter<'_>, dialect: &Dialect, turn: Turn<'_>) {
     let run = turn.messages;
-    Object::write(list.item(), |object| {
+    ObjectWriter::write(list.item(), |object| {
         object.value("role", turn.role.as_str());
         write_body(object, dialect, turn);
         if let [
@@ -59,14 +58,14 @@ fn write_turn(list: &mut List<'_>, dialect: &Dialect, turn: Turn<'_>) {
         if !run[0].calls.is_empty() {
             object.array("tool_calls", |calls| {
                 for call in &run[0].calls {
-                    Object::write(calls.item(), |entry| write_call(entry, dialect, call));
+                    ObjectWriter::write(calls.item(), |entry| write_call(entry, dialect, call));
                 }
             });
         }
     });
 }
 
-fn write_body(object: &mut Object<'_>, dialect: &Dialect, turn: Turn<'_>) {
+fn write_body(object: &mut ObjectWriter<'_>, dialect: &Dialect, turn: Turn<'_>) {
     let run = turn.messages;
     let no_trace = Text::default();
     let needs_trace = dialect.calls_need_reasoning && !run[0].calls.is_empty();
@@ -86,7 +85,7 @@ fn write_body(object: &mut Object<'_>, dialect: &Dialect, turn: Turn<'_>) {
     }
     object.array("content", |list| {
         if let Some(trace) = thinking_part {
-            Object::write(list.item(), |part| {
+            ObjectWriter::write(list.item(), |part| {
                 part.value("type", "thinking");
                 part.array("thinking", |inner| write_text_part(inner, trace));
             });
@@ -95,8 +94,8 @@ fn write_body(object: &mut Object<'_>, dialect: &Dialect, turn: Turn<'_>) {
     });
 }
 
-fn write_result(list: &mut List<'_>, dialect: &Dialect, result: &Message) {
-    Object::write(list.item(), |object| {
+fn write_result(list: &mut ArrayWriter<'_>, dialect: &Dialect, result: &Message) {
+    ObjectWriter::write(list.item(), |object| {
         object.value("role", "tool");
         write_flattened(object.key("content"), Turn::of(result));
         if let Some(id) = &result.call_id {
@@ -110,11 +109,11 @@ fn write_result(list: &mut List<'_>, dialect: &Dialect, result: &Message) {
 
 /// Engines take images only from the user, so those of the results with which `past` ends follow
 /// in a turn of their own.
-fn write_result_images(list: &mut List<'_>, past: &[Message]) {
+fn write_result_images(list: &mut ArrayWriter<'_>, past: &[Message]) {
     let results = past.rsplit(|it| !is_result(it)).next().unwrap_or_default();
     let images = || parts(results).filter(|it| is_image(it));
     if images().next().is_some() {
-        Object::write(list.item(), |object| {
+        ObjectWriter::write(list.item(), |object| {
             object.value("role", "user");
             object.array("content", |list| {
                 images().for_each(|it| write_part(list, it))
@@ -125,7 +124,7 @@ fn write_result_images(list: &mut List<'_>, past: &[Message]) {
 
 /// A client leaves a call without a result when its user interrupts the tool.
 fn write_missing_results(
-    list: &mut List<'_>,
+    list: &mut ArrayWriter<'_>,
     dialect: &Dialect,
     calls: &[ToolCall],
     coming: &[Message],
@@ -139,7 +138,12 @@ fn write_missing_results(
     }
 }
 
-fn write_prefill(list: &mut List<'_>, dialect: &Dialect, prefill: &Prefill, pre_opened: bool) {
+fn write_prefill(
+    list: &mut ArrayWriter<'_>,
+    dialect: &Dialect,
+    prefill: &Prefill,
+    pre_opened: bool,
+) {
     let Prefill { reasoning, content } = prefill;
     let opener = if pre_opened && dialect.continuation == Continuation::Appended {
         ""
@@ -156,7 +160,7 @@ fn write_prefill(list: &mut List<'_>, dialect: &Dialect, prefill: &Prefill, pre_
     if tagged.is_none() && !reasoning.is_empty() {
         message.reasoning = Some(Text::encode(reasoning));
     }
-    Object::write(list.item(), |object| {
+    ObjectWriter::write(list.item(), |object| {
         object.value("role", "assistant");
         write_body(object, dialect, Turn::of(&message));
         match dialect.continuation {
@@ -167,7 +171,7 @@ fn write_prefill(list: &mut List<'_>, dialect: &Dialect, prefill: &Prefill, pre_
     });
 }
 
-fn write_call(entry: &mut Object<'_>, dialect: &Dialect, call: &ToolCall) {
+fn write_call(entry: &mut ObjectWriter<'_>, dialect: &Dialect, call: &ToolCall) {
     entry.text("id", &call_id(dialect, &call.id));
     entry.value("type", "function");
     entry.object("function", |function| {
@@ -192,10 +196,10 @@ fn write_flattened(out: &mut Splice, turn: Turn<'_>) {
     out.tail().push(b'"');
 }
 
-fn write_part(list: &mut List<'_>, part: &Part) {
+fn write_part(list: &mut ArrayWriter<'_>, part: &Part) {
     match part {
         Part::Text(text) => write_text_part(list, text),
-        Part::Image(Image::Inline { url, detail }) => Object::write(list.item(), |part| {
+        Part::Image(Image::Inline { url, detail }) => ObjectWriter::write(list.item(), |part| {
             part.value("type", "image_url");
             part.object("image_url", |image| {
                 image.text("url", url);
@@ -209,8 +213,8 @@ fn write_part(list: &mut List<'_>, part: &Part) {
     }
 }
 
-fn write_text_part(list: &mut List<'_>, text: &Text) {
-    Object::write(list.item(), |part| {
+fn write_text_part(list: &mut ArrayWriter<'_>, text: &Text) {
+    ObjectWriter::write(list.item(), |part| {
         part.value("type", "text");
         part.text("text", text);
     });

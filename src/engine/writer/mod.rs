@@ -1,20 +1,18 @@
 //! Splices the upstream request body. Only what is written here can reach an engine.
 
 mod messages;
-mod object;
 #[cfg(test)]
 mod tests;
 
-use super::order::PrefillPlan;
-use super::reasoning::Setting;
+use super::prefill::PrefillPlan;
+use super::reasoning::ThinkingSetting;
 use super::{
     CapField, Continuation, Dialect, Target, ThinkingSwitch, UpstreamRequest, template_switches,
 };
 use crate::canonical::{
     Abilities, Effort, Message, OutputFormat, Request, Thinking, Tool, ToolChoice,
 };
-use crate::json::{Splice, Text};
-use object::Object;
+use crate::json::{ObjectWriter, Splice, Text};
 
 /// The fewest stop strings that any engine takes. The gateway matches all of them itself.
 const STOPS_MAX: usize = 4;
@@ -23,17 +21,17 @@ const ENVELOPE_BYTES: usize = 384;
 const MESSAGE_BYTES: usize = 48;
 
 /// The JSON body of a streamed chat request.
-pub fn write_request(target: &Target, order: &UpstreamRequest<'_>) -> Splice {
-    let (request, dialect) = (order.request, &target.dialect);
-    let opening = PrefillPlan::new(target, order);
+pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice {
+    let (request, dialect) = (upstream.request, &target.dialect);
+    let plan = PrefillPlan::new(target, upstream);
     let texts = request.messages.iter().flat_map(Message::texts);
     let copied: usize = texts.map(|text| Splice::copied(text.len())).sum();
     let mut out = Splice::default();
     out.tail()
         .reserve(copied + request.messages.len() * MESSAGE_BYTES + ENVELOPE_BYTES);
-    Object::write(&mut out, |body| {
+    ObjectWriter::write(&mut out, |body| {
         body.value("model", &target.model);
-        messages::write(body, target, &opening);
+        messages::write(body, target, &plan);
         body.raw("stream", b"true");
         if dialect.stream_options {
             body.raw("stream_options", br#"{"include_usage":true}"#);
@@ -42,28 +40,29 @@ pub fn write_request(target: &Target, order: &UpstreamRequest<'_>) -> Splice {
             CapField::MaxTokens => "max_tokens",
             CapField::MaxCompletionTokens => "max_completion_tokens",
         };
-        body.optional(cap_field, order.max_tokens);
+        body.optional(cap_field, upstream.max_tokens);
         write_sampling(body, dialect, request);
         write_stop(body, target, request);
         if request.offers_tools() {
             write_tools(body, dialect, request);
         }
         // After a prefill a grammar would start again from `{`, so there the output is only checked.
-        if !request.must_call() && !opening.continues_answer() {
+        if !request.must_call() && !plan.continues_answer() {
             write_format(body, dialect, &request.format);
         }
-        write_thinking(body, target, opening.thinking);
-        write_continuation(body, dialect, &opening);
+        write_thinking(body, target, plan.thinking);
+        write_continuation(body, dialect, &plan);
         if let Some(field) = dialect.cache_salt {
-            body.optional(field, order.cache_salt);
+            body.optional(field, upstream.cache_salt);
         }
     });
     out
 }
 
-fn write_sampling(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
+fn write_sampling(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request) {
     let sampling = &request.sampling;
-    // A value of 1 demands nothing, and the gateway's own probes ask for 0 of any route.
+    // These two can reach a route that lacks them: a value of 1 needs no ability, and probes
+    // always set the temperature.
     if dialect.abilities.contains(Abilities::TEMPERATURE) {
         body.optional("temperature", sampling.temperature);
     }
@@ -101,9 +100,9 @@ fn write_sampling(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
 }
 
 /// Engines match stop strings inside the trace too, which would leave no answer.
-fn write_stop(body: &mut Object<'_>, target: &Target, request: &Request) {
+fn write_stop(body: &mut ObjectWriter<'_>, target: &Target, request: &Request) {
     let may_reason =
-        target.reasoning.is_some() || Setting::new(None, request.thinking).on == Some(true);
+        target.reasoning.is_some() || ThinkingSetting::new(None, request.thinking).on == Some(true);
     if target.dialect.send_stop && !may_reason && (1..=STOPS_MAX).contains(&request.stop.len()) {
         body.array("stop", |stops| {
             for stop in &request.stop {
@@ -113,7 +112,7 @@ fn write_stop(body: &mut Object<'_>, target: &Target, request: &Request) {
     }
 }
 
-fn write_tools(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
+fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request) {
     let by_name = dialect.named_tool_choice;
     let is_offered = |tool: &&Tool| match &request.tool_choice {
         ToolChoice::Named(name) if !by_name => tool.name.decode() == name.decode(),
@@ -121,7 +120,7 @@ fn write_tools(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
     };
     body.array("tools", |tools| {
         for tool in request.tools.iter().filter(is_offered) {
-            Object::write(tools.item(), |entry| write_tool(entry, tool));
+            ObjectWriter::write(tools.item(), |entry| write_tool(entry, tool));
         }
     });
     match &request.tool_choice {
@@ -139,7 +138,7 @@ fn write_tools(body: &mut Object<'_>, dialect: &Dialect, request: &Request) {
     }
 }
 
-fn write_tool(entry: &mut Object<'_>, tool: &Tool) {
+fn write_tool(entry: &mut ObjectWriter<'_>, tool: &Tool) {
     const NO_PARAMETERS: &[u8] = br#"{"type":"object","properties":{}}"#;
     entry.value("type", "function");
     entry.object("function", |function| {
@@ -159,7 +158,7 @@ fn write_tool(entry: &mut Object<'_>, tool: &Tool) {
     });
 }
 
-fn write_format(body: &mut Object<'_>, dialect: &Dialect, format: &OutputFormat) {
+fn write_format(body: &mut ObjectWriter<'_>, dialect: &Dialect, format: &OutputFormat) {
     const ANY_OBJECT: &[u8] =
         br#"{"type":"json_schema","json_schema":{"name":"object","schema":{"type":"object"}}}"#;
     match format {
@@ -187,9 +186,9 @@ fn write_format(body: &mut Object<'_>, dialect: &Dialect, format: &OutputFormat)
     }
 }
 
-fn write_thinking(body: &mut Object<'_>, target: &Target, thinking: Thinking) {
+fn write_thinking(body: &mut ObjectWriter<'_>, target: &Target, thinking: Thinking) {
     let (switch, reasoning) = (target.dialect.thinking_switch, target.reasoning.as_ref());
-    let Setting { on, level } = Setting::new(reasoning, thinking);
+    let ThinkingSetting { on, level } = ThinkingSetting::new(reasoning, thinking);
     // Template variables are harmless, but the other forms are refused where they do not apply.
     let is_safe = switch == ThinkingSwitch::Template || reasoning.is_some();
     let is_implied = switch != ThinkingSwitch::Template
@@ -233,8 +232,8 @@ fn write_thinking(body: &mut Object<'_>, target: &Target, thinking: Thinking) {
     }
 }
 
-fn write_continuation(body: &mut Object<'_>, dialect: &Dialect, opening: &PrefillPlan<'_>) {
-    let Some(prefill) = &opening.prefill else {
+fn write_continuation(body: &mut ObjectWriter<'_>, dialect: &Dialect, plan: &PrefillPlan<'_>) {
+    let Some(prefill) = &plan.prefill else {
         return;
     };
     match dialect.continuation {

@@ -14,8 +14,8 @@ fn request(fields: Value) -> Request {
     api::decode(Api::Chat, body.to_string().into()).unwrap().0
 }
 
-fn written(target: &Target, order: &UpstreamRequest<'_>) -> Value {
-    serde_json::from_slice(&write_request(target, order).to_vec()).unwrap()
+fn written(target: &Target, upstream: &UpstreamRequest<'_>) -> Value {
+    serde_json::from_slice(&write_request(target, upstream).to_vec()).unwrap()
 }
 
 fn sent_to(target: &Target, fields: Value) -> Value {
@@ -28,12 +28,12 @@ fn sent(engine: Engine, fields: Value) -> Value {
 
 fn resumed(engine: Engine, model: &str, fields: Value, so_far: [&str; 2]) -> Value {
     let (request, [reasoning, content]) = (request(fields), so_far.map(Text::encode));
-    let mut order = UpstreamRequest::new(&request);
-    order.resume = Some(Resume {
+    let mut upstream = UpstreamRequest::new(&request);
+    upstream.resume = Some(Resume {
         reasoning: reasoning.escaped(),
         content: content.escaped(),
     });
-    written(&Target::new(model, engine.dialect()), &order)
+    written(&Target::new(model, engine.dialect()), &upstream)
 }
 
 /// The fields beyond those that every request has.
@@ -116,11 +116,11 @@ fn a_route_without_temperature_is_never_sent_one() {
 #[test]
 fn the_cache_salt_goes_only_where_it_is_read() {
     let request = request(json!({"prompt_cache_key": "mine"}));
-    let order = UpstreamRequest {
+    let upstream = UpstreamRequest {
         cache_salt: Some("ab"),
         ..UpstreamRequest::new(&request)
     };
-    let salted = |engine: Engine| extras(written(&Target::new("m", engine.dialect()), &order));
+    let salted = |engine: Engine| extras(written(&Target::new("m", engine.dialect()), &upstream));
     assert_eq!(salted(Engine::Sglang), json!({"cache_salt": "ab"}));
     assert_eq!(
         salted(Engine::Fireworks),

@@ -166,7 +166,7 @@ fn a_field_in_every_message_hides_no_other_and_many_fields_are_cut_short() {
     let repeated = request(json!({"messages": messages, "user": "u"}));
     assert_eq!(inert(&repeated), ["messages.mood", "user"]);
     let many = request((0..2000).map(|n| (n.to_string(), n)).collect());
-    assert!(inert(&many).contains(&"..."));
+    assert!(inert_header(&many.inert).unwrap().ends_with(",..."));
 }
 
 #[test]

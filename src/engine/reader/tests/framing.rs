@@ -134,3 +134,17 @@ fn logprobs_take_one_shape() {
         [entry.clone(), entry, partial]
     );
 }
+
+#[test]
+fn logprobs_that_would_swell_without_bound_fail_the_attempt() {
+    let mut case = Case::plain();
+    case.request.logprobs = Some(1);
+    let entries = "0,".repeat(600_000);
+    let body = format!(
+        "data: {{\"choices\":[{{\"delta\":{{\"content\":\"a\"}},\"logprobs\":{{\"content\":[{entries}0]}}}}]}}\n\n{DONE}"
+    );
+    assert_eq!(
+        case.read_pieces([body.as_bytes()]).reason(),
+        Err(Fault::Broken)
+    );
+}

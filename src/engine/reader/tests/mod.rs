@@ -53,12 +53,12 @@ impl Case {
     }
 
     fn reader(&self) -> Reader {
-        let mut order = UpstreamRequest::new(&self.request);
-        order.resume = self.resume.as_ref().map(|[reasoning, content]| Resume {
+        let mut upstream = UpstreamRequest::new(&self.request);
+        upstream.resume = self.resume.as_ref().map(|[reasoning, content]| Resume {
             reasoning: reasoning.escaped(),
             content: content.escaped(),
         });
-        let mut reader = Reader::new(&self.target, &order, 7);
+        let mut reader = Reader::new(&self.target, &upstream, 7);
         reader.head(self.status, &self.headers);
         reader
     }

@@ -2,47 +2,53 @@
 
 use std::time::Duration;
 
-use super::events::Events;
-use super::item::{Body, Call, Item, ItemId, OutputText, Search, Status};
-use super::request::Settings;
+use super::events::EventWriter;
+use super::item::{CallItem, ItemBody, ItemId, ItemStatus, OutputItem, OutputText, SearchItem};
+use super::request::ReplySettings;
 use crate::api::Encoder;
-use crate::api::json::{List, Put, Quoted, Raw, append_entries, put};
+use crate::api::error::ErrorObject;
 use crate::canonical::{Citation, Error, Event, FinishReason, RequestId, SearchOutcome, Usage};
-use crate::json::Escaped;
+use crate::json::{Escaped, List, Put, Quoted, Raw, append_entries, put};
 
-pub struct Reply {
-    settings: Settings,
+pub struct ResponseEncoder {
+    settings: ReplySettings,
     id: RequestId,
     model: String,
     sequence_number: u64,
-    /// Only the last can be in progress.
-    items: Vec<Item>,
-    /// They wait for the finish reason, which says whether they are whole.
-    calls: Vec<Call>,
+    /// Only the last item can be in progress.
+    items: Vec<OutputItem>,
+    /// Calls wait for the finish reason, which says whether they are whole.
+    calls: Vec<CallItem>,
     incomplete_reason: Option<&'static str>,
     completed_at: Option<u64>,
 }
 
-impl Encoder for Reply {
+impl Encoder for ResponseEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             Event::Admitted { id, model } => {
                 (self.id, self.model) = (id, model.to_owned());
-                self.report_progress("created", out);
-                self.report_progress("in_progress", out);
+                if self.settings.stream {
+                    out.reserve(self.settings.repeated_bytes());
+                }
+                self.emit_progress("created", out);
+                self.emit_progress("in_progress", out);
             }
-            Event::KeepAlive => self.report_progress("in_progress", out),
+            Event::KeepAlive => self.emit_progress("in_progress", out),
             Event::Reasoning { text, .. } => self.add_reasoning(text, out),
             Event::Content { text, logprobs, .. } => self.add_content(text, logprobs, out),
             Event::SearchStarted { query } => {
                 let (query, urls) = (query.into(), None);
-                self.open(Body::Search(Search { query, urls }), out);
+                self.open(ItemBody::Search(SearchItem { query, urls }), out);
             }
             Event::SearchEnded(outcome) => self.end_search(outcome, out),
             Event::Citations { citations, .. } => self.add_citations(citations, out),
             Event::Calls { calls, .. } => {
-                let origins = &self.settings.origins;
-                self.calls = calls.iter().map(|call| Call::new(call, origins)).collect();
+                let client_tools = &self.settings.client_tools;
+                self.calls = calls
+                    .iter()
+                    .map(|call| CallItem::new(call, client_tools))
+                    .collect();
             }
             Event::Finish { reason, .. } => self.finish(reason, out),
             Event::Done { usage, duration } => {
@@ -58,8 +64,8 @@ impl Encoder for Reply {
     }
 }
 
-impl Reply {
-    pub fn new(settings: Settings) -> Self {
+impl ResponseEncoder {
+    pub fn new(settings: ReplySettings) -> Self {
         Self {
             settings,
             id: RequestId(0),
@@ -73,36 +79,36 @@ impl Reply {
     }
 
     fn add_reasoning(&mut self, text: Escaped, out: &mut Vec<u8>) {
-        if !matches!(self.in_progress(), Some((_, Body::Reasoning(_)))) {
-            self.open(Body::Reasoning(Vec::new()), out);
+        if !matches!(self.in_progress(), Some((_, ItemBody::Reasoning(_)))) {
+            self.open(ItemBody::Reasoning(Vec::new()), out);
         }
-        if let Some((id, Body::Reasoning(trace))) = self.in_progress() {
+        if let Some((id, ItemBody::Reasoning(trace))) = self.in_progress() {
             trace.extend_from_slice(text.as_bytes());
-            self.report(out, |events, _| events.reasoning_delta(id, text));
+            self.emit(out, |events, _| events.reasoning_delta(id, text));
         }
     }
 
     fn add_content(&mut self, text: Escaped, logprobs: &[u8], out: &mut Vec<u8>) {
-        if !matches!(self.in_progress(), Some((_, Body::Message(_)))) {
-            self.open(Body::Message(OutputText::default()), out);
+        if !matches!(self.in_progress(), Some((_, ItemBody::Message(_)))) {
+            self.open(ItemBody::Message(OutputText::default()), out);
         }
-        if let Some((id, Body::Message(part))) = self.in_progress() {
+        if let Some((id, ItemBody::Message(part))) = self.in_progress() {
             part.text.extend_from_slice(text.as_bytes());
             append_entries(&mut part.logprobs, logprobs);
-            self.report(out, |events, _| events.text_delta(id, text, logprobs));
+            self.emit(out, |events, _| events.text_delta(id, text, logprobs));
         }
     }
 
     fn end_search(&mut self, outcome: SearchOutcome, out: &mut Vec<u8>) {
         let SearchOutcome::Found(sources) = outcome else {
-            return self.close(Status::Failed, out);
+            return self.close(ItemStatus::Failed, out);
         };
         if self.settings.includes_sources
-            && let Some((_, Body::Search(search))) = self.in_progress()
+            && let Some((_, ItemBody::Search(search))) = self.in_progress()
         {
             search.urls = Some(sources.iter().map(|source| source.url.clone()).collect());
         }
-        self.close(Status::Completed, out);
+        self.close(ItemStatus::Completed, out);
     }
 
     /// Offsets arrive counted over all messages, and leave counted within the one they start in.
@@ -110,7 +116,7 @@ impl Reply {
         let mut unreported = Vec::new();
         let mut start = 0;
         for item in &mut self.items {
-            let Body::Message(part) = &mut item.body else {
+            let ItemBody::Message(part) = &mut item.body else {
                 continue;
             };
             let end = start + Escaped::trusted(&part.text).char_count();
@@ -120,7 +126,7 @@ impl Reply {
                     end: citation.end.clamp(citation.start, end) - start,
                     ..citation.clone()
                 };
-                if item.status == Status::InProgress {
+                if item.status == ItemStatus::InProgress {
                     unreported.push((item.id, part.citations.len(), citation.clone()));
                 }
                 part.citations.push(citation);
@@ -128,7 +134,7 @@ impl Reply {
             start = end;
         }
         for (id, index, citation) in unreported {
-            self.report(out, |events, _| events.annotation(id, index, &citation));
+            self.emit(out, |events, _| events.annotation(id, index, &citation));
         }
     }
 
@@ -140,18 +146,18 @@ impl Reply {
             FinishReason::Stop | FinishReason::ToolCalls => None,
         };
         for call in std::mem::take(&mut self.calls) {
-            self.open(Body::Call(call), out);
+            self.open(ItemBody::Call(call), out);
         }
         if self.incomplete_reason.is_some() {
-            return self.close(Status::Incomplete, out);
+            return self.close(ItemStatus::Incomplete, out);
         }
         if !matches!(
             self.in_progress(),
-            Some((_, Body::Message(_) | Body::Call(_)))
+            Some((_, ItemBody::Message(_) | ItemBody::Call(_)))
         ) {
-            self.open(Body::Message(OutputText::default()), out);
+            self.open(ItemBody::Message(OutputText::default()), out);
         }
-        self.close(Status::Completed, out);
+        self.close(ItemStatus::Completed, out);
     }
 
     /// An item that a failure cut gets no `done` event, since Codex would keep it as history.
@@ -159,61 +165,67 @@ impl Reply {
         if let Some(cut) = self
             .items
             .last_mut()
-            .filter(|item| item.status == Status::InProgress)
+            .filter(|item| item.status == ItemStatus::InProgress)
         {
-            cut.status = Status::Incomplete;
+            cut.status = ItemStatus::Incomplete;
         }
         let status = match (error, self.incomplete_reason) {
-            (Some(_), _) => Status::Failed,
-            (None, Some(_)) => Status::Incomplete,
-            (None, None) => Status::Completed,
+            (Some(_), _) => ItemStatus::Failed,
+            (None, Some(_)) => ItemStatus::Incomplete,
+            (None, None) => ItemStatus::Completed,
         };
         if !self.settings.stream {
-            return put!(out, Response::new(self, status, error, usage));
+            return put!(out, ResponseObject::new(self, status, error, usage));
         }
-        self.report(out, |events, reply| {
-            events.response(status.as_str(), Response::new(reply, status, error, usage));
+        self.emit(out, |events, reply| {
+            events.response(
+                status.as_str(),
+                ResponseObject::new(reply, status, error, usage),
+            );
             events.end();
         });
     }
 
-    fn open(&mut self, body: Body, out: &mut Vec<u8>) {
-        self.close(Status::Completed, out);
+    fn open(&mut self, body: ItemBody, out: &mut Vec<u8>) {
+        self.close(ItemStatus::Completed, out);
         let index = self.items.len();
         let id = ItemId {
             prefix: body.names().1,
             request: self.id.hex(),
             index,
         };
-        let status = Status::InProgress;
-        self.items.push(Item { id, status, body });
-        self.report(out, |events, reply| events.item_added(&reply.items[index]));
+        let status = ItemStatus::InProgress;
+        self.items.push(OutputItem { id, status, body });
+        self.emit(out, |events, reply| events.item_added(&reply.items[index]));
     }
 
-    fn close(&mut self, status: Status, out: &mut Vec<u8>) {
+    fn close(&mut self, status: ItemStatus, out: &mut Vec<u8>) {
         if let Some((ItemId { index, .. }, _)) = self.in_progress() {
             self.items[index].status = status;
-            self.report(out, |events, reply| events.item_done(&reply.items[index]));
+            self.emit(out, |events, reply| events.item_done(&reply.items[index]));
         }
     }
 
-    fn in_progress(&mut self) -> Option<(ItemId, &mut Body)> {
+    fn in_progress(&mut self) -> Option<(ItemId, &mut ItemBody)> {
         let item = self.items.last_mut()?;
-        (item.status == Status::InProgress).then_some((item.id, &mut item.body))
+        (item.status == ItemStatus::InProgress).then_some((item.id, &mut item.body))
     }
 
-    fn report_progress(&mut self, name: &str, out: &mut Vec<u8>) {
-        self.report(out, |events, reply| {
-            events.response(name, Response::new(reply, Status::InProgress, None, None));
+    fn emit_progress(&mut self, name: &str, out: &mut Vec<u8>) {
+        self.emit(out, |events, reply| {
+            events.response(
+                name,
+                ResponseObject::new(reply, ItemStatus::InProgress, None, None),
+            );
         });
     }
 
-    fn report(&mut self, out: &mut Vec<u8>, write: impl FnOnce(&mut Events, &Self)) {
+    fn emit(&mut self, out: &mut Vec<u8>, write: impl FnOnce(&mut EventWriter, &Self)) {
         if self.settings.stream {
             let mut next = self.sequence_number;
             let sequence_number = &mut next;
             write(
-                &mut Events {
+                &mut EventWriter {
                     sequence_number,
                     out,
                 },
@@ -225,17 +237,17 @@ impl Reply {
 }
 
 /// The response object. One in progress has no output, so that keep-alives do not grow.
-struct Response<'a> {
-    reply: &'a Reply,
-    status: Status,
+struct ResponseObject<'a> {
+    reply: &'a ResponseEncoder,
+    status: ItemStatus,
     error: Option<&'a Error>,
     usage: Option<&'a Usage>,
 }
 
-impl<'a> Response<'a> {
+impl<'a> ResponseObject<'a> {
     fn new(
-        reply: &'a Reply,
-        status: Status,
+        reply: &'a ResponseEncoder,
+        status: ItemStatus,
         error: Option<&'a Error>,
         usage: Option<&'a Usage>,
     ) -> Self {
@@ -248,7 +260,7 @@ impl<'a> Response<'a> {
     }
 }
 
-impl Put for Response<'_> {
+impl Put for ResponseObject<'_> {
     fn put(&self, out: &mut Vec<u8>) {
         let Self { reply, status, .. } = *self;
         put!(
@@ -261,15 +273,23 @@ impl Put for Response<'_> {
         put!(out, r#","completed_at":"#, reply.completed_at);
         put!(out, r#","status":""#, status.as_str());
         put!(out, r#"","model":"#, Quoted(&reply.model));
-        put!(out, r#","error":"#, self.error, r#","incomplete_details":"#);
+        put!(
+            out,
+            r#","error":"#,
+            self.error.map(ErrorObject),
+            r#","incomplete_details":"#
+        );
         match reply
             .incomplete_reason
-            .filter(|_| status == Status::Incomplete)
+            .filter(|_| status == ItemStatus::Incomplete)
         {
             Some(reason) => put!(out, r#"{"reason":""#, reason, r#""}"#),
             None => put!(out, "null"),
         }
-        let output = reply.items.iter().filter(|_| status != Status::InProgress);
+        let output = reply
+            .items
+            .iter()
+            .filter(|_| status != ItemStatus::InProgress);
         put!(out, r#","output":"#, List(output));
         put!(out, r#","usage":"#, self.usage.map(ResponseUsage));
         put!(out, Raw(&reply.settings.echo), "}");

@@ -1,65 +1,11 @@
-//! What one attempt asks of one route, and what the writer and the reader both derive from it.
+//! The half-written message that an attempt continues, which the writer and the reader both need.
 
-use super::reasoning::Setting;
-use super::{Dialect, Reasoning};
-use crate::canonical::{Abilities, Effort, Message, Request, Role, Thinking};
+use super::reasoning::ThinkingSetting;
+use super::upstream::{Resume, Target, UpstreamRequest};
+use crate::canonical::{Abilities, Effort, Message, Role, Thinking};
 use crate::json::{Escaped, Text};
 
-/// A model on a route.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Target {
-    /// The upstream's name for the model.
-    pub model: String,
-    pub dialect: Dialect,
-    pub reasoning: Option<Reasoning>,
-    /// Sent when a request has no system message, so that the host adds none of its own.
-    pub explicit_system: Option<Text>,
-    /// Tokens that the host injects. The reader takes them off the reported prompt.
-    pub prompt_surplus: u32,
-}
-
-impl Target {
-    /// A target whose reasoning is inferred from the model's name.
-    pub fn new(model: impl Into<String>, dialect: Dialect) -> Self {
-        let model = model.into();
-        Self {
-            reasoning: Reasoning::infer(&model),
-            model,
-            dialect,
-            explicit_system: None,
-            prompt_surplus: 0,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct UpstreamRequest<'a> {
-    pub request: &'a Request,
-    /// Replaces the request's own cap.
-    pub max_tokens: Option<u32>,
-    pub resume: Option<Resume<'a>>,
-    pub cache_salt: Option<&'a str>,
-}
-
-impl<'a> UpstreamRequest<'a> {
-    pub fn new(request: &'a Request) -> Self {
-        Self {
-            request,
-            max_tokens: request.max_tokens,
-            resume: None,
-            cache_salt: None,
-        }
-    }
-}
-
-/// What earlier attempts wrote. With no content, the trace is continued.
-#[derive(Clone, Copy, Debug)]
-pub struct Resume<'a> {
-    pub reasoning: Escaped<'a>,
-    pub content: Escaped<'a>,
-}
-
-/// How the reply to an order begins.
+/// Where the prompt ends and the reply begins.
 pub(super) struct PrefillPlan<'a> {
     /// The messages before the prefill.
     pub history: &'a [Message],
@@ -78,10 +24,10 @@ pub(super) struct Prefill {
 }
 
 impl<'a> PrefillPlan<'a> {
-    pub fn new(target: &Target, order: &UpstreamRequest<'a>) -> Self {
-        let (request, dialect) = (order.request, &target.dialect);
+    pub fn new(target: &Target, upstream: &UpstreamRequest<'a>) -> Self {
+        let (request, dialect) = (upstream.request, &target.dialect);
         let continues =
-            order.resume.is_some() || dialect.abilities.contains(Abilities::CONTINUATION);
+            upstream.resume.is_some() || dialect.abilities.contains(Abilities::CONTINUATION);
         let is_prefill = |message: &&Message| {
             continues && message.role == Role::Assistant && message.calls.is_empty()
         };
@@ -90,8 +36,8 @@ impl<'a> PrefillPlan<'a> {
             .messages
             .split_at(request.messages.len() - own_count);
 
-        let mut prefill = Prefill::join(own, order.resume);
-        let resumes_trace = order.resume.is_some_and(|it| !it.reasoning.is_empty());
+        let mut prefill = Prefill::join(own, upstream.resume);
+        let resumes_trace = upstream.resume.is_some_and(|it| !it.reasoning.is_empty());
         if prefill.is_in_trace() && !resumes_trace {
             prefill.reasoning.clear();
         }
@@ -116,7 +62,8 @@ impl<'a> PrefillPlan<'a> {
             prefill: (!prefill.is_empty()).then_some(prefill),
             trimmed,
             thinking,
-            pre_opened: opens == Some(true) && Setting::new(reasoning, thinking).on != Some(false),
+            pre_opened: opens == Some(true)
+                && ThinkingSetting::new(reasoning, thinking).on != Some(false),
         }
     }
 
@@ -130,15 +77,10 @@ impl Prefill {
     fn join(own: &[Message], resume: Option<Resume<'_>>) -> Self {
         let traces = own.iter().filter_map(|message| message.reasoning.as_ref());
         let texts = own.iter().flat_map(Message::texts);
-        let mut prefill = Self {
-            reasoning: traces.map(Text::decode).collect::<Vec<_>>().join("\n"),
-            content: texts.map(Text::decode).collect::<Vec<_>>().join("\n"),
-        };
-        if let Some(resume) = resume {
-            prefill.reasoning += &resume.reasoning.decode();
-            prefill.content += &resume.content.decode();
+        Self {
+            reasoning: join_lines(traces, resume.map(|it| it.reasoning)),
+            content: join_lines(texts, resume.map(|it| it.content)),
         }
-        prefill
     }
 
     pub fn is_in_trace(&self) -> bool {
@@ -169,4 +111,14 @@ impl Prefill {
             self.content.split_off(kept)
         }
     }
+}
+
+/// The client's texts with line breaks between them, and then the resumed text.
+fn join_lines<'a>(texts: impl Iterator<Item = &'a Text>, resumed: Option<Escaped<'_>>) -> String {
+    let mut plain = String::new();
+    for (position, text) in texts.enumerate() {
+        plain += if position == 0 { "" } else { "\n" };
+        plain += &text.decode();
+    }
+    plain + &resumed.unwrap_or_default().decode()
 }

@@ -1,15 +1,17 @@
-//! Appends JSON objects and arrays to a splice, minding the commas.
+//! Appends JSON objects and arrays to a splice, with the commas that they need.
 
 use serde::Serialize;
 
-use crate::json::{RawJson, Splice, Text};
+use super::pieces::serialize;
+use crate::json::splice::Splice;
+use crate::json::text::{RawJson, Text};
 
-pub(super) struct Object<'a>(List<'a>);
+pub struct ObjectWriter<'a>(ArrayWriter<'a>);
 
-impl Object<'_> {
-    pub fn write(out: &mut Splice, fill: impl FnOnce(&mut Object<'_>)) {
+impl ObjectWriter<'_> {
+    pub fn write(out: &mut Splice, fill: impl FnOnce(&mut ObjectWriter<'_>)) {
         out.tail().push(b'{');
-        fill(&mut Object(List { out, empty: true }));
+        fill(&mut ObjectWriter(ArrayWriter { out, empty: true }));
         out.tail().push(b'}');
     }
 
@@ -40,8 +42,7 @@ impl Object<'_> {
     }
 
     pub fn value(&mut self, name: &str, value: impl Serialize) {
-        serde_json::to_writer(self.key(name).tail(), &value)
-            .expect("plain values always serialize");
+        serialize(self.key(name).tail(), &value);
     }
 
     pub fn optional(&mut self, name: &str, value: Option<impl Serialize>) {
@@ -50,24 +51,24 @@ impl Object<'_> {
         }
     }
 
-    pub fn object(&mut self, name: &str, fill: impl FnOnce(&mut Object<'_>)) {
-        Object::write(self.key(name), fill);
+    pub fn object(&mut self, name: &str, fill: impl FnOnce(&mut ObjectWriter<'_>)) {
+        ObjectWriter::write(self.key(name), fill);
     }
 
-    pub fn array(&mut self, name: &str, fill: impl FnOnce(&mut List<'_>)) {
+    pub fn array(&mut self, name: &str, fill: impl FnOnce(&mut ArrayWriter<'_>)) {
         let out = self.key(name);
         out.tail().push(b'[');
-        fill(&mut List { out, empty: true });
+        fill(&mut ArrayWriter { out, empty: true });
         out.tail().push(b']');
     }
 }
 
-pub(super) struct List<'a> {
+pub struct ArrayWriter<'a> {
     out: &'a mut Splice,
     empty: bool,
 }
 
-impl List<'_> {
+impl ArrayWriter<'_> {
     /// Starts an item, which the caller appends.
     pub fn item(&mut self) -> &mut Splice {
         if !std::mem::take(&mut self.empty) {

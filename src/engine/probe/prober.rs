@@ -24,10 +24,10 @@ const JSON_TOKENS: u32 = 16;
 const CALL_TOKENS: u32 = 24;
 /// More than switching thinking off adds to a prompt, and less than any tool does.
 const TOOL_PROMPT_TOKENS_MIN: u32 = 10;
-/// Added for a model that must think before it answers.
+/// These are added for a model that must think before it answers.
 const TRACE_TOKENS: u32 = 512;
 
-pub(super) struct Trials<'a, C> {
+pub(super) struct Prober<'a, C> {
     target: &'a Target,
     complete: C,
     /// The answer to `QUESTION` alone.
@@ -37,7 +37,7 @@ pub(super) struct Trials<'a, C> {
     pub splits_trace: bool,
 }
 
-impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Trials<'a, C> {
+impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Prober<'a, C> {
     pub fn begin(target: &'a Target, mut complete: C) -> Result<Self, Fault> {
         let plain = complete(target, &UpstreamRequest::new(&ask(QUESTION, FEW_TOKENS)))?;
         Ok(Self {
@@ -116,7 +116,7 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Trial
         Ok(ignored.then_some(false))
     }
 
-    fn json(&mut self, format: OutputFormat, opening: &str) -> Judgement {
+    fn json(&mut self, format: OutputFormat, expected_start: &str) -> Judgement {
         let question = match format {
             // Hosts refuse this mode unless the prompt mentions JSON.
             OutputFormat::JsonObject => "Name one city, in JSON.",
@@ -127,8 +127,9 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Trial
             ..self.answerable(question, JSON_TOKENS)
         })?;
         let compact: String = answer.content.split_whitespace().collect();
-        let undecided = compact.len() < opening.len() && opening.starts_with(&compact);
-        Ok((!undecided).then(|| compact.starts_with(opening)))
+        let undecided =
+            compact.len() < expected_start.len() && expected_start.starts_with(&compact);
+        Ok((!undecided).then(|| compact.starts_with(expected_start)))
     }
 
     fn logprobs(&mut self) -> Judgement {
@@ -221,14 +222,14 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Trial
         if content.is_empty() {
             request.thinking = Thinking::On;
         }
-        let mut order = UpstreamRequest::new(&request);
-        order.resume = Some(Resume {
+        let mut upstream = UpstreamRequest::new(&request);
+        upstream.resume = Some(Resume {
             reasoning: Escaped::trusted(reasoning.as_bytes()),
             content: Escaped::trusted(content.as_bytes()),
         });
         let mut target = self.target.clone();
         target.dialect.splits_trace = true;
-        (self.complete)(&target, &order)
+        (self.complete)(&target, &upstream)
     }
 
     fn send(&mut self, request: &Request) -> Result<Answer, Fault> {
@@ -268,7 +269,7 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Trial
     }
 }
 
-/// `None` if the answer shows neither.
+/// Whether the route has the ability; `None` if the answer does not show it either way.
 type Judgement = Result<Option<bool>, Fault>;
 
 fn ask(question: &str, max_tokens: u32) -> Request {

@@ -1,14 +1,14 @@
-//! Presents namespaced and custom tools to engines as plain functions, and remembers the way back.
+//! Presents namespaced and custom tools to engines as plain functions, and maps their calls back.
 
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
-use crate::api::json::{Object, OneLine, Value, append_entries, put};
+use crate::api::refusal::{DecodeError, Refuse};
 use crate::api::shared::{content, search, tools};
-use crate::canonical::{Error, Request, Tool};
-use crate::json::{RawJson, Text};
+use crate::canonical::{Request, Tool};
+use crate::json::{Object, OneLine, RawJson, Text, Value, append_entries, put};
 
 /// The one argument of the function that stands for a custom tool.
 pub const CUSTOM_ARGUMENT: &str = "input";
@@ -16,37 +16,44 @@ const CUSTOM_PARAMETERS: &[u8] = br#"{"type":"object","properties":{"input":{"ty
 /// The longest name that every hosted provider accepts.
 const ENGINE_NAME_BYTES_MAX: usize = 64;
 
-/// By the engine's name, the tools whose calls are not plain function calls.
-pub type Origins = HashMap<Text, Origin>;
+/// What one tool takes in the lists and maps of this file, while they grow.
+const BOOKKEEPING_BYTES: usize = 1536;
+/// The most that a function's echo adds to what the client wrote.
+const ECHO_EXTRA_BYTES: usize = 128;
+
+/// The tools whose calls are not plain function calls, by the name that the engine knows.
+pub type ClientTools = HashMap<Text, ClientTool>;
 
 #[derive(Clone)]
-pub struct Origin {
+pub struct ClientTool {
     pub namespace: Option<Text>,
     pub name: Text,
     pub is_custom: bool,
 }
 
 #[derive(Default)]
-pub struct Toolbox {
-    pub origins: Origins,
+pub struct DeclaredTools {
+    pub client_tools: ClientTools,
     /// The elements of the response's `tools`.
     pub echo: Vec<u8>,
-    declared: Vec<(Origin, Tool)>,
-    /// By namespace and name.
+    entries: Vec<(ClientTool, Tool)>,
+    /// The engine's name for each tool, by the client's namespace and name.
     engine_names: HashMap<(Option<Text>, Text), Text>,
 }
 
-impl Toolbox {
+impl DeclaredTools {
     /// Gives the request its tools and search options. Codex also declares tools in input items.
-    pub fn read(body: Object, request: &mut Request) -> Result<Self, Error> {
-        let mut toolbox = Self::default();
+    pub fn read(body: Object, request: &mut Request) -> Result<Self, DecodeError> {
+        let mut declared = Self::default();
         for tool in body.elements("tools")? {
             let tool = tool.object()?;
-            match toolbox.declare(tool, request)? {
-                Declared::Function(function) => toolbox.echo_function(&function),
-                Declared::Other => toolbox.echo_as_written(tool.value()),
-                Declared::Inert => {}
-                Declared::Again => return Err(tools::repeated_name(tool.value())),
+            let echo_bytes = tool.value().bytes().len() + ECHO_EXTRA_BYTES;
+            body.budget().make_room(&mut declared.echo, echo_bytes)?;
+            match declared.declare(tool, request)? {
+                Declaration::Function(function) => declared.echo_function(&function),
+                Declaration::Other => declared.echo_as_written(tool.value()),
+                Declaration::Inert => {}
+                Declaration::Repeated => return Err(tools::repeated_name(tool.value())),
             }
         }
         if body.peek("input").is_some_and(Value::is_array) {
@@ -55,17 +62,17 @@ impl Toolbox {
                 let kind = item.optional("type", Value::string)?;
                 if let Some("additional_tools" | "tool_search_output") = kind.as_deref() {
                     for tool in item.elements("tools")? {
-                        toolbox.declare(tool.object()?, request)?;
+                        declared.declare(tool.object()?, request)?;
                     }
                 }
             }
         }
-        request.tools = toolbox.flatten();
-        Ok(toolbox)
+        request.tools = declared.flatten();
+        Ok(declared)
     }
 
     /// The engine's name for the tool in an object's `namespace` and `name`.
-    pub fn engine_name(&self, reference: Object) -> Result<Text, Error> {
+    pub fn engine_name(&self, reference: Object) -> Result<Text, DecodeError> {
         let namespace = reference
             .get("namespace")
             .filter(|name| name.bytes() != br#""""#);
@@ -73,40 +80,45 @@ impl Toolbox {
         let name = tools::name(tools::function_fields(reference)?.required("name")?)?;
         let key = (namespace, name);
         Ok(match (self.engine_names.get(&key), key) {
-            (Some(declared), _) => declared.clone(),
-            (None, (Some(namespace), name)) => flat_name(&namespace, &name, |_| false),
+            (Some(known), _) => known.clone(),
+            (None, (Some(namespace), name)) => {
+                reference
+                    .budget()
+                    .before_rewriting(namespace.len() + name.len())?;
+                flat_name(&namespace, &name, |_| false)
+            }
             (None, (None, name)) => name,
         })
     }
 
     /// What a `tool_choice` refers to; `None` is web search.
-    pub fn referred_to(&self, reference: Object) -> Result<Option<Text>, Error> {
+    pub fn referred_to(&self, reference: Object) -> Result<Option<Text>, DecodeError> {
         match reference.optional("type", Value::string)? {
             Some(kind) if is_search(&kind) => Ok(None),
             _ => self.engine_name(reference).map(Some),
         }
     }
 
-    fn declare(&mut self, tool: Object, request: &mut Request) -> Result<Declared, Error> {
+    fn declare(&mut self, tool: Object, request: &mut Request) -> Result<Declaration, DecodeError> {
         let kind = tool.optional("type", Value::string)?;
         match kind.as_deref() {
-            Some("namespace") => self.declare_namespace(tool).map(|()| Declared::Other),
+            Some("namespace") => self.declare_namespace(tool).map(|()| Declaration::Other),
             Some(kind) if is_search(kind) => {
                 request.search = Some(search::options(tool, "web_search")?);
-                Ok(Declared::Other)
+                Ok(Declaration::Other)
             }
             // Every declared tool is shown to the model, so none needs finding.
             Some("tool_search") => {
                 tool.close();
                 request.inert.add("tool_search");
-                Ok(Declared::Inert)
+                Ok(Declaration::Inert)
             }
             _ => self.declare_callable(tool, None, None),
         }
     }
 
     /// The namespace's description goes before that of its first member only, to save tokens.
-    fn declare_namespace(&mut self, namespace: Object) -> Result<(), Error> {
+    fn declare_namespace(&mut self, namespace: Object) -> Result<(), DecodeError> {
         let name = tools::name(namespace.required("name")?)?;
         let mut preface = namespace.optional("description", Value::text)?;
         for member in namespace.elements("tools")? {
@@ -120,7 +132,7 @@ impl Toolbox {
         fields: Object,
         namespace: Option<Text>,
         preface: Option<Text>,
-    ) -> Result<Declared, Error> {
+    ) -> Result<Declaration, DecodeError> {
         let is_custom = match fields.optional("type", Value::string)?.as_deref() {
             None | Some("function") => false,
             Some("custom") => true,
@@ -133,47 +145,56 @@ impl Toolbox {
         let grammar = if is_custom { grammar(fields)? } else { None };
         if preface.is_some() || grammar.is_some() {
             let paragraphs = preface.iter().chain(&tool.description).chain(&grammar);
-            tool.description = content::joined(paragraphs, r"\n\n");
+            tool.description = content::joined(paragraphs, r"\n\n", fields.budget())?;
         }
         if is_custom {
             tool.parameters = Some(RawJson(Bytes::from_static(CUSTOM_PARAMETERS)));
         }
         let name = tool.name.clone();
+        fields.budget().keep(BOOKKEEPING_BYTES)?;
+        if is_custom || namespace.is_some() {
+            // The names are joined for the engine, and copied for the reply.
+            let len = name.len() + namespace.as_ref().map_or(0, Text::len);
+            fields.budget().before_rewriting(2 * len)?;
+        }
         let key = (namespace.clone(), name.clone());
         if self.engine_names.insert(key, name.clone()).is_some() {
-            return Ok(Declared::Again);
+            return Ok(Declaration::Repeated);
         }
-        if self.declared.len() == tools::TOOLS_MAX {
+        if self.entries.len() == tools::TOOLS_MAX {
             return Err(tools::too_many());
         }
-        let origin = Origin {
+        let client_tool = ClientTool {
             namespace,
             name,
             is_custom,
         };
-        self.declared.push((origin, tool.clone()));
+        self.entries.push((client_tool, tool.clone()));
         Ok(if is_custom {
-            Declared::Other
+            Declaration::Other
         } else {
-            Declared::Function(tool)
+            Declaration::Function(tool)
         })
     }
 
     /// Tools outside a namespace keep their names, and the others get names that are still free.
     fn flatten(&mut self) -> Vec<Tool> {
-        let origins = self.declared.iter().map(|(origin, _)| origin);
-        let outside = origins.filter(|origin| origin.namespace.is_none());
-        let mut taken: HashSet<_> = outside.map(|origin| origin.name.clone()).collect();
-        let mut tools = Vec::with_capacity(self.declared.len());
-        for (origin, mut tool) in self.declared.drain(..) {
-            if let Some(namespace) = &origin.namespace {
-                tool.name = flat_name(namespace, &origin.name, |name| taken.contains(name));
+        let client_tools = self.entries.iter().map(|(client_tool, _)| client_tool);
+        let outside = client_tools.filter(|client_tool| client_tool.namespace.is_none());
+        let mut taken: HashSet<_> = outside
+            .map(|client_tool| client_tool.name.clone())
+            .collect();
+        let mut tools = Vec::with_capacity(self.entries.len());
+        for (client_tool, mut tool) in self.entries.drain(..) {
+            if let Some(namespace) = &client_tool.namespace {
+                tool.name = flat_name(namespace, &client_tool.name, |name| taken.contains(name));
                 taken.insert(tool.name.clone());
-                let key = (origin.namespace.clone(), origin.name.clone());
+                let key = (client_tool.namespace.clone(), client_tool.name.clone());
                 self.engine_names.insert(key, tool.name.clone());
             }
-            if origin.namespace.is_some() || origin.is_custom {
-                self.origins.insert(copy(&tool.name), origin.copied());
+            if client_tool.namespace.is_some() || client_tool.is_custom {
+                self.client_tools
+                    .insert(copy(&tool.name), client_tool.copied());
             }
             tools.push(tool);
         }
@@ -201,16 +222,16 @@ impl Toolbox {
     }
 }
 
-enum Declared {
+enum Declaration {
     Function(Tool),
     Other,
     Inert,
-    /// The same name as an earlier tool.
-    Again,
+    /// The tool has the name of an earlier one.
+    Repeated,
 }
 
-impl Origin {
-    /// Outlives the request body without keeping it in memory.
+impl ClientTool {
+    /// A copy lets the request body be freed while the reply is still being written.
     fn copied(&self) -> Self {
         Self {
             namespace: self.namespace.as_ref().map(copy),
@@ -224,13 +245,13 @@ fn copy(text: &Text) -> Text {
     text.escaped().into()
 }
 
-/// Also matches the preview and dated names.
+/// This also matches the preview and dated names.
 fn is_search(kind: &str) -> bool {
     kind.starts_with("web_search")
 }
 
 /// Engines cannot constrain one argument to a grammar, so the model is shown it instead.
-fn grammar(custom: Object) -> Result<Option<Text>, Error> {
+fn grammar(custom: Object) -> Result<Option<Text>, DecodeError> {
     let Some(format) = custom.optional("format", Value::object)? else {
         return Ok(None);
     };
@@ -240,6 +261,9 @@ fn grammar(custom: Object) -> Result<Option<Text>, Error> {
         .unwrap_or_default();
     format.optional("definition", |definition| {
         let definition = definition.string()?;
+        custom
+            .budget()
+            .before_rewriting(format.value().bytes().len())?;
         let rule = format!("`{CUSTOM_ARGUMENT}` must follow this {syntax} grammar:\n{definition}");
         Ok(Text::encode(&rule))
     })

@@ -1,37 +1,43 @@
-//! A lenient view of upstream JSON: a value of an unexpected type reads as absent.
+//! The lenient view, for an engine's JSON: a value of an unexpected type reads as absent.
 
-use crate::json::tape::{Kind, Node, Tape};
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+
+use super::budget::MemoryBudget;
+use super::tape::{NodeKind, Tape, TapeNode};
+use super::text::{Escaped, Text};
 
 /// Room for a long plain answer with the logprobs of twenty alternatives.
 const NODES_MAX: usize = 4 << 20;
 
 /// Text that may not be JSON at all, in which case it has no members.
-pub(super) struct Document<'a> {
+pub struct LenientDocument<'a> {
     text: &'a str,
     tape: Tape,
 }
 
-impl<'a> Document<'a> {
+impl<'a> LenientDocument<'a> {
     pub fn scan(text: &'a str) -> Self {
         let text = text.trim_ascii();
-        let tape = Tape::scan(text, NODES_MAX).unwrap_or_default();
+        let tape = Tape::scan(text, NODES_MAX, &MemoryBudget::new(&|_| true)).unwrap_or_default();
         Self { text, tape }
     }
 
-    pub fn root(&self) -> Json<'_> {
-        Json(Some((self, 0)))
+    pub fn root(&self) -> LenientValue<'_> {
+        LenientValue(Some((self, 0)))
     }
 
-    fn value(&self, index: usize) -> Json<'_> {
-        Json((self.tape.nodes[index].kind != Kind::Null).then_some((self, index)))
+    fn value(&self, index: usize) -> LenientValue<'_> {
+        LenientValue((self.tape.nodes[index].kind != NodeKind::Null).then_some((self, index)))
     }
 }
 
-/// One value of a document. Empty when absent or `null`.
+/// One value of a document. It is empty when absent or `null`.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Json<'a>(Option<(&'a Document<'a>, usize)>);
+pub struct LenientValue<'a>(Option<(&'a LenientDocument<'a>, usize)>);
 
-impl<'a> Json<'a> {
+impl<'a> LenientValue<'a> {
     /// The named members, or `None` unless this is an object.
     #[inline]
     pub fn try_pick<const N: usize>(self, names: [&str; N]) -> Option<[Self; N]> {
@@ -55,7 +61,7 @@ impl<'a> Json<'a> {
         self.pick([name])[0]
     }
 
-    pub fn items(self) -> impl Iterator<Item = Self> {
+    pub fn items(self) -> impl Iterator<Item = Self> + Clone {
         let array = self.0.filter(|_| self.is_array()).into_iter();
         array.flat_map(|(document, index)| {
             let items = document.tape.children(index);
@@ -63,21 +69,36 @@ impl<'a> Json<'a> {
         })
     }
 
+    /// Each member of an object, with its name.
+    pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let object = self.0.filter(|_| self.is_object()).into_iter();
+        object.flat_map(|(document, index)| {
+            document.tape.keys(index).map(|key| {
+                let name = document.tape.key(document.text.as_bytes(), key);
+                (
+                    str::from_utf8(name).unwrap_or_default(),
+                    document.value(key + 1),
+                )
+            })
+        })
+    }
+
     pub fn or(self, other: Self) -> Self {
         if self.is_blank() { other } else { self }
     }
 
-    /// Absent, `null`, `false` or empty.
+    /// Whether the value is absent, `null`, `false` or empty.
     pub fn is_blank(self) -> bool {
         matches!(self.raw(), "" | "\"\"" | "[]" | "{}" | "false")
     }
 
     pub fn is_array(self) -> bool {
-        self.node().is_some_and(|node| node.kind == Kind::Array)
+        self.node().is_some_and(|node| node.kind == NodeKind::Array)
     }
 
     pub fn is_object(self) -> bool {
-        self.node().is_some_and(|node| node.kind == Kind::Object)
+        self.node()
+            .is_some_and(|node| node.kind == NodeKind::Object)
     }
 
     pub fn raw(self) -> &'a str {
@@ -85,13 +106,25 @@ impl<'a> Json<'a> {
         self.node().map_or(text, |node| &text[node.span()])
     }
 
-    /// The inside of a string, still escaped, with its `\u` escapes unchecked. Else empty.
+    /// The inside of a string, still escaped, with its `\u` escapes unchecked.
+    /// Any other value is empty.
     pub fn inside(self) -> &'a str {
         let inside = self
             .raw()
             .strip_prefix('"')
             .and_then(|it| it.strip_suffix('"'));
         inside.unwrap_or_default()
+    }
+
+    /// A string's plain text, with U+FFFD for a lone surrogate. Any other value is empty.
+    pub fn lossy_string(self) -> Cow<'a, str> {
+        match Escaped::check(self.inside().as_bytes()) {
+            Some(text) => text.decode(),
+            None => {
+                let mended = Text::from_parsed(self.inside().to_owned().into());
+                mended.unwrap_or_default().decode().into_owned().into()
+            }
+        }
     }
 
     pub fn string(self) -> Option<String> {
@@ -118,8 +151,28 @@ impl<'a> Json<'a> {
         span.as_ptr().addr().checked_sub(self.raw().as_ptr().addr())
     }
 
-    fn node(self) -> Option<&'a Node> {
+    fn node(self) -> Option<&'a TapeNode> {
         let (document, index) = self.0?;
         document.tape.nodes.get(index)
+    }
+}
+
+/// Whether a text is one valid JSON object. No depth of nesting makes this recurse.
+///
+/// serde_json checks a call's arguments faster than sonic-rs does.
+pub fn is_object(text: &str) -> bool {
+    text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_is_checked_at_any_depth_and_down_to_its_escapes() {
+        let (open, close) = ("[".repeat(1 << 20), "]".repeat(1 << 20));
+        assert!(is_object(&format!(r#" {{"a":{open}{close}}}"#)));
+        assert!(!is_object(&format!(r#"{{"a":{open}}}"#)));
+        assert!(!is_object(r#"{"a":"\uZZZZ"}"#));
     }
 }

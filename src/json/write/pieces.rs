@@ -1,18 +1,18 @@
 //! Writing JSON as a row of pieces, with no tree in between.
 
-use std::io::Write;
+use serde::Serialize;
 
-use crate::canonical::{Error, Money};
-use crate::json::{Escaped, Text};
+use crate::json::escape;
+use crate::json::text::{Escaped, Text};
 
 /// Appends each piece to `out`. A `str` is JSON syntax and is written as it is.
 macro_rules! put {
     ($out:expr, $($piece:expr),+ $(,)?) => {{
         let out: &mut Vec<u8> = $out;
-        $($crate::api::json::Put::put(&$piece, out);)+
+        $($crate::json::Put::put(&$piece, out);)+
     }};
 }
-pub(in crate::api) use put;
+pub(crate) use put;
 
 pub trait Put {
     fn put(&self, out: &mut Vec<u8>);
@@ -29,6 +29,12 @@ pub struct OneLine<'a>(pub &'a [u8]);
 
 /// An array.
 pub struct List<I>(pub I);
+
+/// Appends a value of the gateway's own, whose maps have only strings as keys.
+#[inline]
+pub fn serialize(out: &mut Vec<u8>, value: &impl Serialize) {
+    sonic_rs::to_writer(out, value).expect("plain values always serialize");
+}
 
 /// Joins two comma-separated lists, either of which may be empty.
 pub fn append_entries(list: &mut Vec<u8>, entries: &[u8]) {
@@ -63,7 +69,9 @@ impl Put for OneLine<'_> {
 
 impl Put for Quoted<'_> {
     fn put(&self, out: &mut Vec<u8>) {
-        sonic_rs::to_writer(out, self.0).expect("a string always serializes");
+        out.push(b'"');
+        escape::write(out, self.0);
+        out.push(b'"');
     }
 }
 
@@ -85,29 +93,16 @@ impl Put for bool {
     }
 }
 
-macro_rules! put_integers {
-    ($($integer:ty),+) => {$(
-        impl Put for $integer {
+macro_rules! put_numbers {
+    ($($number:ty),+) => {$(
+        impl Put for $number {
             fn put(&self, out: &mut Vec<u8>) {
-                put!(out, itoa::Buffer::new().format(*self));
+                serialize(out, self);
             }
         }
     )+};
 }
-put_integers!(u32, u64, usize);
-
-impl Put for f64 {
-    fn put(&self, out: &mut Vec<u8>) {
-        sonic_rs::to_writer(out, self).expect("a number always serializes");
-    }
-}
-
-/// An exact decimal number of USD.
-impl Put for Money {
-    fn put(&self, out: &mut Vec<u8>) {
-        write!(out, "{self}").expect("writing to a vector cannot fail");
-    }
-}
+put_numbers!(u8, u32, u64, usize, f64);
 
 impl<T: Put> Put for Option<T> {
     fn put(&self, out: &mut Vec<u8>) {
@@ -125,18 +120,5 @@ impl<I: Iterator<Item: Put> + Clone> Put for List<I> {
             put!(out, if position == 0 { "" } else { "," }, element);
         }
         put!(out, "]");
-    }
-}
-
-impl Put for &Error {
-    fn put(&self, out: &mut Vec<u8>) {
-        put!(out, r#"{"message":"#, Quoted(&self.message));
-        put!(
-            out,
-            r#","type":"#,
-            Quoted(crate::api::error::kind(self.code))
-        );
-        put!(out, r#","code":"#, Quoted(self.code.as_str()));
-        put!(out, r#","param":"#, self.param.as_deref().map(Quoted), "}");
     }
 }

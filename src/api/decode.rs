@@ -1,0 +1,117 @@
+//! Turns a request body into a `Request`, within a budget of memory.
+
+use std::cell::RefCell;
+
+use bytes::Bytes;
+
+use super::encoder::Decoded;
+use super::refusal::DecodeError;
+use super::table::Api;
+use crate::canonical::Error;
+use crate::json::{Document, MemoryBudget, Object, for_each_unread};
+
+/// [`decode_within`], with no limit on memory.
+pub fn decode(api: Api, body: Bytes) -> Result<Decoded, Error> {
+    decode_counted(api, body, &MemoryBudget::new(&|_| true)).map_err(|error| error.0)
+}
+
+/// Checks a request body. The request's text is sliced from `body`; the encoder holds none of it.
+///
+/// Before memory is taken, `reserve` is told the most that decoding and its results will hold in
+/// all, beyond the body itself. That includes what the start of the reply repeats of the request.
+/// Each total is larger than the last, and a refusal ends the decoding.
+pub fn decode_within(
+    api: Api,
+    body: Bytes,
+    reserve: &mut dyn FnMut(usize) -> Result<(), Error>,
+) -> Result<Decoded, Error> {
+    let state = RefCell::new((reserve, Ok(())));
+    let allow = |total| {
+        let (reserve, outcome) = &mut *state.borrow_mut();
+        if outcome.is_ok() {
+            *outcome = reserve(total);
+        }
+        outcome.is_ok()
+    };
+    let decoded = decode_counted(api, body, &MemoryBudget::new(&allow));
+    state.into_inner().1.and(decoded.map_err(|error| error.0))
+}
+
+fn decode_counted(api: Api, body: Bytes, budget: &MemoryBudget) -> Result<Decoded, DecodeError> {
+    let document = Document::parse(body, budget)?;
+    let root = Object::root(&document)?;
+    let (mut request, encoder) = (api.row().decode)(root)?;
+    root.check_repeats()?;
+    for_each_unread(&document, |path, key| {
+        // `cache_control` is one feature, wherever it is put.
+        let is_named_alone = key == b"cache_control";
+        request.inert.add(if is_named_alone { key } else { path });
+    })?;
+    Ok((request, encoder))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::canonical::ErrorCode;
+
+    const LEVELS_MAX: usize = 128;
+    const VALUES_MAX: usize = 1 << 20;
+
+    fn error(body: impl Into<Bytes>) -> Option<Error> {
+        let budget = MemoryBudget::new(&|_| true);
+        Document::parse(body.into(), &budget)
+            .err()
+            .map(|error| DecodeError::from(error).0)
+    }
+
+    fn code(body: impl Into<Bytes>) -> Option<ErrorCode> {
+        error(body).map(|error| error.code)
+    }
+
+    #[test]
+    fn malformed_bodies_are_invalid_json() {
+        let bodies: [&[u8]; 14] = [
+            b"",
+            b"{",
+            b"{} x",
+            b"{}{}",
+            br#"{"a":1,}"#,
+            br#"{"a" 1}"#,
+            br#"{a:1}"#,
+            br#"{"a":[1}}"#,
+            br#"{"a":01}"#,
+            br#"{"a":NaN}"#,
+            br#"{"a":"\uZZZZ"}"#,
+            br#"{"a":"\u","b":"c"}"#,
+            b"{\"a\":\"\n\"}",
+            b"{\"a\":\"\xc3\"}",
+        ];
+        for body in bodies {
+            assert_eq!(code(body), Some(ErrorCode::InvalidJson), "{body:?}");
+        }
+    }
+
+    #[test]
+    fn a_syntax_error_says_where_it_is() {
+        let error = error("{\r\n  \"a\": [1, NaN]\r\n}");
+        assert!(error.unwrap().message.ends_with("line 2, column 12."));
+    }
+
+    #[test]
+    fn a_byte_order_mark_and_any_white_space_are_accepted() {
+        assert_eq!(code("\u{feff} {\r\n\t\"a\" : [ ] }\r\n"), None);
+    }
+
+    #[test]
+    fn depth_and_size_are_bounded() {
+        let nested = |levels| "[".repeat(levels) + &"]".repeat(levels);
+        assert_eq!(code(nested(LEVELS_MAX)), None);
+        assert_eq!(code(nested(LEVELS_MAX + 1)), Some(ErrorCode::InvalidJson));
+
+        let values = |count: usize| format!("[{}0]", "0,".repeat(count - 2));
+        assert_eq!(code(values(VALUES_MAX)), None);
+        let too_many = values(VALUES_MAX + 1);
+        assert_eq!(code(too_many), Some(ErrorCode::RequestTooLarge));
+    }
+}

@@ -1,0 +1,11 @@
+//! The side of an API that writes replies.
+
+use crate::canonical::{Event, Request};
+
+/// A checked request, and the encoder of its reply.
+pub type Decoded = (Request, Box<dyn Encoder>);
+
+/// Writes the body of one reply. A collected reply writes nothing until `Done`.
+pub trait Encoder: Send {
+    fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>);
+}

@@ -1,0 +1,60 @@
+//! What one attempt asks of one route.
+
+use super::dialect::Dialect;
+use super::reasoning::Reasoning;
+use crate::canonical::Request;
+use crate::json::{Escaped, Text};
+
+/// A model on a route.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    /// The upstream's name for the model.
+    pub model: String,
+    pub dialect: Dialect,
+    pub reasoning: Option<Reasoning>,
+    /// This is sent when a request has no system message, so that the host adds none of its own.
+    pub explicit_system: Option<Text>,
+    /// Tokens that the host injects. The reader takes them off the reported prompt.
+    pub prompt_surplus: u32,
+}
+
+impl Target {
+    /// A target whose reasoning is inferred from the model's name.
+    pub fn new(model: impl Into<String>, dialect: Dialect) -> Self {
+        let model = model.into();
+        Self {
+            reasoning: Reasoning::infer(&model),
+            model,
+            dialect,
+            explicit_system: None,
+            prompt_surplus: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct UpstreamRequest<'a> {
+    pub request: &'a Request,
+    /// This replaces the request's own cap.
+    pub max_tokens: Option<u32>,
+    pub resume: Option<Resume<'a>>,
+    pub cache_salt: Option<&'a str>,
+}
+
+impl<'a> UpstreamRequest<'a> {
+    pub fn new(request: &'a Request) -> Self {
+        Self {
+            request,
+            max_tokens: request.max_tokens,
+            resume: None,
+            cache_salt: None,
+        }
+    }
+}
+
+/// What earlier attempts wrote. With no content, the trace is continued.
+#[derive(Clone, Copy, Debug)]
+pub struct Resume<'a> {
+    pub reasoning: Escaped<'a>,
+    pub content: Escaped<'a>,
+}
