@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use crate::billing::LedgerStats;
 use crate::catalog::ServedModel;
-use crate::fleet::RouteReport;
-use crate::fleet::verification::Verification;
+use crate::fleet::{RouteReport, VerificationReport};
 use crate::routing::{Quantiles, RouteStatus, Totals};
 use crate::shard::Counters;
 
@@ -48,7 +47,7 @@ const ROUTE_SUMMARIES: [Metric<RouteStatus, Option<Quantiles>>; 3] = [
 ];
 
 #[rustfmt::skip]
-const VERIFICATION: [Metric<Verification, Option<f64>>; 5] = [
+const VERIFICATION: [Metric<VerificationReport, Option<f64>>; 5] = [
     ("verify_rounds_total", "Finished rounds.", |it| Some(it.rounds_total as f64)),
     ("verify_tokens_total", "Tokens that probes cost.", |it| Some(it.tokens_total as f64)),
     ("verify_distance", "The distance from the reference.", |it| Some(it.comparison?.distance)),
@@ -72,14 +71,14 @@ pub struct Readings<'a> {
 
 impl Readings<'_> {
     pub fn render(&self) -> String {
-        let mut page = Page::default();
+        let mut page = MetricsPage::default();
         self.write_process(&mut page);
         self.write_routes(&mut page);
         self.write_verification(&mut page);
         page.text
     }
 
-    fn write_process(&self, page: &mut Page) {
+    fn write_process(&self, page: &mut MetricsPage) {
         let (counters, ledger) = (&self.counters, &self.ledger);
         #[rustfmt::skip]
         let unlabelled = [
@@ -109,7 +108,7 @@ impl Readings<'_> {
         }
     }
 
-    fn write_routes(&self, page: &mut Page) {
+    fn write_routes(&self, page: &mut MetricsPage) {
         let routes = self.routes.iter().map(|RouteReport { status, .. }| {
             let labels = [("model", &*status.model), ("route", &*status.route)];
             (labels, status)
@@ -145,7 +144,7 @@ impl Readings<'_> {
         }
     }
 
-    fn write_verification(&self, page: &mut Page) {
+    fn write_verification(&self, page: &mut MetricsPage) {
         let routes = self.routes.iter().map(|it| {
             let labels = [("model", &*it.status.model), ("route", &*it.status.route)];
             (labels, &it.verification)
@@ -167,13 +166,13 @@ impl Readings<'_> {
 
 /// Prometheus's text format.
 #[derive(Default)]
-struct Page {
+struct MetricsPage {
     text: String,
     /// The metric that samples now belong to.
     metric: String,
 }
 
-impl Page {
+impl MetricsPage {
     fn begin(&mut self, name: &str, help: &str) {
         let is_counter = name.ends_with("_total");
         self.begin_as(if is_counter { "counter" } else { "gauge" }, name, help);

@@ -27,7 +27,7 @@ pub struct AdminPages {
     ledger: Ledger,
     console: Console,
     dropped_log_lines: ErrorCounter,
-    /// It holds these pages, and so is made after them.
+    /// The shards' shared state holds these pages, so it is made later and set here.
     shared: OnceLock<Weak<Shared>>,
     is_stopping: AtomicBool,
 }
@@ -83,7 +83,8 @@ impl AdminPages {
         page(StatusCode::OK, JSON, body.to_string())
     }
 
-    /// Routes do not count: all gateways share them, so a balancer would drop every one.
+    /// The routes' health does not count. All gateways share the routes, so a balancer would
+    /// drop every gateway at once.
     fn readiness(&self) -> Response<PageBody> {
         let (code, status) = if self.is_stopping.load(Ordering::Relaxed) {
             (StatusCode::SERVICE_UNAVAILABLE, "stopping")

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Format, output};
 use crate::config::Config;
-use crate::fleet::{self, Checkup};
+use crate::fleet::{self, RouteCheck};
 use crate::process::say;
 
 const COLUMNS: [&str; 5] = ["model", "route", "url", "engine", "context_length"];
@@ -23,37 +23,37 @@ impl Command {
     pub fn run(self, config: Config, format: Format) -> Result<()> {
         config.database()?;
         let notes = notes(&config);
-        let checkups = fleet::check(config, self.live)?;
+        let checks = fleet::check(&config, self.live)?;
         if self.live && format != Format::Json {
-            output::rows(format, &LIVE_COLUMNS, checkups.iter().flat_map(probe_rows))?;
+            output::rows(format, &LIVE_COLUMNS, checks.iter().flat_map(probe_rows))?;
         } else {
-            output::rows(format, &COLUMNS, &checkups)?;
+            output::rows(format, &COLUMNS, &checks)?;
         }
 
         notes.iter().for_each(say);
-        for checkup in &checkups {
-            for remark in checkup.problem.iter().chain(&checkup.advice) {
-                let (route, model) = (&checkup.route, &checkup.model);
+        for check in &checks {
+            for remark in check.problem.iter().chain(&check.advice) {
+                let (route, model) = (&check.route, &check.model);
                 say(format_args!("route `{route}` of `{model}`: {remark}"));
             }
         }
-        let failed = checkups.iter().filter(|it| it.problem.is_some()).count();
-        let routes = checkups.len();
+        let failed = checks.iter().filter(|it| it.problem.is_some()).count();
+        let routes = checks.len();
         ensure!(failed == 0, "{failed} of {routes} routes cannot serve");
         say("The config is valid.");
         Ok(())
     }
 }
 
-fn probe_rows(checkup: &Checkup) -> impl Iterator<Item = Value> {
-    let Checkup {
+fn probe_rows(check: &RouteCheck) -> impl Iterator<Item = Value> {
+    let RouteCheck {
         model,
         route,
         engine,
         ..
-    } = checkup;
-    let answers = json!(checkup.problem.as_ref().map_or("yes", |_| "no"));
-    let probes = checkup.probes.clone().into_iter();
+    } = check;
+    let answers = json!(check.problem.as_ref().map_or("yes", |_| "no"));
+    let probes = check.probes.clone().into_iter();
     let all = [("answers".into(), answers)].into_iter().chain(probes);
     all.map(move |(probe, works)| {
         json!({"model": model, "route": route, "engine": engine, "probe": probe, "works": works})

@@ -40,7 +40,7 @@ pub struct Command {
 
 /// A report with one figure in each cell.
 #[derive(Serialize)]
-struct Row {
+struct RouteRow {
     model: String,
     route: String,
     engine: Option<Engine>,
@@ -70,11 +70,12 @@ impl Command {
         })?;
         match format {
             Format::Json => output::rows(format, &[], reports),
-            _ => output::rows(format, &COLUMNS, reports.into_iter().map(Row::from)),
+            _ => output::rows(format, &COLUMNS, reports.into_iter().map(RouteRow::from)),
         }
     }
 }
 
+/// A gateway that listens on every address is asked on loopback.
 fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(match address {
@@ -92,7 +93,7 @@ fn fetch(address: SocketAddr) -> Result<Vec<RouteReport>> {
     Ok(serde_json::from_slice(&response.body_mut().read_to_vec()?)?)
 }
 
-impl From<RouteReport> for Row {
+impl From<RouteReport> for RouteRow {
     fn from(
         RouteReport {
             status,

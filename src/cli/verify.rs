@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::{Format, output};
 use crate::config::Config;
-use crate::fleet::{self, Progress, Verdict, Verified};
+use crate::fleet::Verdict;
+use crate::fleet::verification::{self, VerifiedRoute, VerifyProgress};
 use crate::process::say;
 
 const PROBES_PER_LINE: u32 = 10;
@@ -35,27 +36,27 @@ impl Command {
             ensure!(!models.is_empty(), "the config has no model `{name}`");
         }
         let mut probes = HashMap::new();
-        let verified = fleet::verify(config, |progress| show(progress, &mut probes))?;
+        let verified = verification::verify(&config, |progress| show(progress, &mut probes))?;
         let printed = output::rows(format, &COLUMNS, &verified);
 
-        let has_failed = |it: &&Verified| it.verification.verdict == Verdict::Fail;
+        let has_failed = |it: &&VerifiedRoute| it.verification.verdict == Verdict::Fail;
         let (failed, routes) = (verified.iter().filter(has_failed).count(), verified.len());
         ensure!(failed == 0, "{failed} of {routes} routes failed");
         printed
     }
 }
 
-fn show(progress: Progress<'_>, probes: &mut HashMap<String, u32>) {
+fn show(progress: VerifyProgress<'_>, probes: &mut HashMap<String, u32>) {
     let name = |model: &str, route: &str| format!("route `{route}` of `{model}`");
     match progress {
-        Progress::Probing { model, route } => {
+        VerifyProgress::Probing { model, route } => {
             let count = probes.entry(name(model, route)).or_default();
             *count += 1;
             if *count % PROBES_PER_LINE == 1 {
                 say(format_args!("{}: probe {count}", name(model, route)));
             }
         }
-        Progress::Concluded(it) => {
+        VerifyProgress::Concluded(it) => {
             let verdict = it.verification.verdict.as_str();
             say(format_args!("{}: {verdict}", name(&it.model, &it.route)));
         }

@@ -5,9 +5,9 @@ use std::thread;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::plan::{Member, Plan};
+use super::handle::RouteHandle;
+use super::load::LoadedConfig;
 use super::profile::Profile;
-use super::watch;
 use crate::config::{Config, ability_names};
 use crate::engine::Engine;
 use crate::engine::probe::Outcome;
@@ -15,7 +15,7 @@ use crate::engine::probe::Outcome;
 const LISTED_MODELS_SHOWN_MAX: usize = 5;
 
 #[derive(Serialize)]
-pub struct Checkup {
+pub struct RouteCheck {
     pub model: String,
     pub route: String,
     pub url: String,
@@ -31,54 +31,55 @@ pub struct Checkup {
 }
 
 /// Fails for whatever would stop a gateway from loading the config.
-pub fn check(config: Config, live: bool) -> Result<Vec<Checkup>> {
-    let plan = Plan::prepare(config, None)?;
+pub fn check(config: &Config, live: bool) -> Result<Vec<RouteCheck>> {
+    let loaded = LoadedConfig::load(config, None)?;
     if !live {
-        return Ok(plan.members().map(|it| checkup(&it.profile())).collect());
+        return Ok(loaded.routes().map(|it| describe(&it.profile())).collect());
     }
     thread::scope(|scope| {
-        let start = |member| thread::Builder::new().spawn_scoped(scope, move || examine(member));
-        let running = plan.members().map(start).collect::<Result<Vec<_>, _>>()?;
+        let start = |route| thread::Builder::new().spawn_scoped(scope, move || check_live(route));
+        let routes = loaded.routes().map(|route| &**route);
+        let running = routes.map(start).collect::<Result<Vec<_>, _>>()?;
         let joined = running.into_iter().map(|thread| thread.join());
-        let checkups = joined.collect::<Result<_, _>>();
-        checkups.map_err(|_| anyhow::anyhow!("a check panicked"))
+        let checks = joined.collect::<Result<_, _>>();
+        checks.map_err(|_| anyhow::anyhow!("a check panicked"))
     })
 }
 
-fn examine(member: Member<'_>) -> Checkup {
-    let problem = try_out(member).err().map(|error| error.to_string());
-    let profile = member.profile();
+fn check_live(route: &RouteHandle) -> RouteCheck {
+    let problem = contact(route).err().map(|error| error.to_string());
+    let profile = route.profile();
     let mut advice = Vec::from_iter(model_advice(&profile));
     if problem.is_none() {
         advice.extend(context_advice(&profile));
-        advice.extend(metrics_advice(member));
+        advice.extend(metrics_advice(route));
         advice.extend(probe_advice(&profile));
     }
-    Checkup {
+    RouteCheck {
         problem,
         advice,
-        ..checkup(&profile)
+        ..describe(&profile)
     }
 }
 
-fn try_out(member: Member<'_>) -> Result<()> {
-    let Member { link, route, .. } = member;
-    if link.upstream.endpoint.resolve().is_err() {
+fn contact(route: &RouteHandle) -> Result<()> {
+    let RouteHandle { remote, config, .. } = route;
+    if remote.upstream.endpoint.resolve().is_err() {
         anyhow::bail!("cannot look up the host; check its spelling");
     }
-    link.survey(route)?;
-    watch::check_health(link, &member.profile().target().dialect)?;
-    if route.probe {
-        member.probe()?;
+    remote.detect(config)?;
+    remote.check_health(&route.profile().target().dialect)?;
+    if config.probe {
+        route.probe()?;
     }
     Ok(())
 }
 
-fn checkup(profile: &Profile<'_>) -> Checkup {
-    let findings = profile.knowledge.findings.as_ref();
+fn describe(profile: &Profile<'_>) -> RouteCheck {
+    let findings = profile.discovered.findings.as_ref();
     let outcomes = findings.into_iter().flat_map(|it| &it.outcomes);
     let probes = outcomes.map(|(probe, outcome)| (probe.name().into(), serde_json::json!(outcome)));
-    Checkup {
+    RouteCheck {
         model: profile.model.id.clone(),
         route: profile.route.name.clone(),
         url: profile.route.url.to_string(),
@@ -92,7 +93,7 @@ fn checkup(profile: &Profile<'_>) -> Checkup {
 }
 
 fn model_advice(profile: &Profile<'_>) -> Option<String> {
-    let listed = &profile.knowledge.server.as_ref()?.models;
+    let listed = &profile.discovered.server.as_ref()?.models;
     let shown = listed.iter().take(LISTED_MODELS_SHOWN_MAX);
     let shown: Vec<_> = shown.map(|model| format!("{:?}", model.id)).collect();
     (!listed.is_empty() && profile.listing().is_none()).then(|| {
@@ -111,20 +112,20 @@ fn context_advice(profile: &Profile<'_>) -> Option<String> {
     })
 }
 
-fn metrics_advice(member: Member<'_>) -> Option<String> {
-    let dialect = member.profile().target().dialect;
+fn metrics_advice(route: &RouteHandle) -> Option<String> {
+    let dialect = route.profile().target().dialect;
     let remedy = match dialect.engine {
         Engine::LlamaCpp => "start llama-server with --metrics",
         Engine::Sglang => "start SGLang with --enable-metrics",
         Engine::Vllm => "start vLLM without --disable-log-stats, and let /metrics through",
         _ => return None,
     };
-    let is_missing = watch::read_load(member.link, &dialect) == Ok(None);
+    let is_missing = route.remote.read_load(&dialect) == Ok(None);
     is_missing.then(|| format!("no load figures: {remedy}"))
 }
 
 fn probe_advice(profile: &Profile<'_>) -> Vec<String> {
-    let (Some(findings), Some(engine)) = (&profile.knowledge.findings, profile.engine()) else {
+    let (Some(findings), Some(engine)) = (&profile.discovered.findings, profile.engine()) else {
         return Vec::new();
     };
     let settled = profile.route.supported | profile.route.unsupported;

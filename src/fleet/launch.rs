@@ -7,20 +7,20 @@ use anyhow::{Context, Result, bail, ensure};
 use tracing::{info, warn};
 use url::Position;
 
-use super::link;
-use super::plan::Trusts;
+use super::load::UpstreamLoader;
+use super::remote;
 use super::upstream::PollError;
 use crate::canonical::Prices;
 use crate::config::{BaseUrl, Config, ModelConfig, RouteConfig, Secret};
 use crate::engine::Engine;
 use crate::engine::detect::Server;
 
-/// Too high costs little, since the engine's own refusal is passed on.
+/// A guess that is too high costs little, since the engine's own refusal is passed on.
 const CONTEXT_LENGTH_UNKNOWN: u32 = 131_072;
-/// The least of Ollama's defaults. Too high would let it drop messages unnoticed.
+/// This is the least of Ollama's defaults. A higher guess would let it drop messages unnoticed.
 const CONTEXT_LENGTH_OLLAMA: u32 = 4096;
 
-/// What `keln serve` was given. A reload follows it afresh.
+/// What `keln serve` was given. A reload reads the file and asks the upstreams again.
 #[derive(Clone)]
 pub struct Launch {
     pub config: Option<PathBuf>,
@@ -40,6 +40,7 @@ impl Launch {
         Ok(config)
     }
 
+    /// With `--upstream`, replaces the config's models by those that the upstreams list.
     pub fn discover(&self, mut config: Config) -> Result<Config> {
         if self.upstreams.is_empty() {
             return Ok(config);
@@ -47,7 +48,7 @@ impl Launch {
         if !std::mem::take(&mut config.models).is_empty() {
             warn!("with --upstream, the models and prices in the config file are not used");
         }
-        let mut trusts = Trusts::default();
+        let mut loader = UpstreamLoader::default();
         for url in &self.upstreams {
             let name = &url.url()[Position::BeforeHost..];
             let name = name.strip_suffix("/v1").unwrap_or(name);
@@ -55,22 +56,23 @@ impl Launch {
                 api_key: self.upstream_key.clone(),
                 ..RouteConfig::new(name.into(), url.clone(), String::new())
             };
-            let server = survey(&route, &mut trusts).with_context(|| format!("upstream {url}"))?;
+            let server =
+                list_models(&route, &mut loader).with_context(|| format!("upstream {url}"))?;
             add_models(&mut config.models, &route, &server);
         }
         Ok(config)
     }
 }
 
-fn survey(route: &RouteConfig, trusts: &mut Trusts) -> Result<Server> {
-    let upstream = trusts.upstream(route)?;
+fn list_models(route: &RouteConfig, loader: &mut UpstreamLoader) -> Result<Server> {
+    let upstream = loader.load(route)?;
     let resolved = upstream.endpoint.resolve();
     resolved.context("cannot look up the host; check its spelling")?;
-    let server = match link::survey(&upstream, None) {
+    let server = match remote::detect_server(&upstream, None) {
         Err(PollError::Status(401 | 403)) => {
             bail!("it wants an API key; put the right one in the variable KELN_UPSTREAM_KEY")
         }
-        surveyed => surveyed?,
+        detected => detected?,
     };
     ensure!(
         !server.models.is_empty(),

@@ -1,26 +1,34 @@
 //! The registry of routes, and all that is found out about them by polling and probing.
+//!
+//! A source of routes makes a handle for each model and each route, and gives them to the registry.
+//! The config file is the only source. The registry publishes the catalog that shards read.
 
 mod check;
+mod handle;
+mod identity;
 mod launch;
-mod link;
-mod plan;
+mod load;
+mod poll;
 mod profile;
 mod registry;
+mod remote;
+mod schedule;
 pub mod status;
 mod upstream;
+mod verdict;
 pub mod verification;
-mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use check::{Checkup, check};
+pub use check::{RouteCheck, check};
 pub use launch::Launch;
-pub use plan::Plan;
+pub use load::LoadedConfig;
+pub use poll::tick;
 pub use registry::Fleet;
 pub use status::RouteReport;
-pub use verification::{Progress, Verdict, Verified, verify};
+pub use verdict::{Verdict, VerificationReport};
 
-/// A panic in one route's thread must not stop the others.
+/// Ignores poisoning, since a panic in one route's thread must not stop the others.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,15 +1,16 @@
 //! What a route is taken to be. Each source corrects the one before it: the dialect table, what
 //! the engine says of itself, the probes, and last the operator.
 
-use super::link::Discovered;
+use super::remote::Discovered;
+use super::verdict::{RouteVerification, VerificationState};
 use crate::canonical::Abilities;
 use crate::config::{ModelConfig, RouteConfig};
 use crate::engine::{Dialect, Engine, Target, detect};
 use crate::routing::RouteSpec;
 
-/// The limits of an ability that the operator vouches for and the table knows nothing of.
-const VOUCHED_CHOICES_MAX: u32 = 128;
-const VOUCHED_TOP_LOGPROBS_MAX: u32 = 20;
+/// These limits apply where the operator declares an ability that the table does not list.
+const DECLARED_CHOICES_MAX: u32 = 128;
+const DECLARED_TOP_LOGPROBS_MAX: u32 = 20;
 
 /// Abilities that mean nothing without another, and so must not be listed without it.
 const DEPENDENCIES: [(Abilities, Abilities); 4] = [
@@ -22,55 +23,64 @@ const DEPENDENCIES: [(Abilities, Abilities); 4] = [
 pub struct Profile<'a> {
     pub model: &'a ModelConfig,
     pub route: &'a RouteConfig,
-    pub knowledge: Discovered,
+    pub discovered: Discovered,
+    pub verification_state: VerificationState,
 }
 
 impl Profile<'_> {
     /// `None` until a route that names no engine has answered.
     pub fn engine(&self) -> Option<Engine> {
-        let detected = self.knowledge.server.as_ref().map(|server| server.engine);
+        let detected = self.discovered.server.as_ref().map(|server| server.engine);
         self.route.presumed_engine().or(detected)
+    }
+
+    pub fn verification(&self) -> RouteVerification<'_> {
+        RouteVerification {
+            model: self.model,
+            route: self.route,
+            state: &self.verification_state,
+        }
     }
 
     pub fn target(&self) -> Target {
         let mut dialect = self.engine().unwrap_or(Engine::Generic).dialect();
-        if let Some(server) = self.knowledge.server.as_ref().filter(|_| self.route.probe) {
+        if let Some(server) = self.discovered.server.as_ref().filter(|_| self.route.probe) {
             server.apply(&mut dialect);
         }
         let mut target = Target::new(&self.route.model, dialect);
         target.reasoning.clone_from(&self.model.reasoning);
-        if let Some(findings) = &self.knowledge.findings {
+        if let Some(findings) = &self.discovered.findings {
             findings.apply(&mut target);
         }
-        if let Some(record) = self.record() {
+        if let Some(record) = self.verification().record() {
             record.finding.remedy.apply(&mut target);
         }
-        target.dialect = self.as_the_operator_says(target.dialect);
+        target.dialect = self.with_overrides(target.dialect);
         target
     }
 
-    fn as_the_operator_says(&self, dialect: Dialect) -> Dialect {
+    fn with_overrides(&self, dialect: Dialect) -> Dialect {
         let route = self.route;
         let mut dialect = dialect.with(&route.dialect);
         dialect.abilities = (dialect.abilities | route.supported) - route.unsupported;
-        for (basis, resting_on_it) in DEPENDENCIES {
+        for (basis, dependent) in DEPENDENCIES {
             if !dialect.abilities.contains(basis) {
-                dialect.abilities -= resting_on_it;
+                dialect.abilities -= dependent;
             }
         }
         dialect.retains_data = route.retains_data.unwrap_or(dialect.retains_data);
         if route.supported.contains(Abilities::CHOICES) && dialect.choices_max < 2 {
-            dialect.choices_max = VOUCHED_CHOICES_MAX;
+            dialect.choices_max = DECLARED_CHOICES_MAX;
         }
         if route.supported.contains(Abilities::TOP_LOGPROBS) && dialect.top_logprobs_max == 0 {
-            dialect.top_logprobs_max = VOUCHED_TOP_LOGPROBS_MAX;
+            dialect.top_logprobs_max = DECLARED_TOP_LOGPROBS_MAX;
         }
         dialect
     }
 
     /// The route's model in the engine's own list.
     pub fn listing(&self) -> Option<&detect::Model> {
-        let server = self.knowledge.server.as_ref()?;
+        let server = self.discovered.server.as_ref()?;
         match server.models.as_slice() {
             // llama.cpp answers to any name.
             [only] if server.engine == Engine::LlamaCpp => Some(only),
@@ -99,7 +109,7 @@ impl Profile<'_> {
             salted: dialect.cache_salt.is_some(),
             trials: self.route.probe,
             drained: self.route.drain,
-            excluded: self.exclusion(),
+            excluded: self.verification().exclusion(),
         }
     }
 }
@@ -130,7 +140,7 @@ mod tests {
             reasons: false,
             splits_trace: true,
         };
-        let knowledge = Discovered {
+        let discovered = Discovered {
             server: Some(server),
             findings: Some(findings),
             ..Discovered::default()
@@ -138,7 +148,8 @@ mod tests {
         let profile = Profile {
             model: &model,
             route: &route,
-            knowledge,
+            discovered,
+            verification_state: VerificationState::default(),
         };
         profile.spec().capability
     }

@@ -1,158 +1,183 @@
-//! The plan in effect and what is learned of its routes, published to the shards as snapshots.
+//! The models and routes that are served now, published to the shards as snapshots.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread;
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
 
-use super::link::Link;
-use super::plan::{Member, Plan};
-use super::{lock, watch};
-use crate::canonical::{Fault, Message, Request, Role};
-use crate::catalog::{Catalog, Route, RouteSet, ServedModel};
-use crate::engine::UpstreamRequest;
+use super::handle::{ModelHandle, RouteHandle};
+use super::lock;
+use crate::catalog::{Catalog, Route, RouteSet, Search, ServedModel};
 use crate::routing::{Learner, Routable, RouteId};
 
-/// Shards read only `catalog` and the pools in it; no shard takes a lock of ours.
+/// Shards read only `catalog` and the route sets in it, so no shard takes the registry's lock.
 pub struct Fleet {
     pub catalog: Arc<ArcSwap<Catalog>>,
-    state: Mutex<State>,
-}
-
-pub struct State {
-    pub learner: Learner,
-    pub plan: Arc<Plan>,
-    /// In the plan's order.
-    pub models: Vec<Arc<ServedModel>>,
+    registry: Mutex<Registry>,
 }
 
 impl Fleet {
-    /// `added` has, for each model, the time at which it first joined.
-    pub fn new(plan: Plan, added: &[u64], secret: [u8; 32]) -> Arc<Self> {
-        let mut learner = Learner::new(Instant::now(), secret);
-        let models = enrol(&mut learner, &[], &plan, added);
+    /// Makes a fleet with no models. `secret` keys the prefix hashes and the cache salts.
+    pub fn new(secret: [u8; 32]) -> Arc<Self> {
         Arc::new(Self {
-            catalog: Arc::new(ArcSwap::from_pointee(catalog(&plan, &models))),
-            state: Mutex::new(State {
-                learner,
-                plan: Arc::new(plan),
-                models,
+            catalog: Arc::new(ArcSwap::from_pointee(Catalog::new(Vec::new(), None))),
+            registry: Mutex::new(Registry {
+                learner: Learner::new(Instant::now(), secret),
+                search: None,
+                models: HashMap::new(),
+                routes: HashMap::new(),
+                upserts: 0,
             }),
         })
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    /// Changes to models or to search go through [`Self::update`], so that they are published.
+    pub(super) fn registry(&self) -> MutexGuard<'_, Registry> {
+        lock(&self.registry)
     }
 
-    pub fn plan(&self) -> Arc<Plan> {
-        self.state().plan.clone()
-    }
-
-    /// Requests in flight keep the catalog that they began with.
-    pub fn replace(&self, plan: Plan, added: &[u64]) {
-        let state = &mut *self.state();
-        state.models = enrol(&mut state.learner, &state.models, &plan, added);
-        self.catalog.store(catalog(&plan, &state.models).into());
-        state.plan = Arc::new(plan);
+    /// Changes the registry, and then publishes one new catalog.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Registry)) {
+        let mut registry = self.registry();
+        change(&mut registry);
+        self.catalog.store(Arc::new(registry.catalog()));
     }
 
     /// Puts into effect what has just been found out about a route.
-    pub fn refresh(&self, link: &Arc<Link>) {
-        let state = &mut *self.state();
-        let plan = &state.plan;
-        if plan.member(link).is_some() {
-            let added: Vec<_> = state.models.iter().map(|model| model.added).collect();
-            state.models = enrol(&mut state.learner, &state.models, plan, &added);
-            self.catalog.store(catalog(plan, &state.models).into());
-        }
+    pub(super) fn refresh(&self, route: RouteId) {
+        self.update(|registry| registry.refresh(route));
     }
 
-    pub fn tick(self: &Arc<Self>, now: Instant) {
-        watch::start_due_rounds(self, &self.plan(), now);
-        let mut state = self.state();
-        state.learner.tick(now);
-        for trial in state.learner.trials_due(now) {
-            let fleet = self.clone();
-            // If no thread can be had, the learner asks for the trial again later.
-            let named = thread::Builder::new().name("keln-trial".into());
-            named.spawn(move || fleet.run_trial(trial)).ok();
-        }
+    /// The current version of a route, or `None` if it has been removed.
+    pub(super) fn route(&self, id: RouteId) -> Option<Arc<RouteHandle>> {
+        Some(self.registry().routes.get(&id)?.handle.clone())
     }
 
-    fn run_trial(&self, trial: RouteId) {
-        let plan = self.plan();
-        let is_due = |it: &Member| it.link.id() == trial;
-        let Some(member) = plan.members().find(is_due) else {
-            return;
-        };
-        let mut request = Request::new(&*member.link.model, vec![Message::text(Role::User, "Hi")]);
-        request.max_tokens = Some(1);
-        let (upstream, target) = (&member.link.upstream, member.profile().target());
-        let result = match upstream.complete(&target, &UpstreamRequest::new(&request)) {
-            // An engine that is merely full passes its health check. One that is loading does not.
-            Err(Fault::Busy { .. }) if member.link.is_down() => Err(Fault::Broken),
-            result => result.map(drop),
-        };
-        let learner = &mut self.state().learner;
-        learner.trial_ended(Instant::now(), trial, result);
+    pub(super) fn models(&self) -> Vec<Arc<ModelHandle>> {
+        self.registry().models().cloned().collect()
     }
 }
 
-/// Gives the learner the plan's routes. It keeps what it knows of those that it has already.
-fn enrol(
-    learner: &mut Learner,
-    former: &[Arc<ServedModel>],
-    plan: &Plan,
-    added: &[u64],
-) -> Vec<Arc<ServedModel>> {
-    let mut former: HashMap<_, _> = former.iter().map(|it| (&*it.id, &it.routes)).collect();
-    let models = plan.config.models.iter().enumerate().map(|(index, model)| {
-        let known = former.remove(&*model.id).cloned();
-        let routes = known.unwrap_or_else(|| learner.route_set(&model.id));
-        set_routes(learner, &routes, plan.members_of(index));
-        let reasoning = |route: &Arc<Route>| route.target.reasoning.clone();
-        Arc::new(ServedModel {
-            id: model.id.as_str().into(),
-            aliases: model.aliases.clone(),
-            added: added[index],
-            context_length: model.context_length,
-            prices: model.prices,
-            reasoning: routes.current().iter().find_map(reasoning),
-            tokenizer: plan.tokenizer(model),
-            routes,
-        })
-    });
-    let models = models.collect();
-    for removed in former.into_values() {
-        set_routes(learner, removed, std::iter::empty());
-    }
-    models
+pub struct Registry {
+    pub learner: Learner,
+    pub search: Option<Search>,
+    models: HashMap<String, ModelEntry>,
+    routes: HashMap<RouteId, RouteEntry>,
+    upserts: u64,
 }
 
-fn set_routes<'a>(
-    learner: &mut Learner,
-    set: &RouteSet,
-    members: impl Iterator<Item = Member<'a>>,
-) {
-    let current = set.current();
-    let mut former: HashMap<_, _> = current.iter().map(|it| (it.name(), it.id())).collect();
-    let routes = members.map(|member| {
-        let (known, profile) = (former.remove(&member.link.route), member.profile());
-        let core = learner.upsert(Instant::now(), set, known, profile.spec());
-        member.link.id.get_or_init(|| core.id());
-        Arc::new(Route {
-            core,
+struct ModelEntry {
+    handle: Arc<ModelHandle>,
+    served: Arc<ServedModel>,
+    /// Models are listed in the order of their latest upserts.
+    order: u64,
+}
+
+struct RouteEntry {
+    handle: Arc<RouteHandle>,
+    served: Arc<Route>,
+}
+
+impl Registry {
+    /// Adds a model or replaces its former version, and removes the routes that it no longer has.
+    ///
+    /// A model's routes change in one step. Otherwise a waiting request could find one route
+    /// already drained, and its replacement not yet there.
+    pub fn upsert(&mut self, model: ModelHandle) {
+        let id = model.config.id.clone();
+        let set = match self.models.remove(model.former_id.as_ref().unwrap_or(&id)) {
+            Some(former) => former.served.routes.clone(),
+            None => self.learner.route_set(&id),
+        };
+        for route in &model.routes {
+            self.upsert_route(&set, route.clone());
+        }
+        self.publish_routes(&set, &model.routes);
+        self.upserts += 1;
+        let entry = ModelEntry {
+            served: served_model(&model, set),
+            handle: Arc::new(model),
+            order: self.upserts,
+        };
+        self.models.insert(id, entry);
+    }
+
+    /// Removes a model and its routes. Their attempts finish, and its waiting requests are refused.
+    pub fn remove(&mut self, model: &str) {
+        if let Some(entry) = self.models.remove(model) {
+            self.publish_routes(&entry.served.routes, &[]);
+        }
+    }
+
+    pub fn models(&self) -> impl Iterator<Item = &Arc<ModelHandle>> {
+        self.entries().map(|entry| &entry.handle)
+    }
+
+    /// The routes of all models, in no particular order.
+    pub fn routes(&self) -> impl Iterator<Item = &Arc<RouteHandle>> {
+        self.routes.values().map(|entry| &entry.handle)
+    }
+
+    fn refresh(&mut self, route: RouteId) {
+        if let Some(route) = self.routes.get(&route).map(|entry| entry.handle.clone())
+            && let Some(entry) = self.models.get_mut(&route.model.id)
+        {
+            let (model, set) = (entry.handle.clone(), entry.served.routes.clone());
+            self.upsert_route(&set, route);
+            self.publish_routes(&set, &model.routes);
+            // A probe may have shown that the model reasons.
+            let entry = self.models.entry(model.config.id.clone());
+            entry.and_modify(|entry| entry.served = served_model(&model, set));
+        }
+    }
+
+    fn upsert_route(&mut self, set: &RouteSet, handle: Arc<RouteHandle>) {
+        let (profile, known) = (handle.profile(), Some(handle.id()));
+        let served = Arc::new(Route {
+            core: (self.learner).upsert(Instant::now(), set, known, profile.spec()),
             target: profile.target(),
-            endpoint: member.link.upstream.endpoint.clone(),
-        })
-    });
-    set.replace(routes.collect());
-    former.into_values().for_each(|id| learner.remove(id));
+            endpoint: handle.remote.upstream.endpoint.clone(),
+        });
+        handle.identity.id.store(served.id());
+        self.routes
+            .insert(served.id(), RouteEntry { handle, served });
+    }
+
+    /// Shows requests these routes, which have been upserted, and forgets the set's other routes.
+    fn publish_routes(&mut self, set: &RouteSet, routes: &[Arc<RouteHandle>]) {
+        let former = set.current();
+        let served = routes.iter().map(|it| self.routes[&it.id()].served.clone());
+        set.replace(served.collect());
+        let kept: HashSet<_> = routes.iter().map(|route| route.id()).collect();
+        for removed in former.iter().filter(|route| !kept.contains(&route.id())) {
+            self.routes.remove(&removed.id());
+            self.learner.remove(removed.id());
+        }
+    }
+
+    fn catalog(&self) -> Catalog {
+        let models = self.entries().map(|entry| entry.served.clone());
+        Catalog::new(models.collect(), self.search.clone())
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &ModelEntry> {
+        let mut entries: Vec<_> = self.models.values().collect();
+        entries.sort_by_key(|entry| entry.order);
+        entries.into_iter()
+    }
 }
 
-fn catalog(plan: &Plan, models: &[Arc<ServedModel>]) -> Catalog {
-    Catalog::new(models.to_vec(), plan.search())
+fn served_model(model: &ModelHandle, routes: RouteSet) -> Arc<ServedModel> {
+    let reasoning = |route: &Arc<Route>| route.target.reasoning.clone();
+    Arc::new(ServedModel {
+        id: model.config.id.as_str().into(),
+        aliases: model.config.aliases.clone(),
+        added: model.added,
+        context_length: model.config.context_length,
+        prices: model.config.prices,
+        reasoning: routes.current().iter().find_map(reasoning),
+        tokenizer: model.tokenizer.clone(),
+        routes,
+    })
 }

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::Member;
+use super::handle::RouteHandle;
 use super::registry::Fleet;
-use super::verification::Verification;
+use super::verdict::VerificationReport;
 use crate::config::ability_names;
 use crate::engine::Engine;
 use crate::routing::RouteStatus;
@@ -22,28 +22,28 @@ pub struct RouteReport {
     pub abilities: Vec<String>,
     /// Whether the abilities have been tried, or are taken on trust.
     pub probed: bool,
-    pub verification: Verification,
+    pub verification: VerificationReport,
 }
 
-/// In the config's order.
+/// Reports every route, in the config's order.
 pub fn routes(fleet: &Fleet) -> Vec<RouteReport> {
-    let (state, now) = (fleet.state(), Instant::now());
-    let members = state.plan.members();
-    let reports =
-        members.filter_map(|it| Some(report(it, state.learner.status(now, it.link.id())?)));
+    let (registry, now) = (fleet.registry(), Instant::now());
+    let routes = registry.models().flat_map(|model| &model.routes);
+    let status = |route: &RouteHandle| registry.learner.status(now, route.id());
+    let reports = routes.filter_map(|route| Some(report(route, status(route)?)));
     reports.collect()
 }
 
-fn report(member: Member<'_>, status: RouteStatus) -> RouteReport {
-    let profile = member.profile();
+fn report(route: &RouteHandle, status: RouteStatus) -> RouteReport {
+    let profile = route.profile();
     let abilities = ability_names(profile.spec().capability.abilities);
     RouteReport {
         status,
-        url: member.route.url.to_string(),
+        url: route.config.url.to_string(),
         engine: profile.engine(),
         context_length: profile.context_length(),
         abilities: abilities.into_iter().map(Into::into).collect(),
-        probed: profile.knowledge.findings.is_some(),
-        verification: profile.verification(),
+        probed: profile.discovered.findings.is_some(),
+        verification: profile.verification().report(),
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -20,7 +20,7 @@ use crate::admin::AdminPages;
 use crate::billing::Ledger;
 use crate::config::{Config, ProcessConfig};
 use crate::fleet::verification::{self, Verifier};
-use crate::fleet::{Fleet, Launch, Plan};
+use crate::fleet::{Fleet, Launch, LoadedConfig};
 use crate::shard::{Shard, Shared};
 use crate::store::{Database, NewKey, Store, WorkspaceSettings};
 
@@ -30,17 +30,19 @@ pub struct Gateway {
     pub fleet: Arc<Fleet>,
     pub pages: Arc<AdminPages>,
     pub database: Database,
-    /// As they were at the start.
+    /// How long streams may go on after `SIGTERM`.
+    pub drain: Duration,
+    /// The settings that the process started with. A reload does not change them.
     process: ProcessConfig,
     shared: Arc<Shared>,
     ledger: Ledger,
     verifier: Verifier,
     shards: Vec<Shard>,
-    /// Apart from the others, so that it answers while they are swamped or draining.
+    /// The admin listener has its own shard, so that it answers while the others are swamped or draining.
     admin: Shard,
-    /// Our own copies, to hand to a successor. `None` once we have stopped accepting.
+    /// These copies are kept to hand to a successor, until we stop accepting.
     sockets: Option<Sockets>,
-    claim: Option<File>,
+    lock_file: Option<File>,
 }
 
 impl Gateway {
@@ -53,25 +55,24 @@ impl Gateway {
     ) -> Result<Self> {
         let inherited = InheritedSockets::receive().context("cannot take over the old sockets")?;
         let (process, database) = (config.process.clone(), config.database()?);
-        let plan = Plan::prepare(launch.discover(config)?, None)?;
-        let cpus = placements(process.shards);
+        let config = launch.discover(config)?;
+        let mut loaded = LoadedConfig::load(&config, None)?;
+        let cpus = shard_cpus(process.shards);
         let (listen, admin_listen) = (process.listen, process.admin_listen);
         let (public, admin) = (inherited.public, inherited.admin);
         let sockets = Sockets::open(listen, admin_listen, cpus.len(), public, admin)?;
-        let claim = match &database {
+        let lock_file = match &database {
             Database::Sqlite(path) => Some(database_lock::acquire(path, inherited.lock)?),
             Database::Postgres(_) => None,
         };
 
         let mut store = Store::open(&database)?;
         if !launch.upstreams.is_empty() {
-            welcome(&mut store)?;
+            create_first_key(&mut store)?;
         }
-        let added = join_times(&mut store, &plan)?;
-        verification::reconcile(&mut store, &plan)?;
-        plan.introduce();
-        let tls = plan.tls.clone();
-        let fleet = Fleet::new(plan, &added, store.secret()?);
+        prepare_to_serve(&mut loaded, &mut store)?;
+        let (tls, fleet) = (loaded.tls.clone(), Fleet::new(store.secret()?));
+        loaded.apply(&fleet);
         let verifier = verification::start(&fleet, store).context("cannot start verification")?;
 
         before_accepting()?;
@@ -104,6 +105,7 @@ impl Gateway {
             fleet,
             pages,
             database,
+            drain: config.drain,
             process,
             shared,
             ledger,
@@ -111,24 +113,25 @@ impl Gateway {
             shards,
             admin,
             sockets: Some(sockets),
-            claim,
+            lock_file,
         })
     }
 
-    pub fn adopt(&self, plan: Plan, added: &[u64]) {
-        if plan.config.process != self.process {
+    pub fn reload(&mut self, config: &Config, loaded: LoadedConfig) {
+        if config.process != self.process {
             warn!(
                 "changes to addresses, shards, the database, limits and the log wait for a \
                  restart, or an upgrade with SIGUSR2"
             );
         }
-        self.shared.tls.store(plan.tls.clone());
-        self.fleet.replace(plan, added);
+        self.drain = config.drain;
+        self.shared.tls.store(loaded.tls.clone());
+        loaded.apply(&self.fleet);
     }
 
-    pub fn bequest(&self) -> Result<HandoverSender> {
+    pub fn handover(&self) -> Result<HandoverSender> {
         let sockets = self.sockets.as_ref().context("it has stopped accepting")?;
-        Ok(HandoverSender::new(sockets, self.claim.as_ref())?)
+        Ok(HandoverSender::new(sockets, self.lock_file.as_ref())?)
     }
 
     pub fn drain_public(&mut self, deadline: Instant) {
@@ -159,15 +162,15 @@ impl Gateway {
     }
 }
 
-/// For each model of the plan, when it first joined.
-pub fn join_times(store: &mut Store, plan: &Plan) -> Result<Vec<u64>> {
-    let models = plan.config.models.iter();
-    models
-        .map(|model| Ok(store.model_added(&model.id)?))
-        .collect()
+/// Gathers what the database and the engines know of a config's models and routes.
+pub fn prepare_to_serve(loaded: &mut LoadedConfig, store: &mut Store) -> Result<()> {
+    loaded.date_models(store)?;
+    verification::load_verdicts(store, loaded)?;
+    loaded.detect_new_routes();
+    Ok(())
 }
 
-/// Comes before the config is read, since the default limit on connections follows from it.
+/// Call this before the config is read, since the default limit on connections follows from it.
 pub fn raise_descriptor_limit() -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = maximum;
@@ -177,7 +180,7 @@ pub fn raise_descriptor_limit() -> Result<()> {
 
 /// A CPU for each shard. They are pinned only if they take all the CPUs that the process may use:
 /// otherwise every gateway on a machine would crowd onto the first few.
-fn placements(shards: Option<NonZeroUsize>) -> Vec<Option<usize>> {
+fn shard_cpus(shards: Option<NonZeroUsize>) -> Vec<Option<usize>> {
     let count = shards.or(thread::available_parallelism().ok());
     let count = count.map_or(1, usize::from);
     let allowed = sched_getaffinity(None).unwrap_or_default();
@@ -189,7 +192,7 @@ fn placements(shards: Option<NonZeroUsize>) -> Vec<Option<usize>> {
 }
 
 /// Gives a new ledger a workspace and a key, so that one command is enough to begin.
-fn welcome(store: &mut Store) -> Result<()> {
+fn create_first_key(store: &mut Store) -> Result<()> {
     if let Some(workspace) = store.workspaces()?.first() {
         let name = &workspace.name;
         say(format_args!(

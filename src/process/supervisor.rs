@@ -1,4 +1,4 @@
-//! The control thread: it ticks the learner and obeys signals. Slow work goes to other threads.
+//! The control thread: it ticks the learner and handles signals. Slow work goes to other threads.
 
 use std::io;
 use std::process::Child;
@@ -14,13 +14,14 @@ use tracing::{error, info};
 use super::gateway::{self, Gateway};
 use super::log::Log;
 use super::systemd;
-use crate::fleet::{Launch, Plan};
+use crate::config::Config;
+use crate::fleet::{self, Launch, LoadedConfig};
 use crate::routing::TICK;
 use crate::store::Store;
 
-/// An upgrade is to cut no stream, so this only ends a process that something has wedged.
+/// An upgrade must cut no stream, so this bound only ends a process that is stuck.
 const UPGRADE_DRAIN_MAX: Duration = Duration::from_secs(24 * 60 * 60);
-/// After a deadline, for the replies that it cut to be charged and ended.
+/// After a drain's deadline, the replies that it cut get this long to be charged and ended.
 const DRAIN_OVERRUN_MAX: Duration = Duration::from_secs(20);
 const ADMIN_DRAIN_MAX: Duration = Duration::from_secs(2);
 
@@ -30,7 +31,7 @@ pub fn serve(launch: Launch) -> Result<()> {
     gateway::raise_descriptor_limit()?;
     let config = launch.read()?;
     let log = Log::start(config.process.log_level, config.process.log_format)?;
-    // Until there is something to drain, these end the process at once.
+    // Until there is something to drain, these two signals end the process at once.
     let gateway = Gateway::start(&launch, config, &log, || {
         signals.add_signal(SIGTERM)?;
         Ok(signals.add_signal(SIGINT)?)
@@ -41,8 +42,8 @@ pub fn serve(launch: Launch) -> Result<()> {
 struct Supervisor {
     launch: Launch,
     gateway: Gateway,
-    phase: Phase,
-    /// One runs at a time. A signal that comes meanwhile waits for its end.
+    phase: ProcessPhase,
+    /// One job runs at a time. A signal that comes meanwhile waits for its end.
     job: Option<Job>,
     wants_reload: bool,
     wants_upgrade: bool,
@@ -50,10 +51,10 @@ struct Supervisor {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+enum ProcessPhase {
     Serving,
     /// A successor has the sockets.
-    Relieved {
+    HandedOver {
         deadline: Instant,
     },
     Stopping {
@@ -62,14 +63,14 @@ enum Phase {
 }
 
 enum Job {
-    Reload(Task<(Plan, Vec<u64>)>),
-    Upgrade(Task<Child>),
+    Reload(Background<(Config, LoadedConfig)>),
+    Upgrade(Background<Child>),
 }
 
 /// Work on a thread of its own.
-struct Task<T>(io::Result<JoinHandle<Result<T>>>);
+struct Background<T>(io::Result<JoinHandle<Result<T>>>);
 
-impl<T: Send + 'static> Task<T> {
+impl<T: Send + 'static> Background<T> {
     fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         Self(thread::Builder::new().name("keln-job".into()).spawn(work))
     }
@@ -88,7 +89,7 @@ impl Supervisor {
         Self {
             launch,
             gateway,
-            phase: Phase::Serving,
+            phase: ProcessPhase::Serving,
             job: None,
             wants_reload: false,
             wants_upgrade: false,
@@ -98,18 +99,20 @@ impl Supervisor {
 
     fn run(mut self, mut signals: Signals) -> Result<()> {
         while !self.is_over() {
-            self.gateway.fleet.tick(Instant::now());
+            fleet::tick(&self.gateway.fleet, Instant::now());
             thread::sleep(TICK);
-            signals.pending().for_each(|signal| self.obey(signal));
-            if self.phase == Phase::Serving && self.gateway.has_lost_a_shard() {
-                error!("a shard has ended unbidden");
+            signals
+                .pending()
+                .for_each(|signal| self.handle_signal(signal));
+            if self.phase == ProcessPhase::Serving && self.gateway.has_lost_a_shard() {
+                error!("a shard has ended unexpectedly");
                 self.lost_a_shard = true;
-                self.obey(SIGTERM);
+                self.handle_signal(SIGTERM);
             }
             match self.job.take() {
                 Some(Job::Reload(task)) if task.is_finished() => self.end_reload(task.result()),
                 Some(Job::Upgrade(task)) if task.is_finished() => self.end_upgrade(task.result()),
-                None if self.phase == Phase::Serving => self.job = self.next_job(),
+                None if self.phase == ProcessPhase::Serving => self.job = self.next_job(),
                 running => self.job = running,
             }
         }
@@ -127,9 +130,9 @@ impl Supervisor {
     fn is_over(&self) -> bool {
         let gateway = &self.gateway;
         let (deadline, is_drained) = match self.phase {
-            Phase::Serving => return false,
-            Phase::Relieved { deadline } => (deadline, gateway.is_admin_drained()),
-            Phase::Stopping { deadline } => (deadline, !self.is_upgrading()),
+            ProcessPhase::Serving => return false,
+            ProcessPhase::HandedOver { deadline } => (deadline, gateway.is_admin_drained()),
+            ProcessPhase::Stopping { deadline } => (deadline, !self.is_upgrading()),
         };
         (is_drained && gateway.is_public_drained()) || Instant::now() > deadline + DRAIN_OVERRUN_MAX
     }
@@ -138,15 +141,15 @@ impl Supervisor {
         matches!(self.job, Some(Job::Upgrade(_)))
     }
 
-    fn obey(&mut self, signal: i32) {
-        let drain = self.gateway.fleet.plan().config.drain;
+    fn handle_signal(&mut self, signal: i32) {
+        let drain = self.gateway.drain;
         match (signal, self.phase) {
             (SIGHUP, _) => self.wants_reload = true,
             (SIGUSR2, _) => self.wants_upgrade = !self.is_upgrading(),
-            (SIGINT, Phase::Stopping { .. }) => self.stop(Duration::ZERO),
-            (_, Phase::Stopping { .. }) => {}
-            (_, Phase::Relieved { .. }) => self.stop(drain),
-            (_, Phase::Serving) => {
+            (SIGINT, ProcessPhase::Stopping { .. }) => self.stop(Duration::ZERO),
+            (_, ProcessPhase::Stopping { .. }) => {}
+            (_, ProcessPhase::HandedOver { .. }) => self.stop(drain),
+            (_, ProcessPhase::Serving) => {
                 self.gateway.pages.fail_readiness();
                 systemd::stopping();
                 self.stop(drain);
@@ -156,7 +159,7 @@ impl Supervisor {
 
     fn stop(&mut self, drain: Duration) {
         let deadline = Instant::now() + drain;
-        self.phase = Phase::Stopping { deadline };
+        self.phase = ProcessPhase::Stopping { deadline };
         self.gateway.drain_public(deadline);
         info!(
             drain_seconds = drain.as_secs(),
@@ -166,28 +169,27 @@ impl Supervisor {
 
     fn next_job(&mut self) -> Option<Job> {
         if std::mem::take(&mut self.wants_reload) {
-            let (launch, previous) = (self.launch.clone(), self.gateway.fleet.plan());
+            let (launch, fleet) = (self.launch.clone(), self.gateway.fleet.clone());
             let database = self.gateway.database.clone();
-            return Some(Job::Reload(Task::start(move || {
-                let plan = Plan::prepare(launch.discover(launch.read()?)?, Some(&previous))?;
-                let mut store = Store::open(&database)?;
-                let added = gateway::join_times(&mut store, &plan)?;
-                crate::fleet::verification::reconcile(&mut store, &plan)?;
-                plan.introduce();
-                Ok((plan, added))
+            return Some(Job::Reload(Background::start(move || {
+                let config = launch.discover(launch.read()?)?;
+                let mut loaded = LoadedConfig::load(&config, Some(&fleet))?;
+                gateway::prepare_to_serve(&mut loaded, &mut Store::open(&database)?)?;
+                Ok((config, loaded))
             })));
         }
         std::mem::take(&mut self.wants_upgrade).then(|| {
-            let bequest = self.gateway.bequest();
-            Job::Upgrade(Task::start(|| bequest?.start_successor()))
+            let handover = self.gateway.handover();
+            Job::Upgrade(Background::start(|| handover?.start_successor()))
         })
     }
 
-    fn end_reload(&self, prepared: Result<(Plan, Vec<u64>)>) {
+    fn end_reload(&mut self, prepared: Result<(Config, LoadedConfig)>) {
         match prepared {
-            Ok((plan, added)) => {
-                let (models, routes) = (added.len(), plan.members().count());
-                self.gateway.adopt(plan, &added);
+            Ok((config, loaded)) => {
+                let models = config.models.len();
+                let routes: usize = config.models.iter().map(|it| it.routes.len()).sum();
+                self.gateway.reload(&config, loaded);
                 info!(models, routes, "reloaded");
             }
             Err(error) => error!(reason = format!("{error:#}"), "reload failed"),
@@ -196,9 +198,9 @@ impl Supervisor {
 
     fn end_upgrade(&mut self, successor: Result<Child>) {
         match successor {
-            Ok(successor) if self.phase == Phase::Serving => {
+            Ok(successor) if self.phase == ProcessPhase::Serving => {
                 let deadline = Instant::now() + UPGRADE_DRAIN_MAX;
-                self.phase = Phase::Relieved { deadline };
+                self.phase = ProcessPhase::HandedOver { deadline };
                 self.gateway.drain_public(deadline);
                 self.gateway.drain_admin(deadline);
                 info!(successor = successor.id(), "handed over");

@@ -2,7 +2,7 @@
 
 use twox_hash::XxHash3_64;
 
-use crate::canonical::{Image, Message, Part, Request};
+use crate::canonical::{Image, Message, Part, Request, TOKEN_CHARS_MAX};
 use crate::json::Text;
 
 /// Marks inside messages start here, and each lies a quarter further in than the one before.
@@ -14,8 +14,6 @@ const CLOSING_MESSAGES: usize = 16;
 const FRAME_BYTES: usize = 16;
 /// An image counts as this many bytes, since its encoded size says little about its tokens.
 const IMAGE_BYTES: usize = 4096;
-/// Ordinary text has fewer bytes than this to a token.
-const TOKEN_BYTES_MAX: usize = 6;
 
 #[derive(Debug)]
 pub struct Prefix {
@@ -76,7 +74,7 @@ impl Prefix {
     /// rest of the prompt with dense text.
     pub(super) fn tokens_surely_within(&self, bytes: usize, prompt_tokens: u32) -> u32 {
         let narrow = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
-        let sparse = narrow(bytes / TOKEN_BYTES_MAX).min(self.tokens_within(bytes, prompt_tokens));
+        let sparse = narrow(bytes / TOKEN_CHARS_MAX).min(self.tokens_within(bytes, prompt_tokens));
         if bytes == 0 || bytes < self.last_image_end {
             return sparse;
         }

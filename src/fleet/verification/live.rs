@@ -7,77 +7,73 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
 
-use super::inquiry::Host;
-use super::{TICK, sharing};
+use super::round::RoundHooks;
+use super::stored;
+use crate::fleet::handle::RouteHandle;
 use crate::fleet::lock;
-use crate::fleet::plan::Member;
 use crate::fleet::registry::Fleet;
 use crate::store::Store;
 use crate::verify::{Finding, Interruption, Standing, VerificationRecord, VerifySettings};
 
-/// For a whole round. After it, probes go ahead: being busy must not exempt a route.
+/// A round waits for busy routes this long in all. Then its probes go ahead, since being busy must
+/// not exempt a route.
 const YIELD_MAX: Duration = Duration::from_secs(120);
+const BUSY_RECHECK: Duration = Duration::from_millis(250);
 
-pub struct Live {
+pub struct LiveRound {
     fleet: Arc<Fleet>,
     store: Arc<Mutex<Store>>,
     settings: VerifySettings,
-    patience: Cell<Duration>,
+    wait_left: Cell<Duration>,
 }
 
-impl Live {
+impl LiveRound {
     pub fn new(fleet: &Arc<Fleet>, store: &Arc<Mutex<Store>>, settings: VerifySettings) -> Self {
         Self {
             fleet: fleet.clone(),
             store: store.clone(),
             settings,
-            patience: YIELD_MAX.into(),
+            wait_left: YIELD_MAX.into(),
         }
     }
 }
 
-impl Host for Live {
-    fn before_probe(&self, member: Member<'_>) {
-        let route = member.link.id();
-        let slots = member
-            .link
-            .knowledge()
-            .server
-            .as_ref()
-            .and_then(|it| it.slots);
-        while let Some(patience) = self.patience.get().checked_sub(TICK) {
-            let state = self.fleet.state();
-            let is_busy = state.learner.is_busy(Instant::now(), route)
-                || slots.is_some_and(|slots| state.learner.in_flight(route) >= slots);
-            drop(state);
+impl RoundHooks for LiveRound {
+    fn before_probe(&self, route: &RouteHandle) {
+        let slots = (route.remote.discovered().server.as_ref()).and_then(|it| it.slots);
+        while let Some(wait_left) = self.wait_left.get().checked_sub(BUSY_RECHECK) {
+            let registry = self.fleet.registry();
+            let is_busy = registry.learner.is_busy(Instant::now(), route.id())
+                || slots.is_some_and(|slots| registry.learner.in_flight(route.id()) >= slots);
+            drop(registry);
             if !is_busy {
                 return;
             }
-            self.patience.set(patience);
-            thread::sleep(TICK);
+            self.wait_left.set(wait_left);
+            thread::sleep(BUSY_RECHECK);
         }
     }
 
-    fn conclude(&self, member: Member<'_>, result: Result<Finding, Interruption>, tokens: u32) {
-        let (model, route, now) = (&*member.link.model, &*member.link.route, Instant::now());
-        let mut knowledge = member.link.knowledge();
-        let dossier = &mut knowledge.dossier;
-        dossier.budget.spend(now, tokens, &self.settings);
-        dossier.tokens += u64::from(tokens);
+    fn conclude(&self, handle: &RouteHandle, result: Result<Finding, Interruption>, tokens: u32) {
+        let ((model, route), now) = (handle.names(), Instant::now());
+        let mut state = handle.verification_state();
+        state.budget.spend(now, tokens, &self.settings);
+        state.tokens += u64::from(tokens);
         match result {
             Ok(finding) => {
-                drop(knowledge);
-                let entry = sharing::enter(&mut lock(&self.store), member.link, finding, tokens);
-                self.fleet.refresh(member.link);
-                log(member, entry.former.as_ref(), &entry.record);
-                if let Err(error) = entry.saved {
+                drop(state);
+                let recorded =
+                    stored::record_round(&mut lock(&self.store), handle, finding, tokens);
+                self.fleet.refresh(handle.id());
+                log(handle, recorded.former.as_ref(), &recorded.record);
+                if let Err(error) = recorded.saved {
                     warn!(model, route, %error, "cannot save the verdict yet");
                 }
             }
             Err(interruption) => {
                 let reason = interruption.to_string();
-                dossier.call_for_a_round(now + self.settings.short_pause());
-                if dossier.obstacle.replace(reason.clone()).as_ref() != Some(&reason) {
+                state.request_round(now + self.settings.short_pause());
+                if state.obstacle.replace(reason.clone()).as_ref() != Some(&reason) {
                     warn!(model, route, reason, "verification gave no verdict");
                 }
             }
@@ -85,8 +81,8 @@ impl Host for Live {
     }
 }
 
-fn log(member: Member<'_>, former: Option<&VerificationRecord>, record: &VerificationRecord) {
-    let (model, route) = (&*member.link.model, &*member.link.route);
+fn log(handle: &RouteHandle, former: Option<&VerificationRecord>, record: &VerificationRecord) {
+    let (model, route) = handle.names();
     let (reason, remedy) = (&*record.finding.reason, &record.finding.remedy);
     if *remedy
         != former
@@ -103,7 +99,7 @@ fn log(member: Member<'_>, former: Option<&VerificationRecord>, record: &Verific
             info!(model, route, "the host no longer alters prompts");
         }
     }
-    let overridden = member.route.verdict.map(|_| true);
+    let overridden = handle.config.verdict.map(|_| true);
     let before = former.map(|it| it.standing).unwrap_or_default();
     match record.standing {
         same if same == before => debug!(model, route, reason, "verification changed nothing"),

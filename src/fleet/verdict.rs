@@ -1,11 +1,68 @@
-//! What a route's record means under today's config, and how it is shown.
+//! What verification knows of a route, what that means under today's config, and how it is shown.
+
+use std::time::Instant;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::VerdictOverride;
-use crate::fleet::profile::Profile;
-use crate::verify::{Comparison, Standing, VerificationRecord};
+use crate::config::{ModelConfig, RouteConfig, VerdictOverride};
+use crate::verify::{Comparison, ProbeBudget, Standing, VerificationRecord, VerifySettings};
+
+#[derive(Clone, Default)]
+pub struct VerificationState {
+    pub record: Option<VerificationRecord>,
+    /// Why the latest round gave no verdict, or why the next cannot begin.
+    pub obstacle: Option<String>,
+    pub due_at: Option<Instant>,
+    /// A client's reply has failed validation since the last round, which asks for an extra round.
+    pub saw_invalid_output: bool,
+    last_extra_round: Option<Instant>,
+    pub budget: ProbeBudget,
+    /// The rounds that this process has finished.
+    pub rounds: u64,
+    /// The tokens that this process's rounds have cost.
+    pub tokens: u64,
+}
+
+impl VerificationState {
+    /// Makes a round due at this time, unless one is due sooner.
+    pub fn request_round(&mut self, at: Instant) {
+        self.due_at = Some(self.due_at.map_or(at, |due| due.min(at)));
+    }
+
+    pub fn adopt(&mut self, record: VerificationRecord) {
+        if record.standing.awaits_confirmation() {
+            self.request_round(Instant::now());
+        }
+        (self.record, self.obstacle) = (Some(record), None);
+    }
+
+    /// Returns whether a round begins now. The reference's budget must allow it too.
+    pub fn begin_round(
+        &mut self,
+        now: Instant,
+        reference: ProbeBudget,
+        settings: &VerifySettings,
+    ) -> bool {
+        let budgets = [self.budget, reference];
+        let is_long_ago = |at| now >= at + settings.short_pause();
+        let is_extra = self.saw_invalid_output
+            && self.last_extra_round.is_none_or(is_long_ago)
+            && budgets.iter().all(|it| it.allows_an_extra_round(now));
+        if !is_extra && self.due_at.is_none_or(|at| now < at) {
+            return false;
+        }
+        if !budgets.iter().all(|it| it.allows_a_round(now)) {
+            self.obstacle = Some("`tokens_per_hour` is spent".into());
+            return false;
+        }
+        if std::mem::take(&mut self.saw_invalid_output) {
+            self.last_extra_round = Some(now);
+        }
+        self.due_at = None;
+        true
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,10 +85,10 @@ impl Verdict {
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Verification {
+pub struct VerificationReport {
     pub verdict: Verdict,
     pub reason: String,
-    /// The verdict is the config's.
+    /// The verdict comes from the config.
     pub overridden: bool,
     #[serde(flatten)]
     pub comparison: Option<Comparison>,
@@ -41,15 +98,22 @@ pub struct Verification {
     pub tokens: Option<u32>,
     pub checked_at: Option<Timestamp>,
     pub obstacle: Option<String>,
-    /// Since the process began.
+    /// The two totals count from the start of the process.
     pub rounds_total: u64,
     pub tokens_total: u64,
 }
 
-impl Profile<'_> {
-    /// `None` also where the config would let no round correct it.
-    pub fn record(&self) -> Option<&VerificationRecord> {
-        let record = self.knowledge.dossier.record.as_ref();
+/// A route's verification state, read under the route's current settings.
+pub struct RouteVerification<'a> {
+    pub model: &'a ModelConfig,
+    pub route: &'a RouteConfig,
+    pub state: &'a VerificationState,
+}
+
+impl<'a> RouteVerification<'a> {
+    /// A record is ignored where the config allows no further round, since nothing could correct it.
+    pub fn record(&self) -> Option<&'a VerificationRecord> {
+        let record = self.state.record.as_ref();
         record.filter(|_| self.route.probe && self.model.is_verifiable())
     }
 
@@ -59,11 +123,11 @@ impl Profile<'_> {
         (verdict == Verdict::Fail).then_some(reason)
     }
 
-    pub fn verification(&self) -> Verification {
-        let (dossier, record) = (&self.knowledge.dossier, self.record());
+    pub fn report(&self) -> VerificationReport {
+        let (state, record) = (self.state, self.record());
         let (verdict, reason) = self.verdict();
         let remedy = record.map(|record| &record.finding.remedy);
-        Verification {
+        VerificationReport {
             verdict,
             reason,
             overridden: self.route.verdict.is_some(),
@@ -72,14 +136,14 @@ impl Profile<'_> {
             explicit_system: remedy.is_some_and(|remedy| remedy.system.is_some()),
             tokens: record.map(|record| record.tokens),
             checked_at: record.and_then(|record| Timestamp::from_millisecond(record.at).ok()),
-            obstacle: dossier.obstacle.clone(),
-            rounds_total: dossier.rounds,
-            tokens_total: dossier.tokens,
+            obstacle: state.obstacle.clone(),
+            rounds_total: state.rounds,
+            tokens_total: state.tokens,
         }
     }
 
     /// Whether the verdict follows from rounds, and not from the config alone.
-    pub(super) fn is_on_trial(&self) -> bool {
+    pub fn depends_on_rounds(&self) -> bool {
         let route = self.route;
         route.verdict.is_none()
             && route.probe
@@ -97,7 +161,7 @@ impl Profile<'_> {
                 (Verdict::Fail, "its `verdict` in the config is \"fail\"")
             }
             None if self.route.reference => (Verdict::Reference, ""),
-            None if self.is_on_trial() => match self.record().map(|record| record.standing) {
+            None if self.depends_on_rounds() => match self.record().map(|record| record.standing) {
                 None => (Verdict::Unverified, "no round has been finished"),
                 Some(Standing::Unverified) => (Verdict::Unverified, ""),
                 Some(Standing::Passed) => (Verdict::Pass, ""),

@@ -1,0 +1,230 @@
+//! The config file as a source of routes, with its secrets, certificates and tokenizers loaded.
+//!
+//! Whatever can fail or take time happens before [`LoadedConfig::apply`], so that a bad config
+//! changes nothing.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustls::ServerConfig;
+
+use super::handle::{ModelHandle, RouteHandle};
+use super::identity;
+use super::registry::Fleet;
+use super::remote::{Discovered, RemoteEngine};
+use super::upstream::{Trust, Upstream};
+use crate::catalog::Search;
+use crate::config::{Config, ModelConfig, RouteConfig, SearchBackend, Secret};
+use crate::net;
+use crate::search::Backend;
+use crate::store::Store;
+use crate::tokens::{Tokenizer, TokenizerSource};
+
+/// A route that takes longer than this to say what it is begins with the generic dialect.
+const DETECTION_WAIT_MAX: Duration = Duration::from_secs(3);
+/// This pause lets a quick route's thread end before the next starts, so few are alive at once.
+const DETECTION_SPACING: Duration = Duration::from_millis(1);
+
+pub struct LoadedConfig {
+    pub tls: Option<Arc<ServerConfig>>,
+    pub(super) models: Vec<ModelHandle>,
+    search: Option<Search>,
+}
+
+impl LoadedConfig {
+    /// Tokenizers, and what is known of routes, carry over from the `running` fleet.
+    pub fn load(config: &Config, running: Option<&Fleet>) -> Result<Self> {
+        ensure!(!config.models.is_empty(), no_models(config));
+        let running = running.map(Fleet::models).unwrap_or_default();
+        let mut loader = Loader::new(config, &running);
+        let tls = config.tls.as_ref();
+        let tls = tls.map(|tls| net::tls::server_config(&tls.cert, &tls.key));
+        let (tls, search) = (
+            tls.transpose().context("[tls]")?,
+            search(config).context("[search]")?,
+        );
+        let former = identity::match_models(&config.models, &running, |it| &it.config);
+        let models = config.models.iter().zip(former);
+        let models = models.map(|(model, former)| loader.model(model, former.map(Arc::as_ref)));
+        Ok(Self {
+            tls,
+            search,
+            models: models.collect::<Result<_>>()?,
+        })
+    }
+
+    /// Reads when each model first joined, and notes that for the new ones.
+    pub fn date_models(&mut self, store: &mut Store) -> Result<()> {
+        for model in &mut self.models {
+            model.added = store.model_added(&model.config.id)?;
+        }
+        Ok(())
+    }
+
+    /// Looks up and detects the new routes, all at once, so that they can serve from the start.
+    pub fn detect_new_routes(&self) {
+        let (done, all_done) = crossbeam::channel::bounded::<()>(0);
+        for route in self.routes().filter(|it| it.remote.needs_detection()) {
+            let (route, done) = (route.clone(), done.clone());
+            thread::spawn(move || {
+                // The route's next poll tries again, and reports what is wrong.
+                route.remote.upstream.endpoint.resolve().ok();
+                route.remote.detect(&route.config).ok();
+                drop(done);
+            });
+            thread::sleep(DETECTION_SPACING);
+        }
+        drop(done);
+        let deadline = Instant::now() + DETECTION_WAIT_MAX;
+        all_done.recv_deadline(deadline).ok();
+    }
+
+    /// Makes these the fleet's models, and removes the others.
+    pub fn apply(self, fleet: &Fleet) {
+        let ids: HashSet<_> = self.models.iter().map(|it| it.config.id.clone()).collect();
+        fleet.update(|registry| {
+            registry.search = self.search;
+            for model in self.models {
+                registry.upsert(model);
+            }
+            let served = registry.models().map(|model| model.config.id.clone());
+            for gone in Vec::from_iter(served.filter(|id| !ids.contains(id))) {
+                registry.remove(&gone);
+            }
+        });
+    }
+
+    pub(super) fn routes(&self) -> impl Iterator<Item = &Arc<RouteHandle>> {
+        self.models.iter().flat_map(|model| &model.routes)
+    }
+}
+
+struct Loader<'a> {
+    config: &'a Config,
+    upstreams: UpstreamLoader,
+    tokenizers: HashMap<TokenizerSource, Arc<Tokenizer>>,
+}
+
+impl<'a> Loader<'a> {
+    fn new(config: &'a Config, running: &[Arc<ModelHandle>]) -> Self {
+        let loaded = |it: &Arc<ModelHandle>| it.config.tokenizer.clone().zip(it.tokenizer.clone());
+        Self {
+            config,
+            upstreams: UpstreamLoader::default(),
+            tokenizers: running.iter().filter_map(loaded).collect(),
+        }
+    }
+
+    fn model(&mut self, config: &ModelConfig, former: Option<&ModelHandle>) -> Result<ModelHandle> {
+        let model = Arc::new(config.clone());
+        let former_routes = former.map_or(&[][..], |former| &former.routes);
+        let matched = identity::match_routes(&config.routes, former_routes, |it| &it.config);
+        let routes = config.routes.iter().zip(matched).map(|(route, former)| {
+            self.route(&model, route, former.map(Arc::as_ref))
+                .with_context(|| format!("route `{}` of model `{}`", route.name, model.id))
+        });
+        let routes = routes.collect::<Result<_>>()?;
+        let tokenizer = config.tokenizer.as_ref().map(|it| self.tokenizer(it));
+        let context = || format!("the tokenizer of model `{}`", config.id);
+        Ok(ModelHandle {
+            config: model,
+            former_id: former.map(|former| former.config.id.clone()),
+            added: 0,
+            tokenizer: tokenizer.transpose().with_context(context)?,
+            verify: self.config.verify,
+            routes,
+        })
+    }
+
+    fn route(
+        &mut self,
+        model: &Arc<ModelConfig>,
+        config: &RouteConfig,
+        former: Option<&RouteHandle>,
+    ) -> Result<Arc<RouteHandle>> {
+        let upstream = self.upstreams.load(config)?;
+        let remote = match former.filter(|former| is_same_engine(&former.config, config)) {
+            None => Arc::new(RemoteEngine::new(upstream, Discovered::default())),
+            Some(former)
+                if former.remote.upstream.is_like(&upstream)
+                    && former.model.reasoning == model.reasoning
+                    && former.config.dialect == config.dialect =>
+            {
+                former.remote.clone()
+            }
+            // Until the route has been probed again, the old findings are better than the table.
+            Some(former) => {
+                let mut discovered = former.remote.discovered().clone();
+                discovered.is_stale = true;
+                Arc::new(RemoteEngine::new(upstream, discovered))
+            }
+        };
+        Ok(Arc::new(RouteHandle {
+            model: model.clone(),
+            config: config.clone(),
+            remote,
+            identity: former.map(|it| it.identity.clone()).unwrap_or_default(),
+        }))
+    }
+
+    fn tokenizer(&mut self, source: &TokenizerSource) -> Result<Arc<Tokenizer>> {
+        if let Some(tokenizer) = self.tokenizers.get(source) {
+            return Ok(tokenizer.clone());
+        }
+        let tokenizer = Arc::new(Tokenizer::load(source, &self.config.cache_dir)?);
+        self.tokenizers.insert(source.clone(), tokenizer.clone());
+        Ok(tokenizer)
+    }
+}
+
+/// Whether what was discovered about one route holds for the other.
+fn is_same_engine(one: &RouteConfig, other: &RouteConfig) -> bool {
+    identity::upstream(one) == identity::upstream(other)
+        && (one.engine, one.probe) == (other.engine, other.probe)
+}
+
+/// Makes routes' clients. It reads each `ca_file` once, however many routes name it.
+#[derive(Default)]
+pub struct UpstreamLoader(HashMap<Option<PathBuf>, Arc<Trust>>);
+
+impl UpstreamLoader {
+    pub fn load(&mut self, route: &RouteConfig) -> Result<Upstream> {
+        let api_key = route.api_key.as_ref().map(Secret::read).transpose()?;
+        let mut trust = None;
+        if route.url.url().scheme() == "https" {
+            if !self.0.contains_key(&route.ca_file) {
+                let loaded = Trust::load(route.ca_file.as_deref())?;
+                self.0.insert(route.ca_file.clone(), Arc::new(loaded));
+            }
+            trust = self.0.get(&route.ca_file).cloned();
+        }
+        Upstream::new(route.url.clone(), api_key, trust)
+    }
+}
+
+fn no_models(config: &Config) -> String {
+    match &config.path {
+        Some(path) => format!("{} has no models; add a [[models]] table", path.display()),
+        None => "there is no keln.toml here. Name one with --config, or serve an engine's models \
+                 with `keln serve --upstream URL`"
+            .into(),
+    }
+}
+
+fn search(config: &Config) -> Result<Option<Search>> {
+    let Some(search) = &config.search else {
+        return Ok(None);
+    };
+    let backend = match &search.backend {
+        SearchBackend::Searxng { url } => Backend::searxng(url),
+        SearchBackend::Brave { url, api_key } => Backend::brave(url.as_ref(), &api_key.read()?),
+    };
+    Ok(Some(Search {
+        backend: Arc::new(backend),
+        price: search.price,
+    }))
+}

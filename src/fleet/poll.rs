@@ -1,0 +1,239 @@
+//! Polls the routes for their addresses, health and load, probes them, and runs trial requests.
+//!
+//! Each poll of each route runs on a short-lived thread, so that a route that hangs delays no
+//! other. A lasting thread for every route would cost far more memory, and slow every snapshot.
+
+use std::sync::{Arc, TryLockError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tracing::{debug, info, warn};
+
+use super::handle::RouteHandle;
+use super::lock;
+use super::registry::Fleet;
+use super::schedule::{PollSchedule, Probing};
+use super::upstream::PollError;
+use crate::canonical::{Fault, Message, Request, Role};
+use crate::config::ability_names;
+use crate::engine::{Dialect, Engine, UpstreamRequest};
+use crate::routing::RouteId;
+
+/// A route is polled this often while it is down, or has requests of ours.
+const POLL_BUSY: Duration = Duration::from_secs(1);
+/// An idle route is polled just often enough for its load to count as fresh.
+const POLL_IDLE: Duration = Duration::from_millis(2500);
+/// Health is checked only this often while metrics show life, or if the engine has no health page.
+const HEALTH_INTERVAL_MAX: Duration = Duration::from_secs(15);
+const METRICS_RETRY: Duration = Duration::from_secs(60);
+const DNS_INTERVAL: Duration = Duration::from_secs(30);
+/// This spreads out the routes that join together, and so bounds the threads that start at once.
+const POLLS_PER_TICK_MAX: usize = 32;
+
+/// Ticks the learner, and starts the polls and trials that are due. Call it every `routing::TICK`.
+pub fn tick(fleet: &Arc<Fleet>, now: Instant) {
+    let routes: Vec<_> = fleet.registry().routes().cloned().collect();
+    start_due_polls(fleet, &routes, now);
+    let mut registry = fleet.registry();
+    registry.learner.tick(now);
+    for route in registry.learner.trials_due(now) {
+        let fleet = fleet.clone();
+        // If the thread cannot start, the learner asks for the trial again later.
+        let named = thread::Builder::new().name("keln-trial".into());
+        named.spawn(move || run_trial(&fleet, route)).ok();
+    }
+}
+
+fn start_due_polls(fleet: &Arc<Fleet>, routes: &[Arc<RouteHandle>], now: Instant) {
+    let due = routes.iter().filter_map(|route| {
+        let schedule = match route.remote.schedule.try_lock() {
+            Ok(schedule) => schedule,
+            Err(TryLockError::Poisoned(after_panic)) => after_panic.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        (schedule.poll_at <= now).then_some((schedule, route))
+    });
+    let mut due: Vec<_> = due.collect();
+    due.sort_by_key(|(schedule, _)| schedule.poll_at);
+    for (mut schedule, route) in due.into_iter().take(POLLS_PER_TICK_MAX) {
+        // The poll sets a better time, unless its thread cannot start or panics.
+        schedule.poll_at = now + POLL_IDLE;
+        drop(schedule);
+        let (fleet, route) = (fleet.clone(), route.clone());
+        let named = thread::Builder::new().name("keln-poll".into());
+        named.spawn(move || run_poll(&fleet, &route)).ok();
+    }
+}
+
+fn run_poll(fleet: &Arc<Fleet>, route: &RouteHandle) {
+    let schedule = &mut *lock(&route.remote.schedule);
+    let mut poll = RoutePoll {
+        fleet,
+        route,
+        schedule,
+    };
+    let pause = poll.run();
+    // The jitter keeps routes that joined together from staying in step.
+    schedule.poll_at = Instant::now() + pause.mul_f32(1.0 - fastrand::f32() / 8.0);
+}
+
+struct RoutePoll<'a> {
+    fleet: &'a Arc<Fleet>,
+    route: &'a RouteHandle,
+    schedule: &'a mut PollSchedule,
+}
+
+impl RoutePoll<'_> {
+    /// Returns the time until the next poll.
+    fn run(&mut self) -> Duration {
+        let (now, dialect) = (Instant::now(), self.route.profile().target().dialect);
+        if now >= self.schedule.resolve_at {
+            self.schedule.resolve_at = now + DNS_INTERVAL;
+            if let Err(error) = self.route.remote.upstream.endpoint.resolve() {
+                debug!(route = self.route.config.name, %error, "cannot look up the route's host");
+            }
+        }
+        let was_up = self.route.remote.discovered().outage.is_none();
+        let has_load = was_up && self.read_load(&dialect);
+        let has_health_page = dialect.health_path.is_some();
+        if !was_up || now >= self.schedule.health_at || (has_health_page && !has_load) {
+            self.schedule.health_at = now + HEALTH_INTERVAL_MAX;
+            if !self.check_health(&dialect) {
+                // The engine may have moved to another address.
+                self.schedule.resolve_at = now;
+                return POLL_BUSY;
+            }
+        }
+        if !self.route.config.drain {
+            self.advance_probing();
+        }
+        let is_idle = self.fleet.registry().learner.in_flight(self.route.id()) == 0;
+        if is_idle { POLL_IDLE } else { POLL_BUSY }
+    }
+
+    fn check_health(&mut self, dialect: &Dialect) -> bool {
+        let (id, remote) = (self.route.id(), &self.route.remote);
+        let outage = remote.check_health(dialect).err();
+        let former = std::mem::replace(&mut remote.discovered().outage, outage.clone());
+        let learner = &mut self.fleet.registry().learner;
+        match &outage {
+            None => learner.observe_alive(Instant::now(), id),
+            Some(error @ PollError::Slow) => learner.observe_slow(id, error.to_string()),
+            Some(error) => learner.observe_unreachable(id, error.to_string()),
+        }
+        let (model, route) = self.route.names();
+        match (former, &outage) {
+            (None, Some(error)) => {
+                let url = &remote.upstream.url;
+                warn!(model, route, %url, reason = error.to_string(), "health check failed");
+            }
+            (Some(error), None) => {
+                info!(model, route, "the route answers again");
+                // The engine has been restarted, perhaps with other flags or as another engine.
+                if error != PollError::Slow {
+                    remote.discovered().is_stale = true;
+                    self.schedule.metrics_at = Instant::now();
+                    if !matches!(self.schedule.probing, Probing::Running { .. }) {
+                        self.schedule.probing = Probing::due(Instant::now());
+                    }
+                }
+            }
+            _ => {}
+        }
+        outage.is_none()
+    }
+
+    fn read_load(&mut self, dialect: &Dialect) -> bool {
+        if Instant::now() < self.schedule.metrics_at {
+            return false;
+        }
+        match self.route.remote.read_load(dialect) {
+            Ok(Some(load)) => {
+                let (now, learner) = (Instant::now(), &mut self.fleet.registry().learner);
+                learner.observe_load(now, self.route.id(), load);
+                learner.observe_alive(now, self.route.id());
+                return true;
+            }
+            Ok(None) => self.schedule.metrics_at = Instant::now() + METRICS_RETRY,
+            Err(_) => {}
+        }
+        false
+    }
+
+    fn advance_probing(&mut self) {
+        let now = Instant::now();
+        self.schedule.probing = match std::mem::replace(&mut self.schedule.probing, Probing::Done) {
+            Probing::Due { at, back_off } if now >= at => {
+                let (fleet, id) = (self.fleet.clone(), self.route.id());
+                let run = move || {
+                    fleet
+                        .route(id)
+                        .is_none_or(|it| detect_and_probe(&fleet, &it))
+                };
+                match thread::Builder::new().name("keln-probe".into()).spawn(run) {
+                    Ok(succeeded) => Probing::Running {
+                        succeeded,
+                        back_off,
+                    },
+                    Err(_) => Probing::Due { at, back_off },
+                }
+            }
+            Probing::Running {
+                succeeded,
+                back_off,
+            } if succeeded.is_finished() => match succeeded.join() {
+                Ok(true) if !self.route.remote.discovered().is_stale => Probing::Done,
+                _ => Probing::retry(now, back_off),
+            },
+            unchanged => unchanged,
+        };
+    }
+}
+
+/// Returns whether it succeeded.
+fn detect_and_probe(fleet: &Fleet, handle: &RouteHandle) -> bool {
+    let (model, route) = handle.names();
+    if handle.remote.needs_detection()
+        && let Err(error) = handle.remote.detect(&handle.config)
+    {
+        let reason = error.to_string();
+        warn!(model, route, reason, "cannot read the route's model list");
+        return false;
+    }
+    fleet.refresh(handle.id());
+    if handle.config.probe {
+        if let Err(fault) = handle.probe() {
+            warn!(model, route, reason = fault.to_string(), "probes failed");
+            return false;
+        }
+        fleet.refresh(handle.id());
+        // The engine is new, or has been restarted and may hold other weights.
+        handle.verification_state().request_round(Instant::now());
+    }
+    let profile = handle.profile();
+    info!(
+        model,
+        route,
+        engine = profile.engine().map(Engine::as_str),
+        context_length = profile.context_length(),
+        abilities = ability_names(profile.spec().capability.abilities).join(","),
+        "route ready"
+    );
+    true
+}
+
+fn run_trial(fleet: &Fleet, id: RouteId) {
+    let Some(route) = fleet.route(id) else {
+        return;
+    };
+    let mut request = Request::new(&*route.model.id, vec![Message::text(Role::User, "Hi")]);
+    request.max_tokens = Some(1);
+    let (upstream, target) = (&route.remote.upstream, route.profile().target());
+    let result = match upstream.complete(&target, &UpstreamRequest::new(&request)) {
+        // An engine that is merely full passes its health check. One that is loading does not.
+        Err(Fault::Busy { .. }) if route.remote.is_down() => Err(Fault::Broken),
+        result => result.map(drop),
+    };
+    let learner = &mut fleet.registry().learner;
+    learner.trial_ended(Instant::now(), id, result);
+}

@@ -1,0 +1,131 @@
+//! The engine behind a route: the way to reach it, and what it has shown of itself.
+
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::lock;
+use super::schedule::PollSchedule;
+use super::upstream::{PollError, Upstream};
+use crate::canonical::Fault;
+use crate::config::RouteConfig;
+use crate::engine::detect::{self, Path, Server};
+use crate::engine::probe::Findings;
+use crate::engine::{self, Dialect, Engine};
+use crate::routing::Load;
+
+const DETECTION_WAIT_MAX: Duration = Duration::from_secs(10);
+const HEALTH_WAIT_MAX: Duration = Duration::from_secs(10);
+const METRICS_WAIT_MAX: Duration = Duration::from_secs(3);
+
+/// A reload keeps this for as long as the route is reached and addressed in the same way.
+pub struct RemoteEngine {
+    pub upstream: Upstream,
+    /// It is locked for as long as a poll runs.
+    pub schedule: Mutex<PollSchedule>,
+    discovered: Mutex<Discovered>,
+}
+
+#[derive(Clone, Default)]
+pub struct Discovered {
+    /// What the engine says of itself.
+    pub server: Option<Server>,
+    /// The engine has been down since it was detected, or is now reached in another way.
+    pub is_stale: bool,
+    /// What the probes found.
+    pub findings: Option<Findings>,
+    /// Why the last health check failed, if it did.
+    pub outage: Option<PollError>,
+}
+
+impl RemoteEngine {
+    pub fn new(upstream: Upstream, discovered: Discovered) -> Self {
+        Self {
+            upstream,
+            schedule: Mutex::new(PollSchedule::new(Instant::now())),
+            discovered: Mutex::new(discovered),
+        }
+    }
+
+    pub fn discovered(&self) -> MutexGuard<'_, Discovered> {
+        lock(&self.discovered)
+    }
+
+    pub fn needs_detection(&self) -> bool {
+        let discovered = self.discovered();
+        discovered.server.is_none() || discovered.is_stale
+    }
+
+    /// Whether the last health check failed outright, rather than for being slow.
+    pub fn is_down(&self) -> bool {
+        !matches!(self.discovered().outage, None | Some(PollError::Slow))
+    }
+
+    /// Asks the engine what it is, unless the operator has said so and forbidden probes.
+    pub fn detect(&self, route: &RouteConfig) -> Result<(), PollError> {
+        let server = match route.engine {
+            Some(engine) if !route.probe => unknown_server(engine),
+            engine => match detect_server(&self.upstream, engine) {
+                Ok(server) => server,
+                // A server need not list its models to serve them.
+                Err(PollError::Status(200 | 400 | 404 | 405 | 501)) => {
+                    unknown_server(route.presumed_engine().unwrap_or(Engine::Generic))
+                }
+                // A key may be good for completions alone. The probes will tell.
+                Err(error) => match route.presumed_engine() {
+                    Some(engine) if error.is_absent_page() => unknown_server(engine),
+                    _ => return Err(error),
+                },
+            },
+        };
+        let mut discovered = self.discovered();
+        (discovered.server, discovered.is_stale) = (Some(server), false);
+        Ok(())
+    }
+
+    /// Any answer but a server error shows life, since a proxy may well hide the health page.
+    pub fn check_health(&self, dialect: &Dialect) -> Result<(), PollError> {
+        let page = dialect
+            .health_path
+            .map_or(Path::Base("/models"), Path::Root);
+        match self.upstream.get(page, HEALTH_WAIT_MAX) {
+            Err(error) if !error.is_absent_page() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if the engine has no metrics, or was started without them.
+    pub fn read_load(&self, dialect: &Dialect) -> Result<Option<Load>, PollError> {
+        let Some(path) = dialect.metrics_path else {
+            return Ok(None);
+        };
+        let page = match self.upstream.get(Path::Root(path), METRICS_WAIT_MAX) {
+            Err(error) if error.is_absent_page() => return Ok(None),
+            page => page?,
+        };
+        let load = engine::parse_load(dialect, &String::from_utf8_lossy(&page));
+        Ok((load != Load::default()).then_some(load))
+    }
+}
+
+/// A model list that cannot be read is `PollError::Status(200)`.
+pub fn detect_server(upstream: &Upstream, engine: Option<Engine>) -> Result<Server, PollError> {
+    let host = upstream.url.url().host_str().unwrap_or_default();
+    let mut last_error = PollError::Status(200);
+    let server = detect::survey(host, engine, |path| {
+        upstream.get(path, DETECTION_WAIT_MAX).map_err(|error| {
+            last_error = error;
+            Fault::from(&last_error)
+        })
+    });
+    server.map_err(|_| last_error)
+}
+
+fn unknown_server(engine: Engine) -> Server {
+    Server {
+        engine,
+        models: Vec::new(),
+        slots: None,
+        images: None,
+        tools: None,
+    }
+}
