@@ -1,12 +1,22 @@
 //! Finds where an answer links to what a search returned.
 
+use std::collections::HashMap;
+
 use crate::canonical::{Citation, SearchResult};
 
 /// How far back the `[` of a Markdown link is looked for.
 const LABEL_BYTES_MAX: usize = 512;
+/// Each citation copies a title, so an answer made of links would take many times its size.
+const CITATIONS_MAX: usize = 1_000;
 
 /// A citation spans a whole Markdown link, or a bare URL. A URL that no search returned gets none.
 pub fn citations(answer: &str, sources: &[SearchResult]) -> Vec<Citation> {
+    // Of two results with one URL, the first is cited.
+    let sources = sources
+        .iter()
+        .rev()
+        .map(|it| (it.url.trim_end_matches('/'), it));
+    let sources = HashMap::from_iter(sources);
     let mut citations = Vec::new();
     let (mut cited_bytes, mut cited_chars) = (0, 0);
     let mut unread = 0;
@@ -17,12 +27,12 @@ pub fn citations(answer: &str, sources: &[SearchResult]) -> Vec<Citation> {
         }
         let url = leading_url(rest);
         unread = at + url.len();
-        let Some((source, url)) = find(sources, url) else {
+        let Some((source, url)) = find(&sources, url) else {
             continue;
         };
         let (mut start, mut end) = (at, at + url.len());
         if answer[end..].starts_with("](") {
-            // The label of a link: what counts is where the link leads.
+            // This URL is the label of a link, and only the link's target is cited.
             continue;
         }
         if answer[end..].starts_with(')')
@@ -38,11 +48,14 @@ pub fn citations(answer: &str, sources: &[SearchResult]) -> Vec<Citation> {
             url: source.url.clone(),
             title: source.title.clone(),
         });
+        if citations.len() == CITATIONS_MAX {
+            break;
+        }
     }
     citations
 }
 
-/// Runs to a space, a quote, or a bracket that the URL did not open.
+/// The URL runs to a space, a quote, or a bracket that the URL did not open.
 fn leading_url(text: &str) -> &str {
     let mut open = 0u32;
     let end = text.find(|c: char| match c {
@@ -62,15 +75,13 @@ fn leading_url(text: &str) -> &str {
 
 /// The source, and the URL without the punctuation of the sentence around it.
 fn find<'s, 'u>(
-    sources: &'s [SearchResult],
+    sources: &HashMap<&str, &'s SearchResult>,
     written: &'u str,
 ) -> Option<(&'s SearchResult, &'u str)> {
     let bare = written.trim_end_matches(['.', ',', ';', ':', '!', '?', '*', '_', '\'']);
-    [written, bare].into_iter().find_map(|url| {
-        let same =
-            |source: &&SearchResult| source.url.trim_end_matches('/') == url.trim_end_matches('/');
-        Some((sources.iter().find(same)?, url))
-    })
+    [written, bare]
+        .into_iter()
+        .find_map(|url| Some((*sources.get(url.trim_end_matches('/'))?, url)))
 }
 
 /// Where the link starts, if the text ends with `[label](`.
@@ -122,6 +133,11 @@ mod tests {
         );
         let twice = "[https://a.example](https://a.example)";
         assert_eq!(cited(twice), [twice]);
+    }
+
+    #[test]
+    fn only_the_first_thousand_links_are_cited() {
+        assert_eq!(cited(&"https://a.example ".repeat(1_500)).len(), 1_000);
     }
 
     #[test]

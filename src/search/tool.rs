@@ -10,7 +10,7 @@ const DESCRIPTION: &str = "Search the web for current information. In your answe
     result that you use as a Markdown link with its exact URL.";
 const PARAMETERS: &str = r#"{"type":"object","properties":{"query":{"type":"string","description":"What to search for, in a few words"}},"required":["query"]}"#;
 
-/// Brave's limits, applied to every back end so that they behave alike.
+/// These are Brave's limits. They apply to every back end, so that all behave alike.
 pub(super) const QUERY_CHARS_MAX: usize = 400;
 pub(super) const QUERY_WORDS_MAX: usize = 50;
 

@@ -1,5 +1,7 @@
 //! Runs a query against SearXNG or Brave.
 
+mod first_items;
+
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -9,6 +11,7 @@ use url::Url;
 use super::tool::{QUERY_CHARS_MAX, QUERY_WORDS_MAX};
 use crate::canonical::{SearchOptions, SearchResult};
 use crate::net::fetch;
+use first_items::FirstItems;
 
 const BRAVE_URL: &str = "https://api.search.brave.com";
 const REPLY_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -17,19 +20,22 @@ const REPLY_BYTES_MAX: u64 = 4 << 20;
 const RATE_LIMIT_WAIT_MAX: Duration = Duration::from_secs(1);
 const RESULTS_DEFAULT: u32 = 5;
 const RESULTS_MAX: u32 = 20;
+/// A parsed hit takes forty times the bytes of an empty one, so only this many are read.
+const HITS_MAX: usize = 500;
+const EXTRA_SNIPPETS_MAX: usize = 32;
 const URL_BYTES_MAX: usize = 2048;
 const TITLE_BYTES_MAX: usize = 256;
 const SNIPPET_BYTES_MAX: usize = 1536;
 
-type Reply = http::Response<ureq::Body>;
+type HttpResponse = http::Response<ureq::Body>;
 
 pub struct Backend {
     agent: ureq::Agent,
     endpoint: Url,
-    kind: Kind,
+    provider: Provider,
 }
 
-enum Kind {
+enum Provider {
     Searxng,
     Brave { key: String },
 }
@@ -60,7 +66,7 @@ pub enum SearchError {
 impl Backend {
     /// `url` is the server's root or its search endpoint, here and for Brave.
     pub fn searxng(url: &Url) -> Self {
-        Self::new(url.clone(), "/search", Kind::Searxng)
+        Self::new(url.clone(), "/search", Provider::Searxng)
     }
 
     pub fn brave(url: Option<&Url>, key: &str) -> Self {
@@ -70,13 +76,13 @@ impl Backend {
         Self::new(
             url,
             "/res/v1/web/search",
-            Kind::Brave {
+            Provider::Brave {
                 key: key.trim().into(),
             },
         )
     }
 
-    fn new(mut endpoint: Url, path: &str, kind: Kind) -> Self {
+    fn new(mut endpoint: Url, path: &str, provider: Provider) -> Self {
         let root = endpoint.path().trim_end_matches('/').trim_end_matches(path);
         endpoint.set_path(&format!("{root}{path}"));
         // A redirect would take the query, and the key, to a server that the operator did not choose.
@@ -88,11 +94,11 @@ impl Backend {
         Self {
             agent: config.build().new_agent(),
             endpoint,
-            kind,
+            provider,
         }
     }
 
-    /// Blocks.
+    /// This blocks until the back end answers or times out.
     pub fn search(
         &self,
         query: &str,
@@ -104,13 +110,13 @@ impl Backend {
             .unwrap_or(RESULTS_DEFAULT)
             .clamp(1, RESULTS_MAX);
         let query = within_sites(query, domains);
-        let hits = match &self.kind {
-            Kind::Searxng => self.ask_searxng(&query)?,
-            Kind::Brave { key } if domains.is_empty() => self.ask_brave(&query, key, wanted)?,
-            Kind::Brave { key } => self.ask_brave(&query, key, RESULTS_MAX)?,
+        let hits = match &self.provider {
+            Provider::Searxng => self.ask_searxng(&query)?,
+            Provider::Brave { key } if domains.is_empty() => self.ask_brave(&query, key, wanted)?,
+            Provider::Brave { key } => self.ask_brave(&query, key, RESULTS_MAX)?,
         };
         let mut sources = Vec::<SearchResult>::new();
-        for source in hits.into_iter().filter_map(|hit| hit.into_source(domains)) {
+        for source in hits.into_iter().filter_map(|hit| hit.into_result(domains)) {
             if sources.len() < wanted as usize && sources.iter().all(|seen| seen.url != source.url)
             {
                 sources.push(source);
@@ -122,7 +128,7 @@ impl Backend {
     fn ask_searxng(&self, query: &str) -> Result<Vec<Hit>, SearchError> {
         #[derive(Deserialize)]
         struct Page {
-            results: Vec<Hit>,
+            results: FirstItems<Hit, HITS_MAX>,
             #[serde(default)]
             unresponsive_engines: Vec<IgnoredAny>,
         }
@@ -138,10 +144,10 @@ impl Backend {
             return Err(SearchError::JsonDisabled);
         }
         let page: Page = read(reply)?;
-        if page.results.is_empty() && !page.unresponsive_engines.is_empty() {
+        if page.results.0.is_empty() && !page.unresponsive_engines.is_empty() {
             return Err(SearchError::EnginesFailed);
         }
-        Ok(page.results)
+        Ok(page.results.0)
     }
 
     fn ask_brave(&self, query: &str, key: &str, count: u32) -> Result<Vec<Hit>, SearchError> {
@@ -153,7 +159,7 @@ impl Backend {
         }
         #[derive(Deserialize)]
         struct Web {
-            results: Vec<Hit>,
+            results: FirstItems<Hit, HITS_MAX>,
         }
         let ask = || {
             self.agent
@@ -170,23 +176,23 @@ impl Backend {
             std::thread::sleep(wait);
             reply = ask()?;
         }
-        if reply.status() == 422 && blames_the_key(&mut reply) {
+        if reply.status() == 422 && is_key_refusal(&mut reply) {
             return Err(SearchError::KeyRefused);
         }
         Ok(read::<Page>(reply)?
             .web
-            .map_or_else(Vec::new, |web| web.results))
+            .map_or_else(Vec::new, |web| web.results.0))
     }
 }
 
 /// Brave lists one reset time for each window, the shortest first.
-fn rate_limit_wait(reply: &Reply) -> Option<Duration> {
+fn rate_limit_wait(reply: &HttpResponse) -> Option<Duration> {
     let resets = reply.headers().get("x-ratelimit-reset")?.to_str().ok()?;
     let wait = Duration::from_secs(resets.split(',').next()?.trim().parse().ok()?);
     (reply.status() == 429 && wait <= RATE_LIMIT_WAIT_MAX).then_some(wait)
 }
 
-fn blames_the_key(reply: &mut Reply) -> bool {
+fn is_key_refusal(reply: &mut HttpResponse) -> bool {
     let body = reply
         .body_mut()
         .with_config()
@@ -197,7 +203,7 @@ fn blames_the_key(reply: &mut Reply) -> bool {
     })
 }
 
-fn read<Page: DeserializeOwned>(reply: Reply) -> Result<Page, SearchError> {
+fn read<Page: DeserializeOwned>(reply: HttpResponse) -> Result<Page, SearchError> {
     match reply.status().as_u16() {
         200 => {}
         429 => return Err(SearchError::RateLimited),
@@ -240,12 +246,12 @@ struct Hit {
     title: Option<String>,
     content: Option<String>,
     description: Option<String>,
-    extra_snippets: Option<Vec<String>>,
+    extra_snippets: Option<FirstItems<String, EXTRA_SNIPPETS_MAX>>,
 }
 
 impl Hit {
-    fn into_source(self, domains: &[String]) -> Option<SearchResult> {
-        let url = Url::parse(&self.url?).ok()?;
+    fn into_result(self, domains: &[String]) -> Option<SearchResult> {
+        let url = Url::parse(&self.url.filter(|url| url.len() <= URL_BYTES_MAX)?).ok()?;
         let host = url.host_str()?;
         let covers = |domain: &String| {
             let subdomain = host.strip_suffix(domain.as_str());
@@ -254,7 +260,7 @@ impl Hit {
         let usable = matches!(url.scheme(), "http" | "https")
             && url.as_str().len() <= URL_BYTES_MAX
             && (domains.is_empty() || domains.iter().any(covers));
-        let extra = self.extra_snippets.into_iter().flatten();
+        let extra = self.extra_snippets.into_iter().flat_map(|list| list.0);
         let snippets: Vec<_> = self
             .content
             .into_iter()
@@ -269,9 +275,10 @@ impl Hit {
     }
 }
 
-/// With no line breaks, a page cannot pose as a further result.
+/// Line breaks are removed, so that a page's text cannot look like a further result.
 fn one_line(text: &str, bytes_max: usize) -> String {
-    let mut line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let words: Vec<_> = text.split_whitespace().take(bytes_max).collect();
+    let mut line = words.join(" ");
     line.truncate(line.floor_char_boundary(bytes_max));
     line
 }
