@@ -6,9 +6,9 @@
 use crate::canonical::{Message, Request, Role, Tool, ToolCall};
 use crate::json::{RawJson, Text};
 
-/// For what no probe shows: a longer date, a line that a reasoning switch adds.
+/// These tokens cover what no probe shows: a longer date, a line that a reasoning switch adds.
 const UNSEEN_TOKENS: usize = 256;
-/// The same for each message, call and tool: a name, an id, the tags around a trace.
+/// These cover what no probe shows of each message, call and tool: a name, an id, the tags around a trace.
 const UNSEEN_TOKENS_EACH: usize = 16;
 /// Indentation grows with depth, so the probe is nested deeper than real schemas are.
 const PROBE_DEPTH: usize = 12;
@@ -17,7 +17,7 @@ pub struct Overheads {
     fixed: usize,
     /// The instructions that come with any number of tools.
     tool_preamble: usize,
-    /// For a message, a call or a tool.
+    /// What the template adds around a message, a call or a tool.
     per_item: usize,
     /// Schemas and arguments are written anew, often indented or as XML.
     per_json_byte: usize,
@@ -38,7 +38,7 @@ impl Overheads {
 
         let alone = count(&[&user], &[]);
         let with_tool = count(&[&user], &plain);
-        let with_call = count(&[&user, &exchange("{}")], &plain);
+        let with_call = count(&[&user, &call_and_result("{}")], &plain);
         let items = [
             count(&[&user, &assistant, &user], &[]).saturating_sub(alone),
             count(&[&user], &[plain[0].clone(), plain[0].clone()]).saturating_sub(with_tool),
@@ -46,7 +46,7 @@ impl Overheads {
         ];
         let for_schema = count(&[&user], &[tool(&schema)]).saturating_sub(with_tool);
         let for_arguments =
-            count(&[&user, &exchange(&arguments)], &plain).saturating_sub(with_call);
+            count(&[&user, &call_and_result(&arguments)], &plain).saturating_sub(with_call);
         Self {
             fixed: alone.max(count(&[&system, &user], &[])) + UNSEEN_TOKENS,
             tool_preamble: with_tool.saturating_sub(alone),
@@ -113,8 +113,7 @@ fn tool(schema: &str) -> Tool {
     }
 }
 
-/// A call and its result.
-fn exchange(arguments: &str) -> [Message; 2] {
+fn call_and_result(arguments: &str) -> [Message; 2] {
     // Mistral's templates insist on nine characters.
     let id = Text::encode("123456789");
     let mut call = Message::text(Role::Assistant, "x");

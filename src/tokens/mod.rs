@@ -4,6 +4,7 @@ mod bound;
 mod python_json;
 mod source;
 mod template;
+mod variables;
 
 use std::path::Path;
 
@@ -17,10 +18,23 @@ pub use source::TokenizerSource;
 use template::Template;
 
 const BYTES_PER_TOKEN_ESTIMATE: usize = 3;
+/// The tokenizer needs many times the size of its text, so a longer text is counted in pieces.
+const PIECE_BYTES_MAX: usize = 256 << 10;
+/// The most text that a shard counts by itself.
+const QUICK_BYTES_MAX: usize = 8 << 10;
+/// Messages, calls and tools cost a template work even when they are empty.
+const QUICK_ITEMS_MAX: usize = 64;
 
 /// The count of a prompt for a model with no tokenizer.
 pub fn estimate_prompt(request: &Request) -> u32 {
     saturate(request.prompt_bytes() / BYTES_PER_TOKEN_ESTIMATE).max(1)
+}
+
+/// Whether [`Tokenizer::count_prompt`] could hold up a shard.
+pub fn counting_is_slow(request: &Request) -> bool {
+    let in_messages = request.messages.iter().map(|it| 1 + it.calls.len());
+    let items = request.tools.len() + in_messages.sum::<usize>();
+    items > QUICK_ITEMS_MAX || request.prompt_bytes() > QUICK_BYTES_MAX
 }
 
 /// [`Tokenizer::default_system`], from an object that holds a `chat_template` and its `*_token`s.
@@ -36,7 +50,7 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    /// Blocks, and downloads a hub model's files into `cache_dir` unless they are there.
+    /// This blocks, and downloads a hub model's files into `cache_dir` unless they are there.
     pub fn load(source: &TokenizerSource, cache_dir: &Path) -> anyhow::Result<Self> {
         let folder = source.folder(cache_dir)?;
         let vocabulary = tokenizers::from_str(&source::read(&folder.join(source::VOCABULARY))?)
@@ -54,7 +68,8 @@ impl Tokenizer {
         })
     }
 
-    /// The prompt as an engine would see it, less its images. `None` if the template refuses it.
+    /// Counts the prompt as an engine would see it, less its images. The result is `None` if the
+    /// template refuses the prompt, or if rendering it reaches a bound.
     pub fn count_prompt(&self, request: &Request, switches: &[(&str, Value)]) -> Option<u32> {
         Some(self.count_text(&self.template.render(request, switches).ok()?))
     }
@@ -63,7 +78,7 @@ impl Tokenizer {
         count(&self.vocabulary, text)
     }
 
-    /// At least [`Self::count_prompt`], from lengths alone.
+    /// An upper bound on [`Self::count_prompt`], worked out from lengths alone.
     pub fn prompt_upper_bound(&self, request: &Request) -> u32 {
         saturate(self.overheads.upper_bound(request))
     }
@@ -79,9 +94,26 @@ fn count(vocabulary: &tokenizers::Tokenizer, text: &str) -> u32 {
     let options = EncodeOptions::no_specials()
         .without_truncation()
         .without_padding();
-    saturate(match vocabulary.encode(text, &options).wait() {
+    let count_piece = |piece: &str| match vocabulary.encode(piece, &options).wait() {
         Ok(encodings) => encodings.iter().map(|encoding| encoding.ids().len()).sum(),
-        Err(_) => text.len().div_ceil(BYTES_PER_TOKEN_ESTIMATE),
+        Err(_) => piece.len().div_ceil(BYTES_PER_TOKEN_ESTIMATE),
+    };
+    saturate(pieces(text).map(count_piece).sum())
+}
+
+/// Cuts before a space between two words if it can, since hardly any token spans such a place.
+fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
+    let is_between_words = |bytes: &[u8]| matches!(bytes, [a, b' ', b] if a.is_ascii_alphanumeric() && b.is_ascii_alphabetic());
+    std::iter::from_fn(move || {
+        let mut end = text.floor_char_boundary(PIECE_BYTES_MAX);
+        if end < text.len() {
+            let second_half = &text.as_bytes()[end / 2..end];
+            let gap = second_half.windows(3).rposition(is_between_words);
+            end = gap.map_or(end, |at| end / 2 + at + 1);
+        }
+        let piece;
+        (piece, text) = text.split_at(end);
+        (!piece.is_empty()).then_some(piece)
     })
 }
 

@@ -1,5 +1,6 @@
 //! Renders a request with a Hugging Face chat template, as an engine would.
 
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, bail};
@@ -8,12 +9,21 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind};
 use serde_json::{Map, Value, json};
 
+use super::variables::{ArgumentForm, ContentForm, Variables};
 use super::{python_json, source};
-use crate::canonical::{Message, Request, Role, Tool, ToolCall};
+use crate::canonical::{Message, Request, Role, Turn};
 use crate::json::Text;
 
-/// Template instructions for one rendering: some templates take quadratic time.
+/// Some templates take quadratic time. A unit of fuel pays for an instruction, or for 64 bytes.
 const FUEL_MAX: u64 = 20_000_000;
+/// What a template may write beyond twice the size of the prompt.
+const ADDED_BYTES_MAX: usize = 16 << 20;
+/// The stack that minijinja's deepest recursion fits in. Unoptimized frames are much larger.
+const STACK_BYTES: usize = if cfg!(debug_assertions) {
+    32 << 20
+} else {
+    3 << 19
+};
 const DEFAULT: &str = "default";
 const WITH_TOOLS: &str = "tool_use";
 /// Text that no template holds, to find where a message ends up.
@@ -22,22 +32,8 @@ const MARKER: &str = "\u{e000}marker\u{e000}";
 pub struct Template {
     environment: Environment<'static>,
     /// `bos_token` and its like.
-    special_tokens: Map<String, Value>,
+    special_tokens: Vec<(String, String)>,
     content: ContentForm,
-}
-
-/// How a template reads a message's text.
-#[derive(Clone, Copy)]
-enum ContentForm {
-    String,
-    Parts,
-}
-
-/// How a template reads a call's arguments. DeepSeek's take the string, and fail on an object.
-#[derive(Clone, Copy)]
-enum ArgumentForm {
-    Object,
-    String,
 }
 
 impl Template {
@@ -97,13 +93,31 @@ impl Template {
         Ok(template)
     }
 
-    /// The error may quote the prompt.
+    /// The error may quote the prompt. A prompt that reaches a bound is not tried in another form.
     pub fn render(&self, request: &Request, switches: &[(&str, Value)]) -> Result<String, Error> {
-        let render = |request: &Request| {
-            self.render_with(request, switches, ArgumentForm::Object)
-                .or_else(|_| self.render_with(request, switches, ArgumentForm::String))
+        let has_late_system = || {
+            let roles = request.messages.iter().map(|it| it.role);
+            roles
+                .skip_while(|&role| role == Role::System)
+                .any(|role| role == Role::System)
         };
-        render(request).or_else(|refusal| render(&without_late_system(request).ok_or(refusal)?))
+        let in_either_form = |late_system| {
+            let render = |arguments| self.render_with(request, switches, arguments, late_system);
+            let first = render(ArgumentForm::Object);
+            if is_refusal(&first) {
+                render(ArgumentForm::String)
+            } else {
+                first
+            }
+        };
+        stacker::maybe_grow(STACK_BYTES, STACK_BYTES, || {
+            let first = in_either_form(true);
+            if is_refusal(&first) && has_late_system() {
+                in_either_form(false)
+            } else {
+                first
+            }
+        })
     }
 
     fn render_with(
@@ -111,6 +125,7 @@ impl Template {
         request: &Request,
         switches: &[(&str, Value)],
         arguments: ArgumentForm,
+        late_system: bool,
     ) -> Result<String, Error> {
         let (history, prefill) = match request.messages.split_last() {
             Some((last, history)) if last.role == Role::Assistant && last.calls.is_empty() => {
@@ -118,27 +133,38 @@ impl Template {
             }
             _ => (&request.messages[..], None),
         };
-        let mut context = self.special_tokens.clone();
-        context.insert("add_generation_prompt".into(), true.into());
-        context.insert("messages".into(), self.messages(history, arguments));
-        let tools = request
-            .offers_tools()
-            .then(|| request.tools.iter().map(tool).collect::<Value>());
-        context.insert("tools".into(), tools.into());
-        context.extend(
-            switches
-                .iter()
-                .map(|(name, value)| ((*name).into(), value.clone())),
-        );
+        let mut variables = Variables::new(self.content, arguments);
+        let tools = match request.offers_tools() {
+            true => variables.tools(&request.tools)?,
+            false => ().into(),
+        };
+        let conversation = [
+            ("add_generation_prompt", true.into()),
+            ("messages", variables.messages(history, late_system)?),
+            ("tools", tools),
+        ];
+        let tokens = self
+            .special_tokens
+            .iter()
+            .map(|(name, text)| (name.as_str(), text.into()));
+        let switches = switches
+            .iter()
+            .map(|(name, value)| (*name, Serde(value).into()));
+        let context = minijinja::Value::from_pairs(tokens.chain(conversation).chain(switches));
 
         let template = match self.environment.get_template(WITH_TOOLS) {
             Ok(template) if request.offers_tools() => template,
             _ => self.environment.get_template(DEFAULT)?,
         };
-        let mut prompt = template.render(Serde(&context))?;
+        let mut output = BoundedOutput {
+            bytes: Vec::with_capacity(request.prompt_bytes()),
+            bytes_max: 2 * request.prompt_bytes() + ADDED_BYTES_MAX,
+        };
+        template.render_captured_to(context, &mut output)?;
+        let mut prompt = String::from_utf8(output.bytes).expect("a template writes text");
         if let Some(prefill) = prefill {
             prompt.extend(prefill.reasoning.as_ref().map(Text::decode));
-            prompt.push_str(&joined_text(prefill));
+            prompt.push_str(&Turn::of(prefill).plain_text());
         }
         Ok(prompt)
     }
@@ -158,99 +184,32 @@ impl Template {
             .map(|&(role, text)| Message::text(role, text));
         self.render(&Request::new("", messages.collect()), &[])
     }
-
-    /// Leading system messages become one, as they do on their way to an engine.
-    fn messages(&self, history: &[Message], arguments: ArgumentForm) -> Value {
-        let leading = history
-            .iter()
-            .take_while(|message| message.role == Role::System);
-        let system: Vec<_> = leading.map(joined_text).collect();
-        let merged =
-            (!system.is_empty()).then(|| Message::text(Role::System, &*system.join("\n\n")));
-        let messages = merged.iter().chain(&history[system.len()..]);
-        messages
-            .map(|message| self.message(message, arguments))
-            .collect()
-    }
-
-    fn message(&self, message: &Message, arguments: ArgumentForm) -> Value {
-        let mut fields = json!({"role": message.role.as_str()});
-        fields["content"] = match self.content {
-            ContentForm::String => joined_text(message).into(),
-            ContentForm::Parts => json!([{"type": "text", "text": joined_text(message)}]),
-        };
-        for (name, text) in [
-            ("name", &message.name),
-            ("tool_call_id", &message.call_id),
-            ("reasoning_content", &message.reasoning),
-        ] {
-            if let Some(text) = text {
-                fields[name] = text.decode().into();
-            }
-        }
-        if !message.calls.is_empty() {
-            fields["tool_calls"] = message
-                .calls
-                .iter()
-                .map(|made| call(made, arguments))
-                .collect();
-        }
-        fields
-    }
 }
 
-/// What an engine is sent if its template allows one system message. `None` if that is the same.
-fn without_late_system(request: &Request) -> Option<Request> {
-    let is_system = |message: &Message| message.role == Role::System;
-    let first_turn = request.messages.iter().position(|it| !is_system(it))?;
-    let (leading, rest) = request.messages.split_at(first_turn);
-    let runs = rest.chunk_by(|first, second| {
-        matches!(
-            (first.role, second.role),
-            (Role::System | Role::User, Role::System) | (Role::System, Role::User)
-        )
-    });
-    let turns = runs.map(|run| match run {
-        [only] if !is_system(only) => only.clone(),
-        _ => {
-            let texts: Vec<_> = run.iter().map(joined_text).collect();
-            Message::text(Role::User, &*texts.join("\n\n"))
-        }
-    });
-    rest.iter().any(is_system).then(|| Request {
-        messages: leading.iter().cloned().chain(turns).collect(),
-        ..request.clone()
-    })
-}
-
-fn joined_text(message: &Message) -> String {
-    message
-        .texts()
-        .map(Text::decode)
-        .collect::<Vec<_>>()
-        .join("\n")
-}
-
-fn call(call: &ToolCall, form: ArgumentForm) -> Value {
-    let text = call.arguments.decode();
-    let arguments = match form {
-        ArgumentForm::Object => serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text)),
-        ArgumentForm::String => text.into(),
-    };
-    let function = json!({"name": call.name.decode(), "arguments": arguments});
-    json!({"type": "function", "function": function, "id": call.id.decode()})
-}
-
-fn tool(tool: &Tool) -> Value {
-    let schema = tool
-        .parameters
+/// Whether the template itself failed, rather than one of the bounds.
+fn is_refusal(rendered: &Result<String, Error>) -> bool {
+    let is_bound = |kind| matches!(kind, ErrorKind::OutOfFuel | ErrorKind::WriteFailure);
+    rendered
         .as_ref()
-        .and_then(|json| serde_json::from_slice(json.as_bytes()).ok());
-    json!({"type": "function", "function": {
-        "name": tool.name.decode(),
-        "description": tool.description.as_ref().map(Text::decode).unwrap_or_default(),
-        "parameters": schema.unwrap_or_else(|| json!({"type": "object", "properties": {}})),
-    }})
+        .is_err_and(|error| !is_bound(error.kind()))
+}
+
+struct BoundedOutput {
+    bytes: Vec<u8>,
+    bytes_max: usize,
+}
+
+impl io::Write for BoundedOutput {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.bytes.len() + bytes.len() > self.bytes_max {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Jinja as the `transformers` library sets it up.
@@ -300,6 +259,8 @@ fn as_plain_jinja(template: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::canonical::{Tool, ToolCall};
+    use crate::json::RawJson;
 
     fn template(text: &str) -> Template {
         let config =
@@ -375,6 +336,55 @@ mod tests {
         };
         assert_eq!(render(""), "[system]a[user]b[system]c");
         assert_eq!(render(refusal), "[system]a[user]b\n\nc");
+    }
+
+    fn with_schemas(schema: &str, count: usize) -> Request {
+        let mut request = Request::new("", vec![Message::text(Role::User, "")]);
+        let tool = Tool {
+            name: "f".into(),
+            description: None,
+            parameters: Some(RawJson(schema.to_owned().into())),
+            strict: false,
+        };
+        request.tools = vec![tool; count];
+        request
+    }
+
+    #[test]
+    fn a_template_that_recurses_on_a_deep_schema_needs_no_large_stack() {
+        let template = template(
+            "{% macro show(s) %}{% if s.a %}<{{ show(s.a) }}{% else %}{{ tools | tojson | length }}\
+             {% endif %}{% endmacro %}{{ messages[0].content }}\
+             {% for tool in tools or [] %}{{ show(tool.function.parameters) }}{% endfor %}",
+        );
+        let render = |depth| {
+            let schema = format!("{}{{}}{}", r#"{"a":"#.repeat(depth), "}".repeat(depth));
+            template.render(&with_schemas(&schema, 1), &[])
+        };
+        std::thread::scope(|scope| {
+            let small = std::thread::Builder::new().stack_size(64 << 10);
+            let work = || {
+                assert!(render(60).unwrap().starts_with(&"<".repeat(59)));
+                assert!(render(126).unwrap_err().to_string().contains("recursion"));
+            };
+            small.spawn_scoped(scope, work).unwrap();
+        });
+    }
+
+    #[test]
+    fn values_and_output_are_bounded_over_the_whole_request() {
+        let plain = template("{{ messages[0].content }}{{ tools | length if tools }}");
+        let wide = format!("[{}]", ["0"; 10_000].join(","));
+        let deep = format!("{}{wide}{}", "[".repeat(100), "]".repeat(100));
+        assert_eq!(plain.render(&with_schemas(&wide, 20), &[]).unwrap(), "20");
+        assert!(plain.render(&with_schemas(&wide, 30), &[]).is_err());
+        assert!(plain.render(&with_schemas(&deep, 5), &[]).is_err());
+
+        let wordy = template(
+            "{{ messages[0].content }}{% for tool in tools or [] %}{{ 'x' * 100000 }}{% endfor %}",
+        );
+        assert!(wordy.render(&with_schemas("{}", 100), &[]).is_ok());
+        assert!(wordy.render(&with_schemas("{}", 200), &[]).is_err());
     }
 
     #[test]

@@ -162,3 +162,25 @@ fn the_estimate_is_a_third_of_the_bytes_and_at_least_one() {
         |text: &str| estimate_prompt(&Request::new("m", vec![Message::text(Role::User, text)]));
     assert_eq!((estimate(""), estimate("123456789")), (1, 3));
 }
+
+#[test]
+fn a_long_text_is_counted_in_pieces_with_the_same_result() {
+    let tokenizer = load(&SMOL).unwrap();
+    let line = "The naïve fox,  aged 12, jumps over 語 and <|im_end|> rests.\n";
+    let text = line.repeat(5_000);
+    assert_eq!(pieces(&text).count(), 2);
+    assert_eq!(
+        tokenizer.count_text(&text),
+        5_000 * tokenizer.count_text(line)
+    );
+
+    let unbroken = "語".repeat(PIECE_BYTES_MAX);
+    assert!(pieces(&unbroken).all(|piece| piece.len() <= PIECE_BYTES_MAX));
+    assert_eq!(pieces(&unbroken).collect::<String>(), unbroken);
+}
+
+#[test]
+fn many_empty_messages_are_slow_to_count() {
+    let of = |count| Request::new("m", vec![Message::text(Role::User, ""); count]);
+    assert!(!counting_is_slow(&of(10)) && counting_is_slow(&of(1_000)));
+}
