@@ -4,6 +4,8 @@
 mod http_framing;
 #[path = "../../fuzz/checks/request.rs"]
 mod request;
+#[path = "../../fuzz/checks/schema/mod.rs"]
+mod schema;
 #[path = "../../fuzz/checks/stream_repair.rs"]
 mod stream_repair;
 
@@ -19,6 +21,20 @@ fn http_framing() {
 #[test]
 fn request() {
     replay("request", request::check);
+}
+
+#[test]
+fn schema() {
+    replay("schema", schema::check);
+}
+
+#[test]
+fn schema_with_seeded_inputs() {
+    for seed in 0..300 {
+        let mut input = [0; 512];
+        fastrand::Rng::with_seed(seed).fill(&mut input);
+        schema::check(&input);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub mod support;
 mod abilities;
 mod admin_api;
 mod billing;
+mod bounds;
 mod chat;
 mod codex;
 mod commands;

@@ -1,20 +1,23 @@
 //! Checks a finished turn against what the client asked for.
 
 #[cfg(test)]
+mod limit_tests;
+#[cfg(test)]
 mod tests;
 
 use serde::de::IgnoredAny;
 
-use super::schema;
+use super::schema::{self, Mismatch, SchemaValidator, WorkBudget};
 use crate::canonical::{
-    Ending, Error, FinishReason, OutputFormat, Request, Role, ToolCall, ToolChoice,
+    Ending, Error, FinishReason, Message, OutputFormat, Request, Role, ToolCall, ToolChoice,
 };
 use crate::json::{Escaped, RawJson, Text};
 
 /// Output above this is parsed off the shard.
 const QUICK_OUTPUT_BYTES_MAX: usize = 16 << 10;
+const QUICK_TOOLS_TIMES_BYTES_MAX: usize = 256 << 10;
 
-/// Why output must be redone. It quotes none of it.
+/// Why output must be redone. No message quotes the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Invalid {
     #[error("the model called a tool that it was not offered")]
@@ -29,14 +32,18 @@ pub enum Invalid {
     MalformedJson,
     #[error("the output does not match the schema in response_format")]
     OutputOffSchema,
+    /// The output may or may not match, so it does not pass.
+    #[error("the output is too large, or takes too much work, to check against its schema")]
+    TooCostlyToCheck,
 }
 
 /// Refuses, before any work is done, a schema that output could not be checked against.
 pub fn check_schemas(request: &Request) -> Result<(), Error> {
+    let mut budget = WorkBudget::for_one_of(request.choices);
     for (tool, json) in schemas(request) {
-        schema::compiled(json).map_err(|problem| {
+        schema::check(json, &mut budget).map_err(|problem| {
             let param = match tool {
-                Some(position) => format!("tools[{position}].function.parameters"),
+                Some(position) => request.names.tool_schema(position),
                 None => request.names.format.to_owned(),
             };
             let message = format!("The JSON Schema in `{param}` {problem}.");
@@ -49,8 +56,14 @@ pub fn check_schemas(request: &Request) -> Result<(), Error> {
 /// Whether [`check_schemas`] and [`validate`] could hold up a shard.
 pub fn validation_is_slow(request: &Request, output_bytes: usize) -> bool {
     let is_parsed = request.offers_tools() || request.format != OutputFormat::Text;
-    (is_parsed && output_bytes > QUICK_OUTPUT_BYTES_MAX)
-        || schema::are_slow(schemas(request).map(|(_, json)| json))
+    let prefill_bytes = prefill(request).map_or(0, text_bytes);
+    let bytes = output_bytes + prefill_bytes * request.choices as usize;
+    let schemas = schemas(request).map(|(_, json)| json);
+    // Each call is looked up among the tools.
+    let lookups = request.tools.len().saturating_mul(output_bytes);
+    (is_parsed && bytes > QUICK_OUTPUT_BYTES_MAX)
+        || lookups > QUICK_TOOLS_TIMES_BYTES_MAX
+        || schema::are_slow(schemas, request.choices, bytes)
 }
 
 /// Checks one choice, and drops the calls that `parallel_tool_calls: false` forbids.
@@ -69,11 +82,9 @@ pub fn validate(
     ) {
         return Ok(());
     }
+    let mut validator = SchemaValidator::for_one_of(request.choices);
     if !ending.calls.is_empty() {
-        return ending
-            .calls
-            .iter()
-            .try_for_each(|call| check_call(request, call));
+        return check_calls(request, &ending.calls, &mut validator);
     }
     if request.must_call() {
         return Err(Invalid::MissingCall);
@@ -83,52 +94,95 @@ pub fn validate(
     }
     let content = content.decode();
     // The output either goes on from the client's prefill, or ignores it.
-    check_format(&request.format, &content).or_else(|invalid| {
-        let last = request
-            .messages
-            .last()
-            .filter(|it| it.role == Role::Assistant);
-        let prefill = last.ok_or(invalid)?.texts().map(Text::decode);
+    check_format(&request.format, &content, &mut validator).or_else(|invalid| {
+        let prefill = prefill(request).ok_or(invalid)?;
+        let copying = validator.evaluating.spend_on_text(text_bytes(prefill));
+        copying.map_err(|_| Invalid::TooCostlyToCheck)?;
+        let texts: Vec<_> = prefill.texts().map(Text::decode).collect();
         check_format(
             &request.format,
-            &(prefill.collect::<Vec<_>>().join("\n") + &content),
+            &(texts.join("\n") + &content),
+            &mut validator,
         )
     })
+}
+
+/// The client's own start of the answer, if it is checked together with the output.
+fn prefill(request: &Request) -> Option<&Message> {
+    let last = request.messages.last()?;
+    (last.role == Role::Assistant && request.format != OutputFormat::Text).then_some(last)
+}
+
+/// Each part counts the line break that joins it to the next.
+fn text_bytes(message: &Message) -> usize {
+    message.texts().map(|text| text.len() + 1).sum()
 }
 
 pub(super) fn is_json_object(text: &str) -> bool {
     text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
-fn check_call(request: &Request, call: &ToolCall) -> Result<(), Invalid> {
+fn check_calls(
+    request: &Request,
+    calls: &[ToolCall],
+    validator: &mut SchemaValidator,
+) -> Result<(), Invalid> {
+    // The calls of a strict tool are checked together, so that its schema is compiled once.
+    let mut strict_calls = Vec::new();
+    for call in calls {
+        let position = called_tool(request, call).ok_or(Invalid::UnknownTool)?;
+        let arguments = call.arguments.decode();
+        if !is_json_object(&arguments) {
+            return Err(Invalid::MalformedArguments);
+        }
+        let tool = &request.tools[position];
+        if let Some(schema) = tool.parameters.as_ref().filter(|_| tool.strict) {
+            strict_calls.push((position, schema, arguments));
+        }
+    }
+    strict_calls.sort_by_key(|&(position, ..)| position);
+    for same_tool in strict_calls.chunk_by(|first, second| first.0 == second.0) {
+        let arguments = same_tool.iter().map(|(.., arguments)| &**arguments);
+        let checked = validator.validate(same_tool[0].1, arguments);
+        checked.map_err(|mismatch| match mismatch {
+            Mismatch::NotJson | Mismatch::OffSchema => Invalid::ArgumentsOffSchema,
+            Mismatch::LimitReached => Invalid::TooCostlyToCheck,
+        })?;
+    }
+    Ok(())
+}
+
+/// The position of the tool that `call` names, if `tool_choice` allows it.
+fn called_tool(request: &Request, call: &ToolCall) -> Option<usize> {
     let name = call.name.decode();
     let is_allowed = match &request.tool_choice {
         ToolChoice::None => false,
         ToolChoice::Named(named) => named.decode() == name,
         ToolChoice::Auto | ToolChoice::Required => true,
     };
-    let tool = request.tools.iter().find(|tool| tool.name.decode() == name);
-    let tool = tool.filter(|_| is_allowed).ok_or(Invalid::UnknownTool)?;
-    let arguments = call.arguments.decode();
-    if !is_json_object(&arguments) {
-        return Err(Invalid::MalformedArguments);
-    }
-    match &tool.parameters {
-        Some(json) if tool.strict && schema::accepts(json, &arguments) != Some(true) => {
-            Err(Invalid::ArgumentsOffSchema)
-        }
-        _ => Ok(()),
-    }
+    let position = request
+        .tools
+        .iter()
+        .position(|tool| tool.name.decode() == name);
+    position.filter(|_| is_allowed)
 }
 
-fn check_format(format: &OutputFormat, text: &str) -> Result<(), Invalid> {
+fn check_format(
+    format: &OutputFormat,
+    text: &str,
+    validator: &mut SchemaValidator,
+) -> Result<(), Invalid> {
     match format {
         OutputFormat::JsonObject if !is_json_object(text) => Err(Invalid::MalformedJson),
-        OutputFormat::JsonSchema { schema, .. } => match schema::accepts(schema, text) {
-            Some(true) => Ok(()),
-            Some(false) => Err(Invalid::OutputOffSchema),
-            None => Err(Invalid::MalformedJson),
-        },
+        OutputFormat::JsonSchema { schema, .. } => {
+            validator
+                .validate(schema, [text])
+                .map_err(|mismatch| match mismatch {
+                    Mismatch::NotJson => Invalid::MalformedJson,
+                    Mismatch::OffSchema => Invalid::OutputOffSchema,
+                    Mismatch::LimitReached => Invalid::TooCostlyToCheck,
+                })
+        }
         OutputFormat::JsonObject | OutputFormat::Text => Ok(()),
     }
 }

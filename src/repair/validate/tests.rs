@@ -6,7 +6,7 @@ use super::*;
 use crate::api::{self, Api};
 use crate::canonical::Message;
 
-fn request(mut fields: Value) -> Request {
+pub(super) fn request(mut fields: Value) -> Request {
     fields["model"] = "m".into();
     fields["messages"] = json!([{"role": "user", "content": "Hi"}]);
     api::decode(Api::Chat, fields.to_string().into()).unwrap().0
@@ -20,7 +20,7 @@ fn with_tools(tool_choice: Value) -> Request {
     )
 }
 
-fn with_schema(schema: Value) -> Request {
+pub(super) fn with_schema(schema: Value) -> Request {
     request(
         json!({"response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}}),
     )
@@ -38,7 +38,7 @@ fn ending(reason: FinishReason, calls: &[(&str, &str)]) -> Ending {
     }
 }
 
-fn calling(request: &Request, calls: &[(&str, &str)]) -> Result<(), Invalid> {
+pub(super) fn calling(request: &Request, calls: &[(&str, &str)]) -> Result<(), Invalid> {
     validate(
         request,
         Escaped::default(),
@@ -46,7 +46,7 @@ fn calling(request: &Request, calls: &[(&str, &str)]) -> Result<(), Invalid> {
     )
 }
 
-fn saying(request: &Request, text: &str) -> Result<(), Invalid> {
+pub(super) fn saying(request: &Request, text: &str) -> Result<(), Invalid> {
     validate(
         request,
         Text::encode(text).escaped(),
