@@ -1,6 +1,7 @@
 //! Counts tokens with a model's own tokenizer and chat template.
 
 mod bound;
+mod json_size;
 mod python_json;
 mod source;
 mod template;
@@ -14,6 +15,7 @@ use tokenizers::EncodeOptions;
 
 use crate::canonical::Request;
 use bound::Overheads;
+pub(crate) use json_size::JsonSize;
 pub use source::TokenizerSource;
 use template::Template;
 

@@ -4,9 +4,9 @@ use minijinja::value::Serde;
 use minijinja::{Error, ErrorKind, Value};
 use serde_json::Value as Json;
 
+use super::json_size::JsonSize;
 use crate::canonical::{Message, Tool, ToolCall, Turn, turns};
 use crate::json::Text;
-use crate::json::tape::{Flaw, Tape};
 
 /// A key or a value can take a hundred times the bytes of its JSON, so their number is bounded.
 const VALUES_MAX: usize = 250_000;
@@ -119,17 +119,10 @@ impl Variables {
 
     /// `None` means that the text is not JSON.
     fn parse(&mut self, text: &str) -> Result<Option<Value>, Error> {
-        let values = match Tape::scan(text, self.values_left) {
-            Ok(tape) => tape.nodes.len(),
-            Err(Flaw::TooLarge) => return Err(ErrorKind::OutOfFuel.into()),
-            Err(_) => return Ok(None),
-        };
-        self.spend(values)?;
-        let Ok(json) = serde_json::from_str::<Json>(text) else {
-            return Ok(None);
-        };
-        self.spend(values * (levels(&json) / LEVELS_PER_VALUE))?;
-        Ok(Some(Serde(&json).into()))
+        let JsonSize { values, levels } = JsonSize::of(text);
+        self.spend(values.saturating_mul(1 + levels / LEVELS_PER_VALUE))?;
+        let json = serde_json::from_str::<Json>(text).ok();
+        Ok(json.map(|json| Serde(&json).into()))
     }
 
     fn spend(&mut self, values: usize) -> Result<(), Error> {
@@ -145,13 +138,4 @@ fn string(text: &Text) -> Value {
 
 fn list(items: impl Iterator<Item = Result<Value, Error>>) -> Result<Value, Error> {
     items.collect::<Result<Vec<_>, _>>().map(Value::from)
-}
-
-fn levels(json: &Json) -> usize {
-    let deepest = match json {
-        Json::Array(items) => items.iter().map(levels).max(),
-        Json::Object(members) => members.values().map(levels).max(),
-        _ => None,
-    };
-    deepest.map_or(0, |levels| levels + 1)
 }

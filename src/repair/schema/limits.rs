@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::json::tape::{Flaw, Tape};
+use crate::tokens::JsonSize;
 
 pub const SCHEMA_BYTES_MAX: usize = 1 << 20;
 /// A parsed key or value takes up to 300 bytes. A model spends at least a token on each.
@@ -81,7 +81,7 @@ impl WorkBudget {
 
 /// Parses `text` unless its tree would be too large. `None` means that it is not JSON.
 pub fn parse(text: &str) -> Result<Option<Value>, LimitReached> {
-    if text.len() > VALUES_MAX && matches!(Tape::scan(text, VALUES_MAX), Err(Flaw::TooLarge)) {
+    if text.len() > VALUES_MAX && JsonSize::of(text).values > VALUES_MAX {
         return Err(LimitReached);
     }
     Ok(serde_json::from_str(text).ok())
