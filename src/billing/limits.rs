@@ -1,6 +1,6 @@
 //! A workspace's limits on requests, tokens and concurrency, shared by all shards without a lock.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
@@ -82,11 +82,14 @@ impl WorkspaceLimiter {
     }
 }
 
-/// Holds a minute's allowance and refills evenly. Its whole state is the time when it will be full.
+/// Holds a minute's allowance and refills evenly. Its level is kept as the time when it will be full.
 #[derive(Default)]
 struct RateBucket {
     per_minute: AtomicU32,
     full_at: AtomicU64,
+    /// The latest time that any request has brought. A shard reads the clock before it gets here,
+    /// and by its older time the bucket would seem emptier than another shard has just left it.
+    clock: AtomicU64,
 }
 
 impl RateBucket {
@@ -109,11 +112,15 @@ impl RateBucket {
             return Err(refusal.with_retry_after(Duration::from_nanos(MINUTE_NANOS)));
         }
         let refill = refill_time(count.into(), limit);
-        let after = |full_at: u64| full_at.max(now).saturating_add(refill);
-        let fits = |full_at| Some(after(full_at)).filter(|&after| after <= now + MINUTE_NANOS);
-        let taken = self.full_at.fetch_update(Relaxed, Relaxed, fits);
-        taken.map(drop).map_err(|full_at| {
-            let wait = Duration::from_nanos(after(full_at) - now - MINUTE_NANOS);
+        self.clock.fetch_max(now, Relaxed);
+        let mut wait = Duration::ZERO;
+        let taken = self.full_at.fetch_update(AcqRel, Acquire, |full_at| {
+            let now = self.clock.load(Relaxed);
+            let after = full_at.max(now).saturating_add(refill);
+            wait = Duration::from_nanos((after - now).saturating_sub(MINUTE_NANOS));
+            wait.is_zero().then_some(after)
+        });
+        taken.map(drop).map_err(|_| {
             let message = format!("This workspace may use {limit} {unit} a minute. Slow down.");
             refusal(message).with_retry_after(wait)
         })
@@ -191,6 +198,13 @@ mod tests {
         let limiter = limiter(Some(3), None, None);
         let waits = [0, 0, 0, 0, 19, 20, 20].map(|at| wait(&limiter, at * SECOND, 1));
         assert_eq!(waits, [None, None, None, Some(20), Some(1), None, Some(20)]);
+    }
+
+    #[test]
+    fn a_request_that_another_shard_overtook_still_gets_the_last_of_the_allowance() {
+        let limiter = limiter(Some(2), None, None);
+        let waits = [SECOND, 0, 0].map(|at| wait(&limiter, at, 1));
+        assert_eq!(waits, [None, None, Some(30)]);
     }
 
     #[test]

@@ -67,7 +67,7 @@ pub struct RevenueRow {
 }
 
 impl Store {
-    /// `by` must not be empty, here and in [`Self::revenue`].
+    /// Sums a workspace's usage over `days`. `by` must not be empty.
     pub fn usage(
         &mut self,
         workspace: u64,
@@ -98,6 +98,7 @@ impl Store {
         })
     }
 
+    /// Sums the revenue and cost of all workspaces over `days`. `by` must not be empty.
     pub fn revenue(
         &mut self,
         days: RangeInclusive<Day>,

@@ -22,9 +22,9 @@ use crate::canonical::Money;
 use crate::store::{ChargeEntry, FundsOwner, NodeId, Store, StoreError};
 
 const BATCH_CHARGES_MAX: usize = 4_096;
-/// Each charge of a batch beyond its first delays the next commit by this much. So a quiet gateway
-/// writes a charge at once, and a busy one shares each sync, which costs as much CPU as a hundred
-/// rows, among many.
+/// Each charge of a batch beyond its first delays the next commit by this much. A quiet gateway
+/// therefore writes a charge at once, while a busy one puts many charges in each sync. A sync costs
+/// as much CPU as a hundred rows.
 const LINGER_PER_CHARGE: Duration = Duration::from_micros(250);
 /// Each running request delays the next commit by this much, since the more requests run, the
 /// sooner another charge will come to share it.
