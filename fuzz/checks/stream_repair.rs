@@ -133,12 +133,12 @@ impl Case {
     }
 
     fn read<'a>(&self, pieces: impl IntoIterator<Item = &'a [u8]>) -> Read {
-        let mut order = UpstreamRequest::new(&self.request);
-        order.resume = self.resume.as_ref().map(|content| Resume {
+        let mut upstream = UpstreamRequest::new(&self.request);
+        upstream.resume = self.resume.as_ref().map(|content| Resume {
             reasoning: Escaped::default(),
             content: content.escaped(),
         });
-        let (mut reader, mut read) = (Reader::new(&self.target, &order, 1), Read::default());
+        let (mut reader, mut read) = (Reader::new(&self.target, &upstream, 1), Read::default());
         reader.head(self.status, &Default::default());
         for piece in pieces {
             reader.feed(piece, &mut |delta| read.take(delta));
