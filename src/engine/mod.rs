@@ -26,22 +26,3 @@ pub use writer::write_request;
 
 /// Where requests go, appended to a route's base URL.
 pub const CHAT_PATH: &str = "/chat/completions";
-
-/// [`parse_load`], in the form that `fleet` reads.
-#[derive(Default, PartialEq)]
-pub struct Load {
-    pub waiting: Option<u32>,
-    pub running: Option<u32>,
-    pub kv_usage: Option<f32>,
-}
-
-impl Load {
-    pub fn parse(dialect: &Dialect, metrics: &str) -> Self {
-        let load = parse_load(dialect, metrics);
-        Self {
-            waiting: load.waiting,
-            running: load.running,
-            kv_usage: load.kv_usage,
-        }
-    }
-}
