@@ -111,7 +111,8 @@ pub struct RouteVerification<'a> {
 }
 
 impl<'a> RouteVerification<'a> {
-    /// A record is ignored where the config allows no further round, since nothing could correct it.
+    /// A record is ignored where the config allows no further round, since nothing could correct
+    /// it.
     pub fn record(&self) -> Option<&'a VerificationRecord> {
         let record = self.state.record.as_ref();
         record.filter(|_| self.route.probe && self.model.is_verifiable())

@@ -38,7 +38,8 @@ pub struct Gateway {
     ledger: Ledger,
     verifier: Verifier,
     shards: Vec<Shard>,
-    /// The admin listener has its own shard, so that it answers while the others are swamped or draining.
+    /// The admin listener has its own shard, so that it answers while the others are swamped or
+    /// draining.
     admin: Shard,
     /// These copies are kept to hand to a successor, until we stop accepting.
     sockets: Option<Sockets>,

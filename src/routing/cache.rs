@@ -13,7 +13,8 @@ const WEAR_CLASSES: usize = 40;
 /// Time adds wear, to allow for other clients' traffic and for caches that expire by the clock.
 const WEAR_TOKENS_PER_SECOND: f32 = 200.0;
 const HIT_RATE_WEIGHT: f32 = 0.1;
-/// A route that has seen a prefix keeps a slight edge, so that a cache that starts to work is noticed.
+/// A route that has seen a prefix keeps a slight edge, so that a cache that starts to work is
+/// noticed.
 const HIT_RATE_MIN: f32 = 0.05;
 const CROWDING_WEIGHT: f32 = 0.03;
 const CROWDING_HALF_LIFE: Duration = Duration::from_secs(600);
@@ -105,7 +106,8 @@ impl CacheModel {
         }
     }
 
-    /// Crowding fades with time, because a crowded route gets too few prompts to show that it is over.
+    /// Crowding fades with time, because a crowded route gets too few prompts to show that it is
+    /// over.
     pub fn age(&mut self, elapsed: Duration) {
         self.crowding *= 0.5f32.powf(elapsed.div_duration_f32(CROWDING_HALF_LIFE));
     }

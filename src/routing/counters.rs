@@ -59,7 +59,8 @@ impl RouteCounters {
     /// A silence counts against a route for this many times its length.
     const SILENCE_PENALTY_FACTOR: u64 = 10;
     const SILENCE_PENALTY_MAX: Micros = 30_000_000;
-    /// A token's time is stored at most this often, so that shards rarely write to the same cache line.
+    /// A token's time is stored at most this often, so that shards rarely write to the same cache
+    /// line.
     const TOKEN_RESOLUTION: Micros = 10_000;
 
     pub fn new(now: Micros, id: RouteId, snapshot: Snapshot) -> Self {

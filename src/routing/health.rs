@@ -8,7 +8,8 @@ use crate::canonical::Fault;
 
 const STRIKES_MAX: u32 = 3;
 const ERROR_RATE_MAX: f32 = 0.5;
-/// The weight of one attempt in the error rate. From a rate of 0, it takes 11 errors to pass the limit.
+/// The weight of one attempt in the error rate. From a rate of 0, it takes 11 errors to pass the
+/// limit.
 const ERROR_RATE_WEIGHT: f32 = 1.0 / 16.0;
 const ERROR_RATE_FORGOTTEN: f32 = 0.01;
 const ERROR_RATE_HALF_LIFE: Duration = Duration::from_secs(30);

@@ -15,7 +15,7 @@ use super::recent::RecentSpeed;
 use super::report::{AttemptReport, Observation, REPORTS_MAX};
 use super::route::{RouteCore, RouteSpec};
 use super::route_set::RouteSet;
-use super::shared::{ModelNumber, ModelShared, Performance, RouterShared};
+use super::shared::{ModelNumber, ModelPerformance, ModelShared, RouterShared};
 use super::status::{Load, RouteStatus};
 use super::time::Epoch;
 use crate::canonical::Fault;
@@ -221,7 +221,7 @@ impl ModelHistory {
             && let Some(tps_p50) = self.speed.tokens_per_second.median()
             && let Some(ttft_p50_ms) = self.speed.ttft_ms.median()
         {
-            let performance = Performance {
+            let performance = ModelPerformance {
                 tps_p50,
                 ttft_p50_ms,
                 age: Duration::ZERO,

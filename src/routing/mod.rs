@@ -1,8 +1,9 @@
 //! Which route gets an attempt: prediction, prefix affinity, health and the pick.
 //!
-//! Shards use a [`RouteSet`] for each model, a [`Placement`] for each request and a [`Dispatch`] for
-//! each attempt. Dispatches report to the [`Learner`], which publishes what it learns as snapshots.
-//! Nothing here is random or reads a clock: the same calls with the same secret give the same picks.
+//! Shards use a [`RouteSet`] for each model, a [`Placement`] for each request and a [`Dispatch`]
+//! for each attempt. Dispatches report to the [`Learner`], which publishes what it learns as
+//! snapshots. Nothing here is random or reads a clock: the same calls with the same secret give the
+//! same picks.
 //!
 //! Routing does not know how a route is reached. Its types hold the caller's own route type, which
 //! has to contain a [`RouteCore`], and a dispatch hands that route back.
@@ -41,5 +42,5 @@ pub use prefix::Prefix;
 pub use request::PickOptions;
 pub use route::{Routable, RouteCore, RouteSpec};
 pub use route_set::{RouteSet, Unmet};
-pub use shared::Performance;
+pub use shared::ModelPerformance;
 pub use status::{Load, Quantiles, RouteState, RouteStatus, Totals};

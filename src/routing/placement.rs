@@ -62,7 +62,8 @@ impl<R: Routable> Placement<R> {
         }
     }
 
-    /// A refusal keeps the request's place in the queue, since a pick with wider options may follow.
+    /// A refusal keeps the request's place in the queue, since a pick with wider options may
+    /// follow.
     pub fn pick(&mut self, now: Instant, options: &PickOptions, waker: &Waker) -> Pick<R> {
         let pick = match options.racing {
             true => self.pick_rival(now, options),

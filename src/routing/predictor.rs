@@ -1,7 +1,7 @@
 //! Predicts a route's first-token time and token gaps, and learns both from its traffic.
 //!
-//! The time is a sum of terms, each a measure of the workload times a rate. A Kalman filter tracks the
-//! rates' logarithms, so they stay positive and an error counts by its ratio.
+//! The time is a sum of terms, each a measure of the workload times a rate. A Kalman filter tracks
+//! the rates' logarithms, so they stay positive and an error counts by its ratio.
 
 use std::array;
 use std::time::{Duration, Instant};
@@ -23,7 +23,8 @@ const PRIOR_RATES: Terms = [0.05, 1e-6, 1e-4, 1e-9, 1.0, 0.25, 1e-3, 0.05];
 /// How far, in natural logarithms, a rate may move from its prior.
 const RATE_RANGE: f32 = 8.0;
 const OWN_VARIANCE: f32 = 0.7;
-/// The terms share this variance, since a route that is slow in one respect is likely slow in the others.
+/// The terms share this variance, since a route that is slow in one respect is likely slow in the
+/// others.
 const COMMON_VARIANCE: f32 = 0.7;
 const DRIFT_PER_SAMPLE: f32 = 5e-4;
 const NOISE_PRIOR: f32 = 0.1;

@@ -162,7 +162,8 @@ impl Lanes {
         self.end_wait(self.turns.len() - 1, place, WaitEnd::Slot(route.clone()))
     }
 
-    /// Removes the last waiter of the longest lane, unless that lane is about as short as the newcomer's.
+    /// Removes the last waiter of the longest lane, unless that lane is about as short as the
+    /// newcomer's.
     fn displace_for(&mut self, workspace: u64) -> Option<Waker> {
         let len = |lane: usize| self.turns[lane].waiters.len();
         let longest = (0..self.turns.len()).max_by_key(|&lane| len(lane))?;

@@ -10,7 +10,7 @@ use super::placement::Placement;
 use super::prefix::Prefix;
 use super::request::RoutedRequest;
 use super::route::{CurrentRoutes, Routable};
-use super::shared::{ModelShared, Performance};
+use super::shared::{ModelPerformance, ModelShared};
 use crate::canonical::{Abilities, Capability, Demand, Request};
 
 const PERFORMANCE_AGE_MAX: Duration = Duration::from_secs(300);
@@ -69,10 +69,10 @@ impl<R: Routable> RouteSet<R> {
     }
 
     /// `None` when there is no fresh figure.
-    pub fn performance(&self, now: Instant) -> Option<Performance> {
+    pub fn performance(&self, now: Instant) -> Option<ModelPerformance> {
         let (performance, sampled) = **self.model.performance.load().as_ref()?;
         let age = now.saturating_duration_since(sampled);
-        (age <= PERFORMANCE_AGE_MAX).then_some(Performance { age, ..performance })
+        (age <= PERFORMANCE_AGE_MAX).then_some(ModelPerformance { age, ..performance })
     }
 
     /// How many requests are waiting for a route.

@@ -33,12 +33,12 @@ pub(super) struct ModelShared {
     /// How many picks in a row have passed over a route that needs measuring.
     pub passed_over: AtomicU32,
     /// The model's medians, and the time of their newest sample.
-    pub performance: ArcSwapOption<(Performance, Instant)>,
+    pub performance: ArcSwapOption<(ModelPerformance, Instant)>,
 }
 
 /// A model's recent medians over all its routes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Performance {
+pub struct ModelPerformance {
     pub tps_p50: f64,
     pub ttft_p50_ms: f64,
     /// The age of the newest sample.
