@@ -11,6 +11,7 @@ pub mod config;
 pub mod engine;
 pub mod exchange;
 pub mod fleet;
+pub mod generate;
 pub mod json;
 pub mod memory;
 pub mod net;

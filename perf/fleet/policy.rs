@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use keln::canonical::{Abilities, Capability, Message, Request, Role};
 use keln::catalog::{Route, RouteSet};
 use keln::engine::{Engine, Target};
-use keln::exchange::race::{AttemptId, Lead, Race, ResumeOptions, Step};
+use keln::exchange::{AttemptId, AttemptStart, Lead, Race, RaceCommand, ResumeOptions};
 use keln::net::Endpoint;
 use keln::routing::{AttemptEnd, Learner, Load, Routable, RouteSpec};
 
@@ -17,17 +17,17 @@ use crate::traffic::Turn;
 
 const MODEL: &str = "fleet";
 
-pub enum UpstreamRequest {
+pub enum Command {
     Start { number: u32, route: usize },
     Cancel { number: u32 },
     WakeAt(f64),
 }
 
 pub trait Policy {
-    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<UpstreamRequest>;
+    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<Command>;
     /// `None` if the attempt had been cancelled.
-    fn hear(&mut self, now: f64, route: usize, token: &Token) -> Option<Vec<UpstreamRequest>>;
-    fn wake(&mut self, _now: f64, _turn: usize) -> Vec<UpstreamRequest> {
+    fn hear(&mut self, now: f64, route: usize, token: &Token) -> Option<Vec<Command>>;
+    fn wake(&mut self, _now: f64, _turn: usize) -> Vec<Command> {
         Vec::new()
     }
     fn tick(&mut self, _now: f64) {}
@@ -37,12 +37,12 @@ pub trait Policy {
 pub struct RoundRobin;
 
 impl Policy for RoundRobin {
-    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<UpstreamRequest> {
+    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<Command> {
         let route = index % SPEEDS.len();
-        vec![UpstreamRequest::Start { number: 0, route }]
+        vec![Command::Start { number: 0, route }]
     }
 
-    fn hear(&mut self, _now: f64, _route: usize, _token: &Token) -> Option<Vec<UpstreamRequest>> {
+    fn hear(&mut self, _now: f64, _route: usize, _token: &Token) -> Option<Vec<Command>> {
         Some(Vec::new())
     }
 }
@@ -52,14 +52,14 @@ pub struct LeastInFlight([u32; SPEEDS.len()]);
 
 impl Policy for LeastInFlight {
     /// Ties go round.
-    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<UpstreamRequest> {
+    fn arrive(&mut self, _now: f64, index: usize, _turn: &Turn) -> Vec<Command> {
         let routes = (index..index + SPEEDS.len()).map(|route| route % SPEEDS.len());
         let route = routes.min_by_key(|&route| self.0[route]).expect("routes");
         self.0[route] += 1;
-        vec![UpstreamRequest::Start { number: 0, route }]
+        vec![Command::Start { number: 0, route }]
     }
 
-    fn hear(&mut self, _now: f64, route: usize, token: &Token) -> Option<Vec<UpstreamRequest>> {
+    fn hear(&mut self, _now: f64, route: usize, token: &Token) -> Option<Vec<Command>> {
         self.0[route] -= u32::from(token.usage.is_some());
         Some(Vec::new())
     }
@@ -132,19 +132,21 @@ impl Keln {
         self.epoch + Duration::from_secs_f64(now)
     }
 
-    fn poll(&mut self, now: Instant, turn: usize) -> Vec<UpstreamRequest> {
-        let mut orders = Vec::new();
+    fn poll(&mut self, now: Instant, turn: usize) -> Vec<Command> {
+        let mut commands = Vec::new();
         let Some(race) = &mut self.races[turn] else {
-            return orders;
+            return commands;
         };
-        while let Some(step) = race.poll(now, ResumeOptions::FRESH, Waker::noop()) {
-            orders.push(match step {
-                Step::Start { attempt, route, .. } => UpstreamRequest::Start {
+        while let Some(step) = race.poll(now, || ResumeOptions::FRESH, Waker::noop()) {
+            commands.push(match step {
+                RaceCommand::Start(AttemptStart {
+                    id: attempt, route, ..
+                }) => Command::Start {
                     number: attempt.0,
                     route: route.name().parse().expect("routes are named by index"),
                 },
-                Step::Cancel(attempt) => UpstreamRequest::Cancel { number: attempt.0 },
-                Step::GiveUp(_) => unreachable!("no route of the fleet ever fails"),
+                RaceCommand::Cancel(attempt) => Command::Cancel { number: attempt.0 },
+                RaceCommand::GiveUp(_) => unreachable!("no route of the fleet ever fails"),
             });
         }
         if let Some(at) = race
@@ -152,16 +154,14 @@ impl Keln {
             .filter(|_| self.hedging && race.leader().is_none())
         {
             // A little late, so that rounding cannot make it early.
-            orders.push(UpstreamRequest::WakeAt(
-                (at - self.epoch).as_secs_f64() + 1e-6,
-            ));
+            commands.push(Command::WakeAt((at - self.epoch).as_secs_f64() + 1e-6));
         }
-        orders
+        commands
     }
 }
 
 impl Policy for Keln {
-    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<UpstreamRequest> {
+    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<Command> {
         let now = self.instant(now);
         if index >= WARM_UP_REQUESTS && index.is_multiple_of(WARM_UP_REQUESTS) {
             self.sample_errors(now);
@@ -179,10 +179,10 @@ impl Policy for Keln {
         self.poll(now, index)
     }
 
-    fn hear(&mut self, now: f64, _route: usize, token: &Token) -> Option<Vec<UpstreamRequest>> {
+    fn hear(&mut self, now: f64, _route: usize, token: &Token) -> Option<Vec<Command>> {
         let (now, Attempt { turn, number }) = (self.instant(now), token.attempt);
         let race = self.races[turn].as_mut()?;
-        let orders = match race.handle_tokens(now, AttemptId(number), 1) {
+        let commands = match race.handle_tokens(now, AttemptId(number), 1) {
             Lead::Stale => return None,
             Lead::Taken(_) => self.poll(now, turn),
             Lead::Kept => Vec::new(),
@@ -194,11 +194,11 @@ impl Policy for Keln {
             };
             self.races[turn].take()?.conclude(now, verdict);
         }
-        Some(orders)
+        Some(commands)
     }
 
     /// The fleet's streams never stall, so only a race with no token yet is woken.
-    fn wake(&mut self, now: f64, turn: usize) -> Vec<UpstreamRequest> {
+    fn wake(&mut self, now: f64, turn: usize) -> Vec<Command> {
         match &self.races[turn] {
             Some(race) if race.leader().is_none() => self.poll(self.instant(now), turn),
             _ => Vec::new(),

@@ -45,7 +45,7 @@ struct Shape {
     reply: u32,
 }
 
-/// In order of arrival. Conversations are already under way at time zero.
+/// In command of arrival. Conversations are already under way at time zero.
 pub fn generate(seed: u64, load: Load) -> Vec<Turn> {
     let mut rng = Rng::with_seed(seed);
     let mean_gap = mean_seconds_between_conversations(&mut rng, load);

@@ -8,7 +8,7 @@ use keln::routing::TICK;
 
 use crate::engine::{Attempt, Engine};
 use crate::parameters::*;
-use crate::policy::{Policy, UpstreamRequest};
+use crate::policy::{Command, Policy};
 use crate::traffic::{Turn, uniform};
 
 /// What became of the requests after the warm-up.
@@ -89,8 +89,8 @@ impl World<'_> {
         let now = self.now;
         match event {
             Event::Arrival { turn } => {
-                let orders = self.policy.arrive(now, turn, &self.turns[turn]);
-                self.obey(turn, orders);
+                let commands = self.policy.arrive(now, turn, &self.turns[turn]);
+                self.obey(turn, commands);
                 if let Some(next) = self.turns.get(turn + 1) {
                     self.schedule(next.arrival, Event::Arrival { turn: turn + 1 });
                 }
@@ -106,8 +106,8 @@ impl World<'_> {
                 self.begin_step(route);
             }
             Event::Wake { turn } => {
-                let orders = self.policy.wake(now, turn);
-                self.obey(turn, orders);
+                let commands = self.policy.wake(now, turn);
+                self.obey(turn, commands);
             }
             Event::Tick => {
                 self.policy.tick(now);
@@ -130,7 +130,7 @@ impl World<'_> {
 
     fn end_step(&mut self, route: usize) {
         for token in self.engines[route].end_step() {
-            let Some(orders) = self.policy.hear(self.now, route, &token) else {
+            let Some(commands) = self.policy.hear(self.now, route, &token) else {
                 continue;
             };
             let fate = &mut self.fates[token.attempt.turn];
@@ -139,23 +139,21 @@ impl World<'_> {
                 (fate.finished, fate.cached_tokens) = (self.now, usage.cached);
                 self.unfinished -= 1;
             }
-            self.obey(token.attempt.turn, orders);
+            self.obey(token.attempt.turn, commands);
         }
     }
 
-    fn obey(&mut self, turn: usize, orders: Vec<UpstreamRequest>) {
-        for order in orders {
-            match order {
-                UpstreamRequest::Start { number, route } => {
-                    self.start(Attempt { turn, number }, route)
-                }
-                UpstreamRequest::Cancel { number } => {
+    fn obey(&mut self, turn: usize, commands: Vec<Command>) {
+        for command in commands {
+            match command {
+                Command::Start { number, route } => self.start(Attempt { turn, number }, route),
+                Command::Cancel { number } => {
                     let attempt = Attempt { turn, number };
                     if let Some(route) = self.routes.remove(&attempt) {
                         self.engines[route].cancel(attempt);
                     }
                 }
-                UpstreamRequest::WakeAt(at) => self.schedule(at, Event::Wake { turn }),
+                Command::WakeAt(at) => self.schedule(at, Event::Wake { turn }),
             }
         }
     }

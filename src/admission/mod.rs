@@ -1,3 +1,22 @@
-//! Decides whether a request is served, before any work is done for it.
+//! Decides whether a request is served, and reserves what it will use before it uses it.
+//!
+//! [`admit`] is the list of steps, the cheapest first. It reads no socket and no clock: it asks its
+//! [`Host`]. What differs between kinds of work is behind [`RequestKind`].
 
-pub mod images;
+mod chat;
+mod hold_plan;
+mod host;
+mod kind;
+mod memory;
+mod quota;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+pub use chat::{AdmittedChat, ChatRequest, PromptSize, too_long};
+pub use hold_plan::{HoldPlan, HoldTarget, RoundSize};
+pub use host::Host;
+pub use kind::{Estimate, RequestKind};
+pub use memory::RequestMemory;
+pub use quota::{Quota, QuotaShare};
+pub use steps::{Admission, Admitted, INLINE_BODY_BYTES_MAX, Quotas, admit};

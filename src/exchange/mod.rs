@@ -1,392 +1,381 @@
-//! One request, from its admission to its charge.
+//! One request, from its admission to its charge, whatever its kind of work.
 //!
-//! An [`Exchange`] is told what happened (`handle_*`), tells the client through the [`Client`]
-//! it is lent, and says what to do next ([`Exchange::poll_action`]). It runs one round, or
-//! several with web search. Each round is one [`Race`] of attempts writing one transcript.
+//! An [`Exchange`] is told what happened (`handle_*`), tells the client through the [`Client`] that
+//! it is lent, and says what to do next ([`Exchange::poll_action`]). Its [`Work`] leads it through
+//! rounds. Each round is funded, is one [`Race`] of attempts, and is then checked.
 
-mod admission;
-mod brief;
-mod budget;
-mod closing;
-mod gauge;
+mod funding;
 mod meter;
-pub mod race;
-mod research;
-mod review;
-#[cfg(test)]
-mod tests;
-mod transcript;
+mod pacing;
+mod race;
+mod work;
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-pub use admission::{PromptSize, screen};
-pub use brief::Brief;
-pub use budget::Claim;
-pub use race::AttemptId;
-pub use review::{Findings, Review};
-
-use crate::billing::HoldStatus;
-use crate::canonical::{
-    Abilities, Error, ErrorCode, Event, Money, Request, RequestId, SearchOptions, SearchOutcome,
-    SearchResult, Usage,
+pub use pacing::Backlog;
+pub use race::{AttemptId, AttemptStart, Lead, Race, RaceCommand, ResumeFrom, ResumeOptions};
+pub use work::{
+    AttemptProgress, AttemptSpec, Client, Delta, ReaderOf, ReplyReader, RoundEnd, RoundResult,
+    Step, Task, TaskCost, Validity, Work, WorkStatus,
 };
-use crate::catalog::{Route, ServedModel};
-use crate::engine::{Delta, ReportedUsage};
-use crate::json::Text;
-use crate::memory::prefetch;
-use crate::repair::Piece;
-use crate::routing::Routable;
+
+use crate::admission::{Admitted, HoldPlan, HoldTarget, RequestMemory, RoundSize};
+use crate::canonical::{Error, ErrorCode, Event, Fault, Money, RequestId, Tokens, Usage};
+use crate::catalog::Route;
+use crate::routing::{AttemptEnd, Routable};
 use crate::store::{Charge, ChargeOutcome};
-use budget::Budget;
-use closing::Closing;
+use funding::Funding;
 use meter::Meter;
-use race::{Lead, Race, ResumeFrom, Step};
-use research::Research;
-use transcript::{Shown, Transcript};
+use pacing::Pacing;
 
-/// How long a stream may be silent before it is sent a keep-alive.
-const SILENCE_MAX: Duration = Duration::from_secs(15);
+const REDOS_MAX: u8 = 2;
+/// How long a reply's ending waits for its charge to reach the disk.
+const SETTLEMENT_WAIT_MAX: Duration = Duration::from_secs(10);
 
-/// Takes the events of a reply.
-pub type Client<'a> = dyn FnMut(Event<'_>) + 'a;
-
-pub struct Exchange {
-    id: RequestId,
-    workspace: u64,
-    has_neighbours: bool,
-    offering: Arc<ServedModel>,
-    request: Arc<Request>,
-    prompt: PromptSize,
+pub struct Exchange<W> {
+    work: W,
     phase: Phase,
-    /// `None` until the round has been funded.
+    /// The present round's race. The last one stays until the next begins.
     race: Option<Race>,
-    transcript: Transcript,
-    budget: Budget,
+    funding: Funding,
+    pacing: Pacing,
     meter: Meter,
-    research: Option<Box<Research>>,
+    workspace: u64,
+    /// Other workspaces share the routes, and so their caches.
+    has_neighbours: bool,
+    memory: RequestMemory,
+    /// The redos of the present round.
     redos: u8,
-    /// A copy, so that a token does not have to touch the request.
-    streams: bool,
-    /// The client has seen text of an earlier round.
-    shown_before: bool,
-    /// The client reads more slowly than the engine writes.
-    backlogged: bool,
-    spoke_at: Instant,
-    /// Comes after the race's own steps.
-    action: Option<Action>,
 }
 
-/// What a request is admitted with.
-pub struct Admission {
-    pub id: RequestId,
-    pub workspace: u64,
-    /// Other workspaces share the routes, and their caches.
-    pub has_neighbours: bool,
-    pub offering: Arc<ServedModel>,
-    pub request: Request,
-    pub prompt: PromptSize,
-    /// Per thousand searches.
-    pub search_price: Money,
-}
-
-pub enum Action {
-    /// Take the request from [`Exchange::brief`] before telling the exchange anything else.
-    Start(Start),
+pub enum Action<W: Work> {
+    /// Hold this much, and bring the answer to [`Exchange::handle_hold`].
+    Hold(HoldTarget),
+    /// Send the request, and bring what its reader finds to [`Exchange::handle_delta`].
+    Start(AttemptId, Arc<Route>, W::Attempt),
     Cancel(AttemptId),
-    /// Run it off the shard, and bring the result to [`Exchange::handle_findings`].
-    Review(Box<Review>),
-    /// Bring the result to [`Exchange::handle_search`].
-    Search(String, Box<SearchOptions>),
+    /// Run it, and bring the result to [`Exchange::handle_task`].
+    Run(Box<W::Task>),
     /// Write it durably, then call [`Exchange::handle_receipt`].
     Settle(Box<Charge>),
 }
 
-#[derive(Debug)]
-pub struct Start {
-    pub attempt: AttemptId,
-    pub route: Arc<Route>,
-    basis: ResumeFrom,
-}
-
 enum Phase {
-    /// The client has been told nothing yet.
-    Admitting,
-    /// Before a later round and the searches that lead up to it.
-    Funding,
-    Searching,
+    /// The work is to be asked for its next step.
+    Ready(Stage),
+    AwaitingHold(Stage),
+    AwaitingTask(Stage),
     Racing,
-    Reviewing(Closing, ReportedUsage),
-    Settling {
-        since: Instant,
-        usage: Usage,
-        duration: Duration,
-        failure: Option<Error>,
-    },
+    /// The charge is to be made.
+    Charging(Closing),
+    Settling(Box<Settlement>),
     Over,
 }
 
-impl Exchange {
-    pub fn new(now: Instant, admission: Admission) -> Self {
-        let Admission {
-            id,
-            workspace,
-            has_neighbours,
-            offering,
-            mut request,
-            mut prompt,
-            search_price,
-        } = admission;
-        let can_force = request.search.is_some()
-            && offering.routes.abilities().contains(Abilities::FORCED_TOOL);
-        let research = Research::begin(&mut request, search_price, can_force);
-        if research.is_some() || request.images().next().is_some() {
-            // The count leaves out images and our own function.
-            prompt = PromptSize::Estimated(prompt.tokens());
-        }
-        let cap = request.max_tokens;
+/// Where a request stands while no race runs.
+enum Stage {
+    /// The first round has not been funded, and the client has been told nothing.
+    Unfunded,
+    BeforeRace,
+    AfterRace(Closing),
+    /// A round has been counted, and another may follow.
+    BetweenRounds(ChargeOutcome),
+}
+
+/// How a round, or the whole request, has ended.
+struct Closing {
+    outcome: ChargeOutcome,
+    failure: Option<Box<Error>>,
+}
+
+struct Settlement {
+    since: Instant,
+    usage: Usage,
+    duration: Duration,
+    failure: Option<Box<Error>>,
+}
+
+impl<W: Work> Exchange<W> {
+    pub fn new(id: RequestId, admitted: Admitted, work: W) -> Self {
+        let unplanned = HoldPlan::new(
+            work.model().prices,
+            &Tokens::default(),
+            RoundSize::default(),
+        );
         Self {
-            id,
-            workspace,
-            has_neighbours,
-            phase: Phase::Admitting,
+            work,
+            phase: Phase::Ready(Stage::Unfunded),
             race: None,
-            transcript: Transcript::new(&request, cap),
-            budget: Budget::new(&offering, Money::ZERO, &request, prompt, cap),
-            meter: Meter::new(now),
-            research,
+            funding: Funding::new(unplanned),
+            pacing: Pacing::new(admitted.arrived, admitted.streams),
+            meter: Meter::new(id, admitted.arrived),
+            workspace: admitted.workspace,
+            has_neighbours: admitted.has_neighbours,
+            memory: admitted.memory,
             redos: 0,
-            streams: request.stream,
-            shown_before: false,
-            backlogged: false,
-            spoke_at: now,
-            action: None,
-            offering,
-            request: Arc::new(request),
-            prompt,
         }
     }
 
-    /// The money to hold now. Bring the answer to [`Self::handle_cover`].
-    pub fn claim(&self) -> Option<Claim> {
-        match self.phase {
-            Phase::Admitting | Phase::Funding => self.budget.claim(0),
-            Phase::Racing => self.budget.claim(self.transcript.tokens_to_hold()),
-            _ => None,
-        }
-    }
-
-    pub fn handle_cover(&mut self, now: Instant, cover: HoldStatus, client: &mut Client) {
-        match (cover, &self.phase) {
-            (HoldStatus::Pending, _) => self.budget.wait(now),
-            (HoldStatus::Held(total), Phase::Racing) => {
-                self.budget.grant(total, self.transcript.tokens_to_hold())
+    /// The next thing to do. Call it until it gives `None`: after any news, at [`Self::wake_at`],
+    /// and when `waker` fires.
+    pub fn poll_action(
+        &mut self,
+        now: Instant,
+        waker: &Waker,
+        client: &mut Client,
+    ) -> Option<Action<W>> {
+        loop {
+            if let Some(action) = self.poll_race(now, waker, client) {
+                return Some(action);
             }
-            (HoldStatus::Held(total), Phase::Admitting) => {
-                self.budget.grant(total, 0);
-                client(Event::Admitted {
-                    id: self.id,
-                    model: &self.offering.id,
-                });
-                self.begin_round(now);
-            }
-            (HoldStatus::Held(total), _) => {
-                self.budget.grant(total, 0);
-                self.search_or_go_on(now, client);
-            }
-            (HoldStatus::Refused(error), phase) if error.code == ErrorCode::InsufficientQuota => {
-                match phase {
-                    Phase::Admitting => self.fail(now, error, client),
-                    Phase::Racing => self.budget.exhaust(self.transcript.tokens_to_hold()),
-                    _ => self.end_between_rounds(now, ChargeOutcome::OutOfFunds),
+            match &self.phase {
+                Phase::Ready(_) => match self.take_step(now, client) {
+                    None => continue,
+                    action => return action,
+                },
+                Phase::Charging(_) => return self.charge(now),
+                Phase::Settling(it) if it.since + SETTLEMENT_WAIT_MAX <= now => {
+                    self.handle_receipt(Err(ledger_late()), client);
                 }
+                _ => {}
             }
-            (HoldStatus::Refused(error), _) => self.fail(now, error, client),
+            if self.keep_alive_at().is_some_and(|at| at <= now) {
+                self.pacing.note_output(now);
+                client(Event::KeepAlive);
+            }
+            return None;
         }
-        self.pace(now);
     }
 
-    /// How many bytes of an attempt's reply to read before polling again; none while we wait for
-    /// the client or for money.
+    pub fn wake_at(&self) -> Option<Instant> {
+        let due = match &self.phase {
+            Phase::Racing => {
+                let race = self.race.as_ref().and_then(Race::wake_at);
+                race.or(self.pacing.recheck_at())
+            }
+            Phase::Settling(settlement) => Some(settlement.since + SETTLEMENT_WAIT_MAX),
+            _ => None,
+        };
+        due.into_iter().chain(self.keep_alive_at()).min()
+    }
+
+    /// How many bytes of an attempt's reply may be read before the next [`Self::poll_action`]. It
+    /// is none while we wait for the client or for money.
     pub fn read_allowance(&self) -> usize {
         match self.phase {
-            Phase::Racing if self.backlogged => 0,
-            Phase::Racing => self.budget.read_allowance(self.transcript.tokens_to_hold()),
-            _ => usize::MAX,
+            Phase::Racing if self.pacing.is_paused() => 0,
+            Phase::Racing => {
+                let output_tokens = self.work.status().output_tokens;
+                self.funding.read_allowance(output_tokens)
+            }
+            // The race is over, so the attempt is about to be cancelled.
+            _ => 0,
         }
     }
 
-    pub fn set_backlogged(&mut self, now: Instant, backlogged: bool) {
-        self.backlogged = backlogged;
-        self.pace(now);
+    /// Takes the total that is now held, or the reason why the target cannot be met.
+    pub fn handle_hold(&mut self, now: Instant, held: Result<Money, Error>, client: &mut Client) {
+        let is_racing = match self.phase {
+            Phase::Racing => true,
+            Phase::AwaitingHold(_) => false,
+            _ => return,
+        };
+        let used = match is_racing {
+            true => self.work.status().output_tokens,
+            false => 0,
+        };
+        match (held, &self.phase) {
+            (Ok(total), phase) => {
+                if let Phase::AwaitingHold(Stage::Unfunded) = phase {
+                    client(Event::Admitted {
+                        id: self.id(),
+                        model: &self.work.model().id,
+                    });
+                }
+                self.funding.handle_held(now, total, used);
+                if !is_racing {
+                    self.phase = Phase::Ready(Stage::BeforeRace);
+                }
+            }
+            (Err(error), _) if error.code != ErrorCode::InsufficientQuota => {
+                self.fail(now, error, client);
+            }
+            (Err(_), Phase::Racing) => self.funding.handle_refusal(now, used),
+            (Err(error), Phase::AwaitingHold(Stage::Unfunded)) => self.fail(now, error, client),
+            (Err(_), _) => self.phase = Phase::Charging(ChargeOutcome::OutOfFunds.into()),
+        }
     }
 
     pub fn handle_delta(
         &mut self,
         now: Instant,
         attempt: AttemptId,
-        delta: Delta<'_>,
+        delta: Delta<'_, W>,
         client: &mut Client,
     ) {
         let (Phase::Racing, Some(race)) = (&self.phase, &mut self.race) else {
             return;
         };
-        let (lead, tokens) = match delta {
-            Delta::Failed(fault) => return self.handle_fault(now, attempt, fault, client),
-            Delta::AwaitingUsage | Delta::Finished(_) => (race.handle_last_word(now, attempt), 0),
-            Delta::Reasoning { tokens, .. }
-            | Delta::Content { tokens, .. }
-            | Delta::Held { tokens, .. } => (race.handle_tokens(now, attempt, tokens), tokens),
+        let progress = ReaderOf::<W>::progress(&delta);
+        let (lead, tokens) = match progress {
+            AttemptProgress::Output { tokens } => {
+                (race.handle_tokens(now, attempt, tokens), tokens)
+            }
+            AttemptProgress::Failed(fault) => {
+                return self.handle_fault(now, attempt, fault, client);
+            }
+            AttemptProgress::AwaitingUsage | AttemptProgress::Finished => {
+                (race.handle_output_end(now, attempt), 0)
+            }
         };
         match lead {
             Lead::Stale => return,
             Lead::Kept => {}
-            Lead::Taken(basis) => {
+            Lead::Taken(from) => {
                 self.meter.note_token(now);
-                self.transcript.hand_over(&self.request, basis);
+                self.memory.end_attempts();
+                self.work.change_leader(from);
             }
         }
-        if tokens > 0 && self.budget.is_exhausted() {
-            return self.cut(now, ChargeOutcome::OutOfFunds, client);
+        if tokens > 0 && self.funding.is_exhausted() {
+            return self.end_round(now, RoundEnd::Cut, ChargeOutcome::OutOfFunds.into(), client);
         }
 
-        let spoke_at = &mut self.spoke_at;
-        let shown = &mut |event: Event<'_>| {
-            *spoke_at = now;
+        let pacing = &mut self.pacing;
+        let is_complete = self.work.accept(delta, &mut |event| {
+            pacing.note_output(now);
             client(event);
+        });
+        let end = match progress {
+            AttemptProgress::Finished => RoundEnd::Finished,
+            _ if is_complete => RoundEnd::Cut,
+            _ => return,
         };
-        let tokenizer = self.offering.tokenizer.as_deref();
-        match delta {
-            Delta::Reasoning { choice, text, .. } => {
-                let piece = Piece::Trace(text);
-                self.transcript
-                    .push(choice, piece, tokens, tokenizer, shown);
-            }
-            Delta::Content {
-                choice,
-                text,
-                logprobs,
-                ..
-            } => {
-                let piece = Piece::Answer(text, logprobs);
-                self.transcript
-                    .push(choice, piece, tokens, tokenizer, shown);
-            }
-            Delta::Held { bytes, .. } => self.transcript.push_held(tokens, bytes),
-            Delta::Finished(completion) => return self.finish(now, completion, client),
-            Delta::AwaitingUsage | Delta::Failed(_) => {}
-        }
-        if self.transcript.is_over() {
-            self.cut(now, ChargeOutcome::Completed, client);
-        }
+        self.end_round(now, end, ChargeOutcome::Completed.into(), client);
     }
 
-    /// `None` stands for a search that failed.
-    pub fn handle_search(
+    pub fn handle_fault(
         &mut self,
         now: Instant,
-        found: Option<Vec<SearchResult>>,
+        attempt: AttemptId,
+        fault: Fault,
         client: &mut Client,
     ) {
-        let (Phase::Searching, Some(research)) = (&self.phase, &mut self.research) else {
+        let Some(race) = self.race.as_mut().filter(|race| race.is_live(attempt)) else {
             return;
         };
-        let outcome = found
-            .as_deref()
-            .map_or(SearchOutcome::Failed, SearchOutcome::Found);
-        client(Event::SearchEnded(outcome));
-        research.record_result(Arc::make_mut(&mut self.request), found);
-        self.search_or_go_on(now, client);
+        let has_grown = race.leads(attempt) && self.work.lose_leader();
+        race.handle_fault(now, attempt, fault, has_grown);
+        if self.work.resume_options().is_full {
+            self.end_round(now, RoundEnd::Cut, ChargeOutcome::Completed.into(), client);
+        }
     }
 
-    /// The next thing to do. Call it until it gives `None`: after any news, at
-    /// [`Self::wake_at`], and when `waker` fires.
-    pub fn poll_action(
-        &mut self,
-        now: Instant,
-        waker: &Waker,
-        client: &mut Client,
-    ) -> Option<Action> {
-        let footing = self.transcript.footing();
-        match self
-            .race
-            .as_mut()
-            .and_then(|race| race.poll(now, footing, waker))
-        {
-            Some(Step::Start {
-                attempt,
-                route,
-                basis,
-            }) => {
-                return Some(Action::Start(Start {
-                    attempt,
-                    route,
-                    basis,
-                }));
-            }
-            Some(Step::Cancel(attempt)) => return Some(Action::Cancel(attempt)),
-            Some(Step::GiveUp(fault)) => self.give_up(now, fault, client),
-            None => {}
+    /// The pooled connection that an attempt took was closed without an answer.
+    pub fn handle_stale_connection(&mut self, now: Instant, attempt: AttemptId) {
+        if let Some(race) = &mut self.race {
+            race.handle_stale_connection(now, attempt);
         }
-        if self.settlement_due().is_some_and(|due| due <= now) {
-            self.handle_receipt(Err(closing::ledger_late()), client);
-        }
-        if self.keep_alive_due().is_some_and(|due| due <= now) {
-            self.spoke_at = now;
-            client(Event::KeepAlive);
-        }
-        self.action.take()
     }
 
-    pub fn wake_at(&self) -> Option<Instant> {
-        let race = self.race.as_ref().and_then(Race::wake_at);
-        let funds = self
-            .claim_is_open()
-            .then(|| self.budget.wake_at())
-            .flatten();
-        let due = [race, funds, self.settlement_due(), self.keep_alive_due()];
-        due.into_iter().flatten().min()
-    }
-
-    pub fn brief(&self, start: &Start) -> Brief {
-        let target = &start.route.target;
-        let (resume, cap) = self.transcript.order(start.basis);
-        let cap = cap.filter(|_| self.race.as_ref().is_some_and(Race::sends_cap));
-        let prompt = match resume {
-            Some(_) => {
-                let resent = self.transcript.footing().transcript_tokens;
-                PromptSize::Estimated(self.prompt.tokens().saturating_add(resent))
-            }
-            None => self.prompt,
+    /// Says how much the client has yet to be sent. Call it after each read and each write, since
+    /// this is also where the reply's memory is counted.
+    pub fn handle_backlog(&mut self, now: Instant, backlog: Backlog, client: &mut Client) {
+        let routes = &self.work.model().routes;
+        self.pacing
+            .set_backlog(now, backlog, || routes.queued() > 0);
+        let Phase::Racing = self.phase else {
+            return;
         };
-        let room = start.route.capability().context_length;
-        let room = room.saturating_sub(target.prompt_surplus);
-        let salt = target.dialect.cache_salt;
-        let rounds_and_attempt =
-            (self.request.messages.len() as u64) << 8 | u64::from(start.attempt.0);
-        Brief {
-            route: start.route.clone(),
-            request: self.request.clone(),
-            max_tokens: cap.and_then(|cap| prompt.fit_cap(cap, room)),
-            resume: resume.map(|it| [it.reasoning.into(), it.content.into()]),
-            cache_salt: salt.map(|_| self.offering.routes.cache_salt(self.workspace)),
-            seed: self.id.0 as u64 ^ rounds_and_attempt << 32,
+        self.pause_or_resume(now);
+        let reply_bytes = self.work.status().memory_bytes + backlog.memory_bytes();
+        if let Err(no_room) = self.memory.set_reply_bytes(reply_bytes) {
+            self.fail(now, no_room, client);
         }
     }
 
-    /// Starts to fetch what the next token will need.
+    pub fn handle_task(&mut self, output: Option<<W::Task as Task>::Output>, client: &mut Client) {
+        match replace(&mut self.phase, Phase::Over) {
+            Phase::AwaitingTask(stage) => {
+                self.work.handle_task(output, client);
+                self.phase = Phase::Ready(stage);
+            }
+            ended => self.phase = ended,
+        }
+    }
+
+    pub fn handle_receipt(&mut self, written: Result<(), Error>, client: &mut Client) {
+        let Phase::Settling(settlement) = replace(&mut self.phase, Phase::Over) else {
+            return;
+        };
+        let Settlement {
+            usage,
+            duration,
+            failure,
+            ..
+        } = *settlement;
+        let Some(error) = failure.map(|error| *error).or(written.err()) else {
+            self.work.write_ending(client);
+            let usage = &usage;
+            return client(Event::Done { usage, duration });
+        };
+        // Once output has been streamed, every failure has the same code.
+        let error = match self.work.status().has_shown_output {
+            true => Error::interrupted(),
+            false => error,
+        };
+        client(Event::Failed {
+            error: &error,
+            usage: Some(&usage),
+        });
+    }
+
+    /// The client has gone. The work that engines did for it is still charged.
+    pub fn handle_departure(&mut self, now: Instant) {
+        let gone = Error::new(ErrorCode::StreamInterrupted, "The client left.");
+        let closing = Closing::failure(ChargeOutcome::ClientLeft, gone);
+        if let Some(open) = self.closing_under_check() {
+            if open.failure.is_none() {
+                *open = closing;
+            }
+            return;
+        }
+        let is_charged = self.race.as_ref().is_some_and(Race::is_running)
+            || self.work.status().has_shown_output
+            || self.meter.tokens.prompt > 0;
+        self.abort(now, closing, is_charged, &mut |_| {});
+    }
+
+    /// Ends the reply as a failure, which is charged only if the client has seen output.
+    pub fn fail(&mut self, now: Instant, error: Error, client: &mut Client) {
+        // A round that is being checked goes through, or the client would lose a finished reply.
+        if self.closing_under_check().is_none() {
+            let closing = Closing::failure(ChargeOutcome::Interrupted, error);
+            self.abort(now, closing, self.work.status().has_shown_output, client);
+        }
+    }
+
+    /// Starts to fetch what the next output will need into the processor's cache.
     pub fn prefetch(&self) {
         if let Some(race) = &self.race {
-            race.prefetch();
+            race.placement().prefetch();
         }
-        if let Some(choice) = self.transcript.choices.first() {
-            prefetch(choice);
-        }
+        self.work.prefetch();
     }
 
     pub fn id(&self) -> RequestId {
-        self.id
+        self.meter.request_id
+    }
+
+    pub fn workspace(&self) -> u64 {
+        self.workspace
+    }
+
+    pub fn is_racing(&self) -> bool {
+        matches!(self.phase, Phase::Racing)
     }
 
     /// Whether the client has been given its last event.
@@ -394,50 +383,218 @@ impl Exchange {
         matches!(self.phase, Phase::Over)
     }
 
-    fn begin_round(&mut self, now: Instant) {
-        let routes = &self.offering.routes;
-        let demand = self.prompt.demand(&self.offering, &self.request);
-        let prefix = routes.prefix(self.workspace, &self.request);
-        self.race = Some(Race::new(routes.place(now, self.workspace, demand, prefix)));
-        self.phase = Phase::Racing;
-    }
-
-    fn search_or_go_on(&mut self, now: Instant, client: &mut Client) {
-        let Some(research) = &mut self.research else {
-            return;
-        };
-        let request = Arc::make_mut(&mut self.request);
-        let Some(query) = research.next_query(request) else {
-            self.transcript = Transcript::new(request, request.max_tokens);
-            return self.begin_round(now);
-        };
-        client(Event::SearchStarted {
-            query: Text::encode(&query).escaped(),
-        });
-        self.action = Some(Action::Search(query, Box::new(research.options.clone())));
-        self.phase = Phase::Searching;
-    }
-
-    fn pace(&mut self, now: Instant) {
-        let waits = self.backlogged || self.budget.wake_at().is_some();
-        if let Some(race) = &mut self.race {
-            race.set_paused(now, waits);
+    /// The race's own actions come first, so that its attempts are cancelled before all else.
+    fn poll_race(&mut self, now: Instant, waker: &Waker, client: &mut Client) -> Option<Action<W>> {
+        loop {
+            self.pause_or_resume(now);
+            let (race, work) = (self.race.as_mut()?, &self.work);
+            match race.poll(now, || work.resume_options(), waker) {
+                Some(RaceCommand::Start(start)) => match self.memory.begin_attempt() {
+                    Ok(()) => {
+                        let request = work.attempt(&start);
+                        return Some(Action::Start(start.id, start.route, request));
+                    }
+                    Err(no_room) => self.fail(now, no_room, client),
+                },
+                Some(RaceCommand::Cancel(attempt)) => return Some(Action::Cancel(attempt)),
+                Some(RaceCommand::GiveUp(fault)) => self.fail(now, self.explain(fault), client),
+                None if matches!(self.phase, Phase::Racing) => {
+                    let output_tokens = work.status().output_tokens;
+                    return self.funding.poll(now, output_tokens).map(Action::Hold);
+                }
+                None => return None,
+            }
         }
     }
 
-    fn claim_is_open(&self) -> bool {
-        matches!(
-            self.phase,
-            Phase::Admitting | Phase::Funding | Phase::Racing
-        )
+    /// Asks the work what comes next, and gives the action for it if it takes one.
+    fn take_step(&mut self, now: Instant, client: &mut Client) -> Option<Action<W>> {
+        // The phase stays as it is until the work has answered, in case the work panics.
+        let step = self.work.next_step(client);
+        let Phase::Ready(stage) = replace(&mut self.phase, Phase::Racing) else {
+            unreachable!("a step is taken only when the exchange is ready for one");
+        };
+        match (step, stage) {
+            (Step::Fund(size), stage) => {
+                let plan = HoldPlan::new(self.work.model().prices, &self.meter.tokens, size);
+                (self.funding, self.phase) = (Funding::new(plan), Phase::AwaitingHold(stage));
+                return self.funding.poll(now, 0).map(Action::Hold);
+            }
+            (Step::Run(task), stage) => {
+                self.phase = Phase::AwaitingTask(stage);
+                return Some(Action::Run(task));
+            }
+            (Step::Race(demand, prefix), _) => {
+                let routes = &self.work.model().routes;
+                let placement = routes.place(now, self.workspace, demand, prefix);
+                (self.race, self.redos) = (Some(Race::new(placement)), 0);
+            }
+            (Step::Report(result), Stage::AfterRace(closing)) => {
+                self.phase = self.conclude_round(now, result, closing);
+            }
+            (Step::Done, Stage::BetweenRounds(outcome)) => {
+                self.phase = Phase::Charging(outcome.into());
+            }
+            (Step::Report(_) | Step::Done, _) => unreachable!("each round is reported once"),
+        }
+        None
     }
 
-    fn has_shown_text(&self) -> bool {
-        self.shown_before || self.transcript.shown() != Shown::Nothing
+    fn end_round(&mut self, now: Instant, end: RoundEnd, closing: Closing, client: &mut Client) {
+        match (&mut self.race, end) {
+            (Some(race), RoundEnd::Finished) => race.finish(now),
+            (Some(race), RoundEnd::Cut | RoundEnd::Failed) => race.halt(now),
+            (None, _) => {}
+        }
+        self.work.end_round(end, client);
+        self.phase = Phase::Ready(Stage::AfterRace(closing));
     }
 
-    fn keep_alive_due(&self) -> Option<Instant> {
-        let quiet = matches!(self.phase, Phase::Admitting | Phase::Over) || self.backlogged;
-        (self.streams && !quiet).then(|| self.spoke_at + SILENCE_MAX)
+    /// Counts a round, or has it redone. Returns the phase that follows.
+    fn conclude_round(&mut self, now: Instant, result: RoundResult, mut closing: Closing) -> Phase {
+        let race = self.race.as_mut().expect("a round has a race");
+        if closing.failure.is_none() {
+            closing = match result.validity {
+                Validity::Valid => closing,
+                Validity::Invalid if self.redos < REDOS_MAX && self.work.reopen_round() => {
+                    self.redos += 1;
+                    race.redo(now);
+                    return Phase::Racing;
+                }
+                Validity::Invalid => {
+                    Closing::failure(ChargeOutcome::InvalidOutput, invalid_output())
+                }
+                Validity::Unchecked => {
+                    Closing::failure(ChargeOutcome::Interrupted, Error::internal())
+                }
+            };
+        }
+
+        let mut tokens = result.tokens;
+        if let Some(route) = race.leader().filter(|_| self.has_neighbours) {
+            let placement = race.placement();
+            let explained = placement.explained_cached_tokens(route.id(), tokens.prompt);
+            tokens.cached = tokens.cached.min(explained);
+        }
+        let end = match closing.failure {
+            _ if result.validity == Validity::Invalid => AttemptEnd::InvalidOutput,
+            Some(_) => AttemptEnd::Abandoned,
+            None => result.attempt_end,
+        };
+        race.conclude(now, end);
+        self.meter.add_round(tokens, result.estimated, race.log());
+        match closing.failure {
+            Some(_) => Phase::Charging(closing),
+            None => Phase::Ready(Stage::BetweenRounds(closing.outcome)),
+        }
     }
+
+    /// Ends the reply as the failure in `closing`, outside the check of a round.
+    fn abort(&mut self, now: Instant, closing: Closing, is_charged: bool, client: &mut Client) {
+        let round_has_cost = match (&self.phase, &self.race) {
+            (Phase::Charging(_) | Phase::Settling(_) | Phase::Over, _) => return,
+            (Phase::Racing, Some(race)) => {
+                race.is_running() || self.work.status().output_tokens > 0
+            }
+            _ => false,
+        };
+        if is_charged && round_has_cost {
+            return self.end_round(now, RoundEnd::Failed, closing, client);
+        }
+        if let Some(race) = &mut self.race {
+            race.halt(now);
+        }
+        match closing.failure {
+            Some(error) if !is_charged => {
+                self.phase = Phase::Over;
+                client(Event::Failed {
+                    error: &error,
+                    usage: None,
+                });
+            }
+            _ => self.phase = Phase::Charging(closing),
+        }
+    }
+
+    fn charge(&mut self, now: Instant) -> Option<Action<W>> {
+        let Phase::Charging(Closing { outcome, failure }) = replace(&mut self.phase, Phase::Over)
+        else {
+            return None;
+        };
+        let (model, searches) = (self.work.model(), self.work.status().searches);
+        let charge = self.meter.charge(now, model, searches, outcome);
+        self.phase = Phase::Settling(Box::new(Settlement {
+            since: now,
+            usage: charge.usage,
+            duration: charge.duration,
+            failure,
+        }));
+        Some(Action::Settle(Box::new(charge)))
+    }
+
+    /// How the round ended, if its race is over and it has not been counted yet.
+    fn closing_under_check(&mut self) -> Option<&mut Closing> {
+        match &mut self.phase {
+            Phase::Ready(Stage::AfterRace(closing))
+            | Phase::AwaitingTask(Stage::AfterRace(closing)) => Some(closing),
+            _ => None,
+        }
+    }
+
+    /// What the client is told when no route would serve it.
+    fn explain(&self, last_fault: Option<Fault>) -> Error {
+        let message = "The model has no capacity for this request right now. Try again shortly.";
+        let no_capacity = Error::new(ErrorCode::NoCapacity, message);
+        match last_fault {
+            Some(fault @ (Fault::Rejected | Fault::ContextOverflow { .. })) => {
+                self.work.refusal(fault)
+            }
+            Some(Fault::Busy {
+                retry_after: Some(wait),
+            }) => no_capacity.with_retry_after(wait),
+            _ => no_capacity,
+        }
+    }
+
+    fn pause_or_resume(&mut self, now: Instant) {
+        if let (Phase::Racing, Some(race)) = (&self.phase, &mut self.race) {
+            race.set_paused(now, self.pacing.is_paused() || self.funding.is_waiting());
+        }
+    }
+
+    fn keep_alive_at(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::AwaitingHold(Stage::Unfunded) | Phase::Over => None,
+            _ => self.pacing.keep_alive_at(),
+        }
+    }
+}
+
+impl Closing {
+    fn failure(outcome: ChargeOutcome, error: Error) -> Self {
+        let failure = Some(Box::new(error));
+        Self { outcome, failure }
+    }
+}
+
+impl From<ChargeOutcome> for Closing {
+    fn from(outcome: ChargeOutcome) -> Self {
+        let failure = None;
+        Self { outcome, failure }
+    }
+}
+
+fn invalid_output() -> Error {
+    Error::new(
+        ErrorCode::InvalidModelOutput,
+        "The model kept writing invalid tool calls or JSON. Try again, simplify the schema or \
+         choose another model.",
+    )
+}
+
+fn ledger_late() -> Error {
+    Error::new(
+        ErrorCode::LedgerUnavailable,
+        "The charge for this request could not be recorded in time. Try again shortly.",
+    )
 }

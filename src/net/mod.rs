@@ -6,6 +6,7 @@
 mod alarm;
 mod blocking;
 mod body;
+pub mod download;
 mod endpoint;
 pub mod fetch;
 mod gather;
@@ -20,7 +21,7 @@ pub mod tls;
 
 pub use alarm::Alarm;
 pub use blocking::{BlockingBody, BlockingError};
-pub use body::{BodyDecoder, BodyFraming, BodyFraming as Framing};
+pub use body::{BodyDecoder, BodyFraming};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use head::{HEAD_BYTES_MAX, HeadScanner, RequestHead, ResponseHead};
 pub use inbound::{ClientWriter, Inbound, ReadError, accept};

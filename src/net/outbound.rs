@@ -51,28 +51,8 @@ pub struct UpstreamBody {
 }
 
 impl UpstreamBody {
-    /// Sends a request and waits for the final head.
-    pub async fn fetch(
-        endpoint: &Endpoint,
-        pool: &ConnectionPool,
-        mut request: Splice,
-    ) -> Result<(ResponseHead, Self), UpstreamError> {
-        loop {
-            let mut connection = pool
-                .connect(endpoint)
-                .await
-                .map_err(UpstreamError::Connect)?;
-            let sent;
-            (sent, request) = connection.socket.send_spliced(request).await;
-            match Self::read_head(connection, pool, sent.is_ok()).await {
-                Err(UpstreamError::ClosedWhileIdle) => {}
-                outcome => return outcome,
-            }
-        }
-    }
-
     /// Sends a request, once, and waits for the final head.
-    pub async fn fetch_once(
+    pub async fn fetch(
         endpoint: &Endpoint,
         pool: &ConnectionPool,
         request: Splice,
@@ -236,7 +216,7 @@ mod tests {
             }
             let fail = async || {
                 let request = endpoint.post("/", Splice::default());
-                let fetched = UpstreamBody::fetch_once(&endpoint, &pool, request).await;
+                let fetched = UpstreamBody::fetch(&endpoint, &pool, request).await;
                 fetched.err().unwrap()
             };
             assert!(matches!(fail().await, UpstreamError::ClosedWhileIdle));

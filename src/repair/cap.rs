@@ -1,27 +1,170 @@
-//! Enforces `max_tokens` on a route that ignores it.
+//! Enforces `max_tokens` for one choice, on a route that ignores it.
+//!
+//! A chunk is at least one token, so counting chunks never cuts a route that obeys. Where chunks
+//! hold several tokens, the tokenizer counts too. Its count can differ a little from the engine's,
+//! so text past the cap is only set aside, and is dropped once the route has clearly ignored the cap.
 
-/// Counts upstream chunks. A chunk is at least one token, so a route that obeys is never cut.
-#[derive(Clone, Copy, Debug)]
+use super::Piece;
+use crate::canonical::TOKEN_CHARS_MAX;
+use crate::json::{Escaped, Text};
+use crate::tokens::Tokenizer;
+
+const COUNTED_AT_ONCE_BYTES_MAX: usize = 8 * 1024;
+/// A difference in counting may explain this much excess, plus one byte in so many of the output.
+const DOUBT_BYTES: usize = 64;
+const DOUBT_SHARE: usize = 8;
+
 pub struct Cap {
-    remaining: Option<u32>,
+    /// `None` if there is no cap.
+    chunks_left: Option<u32>,
+    /// How many tokens of the cap the text that has been tokenized leaves.
+    room: u32,
+    /// How much of the trace and of the content has been tokenized.
+    counted_bytes: [usize; 2],
+    chunks: usize,
+    excess: Vec<Excess>,
+    excess_bytes: usize,
+}
+
+/// A piece that lies past the cap.
+pub enum Excess {
+    Trace(Text),
+    Answer(Text, Vec<u8>),
+}
+
+impl Excess {
+    pub fn piece(&self) -> Piece<'_> {
+        match self {
+            Self::Trace(text) => Piece::Trace(text.escaped()),
+            Self::Answer(text, logprobs) => Piece::Answer(text.escaped(), logprobs),
+        }
+    }
 }
 
 impl Cap {
     pub fn new(max_tokens: Option<u32>) -> Self {
         Self {
-            remaining: max_tokens,
+            chunks_left: max_tokens,
+            room: max_tokens.unwrap_or(u32::MAX),
+            counted_bytes: [0; 2],
+            chunks: 0,
+            excess: Vec::new(),
+            excess_bytes: 0,
         }
     }
 
-    /// Counts the tokens, or returns false if they would pass the cap.
-    pub fn admit(&mut self, tokens: u32) -> bool {
-        match &mut self.remaining {
-            Some(remaining) if tokens > *remaining => return false,
-            Some(remaining) => *remaining -= tokens,
-            None => {}
-        }
-        true
+    pub fn has_room(&self, chunks: u32) -> bool {
+        self.chunks_left.is_none_or(|left| chunks <= left)
     }
+
+    /// Counts the chunks, or returns false if they would pass the cap.
+    pub fn admit(&mut self, chunks: u32) -> bool {
+        let has_room = self.has_room(chunks);
+        if let Some(left) = self.chunks_left.as_mut().filter(|_| has_room) {
+            *left -= chunks;
+        }
+        has_room
+    }
+
+    /// How much another attempt may write.
+    pub fn left(&self) -> Option<u32> {
+        self.chunks_left
+            .map(|left| if self.has_excess() { 0 } else { left })
+    }
+
+    /// Admits no more if text has been set aside, since its engine can no longer vouch for it.
+    pub fn close_if_exceeded(&mut self) {
+        self.chunks_left = self.left();
+    }
+
+    /// `None` if the piece fits after the trace and content that are `written`. Otherwise the text
+    /// that does fit; the rest is set aside, with all of the piece's logprobs.
+    pub fn trim(
+        &mut self,
+        tokenizer: &Tokenizer,
+        written: [&[u8]; 2],
+        piece: Piece<'_>,
+        chunks: u32,
+    ) -> Option<Text> {
+        self.chunks_left?;
+        let (Piece::Trace(text) | Piece::Answer(text, _)) = piece;
+        self.chunks += chunks as usize;
+        let (fitting, rest) = match self.has_excess() {
+            true => (Text::default(), text.into()),
+            false => self.split(tokenizer, written, text)?,
+        };
+        self.excess_bytes += rest.len().max(1);
+        self.excess.push(match piece {
+            Piece::Trace(_) => Excess::Trace(rest),
+            Piece::Answer(_, logprobs) => Excess::Answer(rest, logprobs.to_vec()),
+        });
+        Some(fitting)
+    }
+
+    pub fn has_excess(&self) -> bool {
+        !self.excess.is_empty()
+    }
+
+    /// Whether the excess is more than a difference in counting explains.
+    pub fn is_far_exceeded(&self) -> bool {
+        self.excess_bytes > DOUBT_BYTES + self.counted_bytes.iter().sum::<usize>() / DOUBT_SHARE
+    }
+
+    pub fn take_excess(&mut self) -> Vec<Excess> {
+        self.excess_bytes = 0;
+        std::mem::take(&mut self.excess)
+    }
+
+    fn split(
+        &mut self,
+        tokenizer: &Tokenizer,
+        written: [&[u8]; 2],
+        text: Escaped<'_>,
+    ) -> Option<(Text, Text)> {
+        let bytes = written[0].len() + written[1].len() + text.len();
+        let uncounted = bytes - self.counted_bytes.iter().sum::<usize>();
+        // A token has at least one byte.
+        let surely_fits = uncounted <= COUNTED_AT_ONCE_BYTES_MAX.min(self.room as usize);
+        // Chunks that are this short on average are taken for single tokens.
+        if surely_fits || bytes <= self.chunks * TOKEN_CHARS_MAX {
+            return None;
+        }
+        for (written, counted) in written.into_iter().zip(&mut self.counted_bytes) {
+            if written.len() > *counted {
+                let new = Escaped::trusted(&written[*counted..]).decode();
+                self.room = self.room.saturating_sub(tokenizer.count_text(&new));
+                *counted = written.len();
+            }
+        }
+        if text.len() <= self.room as usize {
+            return None;
+        }
+        let plain = text.decode();
+        let (fitting, rest) = plain.split_at(fitting_bytes(tokenizer, &plain, self.room));
+        (!rest.is_empty()).then(|| (fitting.into(), rest.into()))
+    }
+}
+
+/// The length of the longest beginning that has at most `room` tokens and splits no word.
+fn fitting_bytes(tokenizer: &Tokenizer, text: &str, mut room: u32) -> usize {
+    let mut start = 0;
+    while start < text.len() {
+        let part = &text[start..text.floor_char_boundary(start + COUNTED_AT_ONCE_BYTES_MAX)];
+        let Some(left) = room.checked_sub(tokenizer.count_text(part)) else {
+            let ends: Vec<_> = (1..part.len()).filter(|&at| ends_word(part, at)).collect();
+            let fitting = ends.partition_point(|&end| tokenizer.count_text(&part[..end]) <= room);
+            return start + ends[..fitting].last().unwrap_or(&0);
+        };
+        (start, room) = (start + part.len(), left);
+    }
+    start
+}
+
+/// Half a word can have more tokens than all of it, and a space belongs to the word after it.
+fn ends_word(text: &str, at: usize) -> bool {
+    let (before, after) = (text.as_bytes()[at - 1], text.as_bytes()[at]);
+    let in_word = before == b' ' || (before.is_ascii_alphabetic() && after.is_ascii_alphabetic());
+    text.is_char_boundary(at) && !in_word
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 mod calls;
 mod cap;
-mod recount;
 mod schema;
 mod seam;
 mod stop;
@@ -11,7 +10,6 @@ mod validate;
 
 pub(crate) use calls::{Calls, Fragment};
 pub use cap::Cap;
-pub(crate) use recount::Recount;
 pub(crate) use seam::Seam;
 pub use stop::Stop;
 pub(crate) use think::{Piece, Start, ThinkTags};

@@ -1,16 +1,23 @@
 //! Cuts an answer at its first stop string, and lets no part of one leak.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use crate::json::{Escaped, Text};
 
+/// A character takes up to this many bytes when it is escaped.
+const ESCAPED_CHAR_BYTES_MAX: usize = 12;
+
 /// Matches on escaped text as it streams, in linear time and without allocating for a token.
+/// Clones share the tables, so each choice of a request adds little.
 ///
 /// The stop string that is completed first wins, and of those the longest, so the result does not
 /// depend on how the text was split.
 #[derive(Clone, Default)]
 pub struct Stop {
-    matchers: Vec<Matcher>,
+    patterns: Arc<[Pattern]>,
+    /// For each pattern, how many of its characters the text so far ends with.
+    depths: Vec<u32>,
     /// Escaped text that may be the start of a stop string.
     held: Vec<u8>,
     /// The escaped length of each held character.
@@ -21,10 +28,22 @@ pub struct Stop {
 impl Stop {
     pub fn new(stops: &[Text]) -> Self {
         let stops = stops.iter().filter(|stop| !stop.is_empty());
+        let patterns: Arc<[_]> = stops.map(Pattern::new).collect();
         Self {
-            matchers: stops.map(|stop| Matcher::new(&stop.decode())).collect(),
-            ..Self::default()
+            depths: vec![0; patterns.len()],
+            patterns,
+            held: Vec::new(),
+            widths: VecDeque::new(),
+            matched: false,
         }
+    }
+
+    /// The most memory that matching these stop strings takes, for so many choices.
+    pub fn memory_bytes(stops: &[Text], choices: usize) -> usize {
+        let lengths = stops.iter().map(Text::len);
+        let tables = lengths.clone().sum::<usize>() * (size_of::<char>() + size_of::<u32>());
+        let held = lengths.max().unwrap_or(0) * (ESCAPED_CHAR_BYTES_MAX + 1);
+        tables + choices * (held + stops.len() * size_of::<u32>())
     }
 
     /// Emits the text that is known to precede any stop string. After a match, nothing more is.
@@ -32,33 +51,44 @@ impl Stop {
         if self.matched || text.is_empty() {
             return self.matched;
         }
-        if self.matchers.is_empty() {
+        if self.patterns.is_empty() {
             emit(text);
             return false;
         }
-        let mut rest = str::from_utf8(text.as_bytes()).unwrap_or_default();
-        let mut suspect = 0;
-        while let Some((character, width)) = first_character(rest).filter(|_| !self.matched) {
-            let (escaped, tail) = rest.split_at(width);
-            rest = tail;
-            self.held.extend_from_slice(escaped.as_bytes());
+        // The first `cleared` bytes of the held text and this text together precede any match.
+        let (mut cleared, mut read) = (0, 0);
+        for (character, width) in text.chars() {
+            read += width;
             self.widths.push_back(width as u8);
-            self.matchers
-                .iter_mut()
-                .for_each(|it| it.advance(character));
-            self.matched = self.matchers.iter().any(Matcher::is_complete);
-            let deciding = self
-                .matchers
-                .iter()
-                .filter(|it| it.is_complete() == self.matched);
-            suspect = deciding.map(|matcher| matcher.depth).max().unwrap_or(0);
+            let (mut longest, mut longest_complete) = (0, 0);
+            for (pattern, depth) in self.patterns.iter().zip(&mut self.depths) {
+                *depth = pattern.advance(*depth, character);
+                longest = longest.max(*depth);
+                if *depth as usize == pattern.characters.len() {
+                    longest_complete = longest_complete.max(*depth);
+                }
+            }
+            self.matched = longest_complete > 0;
+            let kept = if self.matched {
+                longest_complete
+            } else {
+                longest
+            };
+            let freed = self.widths.drain(..self.widths.len() - kept as usize);
+            cleared += freed.map(usize::from).sum::<usize>();
+            if self.matched {
+                break;
+            }
         }
-        let cleared = self.widths.len().saturating_sub(suspect);
-        let cleared: usize = self.widths.drain(..cleared).map(usize::from).sum();
-        if cleared > 0 {
-            emit(Escaped::trusted(&self.held[..cleared]));
-            self.held.drain(..cleared);
+        let of_held = cleared.min(self.held.len());
+        let (passed, suspect) = text.as_bytes()[..read].split_at(cleared - of_held);
+        for part in [&self.held[..of_held], passed] {
+            if !part.is_empty() {
+                emit(Escaped::trusted(part));
+            }
         }
+        self.held.drain(..of_held);
+        self.held.extend_from_slice(suspect);
         self.matched
     }
 
@@ -77,72 +107,42 @@ impl Stop {
         }
         self.held.clear();
         self.widths.clear();
-        self.matchers.iter_mut().for_each(|it| it.depth = 0);
+        self.depths.fill(0);
     }
 }
 
-/// Knuth-Morris-Pratt over the characters of one stop string.
-#[derive(Clone)]
-struct Matcher {
-    pattern: Vec<char>,
+/// The Knuth-Morris-Pratt table of one stop string.
+struct Pattern {
+    characters: Vec<char>,
     /// For each matched length less one, the length that still matches after a mismatch.
-    fallback: Vec<usize>,
-    depth: usize,
+    fallback: Vec<u32>,
 }
 
-impl Matcher {
-    fn new(stop: &str) -> Self {
-        let mut matcher = Self {
-            pattern: stop.chars().collect(),
-            fallback: vec![0],
-            depth: 0,
+impl Pattern {
+    fn new(stop: &Text) -> Self {
+        let mut characters = Vec::with_capacity(stop.len());
+        characters.extend(stop.escaped().chars().map(|(character, _)| character));
+        let mut pattern = Self {
+            fallback: vec![0; characters.len()],
+            characters,
         };
-        for character in stop.chars().skip(1) {
-            matcher.advance(character);
-            matcher.fallback.push(matcher.depth);
+        for at in 1..pattern.characters.len() {
+            pattern.fallback[at] =
+                pattern.advance(pattern.fallback[at - 1], pattern.characters[at]);
         }
-        matcher.depth = 0;
-        matcher
+        pattern
     }
 
-    fn advance(&mut self, character: char) {
-        while self.pattern.get(self.depth) != Some(&character) {
-            if self.depth == 0 {
-                return;
+    /// How many characters match after `character`, if `depth` did before it.
+    fn advance(&self, mut depth: u32, character: char) -> u32 {
+        while self.characters.get(depth as usize) != Some(&character) {
+            match depth {
+                0 => return 0,
+                _ => depth = self.fallback[depth as usize - 1],
             }
-            self.depth = self.fallback[self.depth - 1];
         }
-        self.depth += 1;
+        depth + 1
     }
-
-    fn is_complete(&self) -> bool {
-        self.depth == self.pattern.len()
-    }
-}
-
-/// The first character of escaped text, and how many bytes spell it.
-fn first_character(escaped: &str) -> Option<(char, usize)> {
-    let mut characters = escaped.chars();
-    let first = characters.next()?;
-    if first != '\\' {
-        return Some((first, first.len_utf8()));
-    }
-    let character = match characters.next()? {
-        'b' => '\u{8}',
-        'f' => '\u{c}',
-        'n' => '\n',
-        'r' => '\r',
-        't' => '\t',
-        'u' => {
-            let unit = |at: usize| u16::from_str_radix(escaped.get(at..at + 4)?, 16).ok();
-            let character = char::decode_utf16([2, 8].into_iter().map_while(unit))
-                .next()?
-                .ok()?;
-            return Some((character, 6 * character.len_utf16()));
-        }
-        itself => itself,
-    };
-    Some((character, 1 + character.len_utf8()))
 }
 
 #[cfg(test)]

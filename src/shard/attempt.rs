@@ -3,93 +3,85 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
-use super::flight::Flight;
-use super::local::Local;
+use super::cell::ExchangeCell;
+use super::local::ShardState;
 use crate::canonical::Fault;
-use crate::engine::{Delta, Reader};
-use crate::exchange::AttemptId;
+use crate::catalog::Route;
+use crate::exchange::{AttemptId, AttemptProgress, Delta, ReaderOf, ReplyReader, Work};
 use crate::json::Splice;
-use crate::net::{Endpoint, UpstreamBody, UpstreamError};
+use crate::net::{UpstreamBody, UpstreamError};
+use crate::routing::Routable;
 
-/// For the usage that follows the finish reason. Some upstreams never send it, and never close.
+/// How long to wait for the usage after the output. Some upstreams never send it, and never close.
 const USAGE_WAIT_MAX: Duration = Duration::from_secs(1);
-
-/// It is read whether or not the client keeps up, or a slow client would lose its usage.
+/// This much is read whether or not the client keeps up, or a slow client would lose its usage.
 const USAGE_BYTES_MAX: usize = 64 * 1024;
 
-pub struct Attempt<'a> {
-    pub flight: &'a Flight,
-    pub local: &'a Rc<Local>,
+pub struct AttemptIo<'a, W: Work> {
+    pub cell: &'a ExchangeCell<W>,
+    pub shard: &'a Rc<ShardState>,
     pub id: AttemptId,
-    pub route: &'a str,
-    pub reader: Reader,
+    pub route: Arc<Route>,
+    pub reader: ReaderOf<W>,
 }
 
 /// Why reading stopped.
-enum Pause {
-    Over,
+enum ReadEnd {
+    ReaderIsOver,
     AwaitingUsage,
-    Ended { clean: bool },
+    BodyEnded { clean: bool },
 }
 
-impl Attempt<'_> {
+impl<W: Work> AttemptIo<'_, W> {
     /// Dropping the future closes the connection, which cancels the upstream's work.
-    pub async fn run(&mut self, endpoint: &Endpoint, request: Splice) {
-        let mut reply = match UpstreamBody::fetch(endpoint, &self.local.pool, request).await {
-            Ok((head, reply)) => {
+    pub async fn run(&mut self, request: Splice) {
+        let pool = &self.shard.pool;
+        let mut body = match UpstreamBody::fetch(&self.route.endpoint, pool, request).await {
+            Ok((head, body)) => {
                 self.reader.head(head.status.as_u16(), &head.headers);
-                reply
+                body
             }
-            Err(error) => {
-                self.warn(&error);
-                let fault = match error {
-                    UpstreamError::Connect(_) => Fault::Unreachable,
-                    _ => Fault::Broken,
-                };
-                let failed = Delta::Failed(fault);
-                return self
-                    .flight
-                    .tell(|it, now, client| it.handle_delta(now, self.id, failed, client));
-            }
+            Err(error) => return self.fail(&error),
         };
 
-        let mut pause = self.read(&mut reply, 0).await;
-        if let Pause::AwaitingUsage = pause {
-            let rest = self.read(&mut reply, USAGE_BYTES_MAX);
+        let mut end = self.read(&mut body, 0).await;
+        if let ReadEnd::AwaitingUsage = end {
+            let rest = self.read(&mut body, USAGE_BYTES_MAX);
             let rest = Box::pin(monoio::time::timeout(USAGE_WAIT_MAX, rest));
-            pause = rest.await.unwrap_or(Pause::Ended { clean: false });
+            end = rest.await.unwrap_or(ReadEnd::BodyEnded { clean: false });
         }
-        if let Pause::Ended { clean } = pause {
+        if let ReadEnd::BodyEnded { clean } = end {
             self.relay(|reader, sink| reader.end(clean, sink));
         }
-        if let Pause::Over | Pause::Ended { clean: true } = pause
-            && let Some(trailing) = reply.release(&self.local.pool)
+        if let ReadEnd::ReaderIsOver | ReadEnd::BodyEnded { clean: true } = end
+            && let Some(trailing) = body.release(pool)
         {
-            let local = self.local.clone();
-            monoio::spawn(async move { trailing.finish(&local.pool).await });
+            let shard = self.shard.clone();
+            monoio::spawn(async move { trailing.finish(&shard.pool).await });
         }
     }
 
-    /// The first `unasked` bytes do not wait for the exchange to want them.
-    async fn read(&mut self, reply: &mut UpstreamBody, mut unasked: usize) -> Pause {
+    /// The first `granted` bytes are read without the exchange's allowance.
+    async fn read(&mut self, body: &mut UpstreamBody, mut granted: usize) -> ReadEnd {
         let mut awaits_usage = false;
         loop {
-            let allowed = match unasked {
-                0 => self.flight.read_allowance().await,
+            let allowed = match granted {
+                0 => self.cell.read_allowance().await,
                 bytes => bytes,
             };
             let (mut left, mut read) = (allowed, Ok(()));
-            awaits_usage |= self.relay(|reader, sink| read = feed(reply, &mut left, reader, sink));
-            unasked = unasked.saturating_sub(allowed - left);
+            awaits_usage |= self.relay(|reader, sink| read = feed(body, &mut left, reader, sink));
+            granted = granted.saturating_sub(allowed - left);
             let more = match read {
-                _ if self.reader.is_over() => return Pause::Over,
+                _ if self.reader.is_over() => return ReadEnd::ReaderIsOver,
                 Ok(()) if left == 0 => continue,
-                Ok(()) if awaits_usage => return Pause::AwaitingUsage,
+                Ok(()) if awaits_usage => return ReadEnd::AwaitingUsage,
                 Ok(()) => {
-                    let mut filling = pin!(reply.fill());
+                    let mut filling = pin!(body.fill());
                     let poll = |cx: &mut Context<'_>| {
                         self.reader.prefetch();
                         filling.as_mut().poll(cx)
@@ -100,21 +92,24 @@ impl Attempt<'_> {
             };
             match more {
                 Ok(true) => {}
-                Ok(false) => return Pause::Ended { clean: true },
-                Err(_) => return Pause::Ended { clean: false },
+                Ok(false) => return ReadEnd::BodyEnded { clean: true },
+                Err(_) => return ReadEnd::BodyEnded { clean: false },
             }
         }
     }
 
     /// Gives the exchange what the reader makes of a step. True if only the usage is left.
-    fn relay(&mut self, step: impl FnOnce(&mut Reader, &mut &mut dyn FnMut(Delta<'_>))) -> bool {
+    fn relay(
+        &mut self,
+        step: impl FnOnce(&mut ReaderOf<W>, &mut &mut dyn FnMut(Delta<'_, W>)),
+    ) -> bool {
         let (mut awaits_usage, mut failure) = (false, None);
-        self.flight.tell(|exchange, now, client| {
-            let mut sink: &mut dyn FnMut(Delta<'_>) = &mut |delta| {
-                match delta {
-                    Delta::AwaitingUsage => awaits_usage = true,
-                    Delta::Failed(fault) => failure = Some(fault),
-                    _ => {}
+        self.cell.with_exchange(|exchange, now, client| {
+            let mut sink: &mut dyn FnMut(Delta<'_, W>) = &mut |delta| {
+                match ReaderOf::<W>::progress(&delta) {
+                    AttemptProgress::AwaitingUsage => awaits_usage = true,
+                    AttemptProgress::Failed(fault) => failure = Some(fault),
+                    AttemptProgress::Output { .. } | AttemptProgress::Finished => {}
                 }
                 exchange.handle_delta(now, self.id, delta, client);
             };
@@ -126,22 +121,31 @@ impl Attempt<'_> {
         awaits_usage
     }
 
+    fn fail(&self, error: &UpstreamError) {
+        self.warn(error);
+        self.cell.with_exchange(|it, now, client| match error {
+            UpstreamError::ClosedWhileIdle => it.handle_stale_connection(now, self.id),
+            UpstreamError::Connect(_) => it.handle_fault(now, self.id, Fault::Unreachable, client),
+            _ => it.handle_fault(now, self.id, Fault::Broken, client),
+        });
+    }
+
     fn warn(&self, error: &dyn std::fmt::Display) {
-        let request_id = self.flight.tell(|exchange, _, _| exchange.id());
-        tracing::warn!(%request_id, route = self.route, %error, "an attempt failed");
+        let (request_id, route) = (self.cell.exchange.borrow().id(), &**self.route.name());
+        tracing::warn!(%request_id, route, %error, "an attempt failed");
     }
 }
 
 /// Feeds the reader what has arrived, while it takes more and there are bytes `left`.
-fn feed(
-    reply: &mut UpstreamBody,
+fn feed<R: ReplyReader>(
+    body: &mut UpstreamBody,
     left: &mut usize,
-    reader: &mut Reader,
-    sink: &mut impl FnMut(Delta<'_>),
+    reader: &mut R,
+    sink: &mut impl FnMut(R::Delta<'_>),
 ) -> Result<(), UpstreamError> {
     while *left > 0
         && !reader.is_over()
-        && let Some(run) = reply.buffered(*left)?
+        && let Some(run) = body.buffered(*left)?
     {
         *left -= run.len();
         reader.feed(run, sink);

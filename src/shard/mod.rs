@@ -4,17 +4,23 @@
 //! cancelling one is dropping it, and a slow client slows its upstream by not letting it be read.
 
 mod attempt;
-mod completion;
+mod buffer_pool;
+mod cell;
 mod connection;
-mod flight;
+mod connections;
+mod dispatch;
+mod driver;
+mod handle;
+mod host;
 mod listener;
 mod local;
 mod outbox;
+mod page_request;
 mod pages;
-mod quota;
-mod reply;
+mod paid_request;
+mod relay;
+mod response;
 mod shared;
-mod spares;
 mod workers;
 
 use std::io;
@@ -108,7 +114,7 @@ impl Shard {
     }
 }
 
-/// io_uring with the cheapest flags that the kernel knows, else epoll.
+/// Builds io_uring with the cheapest flags that the kernel knows, or else epoll.
 fn pinned_runtime(cpu: Option<usize>) -> io::Result<Runtime> {
     if let Some(cpu) = cpu {
         monoio::utils::bind_to_cpu_set([cpu])?;

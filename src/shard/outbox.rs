@@ -2,27 +2,27 @@
 
 use http::StatusCode;
 
-use super::reply::ResponseHeaders;
-use super::spares::BufferPool;
+use super::buffer_pool::BufferPool;
+use super::response::ResponseHeaders;
 use crate::api::Encoder;
 use crate::canonical::{Error, Event, Usage};
+use crate::exchange::Backlog;
 use crate::memory::prefetch;
-
-/// With this much unsent, the upstream is not read.
-const BACKLOG_BYTES_MAX: usize = 64 * 1024;
 
 pub struct Outbox {
     encoder: Box<dyn Encoder>,
     streams: bool,
-    spares: BufferPool,
+    buffers: BufferPool,
     unsent: Vec<u8>,
     /// How much of `unsent` is whole events.
     whole_len: usize,
+    /// The size of the write that is in progress.
+    sending_bytes: usize,
     head_sent: bool,
-    ending: Option<Ending>,
+    ending: Option<ReplyEnd>,
 }
 
-enum Ending {
+enum ReplyEnd {
     /// The last event is in `unsent`.
     Encoded,
     /// No status has been committed to, so the failure gets its own.
@@ -30,13 +30,14 @@ enum Ending {
 }
 
 impl Outbox {
-    pub fn new(encoder: Box<dyn Encoder>, streams: bool, spares: BufferPool) -> Self {
+    pub fn new(encoder: Box<dyn Encoder>, streams: bool, buffers: BufferPool) -> Self {
         Self {
             encoder,
             streams,
-            spares,
+            buffers,
             unsent: Vec::new(),
             whole_len: 0,
+            sending_bytes: 0,
             head_sent: false,
             ending: None,
         }
@@ -46,22 +47,22 @@ impl Outbox {
         if let Event::Failed { error, usage } = event
             && !self.is_committed()
         {
-            self.ending = Some(Ending::Refusal(Box::new((error.clone(), usage.copied()))));
+            self.ending = Some(ReplyEnd::Refusal(Box::new((error.clone(), usage.copied()))));
             return;
         }
         let is_last = matches!(event, Event::Failed { .. } | Event::Done { .. });
         if self.unsent.capacity() == 0 {
-            self.unsent = self.spares.take();
+            self.unsent = self.buffers.take();
         }
         self.encoder.encode(event, &mut self.unsent);
         if self.unsent.is_empty() {
-            self.spares.put(std::mem::take(&mut self.unsent));
+            self.buffers.put(std::mem::take(&mut self.unsent));
         }
         #[cfg(debug_assertions)]
         panic_on_cue(&self.unsent[self.whole_len..]);
         self.whole_len = self.unsent.len();
         if is_last {
-            self.ending = Some(Ending::Encoded);
+            self.ending = Some(ReplyEnd::Encoded);
         }
     }
 
@@ -69,7 +70,7 @@ impl Outbox {
         prefetch(&*self.encoder);
     }
 
-    /// For after a panic.
+    /// Forgets the event that a panic left half written.
     pub fn drop_half_event(&mut self) {
         self.unsent.truncate(self.whole_len);
     }
@@ -91,39 +92,49 @@ impl Outbox {
         });
     }
 
-    pub fn is_backlogged(&self) -> bool {
-        self.unsent.len() >= BACKLOG_BYTES_MAX
+    pub fn backlog(&self) -> Backlog {
+        Backlog {
+            sending_bytes: self.sending_bytes,
+            waiting_bytes: self.unsent.len(),
+        }
     }
 
-    pub fn has_news(&self) -> bool {
+    /// Whether there is something for [`Self::take`].
+    pub fn is_ready(&self) -> bool {
         self.ending.is_some() || self.streams && !self.unsent.is_empty()
     }
 
     /// What there is to send, framed, and whether that ends the reply.
-    pub fn take(&mut self, reply: &mut ResponseHeaders<'_>) -> (Vec<u8>, bool) {
+    pub fn take(&mut self, response: &mut ResponseHeaders<'_>) -> (Vec<u8>, bool) {
         let wire = match &self.ending {
-            Some(Ending::Refusal(refusal)) => reply.error(&refusal.0, refusal.1.as_ref()),
-            Some(Ending::Encoded) if !self.streams => reply.json(StatusCode::OK, &self.unsent),
+            Some(ReplyEnd::Refusal(refusal)) => response.error(&refusal.0, refusal.1.as_ref()),
+            Some(ReplyEnd::Encoded) if !self.streams => response.json(StatusCode::OK, &self.unsent),
             ending => {
-                let mut wire = self.spares.take();
+                let mut wire = self.buffers.take();
                 if !std::mem::replace(&mut self.head_sent, true) {
-                    reply
+                    response
                         .head(StatusCode::OK, &mut wire)
                         .header("content-type", "text/event-stream")
                         .header("cache-control", "no-cache")
                         .header("x-accel-buffering", "no")
                         .in_pieces();
                 }
-                reply.manner.write_piece(&self.unsent, &mut wire);
+                response.mode.write_piece(&self.unsent, &mut wire);
                 if ending.is_some() {
-                    reply.manner.write_end(&mut wire);
+                    response.mode.write_end(&mut wire);
                 }
                 wire
             }
         };
-        self.spares.put(std::mem::take(&mut self.unsent));
-        self.whole_len = 0;
+        self.buffers.put(std::mem::take(&mut self.unsent));
+        (self.whole_len, self.sending_bytes) = (0, wire.len());
         (wire, self.ending.is_some())
+    }
+
+    /// Takes back the buffer that [`Self::take`] gave.
+    pub fn note_sent(&mut self, wire: Vec<u8>) {
+        self.sending_bytes = 0;
+        self.buffers.put(wire);
     }
 
     fn is_committed(&self) -> bool {

@@ -7,34 +7,34 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use rustix::process::{Resource, getrlimit};
 
-use super::Pages;
-use super::quota::Quota;
-use super::workers::Workers;
+use super::pages::Pages;
+use super::workers::{Fetchers, Workers};
+use crate::admission::{Quota, Quotas};
 use crate::billing::Ledger;
 use crate::catalog::Catalog;
 
-/// Searches and image downloads in progress, each of which has a thread.
-const FETCHES_MAX: usize = 512;
 const PAGE_THREADS: usize = 4;
+/// Memory is counted in steps of this size.
+const MEMORY_STEP_BYTES: usize = 4096;
 
 pub struct Shared {
-    /// For the public listener.
+    /// The public listener's TLS, if it has any.
     pub tls: ArcSwapOption<rustls::ServerConfig>,
     pub(super) catalog: Arc<ArcSwap<Catalog>>,
     pub(super) ledger: Ledger,
     pub(super) pages: Arc<dyn Pages>,
     pub(super) limits: ServerLimits,
     pub(super) connections: AtomicUsize,
-    pub(super) body_memory: Quota,
-    pub(super) fetches: Quota,
-    /// For parsing, counting and validating large input.
+    pub(super) quotas: Quotas,
+    pub(super) fetchers: Fetchers,
+    /// These parse, count and validate large input.
     pub(super) computing: Workers,
-    /// For large requests to engines. A wait behind a long count would be blamed on the route.
+    /// These write large requests to engines. A wait behind a long count would be blamed on the route.
     pub(super) writing: Workers,
-    /// Apart, so that no workspace's dashboard can hold up a health check.
+    /// Each listener has its own threads, so that no workspace's dashboard can hold up the operator's.
     pub(super) public_pages: Workers,
     pub(super) admin_pages: Workers,
-    tallies: Mutex<Vec<Arc<Tally>>>,
+    shards: Mutex<Vec<Arc<ShardCounters>>>,
 }
 
 impl Shared {
@@ -52,13 +52,16 @@ impl Shared {
             pages,
             limits,
             connections: AtomicUsize::new(0),
-            body_memory: Quota::new(limits.body_memory_bytes_max),
-            fetches: Quota::new(FETCHES_MAX),
+            quotas: Quotas {
+                connections: Quota::new(limits.connections_max, 1),
+                memory: Quota::new(limits.body_memory_bytes_max, MEMORY_STEP_BYTES),
+            },
+            fetchers: Fetchers::start(),
             computing: Workers::start("compute", cores.max(2)),
             writing: Workers::start("write", cores),
             public_pages: Workers::start("dashboard", PAGE_THREADS),
             admin_pages: Workers::start("admin", PAGE_THREADS),
-            tallies: Mutex::default(),
+            shards: Mutex::default(),
         })
     }
 
@@ -68,15 +71,11 @@ impl Shared {
             connections: self.connections.load(Ordering::Relaxed) as u64,
             ..Counters::default()
         };
-        for tally in self
-            .tallies
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-        {
-            counters.in_flight += read(&tally.in_flight);
-            counters.panics += read(&tally.panics);
-            let replies = (0..).zip(tally.replies.iter().map(read));
+        let shards = self.shards.lock().unwrap_or_else(PoisonError::into_inner);
+        for shard in shards.iter() {
+            counters.in_flight += read(&shard.in_flight);
+            counters.panics += read(&shard.panics);
+            let replies = (0..).zip(shard.replies.iter().map(read));
             for (status, count) in replies.filter(|&(_, count)| count > 0) {
                 *counters.replies.entry(status).or_default() += count;
             }
@@ -84,24 +83,24 @@ impl Shared {
         counters
     }
 
-    pub(super) fn new_tally(&self) -> Arc<Tally> {
-        let tally = Arc::new(Tally {
+    pub(super) fn add_shard(&self) -> Arc<ShardCounters> {
+        let counters = Arc::new(ShardCounters {
             in_flight: AtomicU64::new(0),
             panics: AtomicU64::new(0),
             replies: [const { AtomicU64::new(0) }; _],
         });
-        let mut tallies = self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
-        tallies.push(tally.clone());
-        tally
+        let mut shards = self.shards.lock().unwrap_or_else(PoisonError::into_inner);
+        shards.push(counters.clone());
+        counters
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ServerLimits {
-    /// On the public listener.
+    /// The admin listener's connections do not count.
     pub connections_max: usize,
     pub body_bytes_max: usize,
-    /// For all request bodies together.
+    /// The memory that all requests in progress may hold together.
     pub body_memory_bytes_max: usize,
 }
 
@@ -117,18 +116,18 @@ impl Default for ServerLimits {
     }
 }
 
-/// Sums over all shards.
+/// The sums of all shards' counts.
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
     pub connections: u64,
     pub in_flight: u64,
     pub panics: u64,
-    /// On the public listener, by status.
+    /// The replies on the public listener, by status.
     pub replies: BTreeMap<u16, u64>,
 }
 
 /// One shard's counts, which only that shard writes.
-pub(super) struct Tally {
+pub struct ShardCounters {
     pub in_flight: AtomicU64,
     pub panics: AtomicU64,
     pub replies: [AtomicU64; 600],

@@ -106,7 +106,10 @@ fn a_pooled_connection_that_the_upstream_closes_is_not_the_clients_problem() {
         let gateway = Gateway::before([&engine]);
         assert_eq!(gateway.chat(&ask("1")).content(), "first");
         assert_eq!(gateway.chat(&ask("2")).content(), "second");
-        assert_eq!(gateway.charges().len(), 2);
+        let charges = gateway.charges();
+        assert_eq!(charges.len(), 2);
+        let recorded = charges.iter().flat_map(|it| it["attempts"].as_array());
+        assert_eq!(recorded.flatten().count(), engine.requests().len());
     }
 }
 

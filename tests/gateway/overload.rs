@@ -1,7 +1,7 @@
 //! Too many, too large and too slow clients harm nobody else.
 
-use std::thread::sleep;
-use std::time::Duration;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
 
 use crate::support::*;
 
@@ -88,13 +88,108 @@ fn begin_body(client: &Client, bytes: usize) -> Connection {
 fn idle_connections_give_way_to_clients_with_work() {
     let engine = Engine::telling("Hello");
     let gateway = home(&engine, "connections = 8").start();
+    // Each of these keeps its own time-out away, so only making room can close it.
+    let dashboard = gateway.head("POST", "/dashboard/api", "content-length: 16000\r\n");
+    let models = gateway.encode("GET", "/v1/models", b"");
+    for (opening, trickle) in [(dashboard.as_bytes(), &b" "[..]), (&models, &models)] {
+        let crowd: Vec<_> = (0..8).map(|_| gateway.connect()).collect();
+        thread::scope(|scope| {
+            let stop = Gate::default();
+            for mut connection in crowd {
+                connection.send(opening);
+                let stop = stop.clone();
+                scope.spawn(move || {
+                    let deadline = Instant::now() + 2 * PATIENCE;
+                    while !stop.is_open()
+                        && Instant::now() < deadline
+                        && connection.try_send(trickle).is_ok()
+                    {
+                        sleep(Duration::from_millis(200));
+                    }
+                });
+            }
 
-    let mut idle: Vec<_> = (0..8).map(|_| gateway.connect()).collect();
-    for connection in &mut idle[..4] {
-        connection.send("POST /v1/chat");
+            wait_until_served(&gateway);
+            stop.open();
+        });
     }
+}
 
-    wait_until_served(&gateway);
+#[test]
+fn a_request_that_cannot_be_served_is_refused_without_waiting_for_its_body() {
+    let engine = Engine::telling("Hello");
+    let gateway = Gateway::before([&engine]);
+    let keln = |arguments: &[&str]| gateway.home.keln(arguments).ok().trim().to_owned();
+    keln(&["workspace", "create", "penniless"]);
+    let penniless = gateway
+        .client
+        .with_key(&keln(&["key", "create", "penniless"]));
+    let limited = gateway
+        .client
+        .with_key(&gateway.home.workspace("limited", "1"));
+    keln(&["workspace", "set", "limited", "--concurrent", "1"]);
+    let head_only = |client: &Client| {
+        let head = client.head("POST", CHAT, "content-length: 100\r\n");
+        client.connect().send(head).reply()
+    };
+
+    head_only(&penniless).assert_error(402, "insufficient_quota");
+    let _first = begin_body(&limited, 100);
+    head_only(&limited).assert_error(429, "rate_limit_exceeded");
+}
+
+#[test]
+fn no_workspace_can_take_all_the_connections() {
+    let engine = Engine::telling("Hello");
+    let gateway = home(&engine, "connections = 16").start();
+    let other = gateway
+        .client
+        .with_key(&gateway.home.workspace("other", "1"));
+    wait_until_served(&other);
+
+    let _slow_bodies: Vec<_> = (0..12).map(|_| begin_body(&gateway, 100)).collect();
+
+    assert_overloaded(&gateway.chat(&ask("Hi")));
+    assert_eq!(other.chat(&ask("Hi")).content(), "Hello");
+}
+
+#[test]
+fn clients_that_do_not_read_keep_no_slot_from_those_who_wait() {
+    let flood = Script::stream()
+        .content(&"x".repeat(8000))
+        .repeated(2000)
+        .end("stop");
+    let engine = Engine::playing([flood, Script::answer("Hello")]);
+    let route = Route::new("a", engine.url()).with("max_concurrent = 1");
+    let gateway = Gateway::start(Config::routes([route]));
+    let other = gateway
+        .client
+        .with_key(&gateway.home.workspace("other", "1"));
+    let slow = gateway.stream(&ask("Hi"));
+    assert!(engine.request(0).bytes_sent_once_blocked() < 16_000_000);
+
+    assert_eq!(other.chat(&ask("Hi")).content(), "Hello");
+
+    assert_eq!(slow.finish().complete_content().len(), 16_000_000);
+}
+
+#[test]
+fn a_reply_counts_against_the_memory_limit() {
+    let flood = Script::stream()
+        .content(&"x".repeat(8000))
+        .repeated(2000)
+        .end("stop");
+    let engine = Engine::playing([flood, Script::answer("Hello")]);
+    let gateway = home(
+        &engine,
+        "body_bytes = 2_000_000, body_memory_bytes = 10_000_000",
+    )
+    .start();
+
+    assert_overloaded(&gateway.chat(&ask("Hi")));
+
+    assert_eq!(gateway.chat(&ask("Hi")).content(), "Hello");
+    assert_eq!(gateway.charges().len(), 1);
 }
 
 #[test]

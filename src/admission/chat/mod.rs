@@ -1,0 +1,144 @@
+//! The admission of a request to generate text.
+
+mod abilities;
+mod images;
+mod prompt_size;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use prompt_size::{PromptSize, too_long};
+
+use super::kind::{Estimate, RequestKind, Reserve};
+use crate::api::{self, Api, Encoder};
+use crate::canonical::{Error, InertFields, Request};
+use crate::catalog::{Catalog, Search, ServedModel};
+use crate::net::download::Downloader;
+use crate::repair::Stop;
+use crate::{engine, repair, tokens};
+
+/// What each choice takes in the transcript and the readers before it has any output.
+const CHOICE_BYTES: usize = 2048;
+/// Counting a prompt takes this many times its size.
+const COUNT_BYTES_PER_BYTE: usize = 8;
+/// A hedge is written while the first attempt may still be being sent.
+const LIVE_ATTEMPTS_MAX: usize = 2;
+/// A count is taken to be at least this fraction of its estimate, so that a request is not refused
+/// money before the count that it turns out not to need.
+const ESTIMATE_PER_COUNT_MAX: u32 = 8;
+
+pub struct ChatRequest {
+    request: Request,
+    encoder: Box<dyn Encoder>,
+    prompt: PromptSize,
+    search: Option<Search>,
+    output_copies: usize,
+}
+
+pub struct AdmittedChat {
+    pub model: Arc<ServedModel>,
+    pub request: Request,
+    pub prompt: PromptSize,
+    /// It is set if the request asks for web search, and the gateway has it.
+    pub search: Option<Search>,
+    /// Writing the request for an engine would hold up a shard.
+    pub is_large: bool,
+    /// How many copies of the output the encoder makes, beyond the events of a stream.
+    pub output_copies: usize,
+}
+
+impl RequestKind for ChatRequest {
+    type Admitted = AdmittedChat;
+
+    fn decode(api: Api, body: Bytes, reserve: &mut Reserve) -> Result<Self, Error> {
+        let (request, encoder) = api::decode_within(api, body, reserve)?;
+        Ok(Self {
+            prompt: PromptSize::Estimated(tokens::estimate_prompt(&request)),
+            output_copies: match (api, request.stream) {
+                (Api::Chat, true) => 0,
+                (Api::Responses, true) => 9,
+                (_, false) => 4,
+            },
+            request,
+            encoder,
+            search: None,
+        })
+    }
+
+    fn model_name(&self) -> &str {
+        &self.request.model
+    }
+
+    fn screen(&mut self, catalog: &Catalog, model: &ServedModel) -> Result<(), Error> {
+        abilities::screen(model, &mut self.request, catalog.search.is_some())?;
+        self.search = (self.request.search.as_ref()).and_then(|_| catalog.search.clone());
+        Ok(())
+    }
+
+    fn inert_fields(&self) -> &InertFields {
+        &self.request.inert
+    }
+
+    fn estimate(&mut self, model: &ServedModel) -> Estimate {
+        let (request, prompt_tokens) = (&self.request, self.prompt.tokens());
+        self.prompt = self.prompt.judged_by_length(model, request);
+        let counts = self.prompt.needs_count(model);
+        let (least, counted_bytes) = match counts {
+            true => (
+                PromptSize::Counted(prompt_tokens / ESTIMATE_PER_COUNT_MAX),
+                request.prompt_bytes(),
+            ),
+            false => (self.prompt, 0),
+        };
+        let is_slow =
+            (counts && tokens::counting_is_slow(request)) || repair::validation_is_slow(request, 0);
+        let choices = request.choices as usize;
+        Estimate {
+            prompt_tokens,
+            round: least.round_size(model, request),
+            attempt_bytes: LIVE_ATTEMPTS_MAX * engine::body_bytes_max(request),
+            working_bytes: Stop::memory_bytes(&request.stop, choices) + choices * CHOICE_BYTES,
+            measuring_bytes: is_slow.then(|| COUNT_BYTES_PER_BYTE * counted_bytes),
+        }
+    }
+
+    fn measure(&mut self, model: &ServedModel) -> Result<(), Error> {
+        repair::check_schemas(&self.request)?;
+        self.prompt = self.prompt.counted(model, &self.request)?;
+        if self.request.images().next().is_some() {
+            // The count leaves out images.
+            self.prompt = PromptSize::Estimated(self.prompt.tokens());
+        }
+        Ok(())
+    }
+
+    fn has_links(&self) -> bool {
+        images::links(&self.request) > 0
+    }
+
+    fn download(&mut self, reserve: &mut Reserve) -> Result<(), Error> {
+        let downloader = Downloader::public(images::DOWNLOAD_BYTES_MAX, images::DOWNLOAD_WAIT_MAX);
+        images::inline_all(&mut self.request, downloader, reserve)
+    }
+
+    fn streams(&self) -> bool {
+        self.request.stream
+    }
+
+    fn into_admitted(
+        self,
+        model: Arc<ServedModel>,
+        is_large: bool,
+    ) -> (AdmittedChat, Box<dyn Encoder>) {
+        let admitted = AdmittedChat {
+            model,
+            request: self.request,
+            prompt: self.prompt,
+            search: self.search,
+            is_large,
+            output_copies: self.output_copies,
+        };
+        (admitted, self.encoder)
+    }
+}

@@ -1,0 +1,145 @@
+//! The steps of admission, in order.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::hold_plan::HoldPlan;
+use super::host::Host;
+use super::kind::RequestKind;
+use super::memory::RequestMemory;
+use super::quota::{Quota, QuotaShare};
+use crate::api::{Api, Encoder};
+use crate::billing::{Caller, Hold};
+use crate::canonical::{Error, Tokens};
+use crate::catalog::ServedModel;
+
+/// A larger body is decoded, measured and rewritten off the shard.
+pub const INLINE_BODY_BYTES_MAX: usize = 512 * 1024;
+
+/// What all requests share, and no workspace can take all of.
+#[derive(Clone, Copy)]
+pub struct Quotas {
+    /// The connections on which a request is in progress.
+    pub connections: &'static Quota,
+    pub memory: &'static Quota,
+}
+
+/// A request that may run, with all that has been reserved for it.
+pub struct Admission<K: RequestKind> {
+    pub request: K::Admitted,
+    pub encoder: Box<dyn Encoder>,
+    pub hold: Hold,
+    /// It is kept until the reply has been sent.
+    pub connection: QuotaShare,
+    pub admitted: Admitted,
+}
+
+/// What the exchange needs of an admission, whatever the kind of work.
+pub struct Admitted {
+    /// When the whole request had arrived.
+    pub arrived: Instant,
+    pub workspace: u64,
+    pub has_neighbours: bool,
+    pub streams: bool,
+    pub memory: RequestMemory,
+}
+
+/// Admits a request whose key is the `caller`'s. A refusal gives back all that was reserved.
+pub async fn admit<K: RequestKind>(
+    host: &mut impl Host,
+    quotas: Quotas,
+    caller: &Caller,
+    api: Api,
+) -> Result<Admission<K>, Error> {
+    let workspace = caller.workspace();
+
+    // A request that would be refused whatever it says is refused before its body is read.
+    let mut hold = caller.admit(host.now())?;
+    let mut connection = quotas.connections.share(workspace);
+    if caller.has_neighbours() {
+        connection.grow_to(1)?;
+    }
+    host.wait_for_money(|now, waker| hold.check_funds(now, waker))
+        .await?;
+
+    let mut memory = RequestMemory::new(quotas.memory.share(workspace));
+    let body = host
+        .read_body(|bytes| memory.set_request_bytes(bytes))
+        .await?;
+    let (arrived, body_bytes) = (host.now(), body.len());
+    let is_large = body_bytes > INLINE_BODY_BYTES_MAX;
+
+    let decode = move || {
+        let request = K::decode(api, body, &mut |bytes| {
+            memory.set_request_bytes(body_bytes + bytes)
+        })?;
+        Ok::<_, Error>((request, memory))
+    };
+    let (mut request, mut memory) = match is_large {
+        true => Box::pin(host.compute(workspace, decode)).await??,
+        false => decode()?,
+    };
+
+    let model = screen(host, &mut request)?;
+    let estimate = request.estimate(&model);
+    hold.admit_prompt(arrived, &model.id, estimate.prompt_tokens)?;
+    let held_bytes = memory.request_bytes() + estimate.working_bytes;
+    memory.plan_attempts(estimate.attempt_bytes);
+    memory.set_request_bytes(held_bytes)?;
+
+    // Counting, compiling and downloading are done only for a request that can pay.
+    let has_links = request.has_links();
+    let measures_elsewhere = is_large || estimate.measuring_bytes.is_some();
+    if measures_elsewhere || has_links {
+        let target = HoldPlan::new(model.prices, &Tokens::default(), estimate.round).target(0);
+        host.wait_for_money(|now, waker| hold.reserve(now, target.need, target.want, waker))
+            .await?;
+    }
+
+    if measures_elsewhere {
+        let model = model.clone();
+        let measure = move || {
+            memory.set_request_bytes(held_bytes + estimate.measuring_bytes.unwrap_or(0))?;
+            request.measure(&model)?;
+            memory.set_request_bytes(held_bytes)?;
+            Ok::<_, Error>((request, memory))
+        };
+        (request, memory) = Box::pin(host.compute(workspace, measure)).await??;
+    } else {
+        request.measure(&model)?;
+    }
+
+    if has_links {
+        let download = move || {
+            request.download(&mut |bytes| memory.set_request_bytes(held_bytes + bytes))?;
+            Ok::<_, Error>((request, memory))
+        };
+        (request, memory) = Box::pin(host.fetch(workspace, download)).await??;
+    }
+
+    let admitted = Admitted {
+        arrived,
+        workspace,
+        has_neighbours: caller.has_neighbours(),
+        streams: request.streams(),
+        memory,
+    };
+    let (request, encoder) = request.into_admitted(model, is_large);
+    Ok(Admission {
+        request,
+        encoder,
+        hold,
+        connection,
+        admitted,
+    })
+}
+
+/// Finds the model, and checks that it has the abilities that the request needs.
+fn screen(host: &mut impl Host, request: &mut impl RequestKind) -> Result<Arc<ServedModel>, Error> {
+    let (model, screened) = host.with_catalog(|catalog| {
+        let model = catalog.find(request.model_name())?;
+        Ok::<_, Error>((model.clone(), request.screen(catalog, model)))
+    })?;
+    host.note_inert(request.inert_fields());
+    screened.map(|()| model)
+}

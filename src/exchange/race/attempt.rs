@@ -1,0 +1,157 @@
+//! The live attempts of a race, and the deadlines of each.
+
+use std::time::{Duration, Instant};
+
+use super::resume::ResumeFrom;
+use crate::canonical::Purpose;
+use crate::catalog::Dispatch;
+
+/// An overdue attempt is dead once its route has shown no sign of life for this long.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
+/// How overdue a first token must be before it is raced on its own route. This is long, because a
+/// second copy of a long prompt would only slow the first.
+const SAME_ROUTE_DELAY_FIRST_TOKEN: Duration = Duration::from_secs(30);
+/// How overdue a stalled stream must be before it is raced on its own route.
+const SAME_ROUTE_DELAY_STALL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttemptId(pub u32);
+
+/// Which attempts are live. The leader is the one whose tokens reach the client.
+pub(super) enum State {
+    /// No attempt is live, so a route is being looked for.
+    Unplaced,
+    /// One attempt has not given a token yet.
+    Waiting(LiveAttempt),
+    /// The first token is late, so a second attempt races for it.
+    Hedging {
+        first: LiveAttempt,
+        rival: Box<LiveAttempt>,
+    },
+    Streaming(LiveAttempt),
+    /// The leader has stalled, so a second attempt races to take over.
+    Resuming {
+        leader: LiveAttempt,
+        rival: Box<LiveAttempt>,
+    },
+    /// Nothing is read any more. The leader is kept until it is known how well it did.
+    Ended {
+        leader: Option<LiveAttempt>,
+    },
+}
+
+impl State {
+    /// The attempts that are being read, the older first.
+    pub fn live(&self) -> impl Iterator<Item = &LiveAttempt> + Clone {
+        let pair = match self {
+            Self::Unplaced | Self::Ended { .. } => [None, None],
+            Self::Waiting(only) | Self::Streaming(only) => [Some(only), None],
+            Self::Hedging { first, rival }
+            | Self::Resuming {
+                leader: first,
+                rival,
+            } => [Some(first), Some(&**rival)],
+        };
+        pair.into_iter().flatten()
+    }
+
+    pub fn live_mut(&mut self) -> impl Iterator<Item = &mut LiveAttempt> {
+        let pair = match self {
+            Self::Unplaced | Self::Ended { .. } => [None, None],
+            Self::Waiting(only) | Self::Streaming(only) => [Some(only), None],
+            Self::Hedging { first, rival }
+            | Self::Resuming {
+                leader: first,
+                rival,
+            } => [Some(first), Some(&mut **rival)],
+        };
+        pair.into_iter().flatten()
+    }
+
+    pub fn leader(&self) -> Option<&LiveAttempt> {
+        match self {
+            Self::Streaming(leader) | Self::Resuming { leader, .. } => Some(leader),
+            Self::Ended { leader } => leader.as_ref(),
+            Self::Unplaced | Self::Waiting(_) | Self::Hedging { .. } => None,
+        }
+    }
+
+    /// Adds an attempt, and returns the rival that it replaces. The older attempt always stays,
+    /// since it may be nearly through a long prompt.
+    pub fn add(&mut self, new: LiveAttempt) -> Option<LiveAttempt> {
+        if let Self::Hedging { rival, .. } | Self::Resuming { rival, .. } = self {
+            return Some(std::mem::replace(rival, new));
+        }
+        *self = match self.take() {
+            Self::Waiting(first) => Self::Hedging {
+                first,
+                rival: new.into(),
+            },
+            Self::Streaming(leader) => Self::Resuming {
+                leader,
+                rival: new.into(),
+            },
+            _ => Self::Waiting(new),
+        };
+        None
+    }
+
+    /// Takes out a live attempt. The other one, if there is one, goes on as it was.
+    pub fn remove(&mut self, id: AttemptId) -> Option<LiveAttempt> {
+        let (removed, rest) = match self.take() {
+            Self::Waiting(only) | Self::Streaming(only) if only.id == id => (only, Self::Unplaced),
+            Self::Hedging { first, rival } if rival.id == id => (*rival, Self::Waiting(first)),
+            Self::Resuming { leader, rival } if rival.id == id => (*rival, Self::Streaming(leader)),
+            Self::Hedging { first, rival }
+            | Self::Resuming {
+                leader: first,
+                rival,
+            } if first.id == id => (first, Self::Waiting(*rival)),
+            unchanged => {
+                *self = unchanged;
+                return None;
+            }
+        };
+        *self = rest;
+        Some(removed)
+    }
+
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Unplaced)
+    }
+}
+
+pub(super) struct LiveAttempt {
+    pub id: AttemptId,
+    pub dispatch: Dispatch,
+    pub purpose: Purpose,
+    pub from: ResumeFrom,
+    pub has_cap: bool,
+    /// The output of earlier attempts that it was sent to go on from.
+    pub tokens_resent: u32,
+    pub tokens_received: u32,
+    /// When it started, or gave its last token.
+    pub active_at: Instant,
+    /// How long it may be silent before it is raced. `None` once its output is complete.
+    pub window: Option<Duration>,
+}
+
+impl LiveAttempt {
+    pub fn overdue_at(&self) -> Option<Instant> {
+        Some(self.active_at + self.window?)
+    }
+
+    pub fn dead_at(&self) -> Option<Instant> {
+        let alive_at = self.active_at.max(self.dispatch.last_sign_of_life());
+        Some(self.overdue_at()?.max(alive_at + SILENCE_MAX))
+    }
+
+    /// When a rival may be started on this attempt's own route.
+    pub fn own_route_open_at(&self, leads: bool) -> Option<Instant> {
+        let delay = match self.from {
+            ResumeFrom::Fresh if !leads => SAME_ROUTE_DELAY_FIRST_TOKEN.max(4 * self.window?),
+            _ => SAME_ROUTE_DELAY_STALL.max(self.window?),
+        };
+        Some(self.overdue_at()? + delay)
+    }
+}

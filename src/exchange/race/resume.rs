@@ -1,0 +1,49 @@
+//! How a new attempt can take over a reply that others have begun.
+
+use crate::canonical::Abilities;
+
+/// What an attempt is sent beside the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResumeFrom {
+    /// Nothing, so it starts over.
+    Fresh,
+    /// The reasoning so far.
+    Trace,
+    /// The answer so far.
+    Answer,
+}
+
+impl ResumeFrom {
+    pub(super) fn needs(self) -> Abilities {
+        match self {
+            Self::Fresh => Abilities::empty(),
+            Self::Trace => Abilities::TRACE_CONTINUATION,
+            Self::Answer => Abilities::CONTINUATION,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ResumeOptions {
+    /// The best comes first. It is empty if no attempt can take over.
+    pub points: &'static [ResumeFrom],
+    /// The size of the output that an attempt is sent unless it starts over.
+    pub output_tokens: u32,
+    /// The output has reached its cap, so another attempt could add nothing.
+    pub is_full: bool,
+}
+
+impl ResumeOptions {
+    pub const FRESH: Self = Self {
+        points: &[ResumeFrom::Fresh],
+        output_tokens: 0,
+        is_full: false,
+    };
+
+    pub fn resent_tokens(self, from: ResumeFrom) -> u32 {
+        match from {
+            ResumeFrom::Fresh => 0,
+            ResumeFrom::Trace | ResumeFrom::Answer => self.output_tokens,
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! What a kind of work, such as generating text, gives the exchange that runs it.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use super::race::{AttemptStart, ResumeFrom, ResumeOptions};
+use crate::admission::{RequestKind, RoundSize};
+use crate::canonical::{Demand, Error, Event, Fault, Money, RequestId, Tokens};
+use crate::catalog::ServedModel;
+use crate::json::Splice;
+use crate::routing::{AttemptEnd, Prefix};
+
+/// Takes the events of a reply.
+pub type Client<'a> = dyn FnMut(Event<'_>) + 'a;
+
+pub type ReaderOf<W> = <<W as Work>::Attempt as AttemptSpec>::Reader;
+
+/// What an attempt's reader has found.
+pub type Delta<'a, W> = <ReaderOf<W> as ReplyReader>::Delta<'a>;
+
+/// A kind of work. It knows what to ask an engine and what to make of the answer. The exchange
+/// does the rest: money, routes, retries, deadlines and the charge.
+///
+/// Work is done in rounds, usually one. [`Self::next_step`] leads through each round, which is
+/// funded, raced and then checked.
+pub trait Work: 'static {
+    type Request: RequestKind;
+    type Attempt: AttemptSpec;
+    type Task: Task;
+
+    fn new(
+        id: RequestId,
+        workspace: u64,
+        request: <Self::Request as RequestKind>::Admitted,
+    ) -> Self;
+
+    /// What happens next. It is not called during a race, or while a task or a hold is awaited.
+    fn next_step(&mut self, client: &mut Client) -> Step<Self::Task>;
+
+    /// Takes a task's result, which is `None` if the task panicked or could not be started.
+    fn handle_task(&mut self, output: Option<<Self::Task as Task>::Output>, client: &mut Client);
+
+    /// How a new attempt could take over, given what the client has seen.
+    fn resume_options(&self) -> ResumeOptions;
+
+    /// What an attempt is to be sent.
+    fn attempt(&self, start: &AttemptStart) -> Self::Attempt;
+
+    /// Makes way for an attempt that has just won the race.
+    fn change_leader(&mut self, from: ResumeFrom);
+
+    /// Takes the leading attempt's output. True if the round needs no more.
+    fn accept(&mut self, delta: Delta<'_, Self>, client: &mut Client) -> bool;
+
+    /// Forgets what only the failed leader had. True if the reply has grown since the last failure.
+    fn lose_leader(&mut self) -> bool;
+
+    /// The race is over. The steps that follow must lead to [`Step::Report`].
+    fn end_round(&mut self, end: RoundEnd, client: &mut Client);
+
+    /// Throws invalid output away for another try. False if the client has already seen it.
+    fn reopen_round(&mut self) -> bool;
+
+    /// Sends what had to wait until the charge was durable.
+    fn write_ending(&mut self, client: &mut Client);
+
+    fn status(&self) -> WorkStatus;
+
+    /// Words an engine's refusal of the request for the client.
+    fn refusal(&self, fault: Fault) -> Error;
+
+    fn model(&self) -> &Arc<ServedModel>;
+
+    /// Starts to fetch what the next output will need into the processor's cache.
+    fn prefetch(&self) {}
+}
+
+pub enum Step<T> {
+    /// Hold money for a round of this size.
+    Fund(RoundSize),
+    /// Run a task, and bring its result to [`Work::handle_task`].
+    Run(Box<T>),
+    /// Race attempts on the routes that meet the demand.
+    Race(Demand, Prefix),
+    /// The round that has ended used this much.
+    Report(RoundResult),
+    /// There are no more rounds, so the request can be charged.
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RoundEnd {
+    /// The leading attempt ended its reply.
+    Finished,
+    /// The gateway ended the reply, and the output so far stands.
+    Cut,
+    /// The reply fails, so its output is only counted.
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RoundResult {
+    pub validity: Validity,
+    pub tokens: Tokens,
+    /// Some figure is our own count, not the engine's.
+    pub estimated: bool,
+    /// What the router is to learn of the leading attempt if the round succeeds.
+    pub attempt_end: AttemptEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Validity {
+    Valid,
+    Invalid,
+    /// The check itself failed, which is a bug of ours.
+    Unchecked,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct WorkStatus {
+    /// The output of this round that the hold has to cover.
+    pub output_tokens: u32,
+    /// The client has seen output, so the request is charged however it ends.
+    pub has_shown_output: bool,
+    /// The memory that the output so far takes, or will take on its way to the client.
+    pub memory_bytes: usize,
+    /// The searches that succeeded and the price of a thousand, if search was offered.
+    pub searches: Option<(u32, Money)>,
+}
+
+/// One attempt's request. It owns what it reads, so that a large one can be written off the shard.
+pub trait AttemptSpec: Send + 'static {
+    type Reader: ReplyReader + Send + 'static;
+
+    /// Where the request is posted, below the route's base URL.
+    const PATH: &'static str;
+
+    /// Whether [`Self::write`] would hold up a shard.
+    fn is_large(&self) -> bool;
+
+    /// The request's body, and the reader of its reply.
+    fn write(&self) -> (Splice, Self::Reader);
+}
+
+/// Reads one attempt's reply, however its bytes are cut. Its last delta finishes or fails it.
+pub trait ReplyReader {
+    type Delta<'a>;
+
+    fn head(&mut self, status: u16, headers: &HeaderMap);
+    fn feed(&mut self, body: &[u8], sink: &mut impl FnMut(Self::Delta<'_>));
+    /// The body has ended (`clean`), or it broke off, or we have stopped waiting for its usage.
+    fn end(&mut self, clean: bool, sink: &mut impl FnMut(Self::Delta<'_>));
+    fn is_over(&self) -> bool;
+    fn progress(delta: &Self::Delta<'_>) -> AttemptProgress;
+
+    /// Starts to fetch what the next bytes will need into the processor's cache.
+    fn prefetch(&self) {}
+}
+
+/// What a delta means for the race.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttemptProgress {
+    Output {
+        tokens: u32,
+    },
+    /// The output is complete, and only the usage figures are still to come.
+    AwaitingUsage,
+    Finished,
+    Failed(Fault),
+}
+
+/// Something that blocks or computes. It owns what it reads, so that it can leave the shard.
+pub trait Task: Send + 'static {
+    type Output: Send + 'static;
+
+    fn cost(&self) -> TaskCost;
+    fn run(self) -> Self::Output;
+}
+
+/// What a task takes, which decides where it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskCost {
+    /// It is too quick to hold up a shard.
+    Trivial,
+    Computes,
+    WaitsOnNetwork,
+}

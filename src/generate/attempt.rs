@@ -1,0 +1,94 @@
+//! One attempt to generate text: what it is sent, and how its reply is read.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use super::transcript::ResumeText;
+use crate::admission::INLINE_BODY_BYTES_MAX;
+use crate::canonical::Request;
+use crate::catalog::Route;
+use crate::engine::{self, Delta, Reader, Resume, UpstreamRequest};
+use crate::exchange::{AttemptProgress, AttemptSpec, ReplyReader};
+use crate::json::Splice;
+
+pub struct ChatAttempt {
+    pub(super) route: Arc<Route>,
+    pub(super) request: Arc<Request>,
+    pub(super) is_large: bool,
+    pub(super) max_tokens: Option<u32>,
+    pub(super) resume: Option<ResumeText>,
+    pub(super) cache_salt: Option<[u8; 32]>,
+    pub(super) call_id_seed: u64,
+}
+
+impl ChatAttempt {
+    pub(super) fn upstream_request(&self) -> UpstreamRequest<'_> {
+        let salt = self.cache_salt.as_ref();
+        UpstreamRequest {
+            request: &self.request,
+            max_tokens: self.max_tokens,
+            resume: self.resume.as_ref().map(|text| Resume {
+                reasoning: text.trace.escaped(),
+                content: text.content.escaped(),
+            }),
+            cache_salt: salt.and_then(|salt| str::from_utf8(salt).ok()),
+        }
+    }
+}
+
+impl AttemptSpec for ChatAttempt {
+    type Reader = Reader;
+
+    const PATH: &'static str = engine::CHAT_PATH;
+
+    fn is_large(&self) -> bool {
+        let is_long =
+            |text: &ResumeText| text.trace.len() + text.content.len() > INLINE_BODY_BYTES_MAX;
+        self.is_large || self.resume.as_ref().is_some_and(is_long)
+    }
+
+    fn write(&self) -> (Splice, Reader) {
+        let (target, request) = (&self.route.target, self.upstream_request());
+        (
+            engine::write_request(target, &request),
+            Reader::new(target, &request, self.call_id_seed),
+        )
+    }
+}
+
+impl ReplyReader for Reader {
+    type Delta<'a> = Delta<'a>;
+
+    fn head(&mut self, status: u16, headers: &HeaderMap) {
+        self.head(status, headers);
+    }
+
+    fn feed(&mut self, body: &[u8], sink: &mut impl FnMut(Delta<'_>)) {
+        self.feed(body, sink);
+    }
+
+    fn end(&mut self, clean: bool, sink: &mut impl FnMut(Delta<'_>)) {
+        self.end(clean, sink);
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_over()
+    }
+
+    #[inline]
+    fn progress(delta: &Delta<'_>) -> AttemptProgress {
+        match *delta {
+            Delta::Reasoning { tokens, .. }
+            | Delta::Content { tokens, .. }
+            | Delta::Held { tokens, .. } => AttemptProgress::Output { tokens },
+            Delta::AwaitingUsage => AttemptProgress::AwaitingUsage,
+            Delta::Finished(_) => AttemptProgress::Finished,
+            Delta::Failed(fault) => AttemptProgress::Failed(fault),
+        }
+    }
+
+    fn prefetch(&self) {
+        self.prefetch();
+    }
+}

@@ -1,0 +1,137 @@
+//! The output of one choice, behind its cap and its stop strings.
+
+use crate::canonical::{Ending, Event, FinishReason};
+use crate::exchange::Client;
+use crate::json::{Escaped, Text};
+use crate::repair::{Cap, Piece, Stop};
+use crate::tokens::Tokenizer;
+
+pub struct ChoiceOutput {
+    pub trace: Vec<u8>,
+    /// Where the current trace begins. What lies before it could not be continued by any attempt.
+    pub trace_start: usize,
+    /// Whole upstream chunks, including text that is held back as the start of a stop string.
+    pub content: Vec<u8>,
+    stop: Option<Box<StopFilter>>,
+    /// The entries that have not been sent.
+    logprobs: Vec<u8>,
+    /// How much of `logprobs` may be sent. Entries spell out their tokens, so they wait with any
+    /// text that could start a stop string.
+    logprobs_released: usize,
+    pub cap: Cap,
+    pub ending: Option<Ending>,
+    /// The gateway ended the choice, so the engine's count does not describe it.
+    pub is_cut: bool,
+}
+
+struct StopFilter {
+    matcher: Stop,
+    /// The content that is known to precede any stop string.
+    passed: Vec<u8>,
+}
+
+impl ChoiceOutput {
+    pub fn new(stop: Option<&Stop>, cap: Option<u32>) -> Self {
+        let filter = |stop: &Stop| StopFilter {
+            matcher: stop.clone(),
+            passed: Vec::new(),
+        };
+        Self {
+            trace: Vec::new(),
+            trace_start: 0,
+            content: Vec::with_capacity(128),
+            stop: stop.map(filter).map(Box::new),
+            logprobs: Vec::new(),
+            logprobs_released: 0,
+            cap: Cap::new(cap),
+            ending: None,
+            is_cut: false,
+        }
+    }
+
+    /// The content as the client gets it.
+    pub fn answer(&self) -> Escaped<'_> {
+        Escaped::trusted(self.stop.as_ref().map_or(&self.content, |it| &it.passed))
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.ending.as_ref().is_some_and(|it| !it.calls.is_empty())
+    }
+
+    /// The part of a piece that fits the cap, unless all of it does.
+    pub fn trim_to_cap(
+        &mut self,
+        tokenizer: &Tokenizer,
+        piece: Piece<'_>,
+        chunks: u32,
+    ) -> Option<Text> {
+        if self.ending.is_some() {
+            return None;
+        }
+        // The last chunk is not cut at once, since the engine's own count may follow it.
+        if chunks > 0 && self.cap.is_far_exceeded() {
+            self.cut(FinishReason::Length);
+            return None;
+        }
+        let written = [&self.trace[self.trace_start..], &self.content];
+        self.cap.trim(tokenizer, written, piece, chunks)
+    }
+
+    pub fn push_content(&mut self, text: Escaped<'_>, logprobs: &[u8]) {
+        self.content.extend_from_slice(text.as_bytes());
+        if let Some(StopFilter { matcher, passed }) = self.stop.as_deref_mut()
+            && matcher.push(text, &mut |text| passed.extend_from_slice(text.as_bytes()))
+        {
+            self.logprobs.truncate(self.logprobs_released);
+            return self.cut(FinishReason::Stop);
+        }
+        if !self.logprobs.is_empty() && !logprobs.is_empty() {
+            self.logprobs.push(b',');
+        }
+        self.logprobs.extend_from_slice(logprobs);
+        if !self.stop.as_ref().is_some_and(|it| it.matcher.is_holding()) {
+            self.logprobs_released = self.logprobs.len();
+        }
+    }
+
+    /// Releases text that was held back as the possible start of a stop string.
+    pub fn flush(&mut self) {
+        if let Some(StopFilter { matcher, passed }) = self.stop.as_deref_mut() {
+            matcher.flush(&mut |text| passed.extend_from_slice(text.as_bytes()));
+        }
+        self.logprobs_released = self.logprobs.len();
+    }
+
+    /// Sends the answer from byte `from` on. False if there was nothing to send.
+    pub fn show_content(&mut self, index: u32, from: usize, client: &mut Client) -> bool {
+        let logprobs = &self.logprobs[..self.logprobs_released];
+        let text = Escaped::trusted(&self.answer().as_bytes()[from..]);
+        if text.is_empty() && logprobs.is_empty() {
+            return false;
+        }
+        client(Event::Content {
+            choice: index,
+            text,
+            logprobs,
+        });
+        if std::mem::take(&mut self.logprobs_released) > 0 {
+            self.logprobs.clear();
+        }
+        true
+    }
+
+    pub fn unsent_logprob_bytes(&self) -> usize {
+        self.logprobs.len()
+    }
+
+    /// Ends the choice, unless it has ended.
+    pub fn cut(&mut self, reason: FinishReason) {
+        if self.ending.is_none() {
+            self.is_cut = true;
+            self.ending = Some(Ending {
+                reason,
+                calls: Vec::new(),
+            });
+        }
+    }
+}

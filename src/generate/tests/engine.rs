@@ -1,0 +1,201 @@
+//! A model of an upstream: what it puts on the wire, and when.
+
+use serde_json::{Value, json};
+
+use crate::engine::UpstreamRequest;
+
+pub const PROMPT_TOKENS: usize = 10;
+
+/// What the model says, token by token, however often it is asked.
+#[derive(Clone, Default)]
+pub struct Story {
+    pub trace: Vec<String>,
+    pub content: Vec<String>,
+    /// The pieces of the arguments of one call of `f`.
+    pub call: Vec<String>,
+}
+
+impl Story {
+    pub fn new(trace: &str, content: &str) -> Self {
+        Self {
+            trace: pieces(trace),
+            content: pieces(content),
+            call: Vec::new(),
+        }
+    }
+
+    pub fn calling(self, arguments: &str) -> Self {
+        let call = pieces(arguments);
+        Self { call, ..self }
+    }
+}
+
+/// Tokens are set apart by `|`.
+fn pieces(text: &str) -> Vec<String> {
+    text.split_terminator('|').map(Into::into).collect()
+}
+
+/// How one attempt goes.
+#[derive(Clone)]
+pub struct Conduct {
+    pub first_token_ms: u64,
+    pub gap_ms: u64,
+    /// After how many tokens, and what.
+    pub mishap: Option<(usize, Mishap)>,
+    /// Replaces the story.
+    pub story: Option<Story>,
+    /// Replaces the usage.
+    pub usage: Option<Value>,
+    pub obeys_cap: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mishap {
+    Reset,
+    Eof,
+    ErrorEvent,
+    StallMs(u64),
+    Status(u16),
+    /// Its pooled connection closes, when the first token is due, with no answer at all.
+    Stale,
+}
+
+impl Conduct {
+    pub fn healthy() -> Self {
+        Self {
+            first_token_ms: 50,
+            gap_ms: 10,
+            mishap: None,
+            story: None,
+            usage: None,
+            obeys_cap: true,
+        }
+    }
+
+    pub fn after(tokens: usize, mishap: Mishap) -> Self {
+        Self {
+            mishap: Some((tokens, mishap)),
+            ..Self::healthy()
+        }
+    }
+
+    pub fn first_token_at(first_token_ms: u64) -> Self {
+        Self {
+            first_token_ms,
+            ..Self::healthy()
+        }
+    }
+
+    pub fn telling(story: Story) -> Self {
+        Self {
+            story: Some(story),
+            ..Self::healthy()
+        }
+    }
+
+    /// The reply, each part with its delay from the start of the attempt.
+    pub fn perform(&self, story: &Story, request: &UpstreamRequest) -> Vec<(u64, Wire)> {
+        if let Some((_, Mishap::Status(status))) = self.mishap {
+            let body = json!({"error": {"message": "no"}}).to_string();
+            let parts = [
+                Wire::Head(status),
+                Wire::Bytes(body),
+                Wire::End { clean: true },
+            ];
+            return parts.map(|part| (1, part)).into();
+        }
+        if let Some((_, Mishap::Stale)) = self.mishap {
+            return vec![(self.first_token_ms, Wire::Stale)];
+        }
+        let (resent, mut deltas) = remainder(self.story.as_ref().unwrap_or(story), request);
+        let calls = deltas
+            .last()
+            .is_some_and(|delta| delta["tool_calls"].is_array());
+        let cap = request
+            .max_tokens
+            .filter(|_| self.obeys_cap)
+            .map_or(usize::MAX, |cap| cap as usize);
+        let reason = match calls {
+            _ if deltas.len() > cap => "length",
+            true => "tool_calls",
+            false => "stop",
+        };
+        deltas.truncate(cap);
+        let usage = self.usage.clone().unwrap_or_else(
+            || json!({"prompt_tokens": PROMPT_TOKENS + resent, "completion_tokens": deltas.len()}),
+        );
+
+        let chunk = |delta: &Value| {
+            format!("data: {{\"choices\":[{{\"index\":0,\"delta\":{delta}}}]}}\n\n")
+        };
+        let ending = format!(
+            "data: {{\"choices\":[{{\"index\":0,\"delta\":{{}},\"finish_reason\":\"{reason}\"}}]}}\n\n\
+             data: {{\"choices\":[],\"usage\":{usage}}}\n\ndata: [DONE]\n\n"
+        );
+        let role = chunk(&json!({"role": "assistant", "content": ""}));
+        let mut wire = vec![(1, Wire::Head(200)), (1, Wire::Bytes(role + ": hello\n\n"))];
+        let mut at = self.first_token_ms;
+        for (sent, bytes) in deltas.iter().map(chunk).chain([ending]).enumerate() {
+            let last = match self.mishap.filter(|&(after, _)| after == sent) {
+                None | Some((_, Mishap::Status(_) | Mishap::Stale)) => None,
+                Some((_, Mishap::StallMs(ms))) => {
+                    at += ms;
+                    None
+                }
+                Some((_, Mishap::Reset)) => Some(Wire::End { clean: false }),
+                Some((_, Mishap::Eof)) => Some(Wire::End { clean: true }),
+                Some((_, Mishap::ErrorEvent)) => Some(Wire::Bytes(
+                    "data: {\"error\":{\"code\":502}}\n\ndata: [DONE]\n\n".into(),
+                )),
+            };
+            if let Some(last) = last {
+                // The chunk that was being written is cut short.
+                if matches!(last, Wire::End { .. }) {
+                    wire.push((at, Wire::Bytes(bytes.chars().take(30).collect())));
+                }
+                wire.push((at, last));
+                break;
+            }
+            wire.push((at, Wire::Bytes(bytes)));
+            at += self.gap_ms;
+        }
+        wire
+    }
+}
+
+pub enum Wire {
+    Head(u16),
+    Bytes(String),
+    End { clean: bool },
+    Stale,
+}
+
+/// How many tokens the request sent back, and the deltas that follow them.
+fn remainder(story: &Story, request: &UpstreamRequest) -> (usize, Vec<Value>) {
+    let (traced, said) = request.resume.map_or((0, 0), |resume| {
+        let traced = whole_tokens(&story.trace, &resume.reasoning.decode());
+        (
+            traced,
+            whole_tokens(&story.content, &resume.content.decode()),
+        )
+    });
+    let trace = if said > 0 {
+        &[]
+    } else {
+        &story.trace[traced..]
+    };
+    let trace = trace.iter().map(|token| json!({"reasoning": token}));
+    let content = story.content[said..]
+        .iter()
+        .map(|token| json!({"content": token}));
+    let call = story.call.iter().map(|piece| {
+        let function = json!({"name": "f", "arguments": piece});
+        json!({"tool_calls": [{"index": 0, "id": "a", "function": function}]})
+    });
+    (traced + said, trace.chain(content).chain(call).collect())
+}
+
+fn whole_tokens(tokens: &[String], prefill: &str) -> usize {
+    let found = (0..=tokens.len()).find(|&count| tokens[..count].concat() == prefill);
+    found.unwrap_or_else(|| panic!("{prefill:?} is not made of whole tokens of {tokens:?}"))
+}

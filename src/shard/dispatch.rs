@@ -1,0 +1,133 @@
+//! Serves one connection: each request goes to the handler that the path table names.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Instant;
+
+use http::header::ACCESS_CONTROL_REQUEST_HEADERS;
+use http::{Method, StatusCode};
+use monoio::net::TcpStream;
+
+use super::connection::{
+    AfterRequest, CLIENT_WAIT_MAX, Connection, HEAD_WAIT_MAX, LINGER_MAX, ReadFailure,
+};
+use super::handle::ConnectionHandle;
+use super::local::ShardState;
+use super::pages::Listener;
+use super::response::ResponseHeaders;
+use super::{page_request, paid_request};
+use crate::api::{self, Resource};
+use crate::canonical::{Error, ErrorCode};
+use crate::generate::Generate;
+use crate::net::{self, RequestHead, ResponseMode};
+
+#[derive(Clone, Copy)]
+pub enum AcceptDecision {
+    Serve(Listener),
+    /// There are too many connections.
+    Refuse,
+}
+
+pub async fn serve(shard: Rc<ShardState>, decision: AcceptDecision, stream: TcpStream) {
+    let (listener, request_wait_max) = match decision {
+        AcceptDecision::Serve(listener) => (listener, CLIENT_WAIT_MAX),
+        AcceptDecision::Refuse => (Listener::Public, LINGER_MAX),
+    };
+    let tls = shard.shared.tls.load_full();
+    let tls = tls.filter(|_| listener == Listener::Public);
+    let handle = ConnectionHandle::register(shard.clone()).await;
+    let Some(Ok((inbound, writer))) = handle
+        .wait_idle(HEAD_WAIT_MAX, pin!(net::accept(stream, tls)))
+        .await
+    else {
+        return;
+    };
+    let mut connection = Connection {
+        handle,
+        inbound,
+        writer,
+    };
+    let mut next = AfterRequest::NextRequest;
+    while next == AfterRequest::NextRequest {
+        next = match connection.read_head(request_wait_max).await {
+            Ok(head) => {
+                let mut response = ResponseHeaders::new(&shard, listener, ResponseMode::of(&head));
+                dispatch(&mut connection, decision, head, &mut response).await
+            }
+            Err(ReadFailure::Gone) => return,
+            Err(ReadFailure::Refused(error)) => {
+                let mut response = ResponseHeaders::new(&shard, listener, ResponseMode::CLOSING);
+                connection.refuse(&mut response, &error).await
+            }
+        };
+        connection.handle.end_request();
+    }
+    if next == AfterRequest::Linger {
+        Box::pin(connection.linger()).await;
+    }
+}
+
+async fn dispatch(
+    connection: &mut Connection,
+    decision: AcceptDecision,
+    head: Box<RequestHead>,
+    response: &mut ResponseHeaders<'_>,
+) -> AfterRequest {
+    let AcceptDecision::Serve(listener) = decision else {
+        return connection.refuse(response, &Error::overloaded()).await;
+    };
+    let resource = Resource::at(head.parts.uri.path());
+    if listener == Listener::Admin || resource == Resource::Dashboard {
+        return Box::pin(page_request::serve(connection, listener, *head, response)).await;
+    }
+    response.allow_any_origin();
+    if let (&Resource::Completions(api), &Method::POST) = (&resource, &head.parts.method) {
+        return paid_request::serve::<Generate>(connection, api, head, response).await;
+    }
+    response.mode.keep_alive &= connection.inbound.skip_body(head.framing);
+    let bytes = describe(resource, &head, response);
+    connection.answer(bytes, response.mode).await
+}
+
+/// Makes the replies that need no key and no body.
+fn describe(resource: Resource, head: &RequestHead, response: &mut ResponseHeaders<'_>) -> Vec<u8> {
+    let catalog = response.shard.shared.catalog.load();
+    let method = &head.parts.method;
+    let found = match resource {
+        Resource::Unknown | Resource::Dashboard => Err(Resource::not_found()),
+        _ if method == Method::OPTIONS => return preflight(head, response),
+        Resource::Completions(_) => Err(wrong_method(response, "POST")),
+        _ if method != Method::GET && method != Method::HEAD => Err(wrong_method(response, "GET")),
+        Resource::Models => Ok(api::models::list(&catalog.listings(Instant::now()))),
+        Resource::Model(name) => catalog
+            .find(&name)
+            .map(|model| api::models::one(&model.listing(Instant::now()))),
+    };
+    match found {
+        Ok(body) => response.json(StatusCode::OK, &body),
+        Err(error) => response.error(&error, None),
+    }
+}
+
+fn preflight(head: &RequestHead, response: &mut ResponseHeaders<'_>) -> Vec<u8> {
+    let asked = head.parts.headers.get(ACCESS_CONTROL_REQUEST_HEADERS);
+    let headers = asked.map_or(&b"authorization, content-type"[..], |asked| {
+        asked.as_bytes()
+    });
+    let mut out = Vec::new();
+    response
+        .head(StatusCode::NO_CONTENT, &mut out)
+        .header("access-control-allow-methods", "GET, POST, OPTIONS")
+        .header("access-control-allow-headers", headers)
+        .header("access-control-max-age", "86400")
+        .whole(b"");
+    out
+}
+
+fn wrong_method(response: &mut ResponseHeaders<'_>, method: &str) -> Error {
+    response.add("allow", method.as_bytes());
+    Error::new(
+        ErrorCode::MethodNotAllowed,
+        format!("Use {method} on this path."),
+    )
+}

@@ -1,0 +1,116 @@
+//! Gives admission its clock, its client's body and its threads.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::connection::{Connection, ReadFailure};
+use super::driver::HOLD_POLL_INTERVAL;
+use super::response::ResponseHeaders;
+use super::shared::Shared;
+use crate::admission::Host;
+use crate::api;
+use crate::billing::HoldStatus;
+use crate::canonical::{Error, InertFields, Money};
+use crate::catalog::Catalog;
+use crate::net::RequestHead;
+
+pub struct AdmissionHost<'a, 'b> {
+    pub connection: &'a mut Connection,
+    pub response: &'a mut ResponseHeaders<'b>,
+    pub body: BodyState,
+}
+
+pub enum BodyState {
+    Unread(Box<RequestHead>),
+    Read,
+    /// It was refused halfway, so the rest of it may still be coming.
+    Refused,
+    ClientGone,
+}
+
+impl AdmissionHost<'_, '_> {
+    fn shared(&self) -> &Shared {
+        &self.connection.handle.shard.shared
+    }
+}
+
+impl Host for AdmissionHost<'_, '_> {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn with_catalog<T>(&self, read: impl FnOnce(&Arc<Catalog>) -> T) -> T {
+        read(&self.shared().catalog.load())
+    }
+
+    async fn read_body(
+        &mut self,
+        reserve: impl FnMut(usize) -> Result<(), Error>,
+    ) -> Result<Bytes, Error> {
+        let BodyState::Unread(head) = std::mem::replace(&mut self.body, BodyState::Refused) else {
+            unreachable!("a body is read once");
+        };
+        // From here on the connection counts against its workspace's share.
+        self.connection.handle.begin_use();
+        let bytes_max = self.shared().limits.body_bytes_max;
+        match self.connection.read_body(&head, bytes_max, reserve).await {
+            Ok(body) => {
+                self.body = BodyState::Read;
+                Ok(body)
+            }
+            Err(ReadFailure::Refused(error)) => Err(error),
+            Err(ReadFailure::Gone) => {
+                self.body = BodyState::ClientGone;
+                Err(Error::interrupted())
+            }
+        }
+    }
+
+    async fn wait_for_money(
+        &self,
+        mut ask: impl FnMut(Instant, &Waker) -> HoldStatus,
+    ) -> Result<Money, Error> {
+        poll_fn(|cx| {
+            loop {
+                let now = Instant::now();
+                match ask(now, cx.waker()) {
+                    HoldStatus::Held(total) => return Poll::Ready(Ok(total)),
+                    HoldStatus::Refused(error) => return Poll::Ready(Err(error)),
+                    HoldStatus::Pending => {}
+                }
+                let handle = &self.connection.handle;
+                if handle.shard.drain_deadline().is_some_and(|at| at <= now) {
+                    return Poll::Ready(Err(Error::overloaded()));
+                }
+                std::task::ready!(handle.alarm.poll(now, now + HOLD_POLL_INTERVAL, cx));
+            }
+        })
+        .await
+    }
+
+    async fn compute<T: Send + 'static>(
+        &self,
+        workspace: u64,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.shared().computing.run(workspace, work).await
+    }
+
+    async fn fetch<T: Send + 'static>(
+        &self,
+        workspace: u64,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.shared().fetchers.run(workspace, work).await
+    }
+
+    fn note_inert(&mut self, fields: &InertFields) {
+        if let Some(names) = api::inert_header(fields) {
+            self.response.add("x-keln-inert-params", names.as_bytes());
+        }
+    }
+}

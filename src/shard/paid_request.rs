@@ -1,0 +1,133 @@
+//! A request that is charged for: its admission, and then its exchange.
+
+use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use futures_lite::FutureExt;
+
+use super::cell::ExchangeCell;
+use super::connection::{AfterRequest, CLIENT_WAIT_MAX, Connection};
+use super::host::{AdmissionHost, BodyState};
+use super::outbox::Outbox;
+use super::relay::{ClientSide, drive_exchange};
+use super::response::ResponseHeaders;
+use crate::admission::{self, QuotaShare};
+use crate::api::Api;
+use crate::billing::Hold;
+use crate::canonical::Error;
+use crate::exchange::{Exchange, Work};
+use crate::net::RequestHead;
+
+struct AdmittedRequest<W> {
+    cell: ExchangeCell<W>,
+    hold: Hold,
+    _connection: QuotaShare,
+}
+
+pub async fn serve<W: Work>(
+    connection: &mut Connection,
+    api: Api,
+    head: Box<RequestHead>,
+    response: &mut ResponseHeaders<'_>,
+) -> AfterRequest {
+    response.speak(api);
+    let mut host = AdmissionHost {
+        connection,
+        response,
+        body: BodyState::Unread(head),
+    };
+    let request = match admit::<W>(&mut host, api).await {
+        Ok(request) => request,
+        Err(error) => return Box::pin(refuse(host, error)).await,
+    };
+
+    // The read that notices the client leaving is also the read of its next request.
+    let Connection {
+        handle,
+        inbound,
+        writer,
+    } = connection;
+    let mut next_request = pin!(inbound.next_request());
+    let heard = Cell::new(None);
+    let has_left = |cx: &mut Context<'_>| {
+        if heard.get().is_none()
+            && let Poll::Ready(arrived) = next_request.as_mut().poll(cx)
+        {
+            heard.set(Some(arrived));
+        }
+        matches!(heard.get(), Some(Err(_)))
+    };
+    let client = ClientSide {
+        handle,
+        writer,
+        response,
+        has_left,
+    };
+    let in_flight = &handle.shard.counters.in_flight;
+    in_flight.fetch_add(1, Relaxed);
+    let delivered = {
+        let request = request;
+        drive_exchange(&request.cell, request.hold, client).await
+    };
+    in_flight.fetch_sub(1, Relaxed);
+    handle.end_request();
+
+    if !delivered || !response.mode.keep_alive {
+        return AfterRequest::Close;
+    }
+    let arrived = match heard.get() {
+        None => handle.wait_idle(CLIENT_WAIT_MAX, next_request).await,
+        heard => heard,
+    };
+    match arrived {
+        Some(Ok(())) => AfterRequest::NextRequest,
+        _ => AfterRequest::Close,
+    }
+}
+
+async fn admit<W: Work>(
+    host: &mut AdmissionHost<'_, '_>,
+    api: Api,
+) -> Result<Box<AdmittedRequest<W>>, Error> {
+    let shard = host.response.shard;
+    let BodyState::Unread(head) = &host.body else {
+        unreachable!("admission begins before the body");
+    };
+    let key = api.key(&head.parts.headers)?;
+    let caller = shard.shared.ledger.authenticate(key)?;
+
+    let admitted = {
+        let quotas = shard.shared.quotas;
+        let admitting = pin!(admission::admit::<W::Request>(host, quotas, &caller, api));
+        let admitted = AssertUnwindSafe(admitting).catch_unwind().await;
+        admitted.inspect_err(|_| shard.note_panic())
+    };
+    host.response.add_limits(caller.allowances(Instant::now()));
+    let admission = admitted.map_err(|_| Error::internal())??;
+
+    let (id, admitted) = (host.response.id, admission.admitted);
+    let outbox = Outbox::new(admission.encoder, admitted.streams, shard.buffers.clone());
+    let work = W::new(id, admitted.workspace, admission.request);
+    Ok(Box::new(AdmittedRequest {
+        cell: ExchangeCell::new(Exchange::new(id, admitted, work), outbox),
+        hold: admission.hold,
+        _connection: admission.connection,
+    }))
+}
+
+async fn refuse(host: AdmissionHost<'_, '_>, error: Error) -> AfterRequest {
+    let (connection, response) = (host.connection, host.response);
+    connection.handle.end_request();
+    response.mode.keep_alive &= match host.body {
+        BodyState::Unread(head) => connection.inbound.skip_body(head.framing),
+        BodyState::Read => true,
+        BodyState::Refused => false,
+        BodyState::ClientGone => return AfterRequest::Close,
+    };
+    let bytes = response.error(&error, None);
+    connection.answer(bytes, response.mode).await
+}
