@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::hold_plan::RoundSize;
 use crate::api::{Api, Encoder};
+use crate::billing::RoundSize;
 use crate::canonical::{Error, InertFields};
 use crate::catalog::{Catalog, ServedModel};
 

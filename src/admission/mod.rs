@@ -4,7 +4,6 @@
 //! [`Host`]. What differs between kinds of work is behind [`RequestKind`].
 
 mod chat;
-mod hold_plan;
 mod host;
 mod kind;
 mod memory;
@@ -14,7 +13,6 @@ mod steps;
 mod tests;
 
 pub use chat::{AdmittedChat, ChatRequest, PromptSize, too_long};
-pub use hold_plan::{HoldPlan, HoldTarget, RoundSize};
 pub use host::Host;
 pub use kind::{Estimate, RequestKind};
 pub use memory::RequestMemory;

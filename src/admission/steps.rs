@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::hold_plan::HoldPlan;
 use super::host::Host;
 use super::kind::RequestKind;
 use super::memory::RequestMemory;
 use super::quota::{Quota, QuotaShare};
 use crate::api::{Api, Encoder};
-use crate::billing::{Caller, Hold};
+use crate::billing::{Caller, Hold, HoldPlan};
 use crate::canonical::{Error, Tokens};
 use crate::catalog::ServedModel;
 

@@ -8,4 +8,10 @@ pub type Decoded = (Request, Box<dyn Encoder>);
 /// Writes the body of one reply. A collected reply writes nothing until `Done`.
 pub trait Encoder: Send {
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>);
+
+    /// How many copies of the whole output there are at the end of the reply, for the memory limit.
+    /// A collected reply keeps it, writes it and has it framed, in buffers with room to grow.
+    fn output_copies(&self) -> usize {
+        4
+    }
 }

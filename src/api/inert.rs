@@ -9,13 +9,6 @@ pub fn inert_header(fields: &InertFields) -> Option<String> {
     header.pop().map(|_| header)
 }
 
-impl InertFields {
-    /// The same as [`inert_header`].
-    pub fn header_value(&self) -> Option<String> {
-        inert_header(self)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

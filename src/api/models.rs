@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 use crate::canonical::{Abilities, Effort, Prices};
 use crate::json::serialize;
 
-pub use {ListedPerformance as Performance, ListedReasoning as Reasoning};
-
 /// This is the same for every model, so that no client sorts or filters by it; `added` is the real date.
 const CREATED: u64 = 1_700_000_000;
 

@@ -8,11 +8,13 @@ mod allocation;
 mod caller;
 mod funds;
 mod hold;
+mod hold_plan;
 mod ledger;
 mod limits;
 mod writer;
 
 pub use caller::Caller;
 pub use hold::{Hold, HoldStatus, Need, Receipt};
+pub use hold_plan::{HoldPlan, HoldTarget, RoundSize};
 pub use ledger::{Ledger, LedgerStats};
 pub use limits::Allowance;

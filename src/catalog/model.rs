@@ -33,11 +33,14 @@ impl ServedModel {
             context_length: self.context_length,
             prices: self.prices,
             abilities: self.routes.abilities(),
-            reasoning: self.reasoning.as_ref().map(|reasoning| models::Reasoning {
-                efforts: &reasoning.efforts,
-                default: reasoning.default,
-            }),
-            performance: performance.map(|measured| models::Performance {
+            reasoning: self
+                .reasoning
+                .as_ref()
+                .map(|reasoning| models::ListedReasoning {
+                    efforts: &reasoning.efforts,
+                    default: reasoning.default,
+                }),
+            performance: performance.map(|measured| models::ListedPerformance {
                 tps_p50: measured.tps_p50,
                 ttft_p50_ms: measured.ttft_p50_ms,
                 as_of: unix_now.saturating_sub(measured.age).as_secs(),

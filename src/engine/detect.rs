@@ -6,8 +6,6 @@ use super::{Dialect, Engine};
 use crate::canonical::{Abilities, Fault};
 use crate::json::{LenientDocument, LenientValue};
 
-pub use ListedModel as Model;
-
 const HOSTS: [(&str, Engine); 8] = [
     ("api.deepseek.com", Engine::DeepSeek),
     ("api.together.xyz", Engine::Together),
@@ -51,7 +49,7 @@ pub fn hosted(host: &str) -> Option<Engine> {
 }
 
 /// Fails only if the model list cannot be read.
-pub fn survey(
+pub fn identify(
     host: &str,
     configured: Option<Engine>,
     mut get: impl FnMut(Path) -> Result<Vec<u8>, Fault>,
@@ -181,8 +179,8 @@ fn length(value: LenientValue<'_>) -> Option<u32> {
 mod tests {
     use super::*;
 
-    fn survey_of(host: &str, pages: &[(&str, &str)]) -> Result<Server, Fault> {
-        survey(host, None, |(Path::Base(path) | Path::Root(path))| {
+    fn identified(host: &str, pages: &[(&str, &str)]) -> Result<Server, Fault> {
+        identify(host, None, |(Path::Base(path) | Path::Root(path))| {
             let page = pages.iter().find(|(known, _)| *known == path);
             let page = page.ok_or(Fault::Misconfigured { status: 404 })?;
             Ok(page.1.into())
@@ -191,7 +189,7 @@ mod tests {
 
     #[test]
     fn engines_are_told_by_owner_host_or_their_own_pages() {
-        let engine = |host, pages: &[_]| survey_of(host, pages).unwrap().engine;
+        let engine = |host, pages: &[_]| identified(host, pages).unwrap().engine;
         let plain = ("/models", r#"{"data":[{"id":"m","owned_by":"me"}]}"#);
         let vllm = ("/models", r#"{"data":[{"id":"m","owned_by":"vllm"}]}"#);
         assert_eq!(engine("gpu", &[vllm]), Engine::Vllm);
@@ -205,7 +203,7 @@ mod tests {
             Engine::Generic
         );
         assert_eq!(
-            survey_of("gpu", &[("/models", "<html>")]),
+            identified("gpu", &[("/models", "<html>")]),
             Err(Fault::Broken)
         );
     }
@@ -215,7 +213,7 @@ mod tests {
         let models = r#"{"data":[{"id":"m","owned_by":"llamacpp","meta":{"n_ctx_train":8192}}]}"#;
         let props = r#"{"total_slots":2,"default_generation_settings":{"n_ctx":1024},
             "modalities":{"vision":false},"chat_template_caps":{"supports_tools":false}}"#;
-        let server = survey_of("gpu", &[("/models", models), ("/props", props)]).unwrap();
+        let server = identified("gpu", &[("/models", models), ("/props", props)]).unwrap();
         assert_eq!(server.models[0].context_length, Some(1024));
 
         let mut dialect = server.engine.dialect();
@@ -232,7 +230,7 @@ mod tests {
     fn ollama_tells_the_context_of_loaded_models() {
         let models = r#"{"data":[{"id":"a:8b","owned_by":"library"},{"id":"b:1b"}]}"#;
         let loaded = r#"{"models":[{"name":"b:1b","context_length":4096}]}"#;
-        let server = survey_of("gpu", &[("/models", models), ("/api/ps", loaded)]).unwrap();
+        let server = identified("gpu", &[("/models", models), ("/api/ps", loaded)]).unwrap();
         let lengths: Vec<_> = server.models.iter().map(|it| it.context_length).collect();
         assert_eq!(lengths, [None, Some(4096)]);
     }

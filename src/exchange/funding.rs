@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::admission::{HoldPlan, HoldTarget};
+use crate::billing::{HoldPlan, HoldTarget};
 use crate::canonical::{Money, TOKEN_CHARS_MAX};
 
 /// A hold is confirmed this often while output flows, since the lease behind it may have lapsed.

@@ -22,7 +22,8 @@ pub use work::{
     Step, Task, TaskCost, Validity, Work, WorkStatus,
 };
 
-use crate::admission::{Admitted, HoldPlan, HoldTarget, RequestMemory, RoundSize};
+use crate::admission::{Admitted, RequestMemory};
+use crate::billing::{HoldPlan, HoldTarget, RoundSize};
 use crate::canonical::{Error, ErrorCode, Event, Fault, Money, RequestId, Tokens, Usage};
 use crate::catalog::Route;
 use crate::routing::{AttemptEnd, Routable};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use super::race::{AttemptStart, ResumeFrom, ResumeOptions};
-use crate::admission::{RequestKind, RoundSize};
+use crate::admission::RequestKind;
+use crate::billing::RoundSize;
 use crate::canonical::{Demand, Error, Event, Fault, Money, RequestId, Tokens};
 use crate::catalog::ServedModel;
 use crate::json::Splice;

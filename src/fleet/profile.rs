@@ -79,7 +79,7 @@ impl Profile<'_> {
     }
 
     /// The route's model in the engine's own list.
-    pub fn listing(&self) -> Option<&detect::Model> {
+    pub fn listing(&self) -> Option<&detect::ListedModel> {
         let server = self.discovered.server.as_ref()?;
         match server.models.as_slice() {
             // llama.cpp answers to any name.
@@ -127,7 +127,7 @@ mod tests {
         let model = ModelConfig::new("m".into(), 8192, Prices::default(), Vec::new());
         let server = detect::Server {
             engine: Engine::LlamaCpp,
-            models: vec![detect::Model {
+            models: vec![detect::ListedModel {
                 id: "file.gguf".into(),
                 context_length: Some(1024),
             }],

@@ -111,7 +111,7 @@ impl RemoteEngine {
 pub fn detect_server(upstream: &Upstream, engine: Option<Engine>) -> Result<Server, PollError> {
     let host = upstream.url.url().host_str().unwrap_or_default();
     let mut last_error = PollError::Status(200);
-    let server = detect::survey(host, engine, |path| {
+    let server = detect::identify(host, engine, |path| {
         upstream.get(path, DETECTION_WAIT_MAX).map_err(|error| {
             last_error = error;
             Fault::from(&last_error)

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{ModelConfig, RouteConfig, VerdictOverride};
-use crate::verify::{Comparison, ProbeBudget, Standing, VerificationRecord, VerifySettings};
+use crate::verify::{Comparison, ProbeBudget, VerdictState, VerificationRecord, VerifySettings};
 
 #[derive(Clone, Default)]
 pub struct VerificationState {
@@ -164,11 +164,15 @@ impl<'a> RouteVerification<'a> {
             None if self.route.reference => (Verdict::Reference, ""),
             None if self.depends_on_rounds() => match self.record().map(|record| record.standing) {
                 None => (Verdict::Unverified, "no round has been finished"),
-                Some(Standing::Unverified) => (Verdict::Unverified, ""),
-                Some(Standing::Passed) => (Verdict::Pass, ""),
-                Some(Standing::Suspected) => (Verdict::Unverified, "a second round will decide"),
-                Some(Standing::Excluded) => (Verdict::Fail, "out until two rounds are clean"),
-                Some(Standing::Recovering) => (Verdict::Fail, "out until another round is clean"),
+                Some(VerdictState::Unverified) => (Verdict::Unverified, ""),
+                Some(VerdictState::Passed) => (Verdict::Pass, ""),
+                Some(VerdictState::Suspected) => {
+                    (Verdict::Unverified, "a second round will decide")
+                }
+                Some(VerdictState::Excluded) => (Verdict::Fail, "out until two rounds are clean"),
+                Some(VerdictState::Recovering) => {
+                    (Verdict::Fail, "out until another round is clean")
+                }
             },
             None if !self.model.routes.iter().any(|route| route.reference) => {
                 (Verdict::Unverified, "the model has no `reference` route")

@@ -16,7 +16,8 @@ mod transcript;
 use std::mem::{replace, take};
 use std::sync::Arc;
 
-use crate::admission::{AdmittedChat, ChatRequest, PromptSize, RoundSize, too_long};
+use crate::admission::{AdmittedChat, ChatRequest, PromptSize, too_long};
+use crate::billing::RoundSize;
 use crate::canonical::{
     Abilities, Ending, Error, ErrorCode, Event, Fault, FinishReason, Money, OutputFormat, Request,
     RequestId, SearchOutcome, Tokens,

@@ -6,7 +6,7 @@ use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
-pub use super::tls::crypto_provider;
+use super::tls::crypto_provider;
 
 static SYSTEM_TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
     let system = rustls_native_certs::load_native_certs().certs;

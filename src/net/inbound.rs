@@ -28,7 +28,7 @@ pub type ClientWriter = WriteHalf<ServerTlsStream<TcpStream>>;
 pub async fn accept(
     stream: TcpStream,
     tls: Option<Arc<rustls::ServerConfig>>,
-) -> io::Result<(Inbound, ClientWriter)> {
+) -> io::Result<(ClientReader, ClientWriter)> {
     let socket = match tls.map(TlsAcceptor::from) {
         // The future is boxed, or every plain connection would carry the handshake's state.
         Some(tls) => Box::pin(Socket::secure(stream, async |it| tls.accept(it).await)).await?,
@@ -40,11 +40,11 @@ pub async fn accept(
         half,
         ready_reads: 0,
     };
-    Ok((Inbound { reader, buffer }, writer))
+    Ok((ClientReader { reader, buffer }, writer))
 }
 
 /// The reading half. After dropping one of its futures, drop the connection too.
-pub struct Inbound {
+pub struct ClientReader {
     reader: YieldingReader,
     /// Bytes that have arrived and belong to no finished message yet.
     buffer: Vec<u8>,
@@ -62,7 +62,7 @@ impl From<Malformed> for ReadError {
     }
 }
 
-impl Inbound {
+impl ClientReader {
     /// Waits for the first byte of the next request, or for the client to leave.
     pub async fn next_request(&mut self) -> Result<(), ReadError> {
         // Some clients send a line end after a body.
@@ -209,7 +209,7 @@ mod tests {
     use super::*;
 
     /// How often `read` let other tasks run, though all that it read had arrived.
-    fn yields_during(sent: &[u8], read: impl AsyncFnOnce(&mut Inbound)) -> usize {
+    fn yields_during(sent: &[u8], read: impl AsyncFnOnce(&mut ClientReader)) -> usize {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         client.write_all(sent).unwrap();

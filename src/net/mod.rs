@@ -24,7 +24,7 @@ pub use blocking::{BlockingBody, BlockingError};
 pub use body::{BodyDecoder, BodyFraming};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use head::{HEAD_BYTES_MAX, HeadScanner, RequestHead, ResponseHead};
-pub use inbound::{ClientWriter, Inbound, ReadError, accept};
+pub use inbound::{ClientReader, ClientWriter, ReadError, accept};
 pub use malformed::Malformed;
 pub use outbound::{UpstreamBody, UpstreamError};
 pub use pool::ConnectionPool;

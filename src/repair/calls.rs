@@ -12,7 +12,7 @@ const ID_CHARACTERS: usize = 24;
 
 /// Each field is the inside of a JSON string, and empty if absent.
 #[derive(Clone, Copy)]
-pub struct Fragment<'a> {
+pub struct CallFragment<'a> {
     pub index: Option<i64>,
     pub id: &'a [u8],
     pub name: &'a [u8],
@@ -21,7 +21,7 @@ pub struct Fragment<'a> {
 
 /// One turn's calls, in order of first sight.
 #[derive(Clone, Default)]
-pub struct Calls {
+pub struct CallAssembler {
     partials: Vec<PartialCall>,
     bytes: usize,
 }
@@ -36,7 +36,7 @@ struct PartialCall {
     failed_checks: u8,
 }
 
-impl Calls {
+impl CallAssembler {
     pub fn is_empty(&self) -> bool {
         self.partials.is_empty()
     }
@@ -47,7 +47,7 @@ impl Calls {
     }
 
     /// `None` if the turn has too many calls.
-    pub fn push(&mut self, fragment: Fragment<'_>) -> Option<()> {
+    pub fn push(&mut self, fragment: CallFragment<'_>) -> Option<()> {
         let id = (!fragment.id.is_empty()).then(|| XxHash3_64::oneshot(fragment.id));
         if id.is_none() && fragment.name.is_empty() && fragment.arguments.is_empty() {
             return Some(());
@@ -91,7 +91,7 @@ impl Calls {
     }
 
     /// The call that a fragment belongs to; `None` if it opens a new one.
-    fn owner(&mut self, fragment: &Fragment<'_>, id: Option<u64>) -> Option<usize> {
+    fn owner(&mut self, fragment: &CallFragment<'_>, id: Option<u64>) -> Option<usize> {
         let in_place =
             |partial: &PartialCall| fragment.index.is_none() || partial.index == fragment.index;
         let same_id = |partial: &PartialCall| id.is_some() && partial.id == id;
@@ -108,7 +108,7 @@ impl Calls {
 
 impl PartialCall {
     /// Whether a fragment that has a name is the next call rather than more of this one.
-    fn is_followed_by(&mut self, fragment: &Fragment<'_>, id: Option<u64>) -> bool {
+    fn is_followed_by(&mut self, fragment: &CallFragment<'_>, id: Option<u64>) -> bool {
         if self.name.is_empty() {
             return false;
         }
@@ -124,7 +124,7 @@ impl PartialCall {
         restarts && self.has_whole_arguments()
     }
 
-    fn extend(&mut self, fragment: &Fragment<'_>) {
+    fn extend(&mut self, fragment: &CallFragment<'_>) {
         if fragment.name.starts_with(&self.name) {
             self.name.clear();
         }
@@ -138,7 +138,7 @@ impl PartialCall {
     }
 
     /// Some servers send `{}` ahead of the real arguments, or all of them again at the end.
-    fn is_restated_by(&mut self, fragment: &Fragment<'_>) -> bool {
+    fn is_restated_by(&mut self, fragment: &CallFragment<'_>) -> bool {
         (self.arguments == b"{}" && fragment.arguments.starts_with(b"{"))
             || (self.arguments == fragment.arguments && self.has_whole_arguments())
     }

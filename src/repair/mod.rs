@@ -8,9 +8,9 @@ mod stop;
 mod think;
 mod validate;
 
-pub(crate) use calls::{Calls, Fragment};
+pub(crate) use calls::{CallAssembler, CallFragment};
 pub use cap::Cap;
-pub(crate) use seam::Seam;
+pub(crate) use seam::EchoFilter;
 pub use stop::Stop;
-pub(crate) use think::{Piece, Start, ThinkTags};
+pub(crate) use think::{Piece, PromptEnd, ThinkTags};
 pub use validate::{Invalid, check_schemas, validate, validation_is_slow};

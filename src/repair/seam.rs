@@ -7,7 +7,7 @@ const SURE_ECHO_BYTES_MIN: usize = 16;
 
 /// Each choice has a clone, and all of them share the texts.
 #[derive(Clone)]
-pub struct Seam {
+pub struct EchoFilter {
     sent: Arc<str>,
     /// How much of `sent` has been echoed; `None` once an echo is over or ruled out.
     echoed: Option<usize>,
@@ -18,7 +18,7 @@ pub struct Seam {
     rewritten: usize,
 }
 
-impl Seam {
+impl EchoFilter {
     /// `None` if there is nothing that could be repeated.
     pub fn new(sent: &str, trimmed: &str, echo_expected: bool) -> Option<Self> {
         (!sent.is_empty() || !trimmed.is_empty()).then(|| Self {

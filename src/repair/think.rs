@@ -16,7 +16,7 @@ const REPLY_KEPT_BYTES_MAX: usize = 4 << 20;
 
 /// Where the prompt leaves the model.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Start {
+pub enum PromptEnd {
     /// The model may open a block.
     Closed,
     /// The template opened a block.
@@ -47,7 +47,7 @@ pub struct ThinkTags {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    Undecided(Start),
+    Undecided(PromptEnd),
     Trace,
     /// The engine has given a trace apart, though a tag may still be left in the content.
     AfterField,
@@ -58,16 +58,16 @@ enum State {
 
 impl ThinkTags {
     /// `choices` is how many the reply has, each with a filter of its own.
-    pub fn new(start: Start, choices: u32) -> Self {
+    pub fn new(start: PromptEnd, choices: u32) -> Self {
         Self {
             state: match start {
-                Start::InTrace => State::Trace,
-                Start::InAnswer => State::Answer,
+                PromptEnd::InTrace => State::Trace,
+                PromptEnd::InAnswer => State::Answer,
                 _ => State::Undecided(start),
             },
             held: String::new(),
             held_logprobs: Vec::new(),
-            assumed: (start == Start::InTrace).then(Vec::new),
+            assumed: (start == PromptEnd::InTrace).then(Vec::new),
             kept_bytes_max: KEPT_BYTES_MAX.min(REPLY_KEPT_BYTES_MAX / choices.max(1) as usize),
         }
     }
@@ -92,7 +92,7 @@ impl ThinkTags {
             State::Trace if self.held.is_empty() && !may_hold_tag(text) => {
                 return self.emit_trace(text, emit);
             }
-            State::Undecided(Start::Closed) if self.holds_nothing() && starts_plainly(text) => {
+            State::Undecided(PromptEnd::Closed) if self.holds_nothing() && starts_plainly(text) => {
                 self.state = State::Answer;
                 return emit(Piece::Answer(text, logprobs));
             }
@@ -136,7 +136,7 @@ impl ThinkTags {
             State::Undecided(start) => self.look_for_opener(start, may_wait),
             State::AfterField => {
                 self.drop_line_breaks();
-                self.look_for_opener(Start::Closed, may_wait)
+                self.look_for_opener(PromptEnd::Closed, may_wait)
             }
             State::Trace => self.look_for_closer(may_wait, emit),
             State::AfterBlock => {
@@ -158,7 +158,7 @@ impl ThinkTags {
         next.is_some()
     }
 
-    fn look_for_opener(&mut self, start: Start, may_wait: bool) -> Option<State> {
+    fn look_for_opener(&mut self, start: PromptEnd, may_wait: bool) -> Option<State> {
         let text = self.held.trim_start();
         for (tags, next) in [(OPENERS, State::Trace), (CLOSERS, State::AfterBlock)] {
             if let Some(rest) = tags.iter().find_map(|tag| text.strip_prefix(tag)) {
@@ -175,8 +175,8 @@ impl ThinkTags {
         {
             return None;
         }
-        let is_json = start == Start::OpenUnlessJson && text.starts_with(['{', '[']);
-        if start == Start::Closed || is_json {
+        let is_json = start == PromptEnd::OpenUnlessJson && text.starts_with(['{', '[']);
+        if start == PromptEnd::Closed || is_json {
             return Some(State::Answer);
         }
         self.held_logprobs.clear();

@@ -11,7 +11,7 @@ use super::handle::ConnectionHandle;
 use super::response::ResponseHeaders;
 use crate::canonical::{Error, ErrorCode};
 use crate::net::{
-    BodyFraming, ClientWriter, Inbound, Malformed, ReadError, RequestHead, ResponseMode,
+    BodyFraming, ClientReader, ClientWriter, Malformed, ReadError, RequestHead, ResponseMode,
 };
 
 /// How long a TLS handshake may take, and a head from its first byte on.
@@ -25,7 +25,7 @@ pub const LINGER_MAX: Duration = Duration::from_secs(2);
 
 pub struct Connection {
     pub handle: ConnectionHandle,
-    pub inbound: Inbound,
+    pub reader: ClientReader,
     pub writer: ClientWriter,
 }
 
@@ -84,7 +84,7 @@ impl Connection {
 
         let began = Instant::now();
         let heard_at = Cell::new(began);
-        let body = pin!(self.inbound.body(head.framing, |len| {
+        let body = pin!(self.reader.body(head.framing, |len| {
             heard_at.set(Instant::now());
             if len > bytes_max {
                 return Err(too_large());
@@ -135,10 +135,10 @@ impl Connection {
     pub async fn read_head(&mut self, wait_max: Duration) -> Result<Box<RequestHead>, ReadFailure> {
         let arrived = self
             .handle
-            .wait_idle(wait_max, pin!(self.inbound.next_request()))
+            .wait_idle(wait_max, pin!(self.reader.next_request()))
             .await;
         arrived.ok_or(ReadFailure::Gone)??;
-        let head = pin!(self.inbound.head());
+        let head = pin!(self.reader.head());
         let head = self
             .handle
             .wait_idle(HEAD_WAIT_MAX.min(wait_max), head)
@@ -151,7 +151,7 @@ impl Connection {
         let deadline = Instant::now() + LINGER_MAX;
         let closed = pin!(async {
             if self.writer.shutdown().await.is_ok() {
-                self.inbound.linger().await;
+                self.reader.linger().await;
             }
         });
         self.handle.wait_until(|| deadline, closed).await;

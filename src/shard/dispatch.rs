@@ -36,7 +36,7 @@ pub async fn serve(shard: Rc<ShardState>, decision: AcceptDecision, stream: TcpS
     let tls = shard.shared.tls.load_full();
     let tls = tls.filter(|_| listener == Listener::Public);
     let handle = ConnectionHandle::register(shard.clone()).await;
-    let Some(Ok((inbound, writer))) = handle
+    let Some(Ok((reader, writer))) = handle
         .wait_idle(HEAD_WAIT_MAX, pin!(net::accept(stream, tls)))
         .await
     else {
@@ -44,7 +44,7 @@ pub async fn serve(shard: Rc<ShardState>, decision: AcceptDecision, stream: TcpS
     };
     let mut connection = Connection {
         handle,
-        inbound,
+        reader,
         writer,
     };
     let mut next = AfterRequest::NextRequest;
@@ -84,7 +84,7 @@ async fn dispatch(
     if let (&Resource::Completions(api), &Method::POST) = (&resource, &head.parts.method) {
         return paid_request::serve::<Generate>(connection, api, head, response).await;
     }
-    response.mode.keep_alive &= connection.inbound.skip_body(head.framing);
+    response.mode.keep_alive &= connection.reader.skip_body(head.framing);
     let bytes = describe(resource, &head, response);
     connection.answer(bytes, response.mode).await
 }

@@ -48,10 +48,10 @@ pub async fn serve<W: Work>(
     // The read that notices the client leaving is also the read of its next request.
     let Connection {
         handle,
-        inbound,
+        reader,
         writer,
     } = connection;
-    let mut next_request = pin!(inbound.next_request());
+    let mut next_request = pin!(reader.next_request());
     let heard = Cell::new(None);
     let has_left = |cx: &mut Context<'_>| {
         if heard.get().is_none()
@@ -123,7 +123,7 @@ async fn refuse(host: AdmissionHost<'_, '_>, error: Error) -> AfterRequest {
     let (connection, response) = (host.connection, host.response);
     connection.handle.end_request();
     response.mode.keep_alive &= match host.body {
-        BodyState::Unread(head) => connection.inbound.skip_body(head.framing),
+        BodyState::Unread(head) => connection.reader.skip_body(head.framing),
         BodyState::Read => true,
         BodyState::Refused => false,
         BodyState::ClientGone => return AfterRequest::Close,

@@ -13,7 +13,7 @@ mod tests;
 
 pub use distance::{Comparison, Method};
 pub use finding::{Finding, PromptCorrection, RoundOutcome};
-pub use probed_route::{ProbedRoute, ProbedRoute as Subject};
-pub use record::{VerdictState, VerdictState as Standing, VerificationRecord};
-pub use round::{Interruption, VerificationRound, VerificationRound as Round};
+pub use probed_route::ProbedRoute;
+pub use record::{VerdictState, VerificationRecord};
+pub use round::{Interruption, VerificationRound};
 pub use schedule::{ProbeBudget, VerifySettings};

@@ -33,7 +33,6 @@ pub struct ChatRequest {
     encoder: Box<dyn Encoder>,
     prompt: PromptSize,
     search: Option<Search>,
-    output_copies: usize,
 }
 
 pub struct AdmittedChat {
@@ -55,11 +54,6 @@ impl RequestKind for ChatRequest {
         let (request, encoder) = api::decode_within(api, body, reserve)?;
         Ok(Self {
             prompt: PromptSize::Estimated(tokens::estimate_prompt(&request)),
-            output_copies: match (api, request.stream) {
-                (Api::Chat, true) => 0,
-                (Api::Responses, true) => 9,
-                (_, false) => 4,
-            },
             request,
             encoder,
             search: None,
@@ -137,7 +131,7 @@ impl RequestKind for ChatRequest {
             prompt: self.prompt,
             search: self.search,
             is_large,
-            output_copies: self.output_copies,
+            output_copies: self.encoder.output_copies(),
         };
         (admitted, self.encoder)
     }

@@ -1,6 +1,6 @@
 //! A prompt's size in tokens, and what follows from how well it is known.
 
-use crate::admission::hold_plan::RoundSize;
+use crate::billing::RoundSize;
 use crate::canonical::{Demand, Error, ErrorCode, Money, Request};
 use crate::catalog::ServedModel;
 use crate::engine;

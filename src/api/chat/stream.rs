@@ -26,6 +26,10 @@ pub struct StreamEncoder {
 }
 
 impl Encoder for StreamEncoder {
+    fn output_copies(&self) -> usize {
+        0
+    }
+
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             Event::Admitted { id, model } => {

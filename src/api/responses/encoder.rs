@@ -24,6 +24,11 @@ pub struct ResponseEncoder {
 }
 
 impl Encoder for ResponseEncoder {
+    /// A stream keeps its text and repeats it in four closing events, which are then framed.
+    fn output_copies(&self) -> usize {
+        if self.settings.stream { 9 } else { 4 }
+    }
+
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             Event::Admitted { id, model } => {

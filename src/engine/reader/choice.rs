@@ -5,7 +5,7 @@ use crate::canonical::{Ending, Fault, FinishReason, OutputFormat, Request};
 use crate::engine::Dialect;
 use crate::engine::prefill::PrefillPlan;
 use crate::json::{Escaped, Text, UNICODE_ESCAPE_BYTES, trailing_high_surrogate};
-use crate::repair::{Calls, Fragment, Piece, Seam, Start, ThinkTags};
+use crate::repair::{CallAssembler, CallFragment, EchoFilter, Piece, PromptEnd, ThinkTags};
 
 /// The field that text arrived in.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -17,11 +17,11 @@ pub(super) enum TextField {
 
 #[derive(Clone)]
 pub(super) struct ChoiceReader {
-    seam: Option<Box<Seam>>,
+    seam: Option<Box<EchoFilter>>,
     /// Some parsers class the continuation of an answer as reasoning.
     continues_answer: bool,
     tags: ThinkTags,
-    calls: Calls,
+    calls: CallAssembler,
     /// The first half of a surrogate pair that a chunk ended on.
     half_character: Option<[u8; UNICODE_ESCAPE_BYTES]>,
     has_output: bool,
@@ -30,23 +30,23 @@ pub(super) struct ChoiceReader {
 
 impl ChoiceReader {
     /// What a choice takes before it has read anything.
-    pub const INITIAL_BYTES: usize = size_of::<Self>() + size_of::<Seam>();
+    pub const INITIAL_BYTES: usize = size_of::<Self>() + size_of::<EchoFilter>();
 
     pub fn new(dialect: &Dialect, request: &Request, plan: &PrefillPlan<'_>) -> Self {
         let start = match &plan.prefill {
-            Some(_) if plan.continues_answer() => Start::InAnswer,
-            Some(_) if dialect.splits_trace => Start::Closed,
-            Some(_) => Start::InTrace,
-            None if !plan.pre_opened => Start::Closed,
-            None if request.format == OutputFormat::Text => Start::Open,
-            None => Start::OpenUnlessJson,
+            Some(_) if plan.continues_answer() => PromptEnd::InAnswer,
+            Some(_) if dialect.splits_trace => PromptEnd::Closed,
+            Some(_) => PromptEnd::InTrace,
+            None if !plan.pre_opened => PromptEnd::Closed,
+            None if request.format == OutputFormat::Text => PromptEnd::Open,
+            None => PromptEnd::OpenUnlessJson,
         };
         let sent = plan.prefill.as_ref().map_or("", |prefill| prefill.tail());
         Self {
-            seam: Seam::new(sent, &plan.trimmed, dialect.echoes_prefill).map(Box::new),
+            seam: EchoFilter::new(sent, &plan.trimmed, dialect.echoes_prefill).map(Box::new),
             continues_answer: plan.continues_answer(),
             tags: ThinkTags::new(start, request.choices),
-            calls: Calls::default(),
+            calls: CallAssembler::default(),
             half_character: None,
             has_output: false,
             reason: None,
@@ -114,7 +114,7 @@ impl ChoiceReader {
 
     pub fn call(
         &mut self,
-        fragment: Fragment<'_>,
+        fragment: CallFragment<'_>,
         deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) -> Result<(), Fault> {
         let bytes = fragment.name.len() + fragment.arguments.len();

@@ -11,7 +11,7 @@ use crate::engine::Target;
 use crate::engine::prefill::PrefillPlan;
 use crate::json::{Escaped, LenientDocument, LenientValue, Text};
 use crate::memory::prefetch;
-use crate::repair::Fragment;
+use crate::repair::CallFragment;
 
 const PATTERN_BYTES_MAX: usize = 2048;
 /// The names and arguments of the calls of all choices together.
@@ -310,7 +310,7 @@ fn read_call(
 ) -> Result<(), Fault> {
     let [name, arguments] = function.pick(["name", "arguments"]);
     let as_string = arguments.is_object().then(|| Text::encode(arguments.raw()));
-    let fragment = Fragment {
+    let fragment = CallFragment {
         index,
         id: id.inside().as_bytes(),
         name: name.inside().as_bytes(),

@@ -13,7 +13,7 @@ use crate::fleet::handle::RouteHandle;
 use crate::fleet::lock;
 use crate::fleet::registry::Fleet;
 use crate::store::Store;
-use crate::verify::{Finding, Interruption, Standing, VerificationRecord, VerifySettings};
+use crate::verify::{Finding, Interruption, VerdictState, VerificationRecord, VerifySettings};
 
 /// A round waits for busy routes this long in all. Then its probes go ahead, since being busy must
 /// not exempt a route.
@@ -103,16 +103,20 @@ fn log(handle: &RouteHandle, former: Option<&VerificationRecord>, record: &Verif
     let before = former.map(|it| it.standing).unwrap_or_default();
     match record.standing {
         same if same == before => debug!(model, route, reason, "verification changed nothing"),
-        Standing::Suspected => warn!(model, route, reason, overridden, "route failed one round"),
-        Standing::Excluded => warn!(
+        VerdictState::Suspected => {
+            warn!(model, route, reason, overridden, "route failed one round")
+        }
+        VerdictState::Excluded => warn!(
             model,
             route, reason, overridden, "route failed verification"
         ),
-        Standing::Recovering => info!(model, route, reason, overridden, "route passed one round"),
-        Standing::Passed => info!(
+        VerdictState::Recovering => {
+            info!(model, route, reason, overridden, "route passed one round")
+        }
+        VerdictState::Passed => info!(
             model,
             route, reason, overridden, "route passed verification"
         ),
-        Standing::Unverified => info!(model, route, reason, overridden, "route is unverified"),
+        VerdictState::Unverified => info!(model, route, reason, overridden, "route is unverified"),
     }
 }

@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::engine::detect::Path;
 use crate::fleet::handle::{ModelHandle, RouteHandle};
 use crate::tokens;
-use crate::verify::{Finding, Interruption, Round, Subject};
+use crate::verify::{Finding, Interruption, ProbedRoute, VerificationRound};
 
 const TEMPLATE_WAIT_MAX: Duration = Duration::from_secs(10);
 
@@ -27,7 +27,7 @@ pub fn run(model: &ModelHandle, is_due: impl Fn(&RouteHandle) -> bool, hooks: &i
         None => reference.and_then(|route| served_default_system(route)),
     };
     let default_system = default_system.unwrap_or_default();
-    let mut round = Round::new(fastrand::u64(..), tokenizer, default_system);
+    let mut round = VerificationRound::new(fastrand::u64(..), tokenizer, default_system);
     let trusted = reference.map(|route| (route, round.trust(subject(route, hooks))));
     let others = model.routes.iter().filter(|it| !it.config.reference);
     for route in others.filter(|route| is_due(route)) {
@@ -40,14 +40,14 @@ pub fn run(model: &ModelHandle, is_due: impl Fn(&RouteHandle) -> bool, hooks: &i
     }
 }
 
-fn subject<'a>(route: &'a RouteHandle, hooks: &'a impl RoundHooks) -> Subject<'a> {
+fn subject<'a>(route: &'a RouteHandle, hooks: &'a impl RoundHooks) -> ProbedRoute<'a> {
     let profile = route.profile();
     let target = profile.target();
     let logprobs = Abilities::LOGPROBS | Abilities::TOP_LOGPROBS;
     let is_untried =
         profile.discovered.findings.is_none() && !route.config.unsupported.intersects(logprobs);
     let tries_logprobs = is_untried || target.dialect.abilities.contains(logprobs);
-    Subject::new(target, tries_logprobs, move |target, request| {
+    ProbedRoute::new(target, tries_logprobs, move |target, request| {
         hooks.before_probe(route);
         route.remote.upstream.complete(target, request)
     })

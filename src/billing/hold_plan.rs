@@ -1,6 +1,6 @@
 //! How much money a round needs held, and how much output that buys.
 
-use crate::billing::Need;
+use super::hold::Need;
 use crate::canonical::{Money, Prices, Tokens};
 
 /// A hold covers between half of this much output and all of it, ahead of what has been used.
