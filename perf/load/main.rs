@@ -8,6 +8,7 @@ mod compare;
 mod dashboard;
 mod engine;
 mod failover;
+mod flood;
 mod meter;
 mod peer;
 mod prompt;
@@ -49,6 +50,8 @@ enum Command {
     Dashboard(dashboard::Options),
     /// How long a client waits when its route hangs, stalls or dies
     Failover(failover::Options),
+    /// Memory, and a second workspace, under floods of costly requests
+    Flood(flood::Options),
     /// Many streams through route failures, reloads and an upgrade
     Soak(soak::Options),
 }
@@ -60,6 +63,7 @@ fn main() -> anyhow::Result<()> {
         Command::Compare(options) => compare::run(&rig, &options),
         Command::Dashboard(options) => dashboard::run(&rig, &options),
         Command::Failover(options) => failover::run(&rig, &options),
+        Command::Flood(options) => flood::run(&rig, &options),
         Command::Soak(options) => soak::run(&rig, &options),
     }
 }
