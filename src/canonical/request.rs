@@ -80,8 +80,13 @@ impl Request {
 
     /// The escaped size of everything but images that a chat template will render.
     pub fn prompt_bytes(&self) -> usize {
-        let messages = self.messages.iter().map(Message::text_bytes);
-        messages.chain(self.tools.iter().map(Tool::bytes)).sum()
+        self.prompt_texts().map(<[u8]>::len).sum()
+    }
+
+    /// Everything but images that a chat template will render, as it is escaped.
+    pub fn prompt_texts(&self) -> impl Iterator<Item = &[u8]> {
+        let messages = self.messages.iter().flat_map(Message::rendered_texts);
+        messages.chain(self.tools.iter().flat_map(Tool::rendered_texts))
     }
 
     /// What a route must be able to do to serve this request.
@@ -177,15 +182,14 @@ impl Message {
         })
     }
 
-    fn text_bytes(&self) -> usize {
+    fn rendered_texts(&self) -> impl Iterator<Item = &[u8]> {
         let calls = self.calls.iter();
         self.texts()
             .chain(&self.name)
             .chain(&self.reasoning)
             .chain(&self.call_id)
             .chain(calls.flat_map(|call| [&call.id, &call.name, &call.arguments]))
-            .map(Text::len)
-            .sum()
+            .map(Text::as_bytes)
     }
 }
 
@@ -232,10 +236,10 @@ pub struct Tool {
 }
 
 impl Tool {
-    fn bytes(&self) -> usize {
-        self.name.len()
-            + self.description.as_ref().map_or(0, Text::len)
-            + self.parameters.as_ref().map_or(0, |json| json.0.len())
+    fn rendered_texts(&self) -> impl Iterator<Item = &[u8]> {
+        let texts = [&self.name].into_iter().chain(&self.description);
+        let schema = self.parameters.iter().map(RawJson::as_bytes);
+        texts.map(Text::as_bytes).chain(schema)
     }
 }
 

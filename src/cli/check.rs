@@ -23,7 +23,16 @@ impl Command {
     pub fn run(self, config: Config, format: Format) -> Result<()> {
         config.database()?;
         let notes = notes(&config);
-        let checks = fleet::check(&config, self.live)?;
+        // The warnings that a gateway would log while it loads the config are shown here too.
+        let log = tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_max_level(tracing::Level::WARN);
+        let log = log
+            .without_time()
+            .with_level(false)
+            .with_target(false)
+            .finish();
+        let checks = tracing::subscriber::with_default(log, || fleet::check(&config, self.live))?;
         if self.live && format != Format::Json {
             output::rows(format, &LIVE_COLUMNS, checks.iter().flat_map(probe_rows))?;
         } else {

@@ -106,12 +106,13 @@ impl LoadedConfig {
 struct Loader<'a> {
     config: &'a Config,
     upstreams: UpstreamLoader,
-    tokenizers: HashMap<TokenizerSource, Arc<Tokenizer>>,
+    tokenizers: HashMap<TokenizerSource, Option<Arc<Tokenizer>>>,
 }
 
 impl<'a> Loader<'a> {
     fn new(config: &'a Config, running: &[Arc<ModelHandle>]) -> Self {
-        let loaded = |it: &Arc<ModelHandle>| it.config.tokenizer.clone().zip(it.tokenizer.clone());
+        let loaded =
+            |it: &Arc<ModelHandle>| Some((it.config.tokenizer.clone()?, it.tokenizer.clone()));
         Self {
             config,
             upstreams: UpstreamLoader::default(),
@@ -134,7 +135,7 @@ impl<'a> Loader<'a> {
             config: model,
             former_id: former.map(|former| former.config.id.clone()),
             added: 0,
-            tokenizer: tokenizer.transpose().with_context(context)?,
+            tokenizer: tokenizer.transpose().with_context(context)?.flatten(),
             verify: self.config.verify,
             routes,
         })
@@ -171,11 +172,15 @@ impl<'a> Loader<'a> {
         }))
     }
 
-    fn tokenizer(&mut self, source: &TokenizerSource) -> Result<Arc<Tokenizer>> {
+    fn tokenizer(&mut self, source: &TokenizerSource) -> Result<Option<Arc<Tokenizer>>> {
         if let Some(tokenizer) = self.tokenizers.get(source) {
             return Ok(tokenizer.clone());
         }
-        let tokenizer = Arc::new(Tokenizer::load(source, &self.config.cache_dir)?);
+        let loaded = Tokenizer::load(source, &self.config.cache_dir)?;
+        if let Some(shortfall) = loaded.shortfall {
+            tracing::warn!("{shortfall}");
+        }
+        let tokenizer = loaded.tokenizer.map(Arc::new);
         self.tokenizers.insert(source.clone(), tokenizer.clone());
         Ok(tokenizer)
     }

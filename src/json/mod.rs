@@ -6,6 +6,7 @@
 mod budget;
 mod escape;
 mod lenient;
+mod size;
 mod splice;
 mod strict;
 mod tape;
@@ -15,6 +16,7 @@ mod write;
 pub use budget::{MemoryBudget, OverBudget};
 pub use escape::{UNICODE_ESCAPE_BYTES, mend_escapes, trailing_high_surrogate};
 pub use lenient::{LenientDocument, LenientValue, is_object};
+pub use size::JsonSize;
 pub use splice::Splice;
 pub use strict::{Document, JsonError, Object, Value, for_each_unread};
 pub use text::{Escaped, RawJson, Text};

@@ -1,9 +1,10 @@
 //! Bounds a prompt's tokens without rendering it.
 //!
-//! Text takes at most a token a byte. What a template adds around the text differs a hundredfold
-//! between models, so it is measured once, on small conversations.
+//! Text takes at most a token for each byte that it has once it is normalized. What a template adds
+//! around the text differs a hundredfold between models, so it is measured once, on small conversations.
 
-use crate::canonical::{Message, Request, Role, Tool, ToolCall};
+use super::normalizer::Growth;
+use crate::canonical::{Message, OutputFormat, Request, Role, Tool, ToolCall};
 use crate::json::{RawJson, Text};
 
 /// These tokens cover what no probe shows: a longer date, a line that a reasoning switch adds.
@@ -14,6 +15,7 @@ const UNSEEN_TOKENS_EACH: usize = 16;
 const PROBE_DEPTH: usize = 12;
 
 pub struct Overheads {
+    growth: Growth,
     fixed: usize,
     /// The instructions that come with any number of tools.
     tool_preamble: usize,
@@ -24,7 +26,7 @@ pub struct Overheads {
 }
 
 impl Overheads {
-    pub fn measure(count: impl Fn(&Request) -> Option<u32>) -> Self {
+    pub fn measure(growth: Growth, count: impl Fn(&Request) -> Option<u32>) -> Self {
         // A conversation that the template refuses is never counted, so it needs no bound.
         let count = |messages: &[&[Message]], tools: &[Tool]| {
             let mut request = Request::new("", messages.concat());
@@ -48,6 +50,7 @@ impl Overheads {
         let for_arguments =
             count(&[&user, &call_and_result(&arguments)], &plain).saturating_sub(with_call);
         Self {
+            growth,
             fixed: alone.max(count(&[&system, &user], &[])) + UNSEEN_TOKENS,
             tool_preamble: with_tool.saturating_sub(alone),
             per_item: items.into_iter().fold(0, usize::max) + UNSEEN_TOKENS_EACH,
@@ -56,7 +59,11 @@ impl Overheads {
         }
     }
 
-    pub fn upper_bound(&self, request: &Request) -> usize {
+    /// `None` for a prompt with an image, whose tokens only the engine knows.
+    pub fn upper_bound(&self, request: &Request) -> Option<usize> {
+        if request.images().next().is_some() {
+            return None;
+        }
         let schemas = request
             .tools
             .iter()
@@ -79,7 +86,30 @@ impl Overheads {
             self.tool_preamble
         };
         let text = request.prompt_bytes() - json_bytes + parts;
-        self.fixed + tool_preamble + items * self.per_item + json_bytes * self.per_json_byte + text
+        let added = self.growth.added_bytes(request.prompt_texts());
+        let structure = self.fixed + tool_preamble + items * self.per_item;
+        Some(
+            structure + json_bytes * self.per_json_byte + text + added + self.format_bound(request),
+        )
+    }
+
+    /// Some models have the output format written into their prompt, much as a tool is.
+    fn format_bound(&self, request: &Request) -> usize {
+        let texts = match &request.format {
+            OutputFormat::Text => return 0,
+            OutputFormat::JsonObject => [&[][..]; 3],
+            OutputFormat::JsonSchema {
+                name,
+                description,
+                schema,
+                ..
+            } => {
+                let description = description.as_ref().map_or(&[][..], Text::as_bytes);
+                [name.as_bytes(), description, schema.as_bytes()]
+            }
+        };
+        let bytes = texts.iter().map(|it| it.len()).sum::<usize>();
+        self.per_item + bytes * self.per_json_byte + self.growth.added_bytes(texts.into_iter())
     }
 }
 

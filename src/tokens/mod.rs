@@ -1,7 +1,7 @@
 //! Counts tokens with a model's own tokenizer and chat template.
 
 mod bound;
-mod json_size;
+mod normalizer;
 mod python_json;
 mod source;
 mod template;
@@ -9,13 +9,12 @@ mod variables;
 
 use std::path::Path;
 
-use anyhow::{Context, anyhow};
 use serde_json::Value;
 use tokenizers::EncodeOptions;
 
 use crate::canonical::Request;
 use bound::Overheads;
-pub(crate) use json_size::JsonSize;
+use normalizer::Growth;
 pub use source::TokenizerSource;
 use template::Template;
 
@@ -23,7 +22,7 @@ const BYTES_PER_TOKEN_ESTIMATE: usize = 3;
 /// The tokenizer needs many times the size of its text, so a longer text is counted in pieces.
 const PIECE_BYTES_MAX: usize = 256 << 10;
 /// The most text that a shard counts by itself.
-const QUICK_BYTES_MAX: usize = 8 << 10;
+pub const QUICK_BYTES_MAX: usize = 8 << 10;
 /// Messages, calls and tools cost a template work even when they are empty.
 const QUICK_ITEMS_MAX: usize = 64;
 
@@ -47,48 +46,94 @@ pub fn default_system_in(config: &Value) -> Option<String> {
 
 pub struct Tokenizer {
     vocabulary: tokenizers::Tokenizer,
-    template: Template,
-    overheads: Overheads,
+    /// Without a chat template, only output can be counted.
+    template: Option<(Template, Overheads)>,
+}
+
+/// What could be made of a model's files.
+pub struct LoadedTokenizer {
+    pub tokenizer: Option<Tokenizer>,
+    /// What keln could not use, and what follows from that.
+    pub shortfall: Option<String>,
 }
 
 impl Tokenizer {
-    /// This blocks, and downloads a hub model's files into `cache_dir` unless they are there.
-    pub fn load(source: &TokenizerSource, cache_dir: &Path) -> anyhow::Result<Self> {
+    /// This blocks, and downloads a hub model's files into `cache_dir` unless they are at hand.
+    ///
+    /// A source that is not there is an error, since it is probably mistyped. Files in a format
+    /// that keln cannot read are not, since the engine can still count.
+    pub fn load(source: &TokenizerSource, cache_dir: &Path) -> anyhow::Result<LoadedTokenizer> {
         let folder = source.folder(cache_dir)?;
-        let vocabulary = tokenizers::from_str(&source::read(&folder.join(source::VOCABULARY))?)
-            .map_err(|error| anyhow!("{error}"))
-            .with_context(|| format!("{} of {source} is not a tokenizer", source::VOCABULARY))?;
-        let template = Template::load(&folder)
-            .with_context(|| format!("cannot use the chat template of {source}"))?;
-        let overheads = Overheads::measure(|request| {
-            Some(count(&vocabulary, &template.render(request, &[]).ok()?))
+        let (vocabulary, growth) = match source::read_vocabulary(&folder)?.map(|it| parse(&it)) {
+            Some(Ok(parsed)) => parsed,
+            unusable => {
+                let file = source::VOCABULARY;
+                let why = match unusable {
+                    Some(Err(error)) => format!("keln cannot read {file} of {source} ({error})"),
+                    _ => format!("{source} has no {file}, the only format that keln reads"),
+                };
+                return Ok(LoadedTokenizer {
+                    tokenizer: None,
+                    shortfall: Some(format!("{why}, so the engine's counts are used")),
+                });
+            }
+        };
+        let template = Template::load(&folder).map(|template| {
+            let count =
+                |request: &_| Some(count(&vocabulary, &template.render(request, &[]).ok()?));
+            let overheads = Overheads::measure(growth, count);
+            (template, overheads)
         });
-        Ok(Self {
-            vocabulary,
-            template,
-            overheads,
+        let shortfall = template.as_ref().err().map(|error| {
+            format!(
+                "keln cannot use the chat template of {source} ({error:#}), so it counts output \
+                 itself, and the engine's counts are used for prompts"
+            )
+        });
+        let template = template.ok();
+        Ok(LoadedTokenizer {
+            tokenizer: Some(Self {
+                vocabulary,
+                template,
+            }),
+            shortfall,
         })
     }
 
-    /// Counts the prompt as an engine would see it, less its images. The result is `None` if the
-    /// template refuses the prompt, or if rendering it reaches a bound.
+    pub fn counts_prompts(&self) -> bool {
+        self.template.is_some()
+    }
+
+    /// Counts the prompt as an engine would see it, less its images. The result is `None` if there
+    /// is no template, if it refuses the prompt, or if rendering reaches a bound.
     pub fn count_prompt(&self, request: &Request, switches: &[(&str, Value)]) -> Option<u32> {
-        Some(self.count_text(&self.template.render(request, switches).ok()?))
+        let (template, _) = self.template.as_ref()?;
+        Some(self.count_text(&template.render(request, switches).ok()?))
     }
 
     pub fn count_text(&self, text: &str) -> u32 {
         count(&self.vocabulary, text)
     }
 
-    /// An upper bound on [`Self::count_prompt`], worked out from lengths alone.
+    /// An upper bound on the prompt's tokens, worked out without tokenizing it.
     pub fn prompt_upper_bound(&self, request: &Request) -> u32 {
-        saturate(self.overheads.upper_bound(request))
+        let bound = self
+            .template
+            .as_ref()
+            .and_then(|(_, it)| it.upper_bound(request));
+        bound.map_or(u32::MAX, saturate)
     }
 
     /// The system message that the template supplies when a request has none.
     pub fn default_system(&self) -> Option<String> {
-        self.template.default_system()
+        self.template.as_ref()?.0.default_system()
     }
+}
+
+fn parse(text: &str) -> Result<(tokenizers::Tokenizer, Growth), String> {
+    let growth = Growth::of(text).map_err(|error| error.to_string())?;
+    let vocabulary = tokenizers::from_str(text).map_err(|error| error.to_string())?;
+    Ok((vocabulary, growth))
 }
 
 fn count(vocabulary: &tokenizers::Tokenizer, text: &str) -> u32 {

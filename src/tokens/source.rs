@@ -1,10 +1,10 @@
-//! Where a tokenizer's files come from: a folder, or one download from the Hugging Face hub.
+//! Where a tokenizer's files come from: a folder, the Hugging Face cache, or one download.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fmt, fs, io};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use crate::net::fetch;
 
@@ -12,6 +12,10 @@ pub(super) const VOCABULARY: &str = "tokenizer.json";
 pub(super) const CONFIG: &str = "tokenizer_config.json";
 pub(super) const TEMPLATE: &str = "chat_template.jinja";
 pub(super) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+pub(super) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+/// A folder that has one of these is a model's, even if it has no `tokenizer.json`. Mistral's
+/// repositories have only the last.
+const MODEL_FILES: [&str; 3] = [CONFIG, "config.json", "params.json"];
 
 const HUB_URL: &str = "https://huggingface.co";
 const FILE_BYTES_MAX: u64 = 256 << 20;
@@ -43,7 +47,7 @@ impl TokenizerSource {
     pub(super) fn folder(&self, cache_dir: &Path) -> anyhow::Result<PathBuf> {
         match self {
             Self::Folder(folder) => Ok(folder.clone()),
-            Self::Hub(id) => Hub::from_environment().cached(id, cache_dir),
+            Self::Hub(id) => Hub::new(|name| env::var(name).ok()).cached(id, cache_dir),
         }
     }
 }
@@ -68,7 +72,19 @@ fn is_hub_id(id: &str) -> bool {
         .is_some_and(|(owner, name)| is_name(owner) && is_name(name))
 }
 
-pub(super) fn read(file: &Path) -> anyhow::Result<String> {
+/// `None` if the folder is a model's, but has its vocabulary in another format.
+pub(super) fn read_vocabulary(folder: &Path) -> anyhow::Result<Option<String>> {
+    match is_model_folder(folder) {
+        true => read_if_present(&folder.join(VOCABULARY)),
+        false => read(&folder.join(VOCABULARY)).map(Some),
+    }
+}
+
+fn is_model_folder(folder: &Path) -> bool {
+    MODEL_FILES.iter().any(|name| folder.join(name).is_file())
+}
+
+fn read(file: &Path) -> anyhow::Result<String> {
     let text =
         fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
@@ -81,15 +97,23 @@ pub(super) fn read_if_present(file: &Path) -> anyhow::Result<Option<String>> {
 struct Hub {
     url: String,
     token: Option<String>,
+    /// Where Hugging Face's own libraries, and so most engines, keep their downloads.
+    standard_cache: PathBuf,
 }
 
 impl Hub {
-    fn from_environment() -> Self {
-        let setting =
-            |name| Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty());
+    /// Reads the environment variables, and the stored login, as Hugging Face's libraries do.
+    fn new(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let typed = |text: String| Some(text.trim().to_owned()).filter(|it| !it.is_empty());
+        let setting = |name| variable(name).and_then(typed);
+        let path = |name, default: PathBuf| setting(name).map_or(default, PathBuf::from);
+        let user_cache = path("XDG_CACHE_HOME", path("HOME", "/".into()).join(".cache"));
+        let home = path("HF_HOME", user_cache.join("huggingface"));
+        let login = || read(&path("HF_TOKEN_PATH", home.join("token"))).ok();
         Self {
             url: setting("HF_ENDPOINT").unwrap_or_else(|| HUB_URL.into()),
-            token: setting("HF_TOKEN"),
+            token: setting("HF_TOKEN").or_else(|| login().and_then(typed)),
+            standard_cache: path("HF_HUB_CACHE", home.join("hub")),
         }
     }
 
@@ -99,6 +123,9 @@ impl Hub {
         let folder = cache_dir.join(&name);
         if folder.is_dir() {
             return Ok(folder);
+        }
+        if let Some(snapshot) = self.snapshot(&name) {
+            return Ok(snapshot);
         }
         let partial = cache_dir.join(format!(".{name}.{:016x}", fastrand::u64(..)));
         fs::create_dir_all(&partial)
@@ -118,6 +145,15 @@ impl Hub {
         Ok(folder)
     }
 
+    /// The model's main revision in the standard cache, if its tokenizer was downloaded there.
+    fn snapshot(&self, name: &str) -> Option<PathBuf> {
+        let model = self.standard_cache.join(format!("models--{name}"));
+        let revision = read(&model.join("refs/main")).ok()?;
+        let snapshot = model.join("snapshots").join(revision.trim());
+        let has = |file| snapshot.join(file).is_file();
+        (has(CONFIG) && has(VOCABULARY)).then_some(snapshot)
+    }
+
     fn download(&self, id: &str, folder: &Path) -> anyhow::Result<()> {
         let agent = fetch::config()
             .proxy(ureq::Proxy::try_from_env())
@@ -127,23 +163,35 @@ impl Hub {
             .build()
             .new_agent();
         let hub = self.url.trim_end_matches('/');
-        for name in [VOCABULARY, CONFIG, TEMPLATE, PROCESSOR_TEMPLATE] {
+        let used = [
+            VOCABULARY,
+            CONFIG,
+            TEMPLATE,
+            PROCESSOR_TEMPLATE,
+            TOOL_TEMPLATE,
+        ];
+        let has_model = || folder.join(VOCABULARY).is_file() || is_model_folder(folder);
+        let signs = MODEL_FILES[1..].iter().copied().filter(|_| !has_model());
+        for name in used.into_iter().chain(signs) {
             let mut request = agent.get(format!("{hub}/{id}/resolve/main/{name}"));
             if let Some(token) = &self.token {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
             let body = match request.call() {
                 Ok(reply) => reply.into_body().into_with_config().limit(FILE_BYTES_MAX),
-                Err(ureq::Error::StatusCode(404)) if name != VOCABULARY => continue,
-                Err(ureq::Error::StatusCode(status @ (401 | 403 | 404))) => bail!(
+                Err(ureq::Error::StatusCode(404)) => continue,
+                Err(ureq::Error::StatusCode(status @ (401 | 403))) => bail!(
                     "HTTP {status} for {name}: check the id, and set HF_TOKEN if the model is gated or private"
                 ),
                 Err(error) => return Err(error).with_context(|| format!("{name} from {hub}")),
             };
-            let mut file = fs::File::create(folder.join(name))?;
+            let path = folder.join(name);
+            path.parent().map(fs::create_dir_all).transpose()?;
+            let mut file = fs::File::create(path)?;
             io::copy(&mut body.reader(), &mut file).context(name)?;
             file.sync_all()?;
         }
+        ensure!(has_model(), "HTTP 404 for {VOCABULARY}: check the id");
         Ok(())
     }
 }
@@ -178,17 +226,61 @@ mod tests {
         }
     }
 
+    /// A hub for a user who has logged in with Hugging Face's own tool.
+    fn hub(server: &Server, home: &Path) -> Hub {
+        fs::create_dir_all(home.join(".cache/huggingface")).unwrap();
+        fs::write(home.join(".cache/huggingface/token"), "hf_x\n").unwrap();
+        Hub::new(|name| match name {
+            "HOME" => Some(home.display().to_string()),
+            "HF_ENDPOINT" => Some(format!("{}/", server.url)),
+            _ => None,
+        })
+    }
+
+    #[test]
+    fn files_in_the_standard_cache_need_no_download() {
+        let (server, home) = (Server::start(Vec::new()), tempfile::tempdir().unwrap());
+        let model = home.path().join(".cache/huggingface/hub/models--a--b");
+        let snapshot = model.join("snapshots/0123");
+        for folder in [&snapshot, &model.join("refs")] {
+            fs::create_dir_all(folder).unwrap();
+        }
+        fs::write(model.join("refs/main"), "0123").unwrap();
+        for name in [VOCABULARY, CONFIG] {
+            fs::write(snapshot.join(name), "{}").unwrap();
+        }
+
+        let found = hub(&server, home.path()).cached("a/b", &home.path().join("keln"));
+
+        assert_eq!(found.unwrap(), snapshot);
+    }
+
+    #[test]
+    fn a_model_with_no_vocabulary_for_us_is_told_from_a_wrong_id() {
+        let missing = vec![reply("404 Not Found", ""); 6];
+        for (last, is_model) in [(reply("200 OK", "{}"), true), (missing[0].clone(), false)] {
+            let server = Server::start([&missing[..], &[last]].concat());
+            let home = tempfile::tempdir().unwrap();
+            let folder = hub(&server, home.path()).cached("a/b", home.path());
+            let vocabulary = folder.and_then(|folder| read_vocabulary(&folder));
+            assert_eq!(vocabulary.ok(), is_model.then_some(None));
+        }
+    }
+
     #[test]
     fn a_download_is_kept_only_when_whole_and_happens_once() {
         let (found, missing) = (reply("200 OK", "{}"), reply("404 Not Found", ""));
         let broken = [found.clone(), reply("500 Error", "")];
-        let whole = [found.clone(), found, missing.clone(), missing];
+        let whole = [
+            found.clone(),
+            found,
+            missing.clone(),
+            missing.clone(),
+            missing,
+        ];
         let server = Server::start([&broken[..], &whole].concat());
-        let hub = Hub {
-            url: format!("{}/", server.url),
-            token: Some("hf_x".into()),
-        };
-        let cache = tempfile::tempdir().unwrap();
+        let (cache, home) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let hub = hub(&server, home.path());
 
         assert!(hub.cached("a/b", cache.path()).is_err());
         assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 0);
@@ -197,7 +289,7 @@ mod tests {
             assert_eq!(fs::read_dir(folder).unwrap().count(), 2);
         }
         let requests = server.requests();
-        assert_eq!(requests.len(), 6);
+        assert_eq!(requests.len(), 7);
         assert!(requests[0].starts_with("GET /a/b/resolve/main/tokenizer.json "));
         assert!(requests[0].contains("authorization: Bearer hf_x\r\n"));
     }

@@ -56,6 +56,13 @@ impl Template {
                 source::CONFIG
             );
         };
+        let templates = match source::read_if_present(&folder.join(source::TOOL_TEMPLATE))? {
+            Some(with_tools) if templates.is_string() => json!([
+                {"name": DEFAULT, "template": templates},
+                {"name": WITH_TOOLS, "template": with_tools},
+            ]),
+            _ => templates,
+        };
         Self::new(&templates, &config)
     }
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::sync::LazyLock;
 
 use super::*;
-use crate::canonical::{Message, Part, Role, Tool, ToolCall};
-use crate::json::RawJson;
+use crate::canonical::{Image, Message, OutputFormat, Part, Role, Tool, ToolCall};
+use crate::json::{RawJson, Text};
 
 /// Wordy in every way that real templates are: a preamble, indented schemas, calls as XML.
 const WORDY: &str = "{{ 'Follow these instructions with care. ' * 90 }}
@@ -28,20 +28,32 @@ static SMOL: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
 });
 
 fn load(folder: &Path) -> anyhow::Result<Tokenizer> {
+    let loaded = Tokenizer::load(&TokenizerSource::Folder(folder.into()), folder)?;
+    Ok(loaded.tokenizer.unwrap())
+}
+
+/// The small model's files, with some replaced or, given `None`, removed.
+fn changed(files: &[(&str, Option<&str>)]) -> anyhow::Result<LoadedTokenizer> {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    for name in [source::VOCABULARY, source::CONFIG] {
+        fs::copy(SMOL.join(name), folder.join(name)).unwrap();
+    }
+    for (name, text) in files {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        match text {
+            Some(text) => fs::write(path, format!("\u{feff}{text}")).unwrap(),
+            None => fs::remove_file(path).unwrap(),
+        }
+    }
     Tokenizer::load(&TokenizerSource::Folder(folder.into()), folder)
 }
 
 fn with_template(template: &str) -> anyhow::Result<Tokenizer> {
-    let folder = tempfile::tempdir().unwrap();
-    for name in [source::VOCABULARY, source::CONFIG] {
-        fs::copy(SMOL.join(name), folder.path().join(name)).unwrap();
-    }
-    fs::write(
-        folder.path().join(source::TEMPLATE),
-        format!("\u{feff}{template}"),
-    )
-    .unwrap();
-    load(folder.path())
+    Ok(changed(&[(source::TEMPLATE, Some(template))])?
+        .tokenizer
+        .unwrap())
 }
 
 /// Short on text and rich in structure, which is the hard case for the bound.
@@ -53,7 +65,7 @@ fn conversation(seed: u64) -> Request {
         let text: String = (0..random.usize(1..text_max))
             .filter_map(|_| random.choice(&letters))
             .collect();
-        crate::json::Text::encode(&text)
+        Text::encode(&text)
     };
     let fields = |random: &mut fastrand::Rng, value: &str| {
         let names = ('a'..='z').take(random.usize(..26));
@@ -144,16 +156,101 @@ fn the_bound_is_never_below_the_count() {
 }
 
 #[test]
-fn a_refusal_gives_no_count_and_a_broken_template_no_tokenizer() {
+fn a_refusal_gives_no_count() {
     let strict = "{% if messages | length > 1 %}{{ raise_exception('One!') }}{% endif %}{{ messages[0].content }}";
     let request = Request::new("m", vec![Message::text(Role::User, "a"); 2]);
     assert_eq!(
         with_template(strict).unwrap().count_prompt(&request, &[]),
         None
     );
+}
 
-    let error = with_template("{% if %}").err().unwrap();
-    assert!(format!("{error:#}").contains("syntax error"), "{error:#}");
+#[test]
+fn a_vocabulary_with_no_usable_template_still_counts_output() {
+    let request = Request::new("m", vec![Message::text(Role::User, "a")]);
+    for (file, cause) in [
+        ((source::TEMPLATE, Some("{% if %}")), "syntax error"),
+        ((source::CONFIG, None), "there is no chat_template.jinja"),
+    ] {
+        let LoadedTokenizer {
+            tokenizer,
+            shortfall,
+        } = changed(&[file]).unwrap();
+        let (tokenizer, shortfall) = (tokenizer.unwrap(), shortfall.unwrap());
+        assert!(shortfall.contains(cause), "{shortfall}");
+        assert_eq!(tokenizer.count_text("Hello world"), 2);
+        assert_eq!(tokenizer.count_prompt(&request, &[]), None);
+        assert_eq!(tokenizer.prompt_upper_bound(&request), u32::MAX);
+    }
+}
+
+#[test]
+fn another_format_is_no_error_but_a_folder_with_no_model_is() {
+    for (text, cause) in [(None, "has no tokenizer.json"), (Some("{}"), "cannot read")] {
+        let loaded = changed(&[(source::VOCABULARY, text)]).unwrap();
+        assert!(loaded.tokenizer.is_none());
+        assert!(loaded.shortfall.unwrap().contains(cause));
+    }
+    assert!(changed(&[(source::VOCABULARY, None), (source::CONFIG, None)]).is_err());
+}
+
+#[test]
+fn a_template_for_tools_is_read_from_its_own_file() {
+    let with_tools = "{{ messages[0].content }} and tools";
+    let loaded = changed(&[(source::TOOL_TEMPLATE, Some(with_tools))]);
+    let tokenizer = loaded.unwrap().tokenizer.unwrap();
+    let mut request = Request::new("m", vec![Message::text(Role::User, "Hello")]);
+    request.tools.push(Tool {
+        name: "f".into(),
+        description: None,
+        parameters: None,
+        strict: false,
+    });
+    assert_eq!(tokenizer.count_prompt(&request, &[]), Some(3));
+}
+
+#[test]
+fn the_bound_allows_for_characters_that_normalizing_lengthens() {
+    let vocabulary = fs::read_to_string(SMOL.join(source::VOCABULARY)).unwrap();
+    let mut vocabulary: Value = serde_json::from_str(&vocabulary).unwrap();
+    for (form, character) in [
+        ("NFC", '\u{fb2c}'),
+        ("NFC", '\u{1d160}'),
+        ("NFKC", '\u{fdfa}'),
+    ] {
+        vocabulary["normalizer"] = serde_json::json!({"type": form});
+        let loaded = changed(&[(source::VOCABULARY, Some(&vocabulary.to_string()))]);
+        let tokenizer = loaded.unwrap().tokenizer.unwrap();
+        let text = character.to_string().repeat(1000);
+        let units = text.encode_utf16().map(|unit| format!(r"\u{unit:04x}"));
+        let escaped = Text::from_parsed(units.collect::<String>().into()).unwrap();
+        for spelling in [Text::encode(&text), escaped] {
+            let request = Request::new("m", vec![Message::text(Role::User, spelling)]);
+            let count = tokenizer.count_prompt(&request, &[]).unwrap();
+            assert!(count as usize > text.len(), "{form} did not lengthen it");
+            assert!(count <= tokenizer.prompt_upper_bound(&request), "{form}");
+        }
+    }
+}
+
+#[test]
+fn the_bound_covers_an_output_format_and_is_open_for_an_image() {
+    let tokenizer = load(&SMOL).unwrap();
+    let mut request = Request::new("m", vec![Message::text(Role::User, "a")]);
+    let plain = tokenizer.prompt_upper_bound(&request);
+    request.format = OutputFormat::JsonSchema {
+        name: "a".into(),
+        description: None,
+        schema: RawJson(format!(r#"{{"title":"{}"}}"#, "1".repeat(5000)).into()),
+        strict: true,
+    };
+    assert!(tokenizer.prompt_upper_bound(&request) > plain + 5000);
+
+    let (url, detail) = ("data:image/png;base64,".into(), None);
+    request.messages[0]
+        .content
+        .push(Part::Image(Image::Inline { url, detail }));
+    assert_eq!(tokenizer.prompt_upper_bound(&request), u32::MAX);
 }
 
 #[test]

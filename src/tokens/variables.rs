@@ -4,9 +4,8 @@ use minijinja::value::Serde;
 use minijinja::{Error, ErrorKind, Value};
 use serde_json::Value as Json;
 
-use super::json_size::JsonSize;
 use crate::canonical::{Message, Tool, ToolCall, Turn, turns};
-use crate::json::Text;
+use crate::json::{JsonSize, Text};
 
 /// A key or a value can take a hundred times the bytes of its JSON, so their number is bounded.
 const VALUES_MAX: usize = 250_000;

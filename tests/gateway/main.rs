@@ -29,5 +29,6 @@ mod routing;
 mod sdks;
 mod search;
 mod shutdown;
+mod tokenizers;
 mod verification;
 mod verification_real;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::tokens::JsonSize;
+use crate::json::JsonSize;
 
 pub const SCHEMA_BYTES_MAX: usize = 1 << 20;
 /// A parsed key or value takes up to 300 bytes. A model spends at least a token on each.
