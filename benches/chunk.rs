@@ -83,6 +83,22 @@ fn per_chunk(criterion: &mut Criterion) {
         bencher.iter(|| relay.pass(&mut reader, alternating.next().unwrap()));
     });
 
+    let counted: Vec<_> = (1..=1000).map(|count| {
+        let choice = json!({"index": 0, "delta": {"content": " token"}, "logprobs": null, "finish_reason": null});
+        let usage = json!({"prompt_tokens": 20, "total_tokens": 20 + count, "completion_tokens": count});
+        event(1, json!([choice]), usage)
+    }).collect();
+    let mut counted = counted.iter().enumerate().cycle();
+    criterion.bench_function("chunk/with_running_usage", |bencher| {
+        bencher.iter(|| {
+            let (position, chunk) = counted.next().unwrap();
+            if position == 0 {
+                reader = relay.reader();
+            }
+            relay.pass(&mut reader, chunk);
+        });
+    });
+
     let usage = json!({"prompt_tokens": 20, "completion_tokens": 16, "total_tokens": 36});
     let reply = [
         chunk(1, json!({"role": "assistant", "content": ""}), None),

@@ -4,7 +4,9 @@
 //! and as a model's text that is cut into deltas in different ways.
 
 use keln::canonical::{Fault, FinishReason, Message, OutputFormat, Request, Role, Tool};
-use keln::engine::{Completion, Delta, Engine, Reader, Resume, Target, UpstreamRequest};
+use keln::engine::{
+    Completion, Delta, Engine, PromptUsage, Reader, Resume, Target, UpstreamRequest,
+};
 use keln::json::{Escaped, Text};
 use keln::repair::{Stop, validate};
 use serde_json::{Value, json};
@@ -100,6 +102,7 @@ struct Read {
     logprobs: Vec<Value>,
     tokens: usize,
     awaits_usage: bool,
+    prompt: Option<PromptUsage>,
     end: Option<Result<Completion, Fault>>,
 }
 
@@ -160,7 +163,7 @@ impl Read {
             } => {
                 assert!(!text.is_empty());
                 self.texts[choice as usize][0] += &plain(text);
-                self.tokens += tokens as usize;
+                self.tokens += tokens.get() as usize;
             }
             Delta::Content {
                 choice,
@@ -170,12 +173,13 @@ impl Read {
             } => {
                 assert!(!text.is_empty() || !logprobs.is_empty());
                 self.texts[choice as usize][1] += &plain(text);
-                self.tokens += tokens as usize;
+                self.tokens += tokens.get() as usize;
                 let entries = [b"[", logprobs, b"]"].concat();
                 self.logprobs
                     .extend(serde_json::from_slice::<Vec<Value>>(&entries).unwrap());
             }
-            Delta::Held { tokens, .. } => self.tokens += tokens as usize,
+            Delta::Held { tokens, .. } => self.tokens += tokens.get() as usize,
+            Delta::Prompt(prompt) => self.prompt = Some(prompt),
             Delta::AwaitingUsage => assert!(!std::mem::replace(&mut self.awaits_usage, true)),
             Delta::Finished(completion) => self.end = Some(Ok(completion)),
             Delta::Failed(fault) => {

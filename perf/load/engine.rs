@@ -215,10 +215,16 @@ impl Connection {
         let envelope = envelope("chat.completion.chunk");
         let delta = format!(r#"{envelope}{{"index":0,"delta":{{"#);
         self.out.extend(b"HTTP/1.1 200 OK\r\nserver: uvicorn\r\ncontent-type: text/event-stream; charset=utf-8\r\ntransfer-encoding: chunked\r\n\r\n");
-        self.put_event(&[&delta, r#""role":"assistant","content":""},"logprobs":null,"finish_reason":null}],"prompt_token_ids":null}"#]);
+        let mut running = RunningUsage::new(request.wants_running_usage.then_some(prompt));
+        self.put_event(&[
+            &delta,
+            r#""role":"assistant","content":""},"logprobs":null,"finish_reason":null}]"#,
+            running.at(0),
+            r#","prompt_token_ids":null}"#,
+        ]);
         let mut pause = answer.first_token;
         let mut due = Instant::now();
-        for token in tokens {
+        for (count, token) in (1..).zip(tokens) {
             if !pause.is_zero() {
                 self.flush().await?;
                 // After a stall it carries on at its pace; it does not catch up in a burst.
@@ -230,10 +236,12 @@ impl Connection {
                 &delta,
                 r#""content":""#,
                 token,
-                r#""},"logprobs":null,"finish_reason":null,"token_ids":null}]}"#,
+                r#""},"logprobs":null,"finish_reason":null,"token_ids":null}]"#,
+                running.at(count),
+                "}",
             ]);
         }
-        self.put_event(&[&delta, r#""content":""},"logprobs":null,"finish_reason":"stop","stop_reason":null,"token_ids":null}]}"#]);
+        self.put_event(&[&delta, r#""content":""},"logprobs":null,"finish_reason":"stop","stop_reason":null,"token_ids":null}]"#, running.at(completion), "}"]);
         self.put_event(&[&envelope, "],", &usage, "}"]);
         self.put_event(&["[DONE]"]);
         self.out.extend(b"0\r\n\r\n");
@@ -275,11 +283,45 @@ impl Connection {
     }
 }
 
+/// The `usage` member of each chunk, for a request that asks for one.
+struct RunningUsage {
+    prompt: Option<usize>,
+    member: String,
+}
+
+impl RunningUsage {
+    fn new(prompt: Option<usize>) -> Self {
+        let member = String::new();
+        Self { prompt, member }
+    }
+
+    fn at(&mut self, completion: usize) -> &str {
+        self.member.clear();
+        let Some(prompt) = self.prompt else {
+            return "";
+        };
+        for (name, count) in [
+            (r#","usage":{"prompt_tokens":"#, prompt),
+            (r#","total_tokens":"#, prompt + completion),
+            (r#","completion_tokens":"#, completion),
+        ] {
+            self.member
+                .extend([name, itoa::Buffer::new().format(count)]);
+        }
+        if completion == 0 {
+            self.member += r#","prompt_tokens_details":{"cached_tokens":0}"#;
+        }
+        self.member += "}";
+        &self.member
+    }
+}
+
 /// What the engine needs of a request, found without parsing a large one.
 #[derive(Default)]
 struct Request {
     bytes: usize,
     streams: bool,
+    wants_running_usage: bool,
     /// The end of the body, which for a short prompt is all of it.
     tail: Vec<u8>,
 }
@@ -290,6 +332,8 @@ impl Request {
     fn scan(&mut self, piece: &[u8]) {
         static STREAM: LazyLock<memmem::Finder> =
             LazyLock::new(|| memmem::Finder::new(r#""stream":"#));
+        static RUNNING_USAGE: LazyLock<memmem::Finder> =
+            LazyLock::new(|| memmem::Finder::new(r#""continuous_usage_stats":true"#));
         self.bytes += piece.len();
         self.tail
             .drain(..self.tail.len().saturating_sub(Self::TAIL_BYTES));
@@ -298,6 +342,7 @@ impl Request {
             .find(&self.tail)
             .map(|at| &self.tail[at + STREAM.needle().len()..]);
         self.streams |= value.is_some_and(|value| value.trim_ascii_start().starts_with(b"true"));
+        self.wants_running_usage |= self.streams && RUNNING_USAGE.find(&self.tail).is_some();
     }
 
     /// How much of the answer another route has already given.

@@ -44,7 +44,7 @@ enum Margin {
     Wanted(u32),
     /// It is held, and counts as part of the prompt, so that output uses it last.
     Held(u32),
-    /// The money has run out, and output may use it.
+    /// The prompt has been counted or the money has run out, so output may use it.
     Released,
 }
 
@@ -97,7 +97,13 @@ impl HoldPlan {
         self.count_covered_tokens(used);
     }
 
-    /// The hold cannot grow, so output gets the margin, which a cut answer is not charged for.
+    /// Takes the engine's count of the prompt, which needs no margin.
+    pub fn set_prompt(&mut self, tokens: u32) {
+        (self.prompt_tokens, self.margin) = (tokens, Margin::Released);
+        self.covered_tokens = self.affordable_tokens();
+    }
+
+    /// The hold cannot grow, so output gets the margin of a prompt that is still uncounted.
     /// Otherwise the answer would end for want of money and leave some behind. True if that pays
     /// for another token.
     pub fn release_margin(&mut self, used: u32) -> bool {
@@ -118,13 +124,15 @@ impl HoldPlan {
     }
 
     fn count_covered_tokens(&mut self, used: u32) {
-        self.covered_tokens = if self.held >= self.cost(0, u32::MAX) {
-            u32::MAX
-        } else {
-            let spare = i128::from((self.held - self.cost(0, 0)).0) * 1_000_000;
-            let tokens = spare / i128::from(self.prices.output.0.max(1));
-            u32::try_from(tokens).unwrap_or(0).max(used + 1)
-        };
+        self.covered_tokens = self.affordable_tokens().max(used + 1);
+    }
+
+    fn affordable_tokens(&self) -> u32 {
+        if self.held >= self.cost(0, u32::MAX) {
+            return u32::MAX;
+        }
+        let spare = i128::from((self.held - self.cost(0, 0)).0) * 1_000_000;
+        u32::try_from(spare / i128::from(self.prices.output.0.max(1))).unwrap_or(0)
     }
 
     fn wanted_margin(&self) -> u32 {

@@ -9,18 +9,20 @@ mod prefill;
 pub mod probe;
 mod reader;
 mod reasoning;
+mod tokenize;
 mod upstream;
 mod writer;
 
 pub use answer::{Answer, TokenLogprobs};
 pub use dialect::{
-    CapField, Continuation, Dialect, Engine, Gauges, Overrides, ReasoningField, ThinkingSwitch,
-    UnknownEngine,
+    CapField, Continuation, Dialect, Engine, Gauges, Overrides, ReasoningField, RunningUsage,
+    ThinkingSwitch, TokenizeApi, UnknownEngine,
 };
 pub use footprint::{body_bytes_max, resume_bytes_max};
 pub use load::parse_load;
-pub use reader::{Completion, Delta, Reader, ReportedUsage};
+pub use reader::{ChunkTokens, Completion, Delta, HeldOutput, PromptUsage, Reader, ReportedUsage};
 pub use reasoning::{Reasoning, template_switches};
+pub use tokenize::RemoteTokenizer;
 pub use upstream::{Resume, Target, UpstreamRequest};
 pub use writer::write_request;
 

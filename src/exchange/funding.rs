@@ -66,6 +66,14 @@ impl Funding {
         }
     }
 
+    /// Takes the engine's count of the prompt in place of the estimate.
+    pub fn set_prompt(&mut self, tokens: u32) {
+        self.plan.set_prompt(tokens);
+        if let State::Held { recheck_tokens, .. } = &mut self.state {
+            *recheck_tokens = self.plan.covered_tokens().min(*recheck_tokens);
+        }
+    }
+
     pub fn is_waiting(&self) -> bool {
         matches!(self.state, State::Asking { .. })
     }
@@ -80,7 +88,7 @@ impl Funding {
             State::Unfunded | State::Asking { .. } => 0,
             State::Held { .. } => {
                 let tokens_left = self.plan.covered_tokens().saturating_sub(output_tokens);
-                // Each token that is counted takes at least this many bytes of the reply.
+                // A token takes this many bytes of a reply, unless a chunk holds very many.
                 (tokens_left as usize).saturating_mul(TOKEN_CHARS_MAX)
             }
             // The next token ends the reply, but the engine may have none and end it properly.

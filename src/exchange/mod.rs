@@ -26,7 +26,7 @@ use crate::admission::{Admitted, RequestMemory};
 use crate::billing::{HoldPlan, HoldTarget, RoundSize};
 use crate::canonical::{Error, ErrorCode, Event, Fault, Money, RequestId, Tokens, Usage};
 use crate::catalog::Route;
-use crate::routing::{AttemptEnd, Routable};
+use crate::routing::AttemptEnd;
 use crate::store::{Charge, ChargeOutcome};
 use funding::Funding;
 use meter::Meter;
@@ -210,6 +210,21 @@ impl<W: Work> Exchange<W> {
         }
     }
 
+    /// Whether the output has reached what is held for it, so that no more may be read for now.
+    #[inline]
+    pub fn has_used_hold(&self) -> bool {
+        self.funding
+            .read_allowance(self.work.status().output_tokens)
+            == 0
+    }
+
+    /// All of an attempt's request has been written to its engine.
+    pub fn handle_sent(&mut self, attempt: AttemptId) {
+        if let Some(race) = &mut self.race {
+            race.handle_sent(attempt);
+        }
+    }
+
     pub fn handle_delta(
         &mut self,
         now: Instant,
@@ -225,6 +240,7 @@ impl<W: Work> Exchange<W> {
             AttemptProgress::Output { tokens } => {
                 (race.handle_tokens(now, attempt, tokens), tokens)
             }
+            AttemptProgress::PromptCounted => (race.handle_tokens(now, attempt, 0), 0),
             AttemptProgress::Failed(fault) => {
                 return self.handle_fault(now, attempt, fault, client);
             }
@@ -238,7 +254,8 @@ impl<W: Work> Exchange<W> {
             Lead::Taken(from) => {
                 self.meter.note_token(now);
                 self.memory.end_attempts();
-                self.work.change_leader(from);
+                let route = race.leader().expect("the attempt has just taken the lead");
+                self.work.change_leader(from, route);
             }
         }
         if tokens > 0 && self.funding.is_exhausted() {
@@ -253,6 +270,10 @@ impl<W: Work> Exchange<W> {
         let end = match progress {
             AttemptProgress::Finished => RoundEnd::Finished,
             _ if is_complete => RoundEnd::Cut,
+            AttemptProgress::PromptCounted => {
+                let counted = self.work.status().prompt_tokens;
+                return counted.map_or((), |tokens| self.funding.set_prompt(tokens));
+            }
             _ => return,
         };
         self.end_round(now, end, ChargeOutcome::Completed.into(), client);
@@ -344,7 +365,7 @@ impl<W: Work> Exchange<W> {
             }
             return;
         }
-        let is_charged = self.race.as_ref().is_some_and(Race::is_running)
+        let is_charged = self.race.as_ref().is_some_and(Race::has_reached_engine)
             || self.work.status().has_shown_output
             || self.meter.tokens.prompt > 0;
         self.abort(now, closing, is_charged, &mut |_| {});
@@ -430,6 +451,7 @@ impl<W: Work> Exchange<W> {
                 let placement = routes.place(now, self.workspace, demand, prefix);
                 (self.race, self.redos) = (Some(Race::new(placement)), 0);
             }
+            (Step::Refuse(error), _) => self.fail(now, *error, client),
             (Step::Report(result), Stage::AfterRace(closing)) => {
                 self.phase = self.conclude_round(now, result, closing);
             }
@@ -442,12 +464,13 @@ impl<W: Work> Exchange<W> {
     }
 
     fn end_round(&mut self, now: Instant, end: RoundEnd, closing: Closing, client: &mut Client) {
+        let route = self.race.as_ref().and_then(Race::last_recipient).cloned();
         match (&mut self.race, end) {
             (Some(race), RoundEnd::Finished) => race.finish(now),
             (Some(race), RoundEnd::Cut | RoundEnd::Failed) => race.halt(now),
             (None, _) => {}
         }
-        self.work.end_round(end, client);
+        self.work.end_round(end, route, client);
         self.phase = Phase::Ready(Stage::AfterRace(closing));
     }
 
@@ -472,10 +495,14 @@ impl<W: Work> Exchange<W> {
         }
 
         let mut tokens = result.tokens;
-        if let Some(route) = race.leader().filter(|_| self.has_neighbours) {
-            let placement = race.placement();
-            let explained = placement.explained_cached_tokens(route.id(), tokens.prompt);
-            tokens.cached = tokens.cached.min(explained);
+        if let Some(route) = result.cache_route {
+            let (placement, prompt) = (race.placement(), tokens.prompt);
+            if result.lacks_cached {
+                tokens.cached = placement.own_cached_tokens(route, prompt).min(prompt);
+            } else if self.has_neighbours {
+                let explained = placement.explained_cached_tokens(route, prompt);
+                tokens.cached = tokens.cached.min(explained);
+            }
         }
         let end = match closing.failure {
             _ if result.validity == Validity::Invalid => AttemptEnd::InvalidOutput,
@@ -495,7 +522,7 @@ impl<W: Work> Exchange<W> {
         let round_has_cost = match (&self.phase, &self.race) {
             (Phase::Charging(_) | Phase::Settling(_) | Phase::Over, _) => return,
             (Phase::Racing, Some(race)) => {
-                race.is_running() || self.work.status().output_tokens > 0
+                race.has_reached_engine() || self.work.status().output_tokens > 0
             }
             _ => false,
         };

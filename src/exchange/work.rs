@@ -8,9 +8,9 @@ use super::race::{AttemptStart, ResumeFrom, ResumeOptions};
 use crate::admission::RequestKind;
 use crate::billing::RoundSize;
 use crate::canonical::{Demand, Error, Event, Fault, Money, RequestId, Tokens};
-use crate::catalog::ServedModel;
+use crate::catalog::{Route, ServedModel};
 use crate::json::Splice;
-use crate::routing::{AttemptEnd, Prefix};
+use crate::routing::{AttemptEnd, Prefix, RouteId};
 
 /// Takes the events of a reply.
 pub type Client<'a> = dyn FnMut(Event<'_>) + 'a;
@@ -49,7 +49,7 @@ pub trait Work: 'static {
     fn attempt(&self, start: &AttemptStart) -> Self::Attempt;
 
     /// Makes way for an attempt that has just won the race.
-    fn change_leader(&mut self, from: ResumeFrom);
+    fn change_leader(&mut self, from: ResumeFrom, route: &Route);
 
     /// Takes the leading attempt's output. True if the round needs no more.
     fn accept(&mut self, delta: Delta<'_, Self>, client: &mut Client) -> bool;
@@ -58,7 +58,8 @@ pub trait Work: 'static {
     fn lose_leader(&mut self) -> bool;
 
     /// The race is over. The steps that follow must lead to [`Step::Report`].
-    fn end_round(&mut self, end: RoundEnd, client: &mut Client);
+    /// `route` is the last that worked on the request.
+    fn end_round(&mut self, end: RoundEnd, route: Option<Arc<Route>>, client: &mut Client);
 
     /// Throws invalid output away for another try. False if the client has already seen it.
     fn reopen_round(&mut self) -> bool;
@@ -84,6 +85,8 @@ pub enum Step<T> {
     Run(Box<T>),
     /// Race attempts on the routes that meet the demand.
     Race(Demand, Prefix),
+    /// The request cannot be served.
+    Refuse(Box<Error>),
     /// The round that has ended used this much.
     Report(RoundResult),
     /// There are no more rounds, so the request can be charged.
@@ -104,7 +107,11 @@ pub enum RoundEnd {
 pub struct RoundResult {
     pub validity: Validity,
     pub tokens: Tokens,
-    /// Some figure is our own count, not the engine's.
+    /// The route whose cache `tokens.cached` tells of.
+    pub cache_route: Option<RouteId>,
+    /// That route would have given a cached count if its reply had not been cut.
+    pub lacks_cached: bool,
+    /// Some figure was judged by size, since nothing had counted it.
     pub estimated: bool,
     /// What the router is to learn of the leading attempt if the round succeeds.
     pub attempt_end: AttemptEnd,
@@ -120,8 +127,10 @@ pub enum Validity {
 
 #[derive(Clone, Copy, Debug)]
 pub struct WorkStatus {
-    /// The output of this round that the hold has to cover.
+    /// The output of this round that the hold has to cover before one more token.
     pub output_tokens: u32,
+    /// The prompt of this round, once an engine has counted it.
+    pub prompt_tokens: Option<u32>,
     /// The client has seen output, so the request is charged however it ends.
     pub has_shown_output: bool,
     /// The memory that the output so far takes, or will take on its way to the client.
@@ -153,6 +162,8 @@ pub trait ReplyReader {
     /// The body has ended (`clean`), or it broke off, or we have stopped waiting for its usage.
     fn end(&mut self, clean: bool, sink: &mut impl FnMut(Self::Delta<'_>));
     fn is_over(&self) -> bool;
+    /// Whether the reply could be charged by the engine's figures if it ended now.
+    fn has_usage(&self) -> bool;
     fn progress(delta: &Self::Delta<'_>) -> AttemptProgress;
 
     /// Starts to fetch what the next bytes will need into the processor's cache.
@@ -162,6 +173,8 @@ pub trait ReplyReader {
 /// What a delta means for the race.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttemptProgress {
+    /// The engine has counted the prompt, and output follows at once.
+    PromptCounted,
     Output {
         tokens: u32,
     },

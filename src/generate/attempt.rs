@@ -76,12 +76,19 @@ impl ReplyReader for Reader {
         self.is_over()
     }
 
+    fn has_usage(&self) -> bool {
+        self.has_usage()
+    }
+
     #[inline]
     fn progress(delta: &Delta<'_>) -> AttemptProgress {
         match *delta {
             Delta::Reasoning { tokens, .. }
             | Delta::Content { tokens, .. }
-            | Delta::Held { tokens, .. } => AttemptProgress::Output { tokens },
+            | Delta::Held { tokens, .. } => AttemptProgress::Output {
+                tokens: tokens.get(),
+            },
+            Delta::Prompt(_) => AttemptProgress::PromptCounted,
             Delta::AwaitingUsage => AttemptProgress::AwaitingUsage,
             Delta::Finished(_) => AttemptProgress::Finished,
             Delta::Failed(fault) => AttemptProgress::Failed(fault),

@@ -1,10 +1,12 @@
 //! The output of one choice, behind its cap and its stop strings.
 
+use std::borrow::Cow;
+
+use super::tally::Tally;
 use crate::canonical::{Ending, Event, FinishReason};
 use crate::exchange::Client;
 use crate::json::{Escaped, Text};
-use crate::repair::{Cap, Piece, Stop};
-use crate::tokens::Tokenizer;
+use crate::repair::{Cap, Piece, Stop, TextCounter};
 
 pub struct ChoiceOutput {
     pub trace: Vec<u8>,
@@ -19,6 +21,11 @@ pub struct ChoiceOutput {
     /// text that could start a stop string.
     logprobs_released: usize,
     pub cap: Cap,
+    /// The fewest tokens that `trace` and `content` can have.
+    pub tokens: u32,
+    /// What only the leading attempt has: text that may be a tag, and calls that are not whole yet.
+    pub held_text: Tally,
+    pub held_calls: Tally,
     pub ending: Option<Ending>,
     /// The gateway ended the choice, so the engine's count does not describe it.
     pub is_cut: bool,
@@ -44,6 +51,9 @@ impl ChoiceOutput {
             logprobs: Vec::new(),
             logprobs_released: 0,
             cap: Cap::new(cap),
+            tokens: 0,
+            held_text: Tally::default(),
+            held_calls: Tally::default(),
             ending: None,
             is_cut: false,
         }
@@ -58,10 +68,33 @@ impl ChoiceOutput {
         self.ending.as_ref().is_some_and(|it| !it.calls.is_empty())
     }
 
+    pub fn current_trace(&self) -> &[u8] {
+        &self.trace[self.trace_start..]
+    }
+
+    pub fn held(&self) -> Tally {
+        self.held_text + self.held_calls
+    }
+
+    /// The plain content, without what its last chunk had after a stop string.
+    pub fn content_through_stop(&self, stops: &[Text]) -> Cow<'_, str> {
+        let content = Escaped::trusted(&self.content).decode();
+        let start = self.answer().decoded_len();
+        let rest = content.get(start..).unwrap_or_default();
+        let matching = stops
+            .iter()
+            .map(Text::decode)
+            .filter(|stop| rest.starts_with(&**stop));
+        match matching.map(|stop| start + stop.len()).min() {
+            Some(end) if end < content.len() => content[..end].to_owned().into(),
+            _ => content,
+        }
+    }
+
     /// The part of a piece that fits the cap, unless all of it does.
     pub fn trim_to_cap(
         &mut self,
-        tokenizer: &Tokenizer,
+        counter: &dyn TextCounter,
         piece: Piece<'_>,
         chunks: u32,
     ) -> Option<Text> {
@@ -74,7 +107,7 @@ impl ChoiceOutput {
             return None;
         }
         let written = [&self.trace[self.trace_start..], &self.content];
-        self.cap.trim(tokenizer, written, piece, chunks)
+        self.cap.trim(counter, written, piece, chunks)
     }
 
     pub fn push_content(&mut self, text: Escaped<'_>, logprobs: &[u8]) {

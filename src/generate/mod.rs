@@ -6,12 +6,14 @@
 mod attempt;
 mod check;
 mod choice;
-mod output_estimate;
+mod prompt;
 mod search_rounds;
+mod tally;
 mod task;
 #[cfg(test)]
 mod tests;
 mod transcript;
+mod usage;
 
 use std::mem::{replace, take};
 use std::sync::Arc;
@@ -22,21 +24,24 @@ use crate::canonical::{
     Abilities, Ending, Error, ErrorCode, Event, Fault, FinishReason, Money, OutputFormat, Request,
     RequestId, SearchOutcome, Tokens,
 };
-use crate::catalog::ServedModel;
-use crate::engine::{Delta, ReportedUsage};
+use crate::catalog::{Route, ServedModel};
+use crate::engine::{Delta, PromptUsage, ReportedUsage};
 use crate::exchange::{
-    AttemptStart, Client, ResumeFrom, ResumeOptions, RoundEnd, RoundResult, Step, Validity, Work,
-    WorkStatus,
+    AttemptStart, Client, ResumeFrom, ResumeOptions, RoundEnd, RoundResult, Step, Work, WorkStatus,
 };
 use crate::json::Text;
 use crate::memory::prefetch;
 use crate::repair::Piece;
-use crate::routing::{AttemptEnd, Routable};
+use crate::routing::Routable;
 use attempt::ChatAttempt;
 use check::RoundCheck;
 use search_rounds::SearchRounds;
 use task::{ChatTask, TaskOutput};
 use transcript::{Shown, Transcript};
+use usage::{CacheSource, RoundUsage, RunningPrompt};
+
+/// A prompt is near a limit if an estimate that is larger by one part in so many would reach it.
+const NEAR_LIMIT_SHARE: u32 = 4;
 
 pub struct Generate {
     id: RequestId,
@@ -48,6 +53,9 @@ pub struct Generate {
     stage: Stage,
     /// It is empty while the round's check has it.
     transcript: Transcript,
+    running_prompt: Option<RunningPrompt>,
+    /// The leading attempt's route, if that attempt's count of the prompt is the one to keep.
+    prompt_source: Option<CacheSource>,
     /// The client has seen text that `transcript` no longer tells of.
     has_shown_text: bool,
     search: Option<Box<SearchRounds>>,
@@ -58,9 +66,13 @@ enum Stage {
     Unfunded,
     /// The searches that the last round asked for run now.
     Funded,
+    /// A route has been asked to count the prompt.
+    CountingPrompt,
     /// It holds the engine's figures, once the leading attempt has finished.
     Racing(ReportedUsage),
-    Ended(Box<ChatTask>),
+    Ended(Box<RoundCheck>),
+    /// The route has been asked for counts. It holds the result to report should the check be lost.
+    CountingRound(Arc<RoundCheck>, RoundResult),
     /// It holds the result to report should the check fail.
     Checking(RoundResult),
     Checked(RoundResult),
@@ -88,11 +100,58 @@ impl Generate {
                 return Step::Run(Box::new(search.task(query)));
             }
             self.transcript.start_over(request.max_tokens);
+        } else if let Some(route) = self.route_to_count_prompt() {
+            self.stage = Stage::CountingPrompt;
+            return Step::Run(Box::new(ChatTask::CountPrompt(route, self.request.clone())));
         }
+        self.race()
+    }
+
+    /// A route that could serve the request and count its prompt, if an estimate is too rough to tell
+    /// whether the prompt fits there, or what cap it can be sent.
+    fn route_to_count_prompt(&self) -> Option<Arc<Route>> {
+        let PromptSize::Estimated(estimate) = self.prompt else {
+            return None;
+        };
+        let most = estimate.saturating_add(estimate / NEAR_LIMIT_SHARE);
+        let cap = self.request.max_tokens.unwrap_or(0);
+        let is_near_any = most.saturating_add(cap) >= self.model.routes.context_length_min();
+        if !is_near_any || self.request.images().next().is_some() {
+            return None;
+        }
+        let demand = self.request.demand(estimate);
+        let needs_count = |route: &&Arc<Route>| {
+            let (dialect, capability) = (&route.target.dialect, route.capability());
+            let cap = if dialect.clamps_cap { 0 } else { cap };
+            most.saturating_add(cap) >= capability.context_length
+                && dialect.tokenize.is_some()
+                && capability.lacks(&demand).is_empty()
+                && route.is_in_rotation()
+        };
+        let routes = self.model.routes.current();
+        let able: Vec<_> = routes.iter().filter(needs_count).collect();
+        fastrand::choice(able).cloned()
+    }
+
+    fn race(&mut self) -> Step<ChatTask> {
         self.stage = Stage::Racing(ReportedUsage::default());
         let demand = self.prompt.demand(&self.model, &self.request);
         let prefix = self.model.routes.prefix(self.workspace, &self.request);
         Step::Race(demand, prefix)
+    }
+
+    fn check(&mut self, check: RoundCheck) -> Step<ChatTask> {
+        self.stage = Stage::Checking(check.usage.unchecked_result());
+        Step::Run(Box::new(ChatTask::Check(check)))
+    }
+
+    fn accept_prompt(&mut self, usage: PromptUsage) {
+        let is_possible = prompt::could_have(&self.model, &self.request, 0, usage.tokens);
+        if let Some(source) = self.prompt_source.filter(|_| is_possible) {
+            self.running_prompt = Some(RunningPrompt { usage, source });
+            self.transcript
+                .set_room((self.model.context_length - usage.tokens).max(1));
+        }
     }
 
     /// Shows the client what it has not seen of a valid round. True if another round follows.
@@ -167,13 +226,15 @@ impl Work for Generate {
             prompt = PromptSize::Estimated(prompt.tokens());
         }
         Self {
+            transcript: Transcript::new(&request, model.context_length, output_copies),
             id,
             workspace,
             model,
             prompt,
             is_large,
             stage: Stage::Unfunded,
-            transcript: Transcript::new(&request, output_copies),
+            running_prompt: None,
+            prompt_source: None,
             has_shown_text: false,
             search,
             request: Arc::new(request),
@@ -188,15 +249,20 @@ impl Work for Generate {
                 Step::Fund(self.round_size())
             }
             Stage::Funded => self.search_or_race(client),
-            Stage::Ended(check) => {
-                self.stage = Stage::Checking(RoundResult {
-                    validity: Validity::Unchecked,
-                    tokens: check.rough_tokens(),
-                    estimated: true,
-                    attempt_end: AttemptEnd::Abandoned,
-                });
-                Step::Run(check)
+            Stage::CountingPrompt => match self.prompt.check_fit(&self.model, &self.request) {
+                Ok(()) => self.race(),
+                Err(too_long) => Step::Refuse(Box::new(too_long)),
+            },
+            Stage::Ended(check) if check.usage.needs_route_count() => {
+                let (unchecked, check) = (check.usage.unchecked_result(), Arc::from(check));
+                self.stage = Stage::CountingRound(Arc::clone(&check), unchecked);
+                Step::Run(Box::new(ChatTask::CountRound(check)))
             }
+            Stage::Ended(check) => self.check(*check),
+            Stage::CountingRound(check, unchecked) => match Arc::into_inner(check) {
+                Some(check) => self.check(check),
+                None => Step::Report(unchecked),
+            },
             Stage::Checking(result) | Stage::Checked(result) => {
                 self.stage = Stage::Reported(result.tokens);
                 Step::Report(result)
@@ -211,8 +277,19 @@ impl Work for Generate {
                 (self.transcript, self.stage) = (transcript, Stage::Checked(result));
                 return;
             }
+            Some(TaskOutput::PromptCounted(tokens)) => {
+                return self.prompt = PromptSize::Counted(tokens);
+            }
+            Some(TaskOutput::RoundCounted(counts)) => {
+                if let Stage::CountingRound(check, _) = &mut self.stage
+                    && let Some(check) = Arc::get_mut(check)
+                {
+                    check.counts = Some(counts);
+                }
+                return;
+            }
             Some(TaskOutput::Found(results)) => Some(results),
-            Some(TaskOutput::SearchFailed) | None => None,
+            Some(TaskOutput::Failed) | None => None,
         };
         if let (Stage::Funded, Some(search)) = (&self.stage, &mut self.search) {
             let outcome = found.as_deref().map(SearchOutcome::Found);
@@ -245,15 +322,28 @@ impl Work for Generate {
             route: route.clone(),
             request: self.request.clone(),
             is_large: self.is_large,
-            max_tokens: cap.and_then(|cap| prompt.fit_cap(cap, room)),
+            max_tokens: cap
+                .and_then(|cap| prompt.fit_cap(cap, room, route.target.dialect.clamps_cap)),
             resume,
             cache_salt: salt.map(|_| self.model.routes.cache_salt(self.workspace)),
             call_id_seed: self.id.0 as u64 ^ round_and_attempt << 32,
         }
     }
 
-    fn change_leader(&mut self, from: ResumeFrom) {
-        self.transcript.change_leader(from);
+    fn change_leader(&mut self, from: ResumeFrom, route: &Route) {
+        if self.transcript.shown() == Shown::Nothing {
+            self.running_prompt = None;
+            self.transcript.set_room(match self.prompt {
+                PromptSize::Counted(tokens) => {
+                    self.model.context_length.saturating_sub(tokens).max(1)
+                }
+                _ => self.model.context_length,
+            });
+        }
+        let counts_prompt = from == ResumeFrom::Fresh && self.running_prompt.is_none();
+        self.prompt_source = counts_prompt.then(|| CacheSource::of(route));
+        self.transcript
+            .change_leader(from, route.token_rates().output());
     }
 
     fn accept(&mut self, delta: Delta<'_>, client: &mut Client) -> bool {
@@ -273,21 +363,26 @@ impl Work for Generate {
                 let piece = Piece::Answer(text, logprobs);
                 transcript.push(choice, piece, tokens, tokenizer, client);
             }
-            Delta::Held { tokens, bytes } => transcript.push_held(tokens, bytes),
+            Delta::Held {
+                choice,
+                output,
+                tokens,
+            } => transcript.push_held(choice, output, tokens),
+            Delta::Prompt(usage) => self.accept_prompt(usage),
             Delta::Finished(completion) => {
                 self.stage = Stage::Racing(completion.usage);
                 transcript.finish(completion, client);
             }
             Delta::AwaitingUsage | Delta::Failed(_) => {}
         }
-        transcript.is_over()
+        self.transcript.is_over()
     }
 
     fn lose_leader(&mut self) -> bool {
         self.transcript.lose_leader()
     }
 
-    fn end_round(&mut self, end: RoundEnd, client: &mut Client) {
+    fn end_round(&mut self, end: RoundEnd, route: Option<Arc<Route>>, client: &mut Client) {
         if end == RoundEnd::Cut {
             self.transcript.cut();
         }
@@ -298,17 +393,22 @@ impl Work for Generate {
         let search = self.search.as_mut().filter(|_| stands);
         let searches = search.is_some_and(|it| it.take_calls(&mut self.transcript.choices[0]));
         self.has_shown_text |= self.transcript.shown() != Shown::Nothing;
-        self.stage = Stage::Ended(Box::new(ChatTask::Check(RoundCheck {
-            model: self.model.clone(),
-            request: self.request.clone(),
-            prompt: self.prompt,
-            transcript: take(&mut self.transcript),
-            reported: match (end, &self.stage) {
-                (RoundEnd::Finished, Stage::Racing(reported)) => *reported,
-                _ => ReportedUsage::default(),
+        self.stage = Stage::Ended(Box::new(RoundCheck {
+            usage: RoundUsage {
+                model: self.model.clone(),
+                request: self.request.clone(),
+                prompt: self.prompt,
+                transcript: take(&mut self.transcript),
+                route,
+                running_prompt: self.running_prompt.take(),
+                reported: match (end, &self.stage) {
+                    (RoundEnd::Finished, Stage::Racing(reported)) => *reported,
+                    _ => ReportedUsage::default(),
+                },
             },
+            counts: None,
             validates: stands && !searches,
-        })));
+        }));
     }
 
     /// Calls never reach the client before their check, but streamed JSON does.
@@ -342,6 +442,7 @@ impl Work for Generate {
     fn status(&self) -> WorkStatus {
         WorkStatus {
             output_tokens: self.transcript.tokens_to_hold(),
+            prompt_tokens: self.running_prompt.map(|it| it.usage.tokens),
             has_shown_output: self.has_shown_text || self.transcript.shown() != Shown::Nothing,
             memory_bytes: self.transcript.memory_bytes(),
             searches: self.search.as_ref().map(|search| search.bill()),

@@ -1,38 +1,32 @@
-//! What generating text does beside its attempts: checking a round, and searching the web.
+//! What generating text does beside its attempts: counting, checking a round, and searching.
 
 use std::sync::Arc;
 
 use super::check::RoundCheck;
 use super::transcript::Transcript;
-use crate::canonical::{SearchOptions, SearchResult, Tokens};
+use super::usage::ExactCounts;
+use crate::canonical::{Request, SearchOptions, SearchResult};
+use crate::catalog::Route;
+use crate::engine::RemoteTokenizer;
 use crate::exchange::{RoundResult, Task, TaskCost};
 use crate::search::Backend;
 
 #[expect(clippy::large_enum_variant, reason = "a task is always boxed")]
 pub enum ChatTask {
+    CountPrompt(Arc<Route>, Arc<Request>),
+    /// The check is only lent, since this task may be refused a thread.
+    CountRound(Arc<RoundCheck>),
     Check(RoundCheck),
     Search(Arc<Backend>, String, SearchOptions),
 }
 
 #[expect(clippy::large_enum_variant, reason = "it is moved once, and not kept")]
 pub enum TaskOutput {
+    PromptCounted(u32),
+    RoundCounted(ExactCounts),
     Checked(Transcript, RoundResult),
     Found(Vec<SearchResult>),
-    SearchFailed,
-}
-
-impl ChatTask {
-    /// What to charge for a round if its check cannot be run.
-    pub(super) fn rough_tokens(&self) -> Tokens {
-        match self {
-            Self::Check(check) => Tokens {
-                prompt: check.prompt.tokens(),
-                completion: check.transcript.tokens(),
-                ..Tokens::default()
-            },
-            Self::Search(..) => Tokens::default(),
-        }
-    }
+    Failed,
 }
 
 impl Task for ChatTask {
@@ -42,21 +36,32 @@ impl Task for ChatTask {
         match self {
             Self::Check(check) if check.is_slow() => TaskCost::Computes,
             Self::Check(_) => TaskCost::Trivial,
-            Self::Search(..) => TaskCost::WaitsOnNetwork,
+            Self::CountPrompt(..) | Self::CountRound(_) | Self::Search(..) => {
+                TaskCost::WaitsOnNetwork
+            }
         }
     }
 
     fn run(self) -> TaskOutput {
         match self {
+            Self::CountPrompt(route, request) => {
+                let remote = RemoteTokenizer::new(&route.target, &route.endpoint);
+                let tokens = remote.and_then(|remote| remote.count_prompt(&request));
+                tokens.map_or(TaskOutput::Failed, TaskOutput::PromptCounted)
+            }
+            Self::CountRound(check) => {
+                let counts = check.usage.count_by_route();
+                counts.map_or(TaskOutput::Failed, TaskOutput::RoundCounted)
+            }
             Self::Check(mut check) => {
                 let result = check.run();
-                TaskOutput::Checked(check.transcript, result)
+                TaskOutput::Checked(check.usage.transcript, result)
             }
             Self::Search(backend, query, options) => match backend.search(&query, &options) {
                 Ok(results) => TaskOutput::Found(results),
                 Err(error) => {
                     tracing::warn!(%error, "a search failed");
-                    TaskOutput::SearchFailed
+                    TaskOutput::Failed
                 }
             },
         }

@@ -1,12 +1,13 @@
 //! The output of one round: what was accepted from attempts, and what the client has been shown.
 
 use super::choice::ChoiceOutput;
-use super::output_estimate::OutputEstimate;
+use super::tally::Tally;
 use crate::canonical::{Event, FinishReason, Request};
-use crate::engine::Completion;
+use crate::engine::{ChunkTokens, Completion, HeldOutput};
 use crate::exchange::{Client, ResumeFrom, ResumeOptions};
 use crate::json::{Escaped, Text};
-use crate::repair::{Piece, Stop};
+use crate::repair::{Piece, Stop, TextCounter};
+use crate::routing::OutputRate;
 use crate::tokens::Tokenizer;
 
 /// Text past this size ends with `length`, whatever the cap.
@@ -20,10 +21,14 @@ pub struct Transcript {
     rules: Rules,
     shown: Shown,
     written: Written,
-    /// What only the leading attempt has, such as a tool call that is not whole yet.
-    pending: Pending,
+    /// The decoded size of the calls that are not whole yet.
+    call_bytes: usize,
     inherited: Inherited,
-    estimate: OutputEstimate,
+    /// The leading route's rate.
+    rate: OutputRate,
+    /// What [`Self::estimate`] gave after the last chunk, and the most that one chunk has added.
+    last_estimate: u32,
+    chunk_tokens_max: u32,
     tokens_at_last_fault: u32,
 }
 
@@ -32,6 +37,8 @@ pub struct Transcript {
 struct Rules {
     /// What earlier rounds left of the request's cap.
     cap: Option<u32>,
+    /// How many tokens of each choice fit into the context.
+    room: u32,
     /// Each choice has a clone, and all of them share its tables.
     stop: Option<Stop>,
     streams: bool,
@@ -48,29 +55,28 @@ pub enum Shown {
     Answer,
 }
 
-/// What is in the choices. Tokens are counted in upstream chunks.
+/// What is in the choices.
 #[derive(Default)]
 struct Written {
     text_bytes: usize,
     logprob_bytes: usize,
     unsent_logprob_bytes: usize,
-    tokens: u32,
-    /// Those of `tokens` that are in a trace.
+    /// What the leading attempt wrote.
+    tally: Tally,
+    /// The tokens that are in a trace.
     trace_tokens: u32,
     /// Those of `trace_tokens` that no attempt could continue.
     abandoned_tokens: u32,
-}
-
-#[derive(Default)]
-struct Pending {
-    tokens: u32,
-    bytes: usize,
 }
 
 /// The part of a transcript that came from earlier attempts than the leading one.
 #[derive(Clone, Copy, Default)]
 pub struct Inherited {
     pub tokens: u32,
+    /// Those of `tokens` that are in a trace which the leader began anew. They are not charged.
+    pub abandoned_tokens: u32,
+    /// No engine counted some of the other tokens.
+    pub is_estimated: bool,
     pub trace_bytes: usize,
     pub content_bytes: usize,
     /// The leader was sent that text, so its engine counts it as prompt.
@@ -86,9 +92,10 @@ pub struct ResumeText {
 }
 
 impl Transcript {
-    pub fn new(request: &Request, output_copies: usize) -> Self {
+    pub fn new(request: &Request, context_length: u32, output_copies: usize) -> Self {
         let rules = Rules {
             cap: request.max_tokens,
+            room: context_length,
             stop: (!request.stop.is_empty()).then(|| Stop::new(&request.stop)),
             streams: request.stream,
             output_copies,
@@ -102,16 +109,25 @@ impl Transcript {
         *self = Self::empty(Rules { cap, ..rules }, self.choices.len());
     }
 
+    /// Says how many tokens the context leaves for each choice.
+    pub fn set_room(&mut self, tokens: u32) {
+        self.rules.room = tokens;
+    }
+
     pub fn push(
         &mut self,
         index: u32,
         piece: Piece<'_>,
-        tokens: u32,
+        tokens: ChunkTokens,
         tokenizer: Option<&Tokenizer>,
         client: &mut Client,
     ) {
-        let counted = self.choices.get_mut(index as usize).zip(tokenizer);
-        let fitting = counted.and_then(|(choice, by)| choice.trim_to_cap(by, piece, tokens));
+        let fitting = match tokens {
+            ChunkTokens::AtLeast(chunks) if self.rules.cap.is_some() => {
+                self.trim_to_cap(index, piece, chunks, tokenizer)
+            }
+            _ => None,
+        };
         let piece = match (&fitting, piece) {
             (None, whole) => whole,
             (Some(text), Piece::Trace(_)) => Piece::Trace(text.escaped()),
@@ -121,15 +137,19 @@ impl Transcript {
     }
 
     /// Counts output that the leader's reader is holding back.
-    pub fn push_held(&mut self, tokens: u32, bytes: usize) {
-        // With several choices there is no telling whose cap these count against.
-        if let [choice] = &mut self.choices[..]
-            && !choice.cap.has_room(self.pending.tokens + tokens)
-        {
-            return choice.cut(FinishReason::Length);
+    pub fn push_held(&mut self, index: u32, output: HeldOutput, tokens: ChunkTokens) {
+        let Some(choice) = open_with_room(&mut self.choices, index, tokens, &self.rules) else {
+            return;
+        };
+        match output {
+            // Its size is counted when it is released.
+            HeldOutput::Text => choice.held_text += Tally::of(tokens, || 0),
+            HeldOutput::Call { bytes } => {
+                choice.held_calls += Tally::of(tokens, || bytes);
+                self.call_bytes += bytes;
+            }
         }
-        self.pending.tokens += tokens;
-        self.pending.bytes += bytes;
+        self.note_growth();
     }
 
     /// Ends every open choice with `length`.
@@ -155,7 +175,12 @@ impl Transcript {
                     choice.cut(FinishReason::Length);
                 }
                 for excess in choice.cap.take_excess() {
-                    self.append(index as u32, excess.piece(), 0, client);
+                    self.append(
+                        index as u32,
+                        excess.piece(),
+                        ChunkTokens::AtLeast(0),
+                        client,
+                    );
                 }
             }
             self.choices[index].ending.get_or_insert(ending);
@@ -191,9 +216,13 @@ impl Transcript {
 
     /// Forgets what only the leader had. True if the reply has grown for good since last time.
     pub fn lose_leader(&mut self) -> bool {
-        self.pending = Pending::default();
-        let before = std::mem::replace(&mut self.tokens_at_last_fault, self.written.tokens);
-        self.shown != Shown::Nothing && self.written.tokens > before
+        for choice in &mut self.choices {
+            (choice.held_text, choice.held_calls) = Default::default();
+        }
+        (self.call_bytes, self.last_estimate) = (0, self.estimate());
+        let tokens = self.written_tokens();
+        let before = std::mem::replace(&mut self.tokens_at_last_fault, tokens);
+        self.shown != Shown::Nothing && tokens > before
     }
 
     /// Opens the choices again, for a redo.
@@ -215,7 +244,7 @@ impl Transcript {
         };
         ResumeOptions {
             points,
-            output_tokens: self.written.tokens - self.written.abandoned_tokens,
+            output_tokens: self.written_tokens() - self.written.abandoned_tokens,
             is_full: self.choices.len() == 1 && self.cap_left() == Some(0),
         }
     }
@@ -228,40 +257,25 @@ impl Transcript {
         })
     }
 
-    /// Makes way for an attempt that has won the race.
-    pub fn change_leader(&mut self, from: ResumeFrom) {
-        if self.shown == Shown::Nothing {
-            if self.tokens() > 0 || self.written.text_bytes + self.written.logprob_bytes > 0 {
-                self.start_over(self.rules.cap);
-            }
-            return;
+    /// Makes way for an attempt that has won the race, on a route that writes at this rate.
+    pub fn change_leader(&mut self, from: ResumeFrom, rate: OutputRate) {
+        if self.shown != Shown::Nothing {
+            self.inherit(from);
+        } else if self.estimate() > 0 || self.written.text_bytes + self.written.logprob_bytes > 0 {
+            self.start_over(self.rules.cap);
         }
-        self.lose_leader();
-        let (choice, written) = (&mut self.choices[0], &mut self.written);
-        choice.cap.close_if_exceeded();
-        if from == ResumeFrom::Fresh {
-            let trace = std::mem::take(&mut choice.trace);
-            *choice = ChoiceOutput::new(self.rules.stop.as_ref(), choice.cap.left());
-            (choice.trace_start, choice.trace) = (trace.len(), trace);
-            (written.trace_tokens, written.abandoned_tokens) = (written.tokens, written.tokens);
-            written.unsent_logprob_bytes = 0;
-        }
-        self.inherited = Inherited {
-            tokens: written.tokens,
-            trace_bytes: choice.trace.len(),
-            content_bytes: choice.content.len(),
-            resent: from != ResumeFrom::Fresh,
-            resent_trace_tokens: written.trace_tokens - written.abandoned_tokens,
-            resent_content_tokens: written.tokens - written.trace_tokens,
-        };
+        self.rate = rate;
     }
 
     /// How much a new attempt may write.
     pub fn cap_left(&self) -> Option<u32> {
-        match self.shown {
-            Shown::Nothing => self.rules.cap,
-            Shown::Trace | Shown::Answer => self.choices[0].cap.left(),
+        if self.shown == Shown::Nothing {
+            return self.rules.cap;
         }
+        // The cap has taken each uncounted chunk for one token.
+        let tally = self.written.tally;
+        let unseen = tally.estimate(self.rate) - tally.least();
+        Some(self.choices[0].cap.left()?.saturating_sub(unseen))
     }
 
     pub fn is_over(&self) -> bool {
@@ -276,30 +290,43 @@ impl Transcript {
         self.inherited
     }
 
-    /// The output so far, counted in upstream chunks.
-    pub fn tokens(&self) -> u32 {
-        self.written.tokens + self.pending.tokens
+    pub fn rate(&self) -> OutputRate {
+        self.rate
     }
 
-    /// The output that a hold has to cover.
+    /// All the output of the leading attempt.
+    pub fn leader_tally(&self) -> Tally {
+        self.written.tally + self.choices.iter().map(ChoiceOutput::held).sum()
+    }
+
+    /// The tokens of all output so far.
+    pub fn estimate(&self) -> u32 {
+        let leader = self.leader_tally().estimate(self.rate);
+        self.inherited.tokens.saturating_add(leader)
+    }
+
+    /// The tokens of the traces, if engines have counted all output.
+    pub fn counted_trace_tokens(&self) -> Option<u32> {
+        let is_exact = !self.inherited.is_estimated && self.leader_tally().is_exact();
+        is_exact.then_some(self.written.trace_tokens - self.written.abandoned_tokens)
+    }
+
+    /// The output that a hold has to cover, so that one more token makes room for a whole chunk.
     pub fn tokens_to_hold(&self) -> u32 {
-        self.estimate.tokens(self.tokens(), self.pending.bytes)
-    }
-
-    pub fn pending_tokens(&self) -> u32 {
-        self.pending.tokens
+        let ahead = self.chunk_tokens_max.min(self.last_estimate);
+        self.last_estimate.saturating_add(ahead.saturating_sub(1))
     }
 
     /// The size of the output, without its logprobs.
     pub fn text_bytes(&self) -> usize {
         let sizes = self.choices.iter();
         let sizes = sizes.map(|choice| choice.trace.len() + choice.content.len());
-        sizes.sum::<usize>() + self.pending.bytes
+        sizes.sum::<usize>() + self.call_bytes
     }
 
     /// The most memory that the output takes until it has reached the client.
     pub fn memory_bytes(&self) -> usize {
-        let text = self.written.text_bytes + self.pending.bytes;
+        let text = self.written.text_bytes + self.call_bytes;
         let kept = TEXT_COPIES * text + 2 * self.written.unsent_logprob_bytes;
         kept + self.rules.output_copies * (text + self.written.logprob_bytes)
     }
@@ -313,30 +340,91 @@ impl Transcript {
         }
     }
 
-    fn append(&mut self, index: u32, piece: Piece<'_>, chunks: u32, client: &mut Client) {
-        let is_single = self.choices.len() == 1;
-        let open = self.choices.get_mut(index as usize);
-        let Some(choice) = open.filter(|choice| choice.ending.is_none()) else {
+    fn written_tokens(&self) -> u32 {
+        let leader = self.written.tally.least();
+        self.inherited.tokens.saturating_add(leader)
+    }
+
+    /// Closes the count of what the client has seen, for another attempt to go on from.
+    fn inherit(&mut self, from: ResumeFrom) {
+        self.lose_leader();
+        let (tokens, cap_left) = (self.estimate(), self.cap_left());
+        let (choice, written) = (&mut self.choices[0], &mut self.written);
+        let is_estimated = self.inherited.is_estimated || !written.tally.is_exact();
+        (written.tally, self.tokens_at_last_fault) = (Tally::default(), tokens);
+        choice.cap.hand_over(cap_left);
+        if from == ResumeFrom::Fresh {
+            let trace = std::mem::take(&mut choice.trace);
+            *choice = ChoiceOutput::new(self.rules.stop.as_ref(), cap_left);
+            (choice.trace_start, choice.trace) = (trace.len(), trace);
+            (written.trace_tokens, written.abandoned_tokens) = (tokens, tokens);
+            written.unsent_logprob_bytes = 0;
+        }
+        self.inherited = Inherited {
+            tokens,
+            abandoned_tokens: written.abandoned_tokens,
+            is_estimated: is_estimated && from != ResumeFrom::Fresh,
+            trace_bytes: choice.trace.len(),
+            content_bytes: choice.content.len(),
+            resent: from != ResumeFrom::Fresh,
+            resent_trace_tokens: written.trace_tokens - written.abandoned_tokens,
+            resent_content_tokens: tokens - written.trace_tokens,
+        };
+    }
+
+    /// The part of an uncounted piece that fits the cap, unless all of it does.
+    fn trim_to_cap(
+        &mut self,
+        index: u32,
+        piece: Piece<'_>,
+        chunks: u32,
+        tokenizer: Option<&Tokenizer>,
+    ) -> Option<Text> {
+        let choice = self.choices.get_mut(index as usize)?;
+        let (Piece::Trace(text) | Piece::Answer(text, _)) = piece;
+        let tally = self.written.tally;
+        let is_single = || {
+            let bytes = tally.bytes + text.decoded_len();
+            self.rate
+                .has_single_tokens(bytes, tally.chunks + chunks.max(1))
+        };
+        let counter: &dyn TextCounter = match tokenizer {
+            Some(tokenizer) => tokenizer,
+            None if !choice.cap.has_excess() && is_single() => return None,
+            None => &self.rate,
+        };
+        choice.trim_to_cap(counter, piece, chunks)
+    }
+
+    fn note_growth(&mut self) {
+        let estimate = self.estimate();
+        let growth = estimate.saturating_sub(self.last_estimate);
+        self.chunk_tokens_max = self.chunk_tokens_max.max(growth);
+        self.last_estimate = estimate;
+    }
+
+    fn append(&mut self, index: u32, piece: Piece<'_>, tokens: ChunkTokens, client: &mut Client) {
+        let Some(choice) = open_with_room(&mut self.choices, index, tokens, &self.rules) else {
             return;
         };
         let (Piece::Trace(text) | Piece::Answer(text, _)) = piece;
-        // Text that was held back as a possible tag arrives now, ahead of this chunk's.
-        let tokens = chunks + self.pending.tokens;
         let written = &mut self.written;
-        if written.text_bytes + text.len() > TEXT_BYTES_MAX
-            || !choice.cap.admit(if is_single { tokens } else { chunks })
-        {
+        if written.text_bytes + text.len() > TEXT_BYTES_MAX {
             return choice.cut(FinishReason::Length);
         }
-        self.pending = Pending::default();
+        // Text that was held back as a possible tag arrives now, ahead of this chunk's.
+        let tally =
+            std::mem::take(&mut choice.held_text) + Tally::of(tokens, || text.decoded_len());
+        let tokens = tally.least();
+        choice.cap.spend(tokens);
+        choice.tokens += tokens;
         written.text_bytes += text.len();
-        written.tokens += tokens;
-        self.estimate.add(text, written.tokens);
+        written.tally += tally;
 
         match piece {
             Piece::Trace(text) => {
                 choice.trace.extend_from_slice(text.as_bytes());
-                written.trace_tokens += tokens;
+                written.trace_tokens = written.trace_tokens.saturating_add(tokens);
                 if self.rules.streams && !text.is_empty() {
                     self.shown = self.shown.max(Shown::Trace);
                     let choice = index;
@@ -354,7 +442,24 @@ impl Transcript {
                 written.unsent_logprob_bytes += choice.unsent_logprob_bytes();
             }
         }
+        self.note_growth();
     }
+}
+
+/// The choice, if it is open. It is ended if these tokens would pass its cap or the context.
+#[inline]
+fn open_with_room<'a>(
+    choices: &'a mut [ChoiceOutput],
+    index: u32,
+    tokens: ChunkTokens,
+    rules: &Rules,
+) -> Option<&'a mut ChoiceOutput> {
+    let choice = choices.get_mut(index as usize)?;
+    let unspent = choice.held().least().saturating_add(tokens.get());
+    if !choice.cap.has_room(unspent) || choice.tokens.saturating_add(unspent) > rules.room {
+        choice.cut(FinishReason::Length);
+    }
+    choice.ending.is_none().then_some(choice)
 }
 
 #[cfg(test)]
@@ -365,10 +470,10 @@ mod tests {
     fn after_many_logprobs(streams: bool) -> Transcript {
         let mut request = Request::new("m", Vec::new());
         request.stream = streams;
-        let (mut transcript, entries) = (Transcript::new(&request, 0), vec![b' '; 1_000_000]);
+        let (mut transcript, entries) = (Transcript::new(&request, 100, 0), vec![b' '; 1_000_000]);
         for _ in 0..40 {
             let piece = Piece::Answer(Escaped::trusted(b"a"), &entries);
-            transcript.push(0, piece, 1, None, &mut |_| {});
+            transcript.push(0, piece, ChunkTokens::AtLeast(1), None, &mut |_| {});
         }
         transcript
     }
@@ -376,7 +481,7 @@ mod tests {
     #[test]
     fn logprobs_cut_no_reply_and_take_memory_only_until_they_are_sent() {
         let (streamed, collected) = (after_many_logprobs(true), after_many_logprobs(false));
-        assert_eq!((streamed.tokens(), collected.tokens()), (40, 40));
+        assert_eq!((streamed.estimate(), collected.estimate()), (40, 40));
         assert!(!streamed.is_over() && !collected.is_over());
         assert!(streamed.memory_bytes() < 1000);
         assert!(collected.memory_bytes() >= 40_000_000);

@@ -152,6 +152,17 @@ impl<'a> Escaped<'a> {
         count
     }
 
+    /// The size of the plain text, which is the same however the text was escaped.
+    pub fn decoded_len(self) -> usize {
+        let (mut len, mut rest) = (self.0.len(), self.0);
+        while let Some(at) = memchr::memchr(b'\\', rest) {
+            let (character, width) = escape::first_char(&rest[at..]).unwrap_or(('\\', 1));
+            len -= width.saturating_sub(character.len_utf8());
+            rest = &rest[at + width..];
+        }
+        len
+    }
+
     pub fn has_escapes(self) -> bool {
         memchr::memchr(b'\\', self.0).is_some()
     }
@@ -219,6 +230,7 @@ mod tests {
             let (read, widths): (String, Vec<usize>) = text.chars().unzip();
             prop_assert_eq!((&read, widths.iter().sum()), (&plain, inside.len()));
             prop_assert_eq!(text.char_count(), plain.chars().count());
+            prop_assert_eq!(text.decoded_len(), plain.len());
             prop_assert_eq!(text.decode(), plain);
         }
 

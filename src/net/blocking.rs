@@ -30,6 +30,20 @@ pub enum BlockingError {
     TimedOut,
 }
 
+/// The end of a wait that several requests share.
+#[derive(Clone, Copy)]
+pub struct Deadline(Instant);
+
+impl Deadline {
+    pub fn after(wait: Duration) -> Self {
+        Self(Instant::now() + wait)
+    }
+
+    pub fn time_left(self) -> Option<Duration> {
+        self.0.checked_duration_since(Instant::now())
+    }
+}
+
 /// Takes one result to a waiting caller. The deadline drops it unused.
 type ResultSender<T> = oneshot::Sender<Result<T, UpstreamError>>;
 type PieceSender = ResultSender<Option<Vec<u8>>>;
@@ -91,7 +105,7 @@ impl FetchJob {
             Err(error) => return drop(self.head.send(Err(UpstreamError::Connect(error)))),
         };
         let relay = async {
-            let response = UpstreamBody::send(connection, &pool, self.request).await;
+            let response = UpstreamBody::send(connection, &pool, self.request, || {}).await;
             let (head, mut body) = match response {
                 Ok(response) => response,
                 Err(error) => return drop(self.head.send(Err(error))),

@@ -105,8 +105,17 @@ impl Endpoint {
     }
 
     /// A whole POST to `path` below the base URL.
-    pub fn post(&self, path: &str, mut body: Splice) -> Splice {
+    pub fn post(&self, path: &str, body: Splice) -> Splice {
+        self.post_below(self.base.path().trim_end_matches('/'), path, body)
+    }
+
+    /// A whole POST to `path` below the server's root, which is the base URL less any `/v1`.
+    pub fn post_to_root(&self, path: &str, body: Splice) -> Splice {
         let base_path = self.base.path().trim_end_matches('/');
+        self.post_below(base_path.trim_end_matches("/v1"), path, body)
+    }
+
+    fn post_below(&self, base_path: &str, path: &str, mut body: Splice) -> Splice {
         let mut digits = itoa::Buffer::new();
         let length = digits.format(body.size());
         let head = [

@@ -22,6 +22,9 @@ const BLANK_READS_MAX: usize = 8;
 const READY_READS_MAX: u8 = 16;
 /// Yielding is a short sleep, since monoio runs a task that wakes itself again at once.
 const YIELD: Duration = Duration::from_micros(1);
+/// The kernel would otherwise queue megabytes, and take no more until a third of them had left. A
+/// slow reader would then seem to have stopped.
+const UNSENT_BYTES_MAX: u32 = 64 * 1024;
 
 pub type ClientWriter = WriteHalf<ServerTlsStream<TcpStream>>;
 
@@ -34,6 +37,7 @@ pub async fn accept(
         Some(tls) => Box::pin(Socket::secure(stream, async |it| tls.accept(it).await)).await?,
         None => Socket::plain(stream)?,
     };
+    socket.limit_unsent_bytes(UNSENT_BYTES_MAX)?;
     let (half, writer) = socket.split();
     let buffer = Vec::new();
     let reader = YieldingReader {
@@ -229,6 +233,40 @@ mod tests {
             .await;
             polls.get() - 1
         })
+    }
+
+    #[test]
+    fn a_slow_reader_shows_progress_long_before_it_has_read_a_megabyte() {
+        use std::io::Read;
+        use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let receiver = socket2::SockRef::from(&client);
+        receiver.set_recv_buffer_size(64 * 1024).unwrap();
+        let (served, _) = listener.accept().unwrap();
+        served.set_nonblocking(true).unwrap();
+        static READ: AtomicUsize = AtomicUsize::new(0);
+        let reader = std::thread::spawn(move || {
+            while let Ok(bytes @ 1..) = client.read(&mut [0; 16 * 1024]) {
+                READ.fetch_add(bytes, SeqCst);
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        });
+
+        let mut read_at_progress = vec![0];
+        let builder = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new();
+        builder.enable_timer().build().unwrap().block_on(async {
+            let served = TcpStream::from_std(served).unwrap();
+            let (_inbound, mut writer) = accept(served, None).await.unwrap();
+            let progressed = || read_at_progress.push(READ.load(SeqCst));
+            writer.send(vec![0; 8 << 20], progressed).await.0.unwrap();
+        });
+        reader.join().unwrap();
+        read_at_progress.push(READ.load(SeqCst));
+        let gaps = read_at_progress.windows(2).map(|pair| pair[1] - pair[0]);
+        let longest = gaps.max().unwrap();
+        assert!(longest < 1 << 20, "{longest} bytes were read unnoticed");
     }
 
     #[test]

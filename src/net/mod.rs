@@ -20,7 +20,7 @@ mod socket;
 pub mod tls;
 
 pub use alarm::Alarm;
-pub use blocking::{BlockingBody, BlockingError};
+pub use blocking::{BlockingBody, BlockingError, Deadline};
 pub use body::{BodyDecoder, BodyFraming};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use head::{HEAD_BYTES_MAX, HeadScanner, RequestHead, ResponseHead};

@@ -51,26 +51,31 @@ pub struct UpstreamBody {
 }
 
 impl UpstreamBody {
-    /// Sends a request, once, and waits for the final head.
+    /// Sends a request, once, and waits for the final head. It calls `sent` once all has been written.
     pub async fn fetch(
         endpoint: &Endpoint,
         pool: &ConnectionPool,
         request: Splice,
+        sent: impl FnOnce(),
     ) -> Result<(ResponseHead, Self), UpstreamError> {
         let connection = pool
             .connect(endpoint)
             .await
             .map_err(UpstreamError::Connect)?;
-        Self::send(connection, pool, request).await
+        Self::send(connection, pool, request, sent).await
     }
 
     pub(super) async fn send(
         mut connection: UpstreamConnection,
         pool: &ConnectionPool,
         request: Splice,
+        sent: impl FnOnce(),
     ) -> Result<(ResponseHead, Self), UpstreamError> {
         // A failed write may follow an early refusal, which is still there to be read.
         let sent_whole = connection.socket.send_spliced(request).await.0.is_ok();
+        if sent_whole {
+            sent();
+        }
         Self::read_head(connection, pool, sent_whole).await
     }
 
@@ -216,7 +221,7 @@ mod tests {
             }
             let fail = async || {
                 let request = endpoint.post("/", Splice::default());
-                let fetched = UpstreamBody::fetch(&endpoint, &pool, request).await;
+                let fetched = UpstreamBody::fetch(&endpoint, &pool, request, || {}).await;
                 fetched.err().unwrap()
             };
             assert!(matches!(fail().await, UpstreamError::ClosedWhileIdle));

@@ -95,6 +95,11 @@ impl<Plain, Tls> Socket<Plain, Tls> {
         matches!(peeked, Err(rustix::io::Errno::AGAIN))
     }
 
+    /// Makes a write wait while the kernel has this much that it could not send yet.
+    pub fn limit_unsent_bytes(&self, bytes: u32) -> io::Result<()> {
+        socket2::SockRef::from(&self.descriptor()).set_tcp_notsent_lowat(bytes)
+    }
+
     /// monoio's streams do not implement `AsFd`.
     #[allow(unsafe_code)]
     fn descriptor(&self) -> BorrowedFd<'_> {

@@ -1,29 +1,35 @@
 //! Enforces `max_tokens` for one choice, on a route that ignores it.
 //!
-//! A chunk is at least one token, so counting chunks never cuts a route that obeys. Where chunks
-//! hold several tokens, the tokenizer counts too. Its count can differ a little from the engine's,
+//! The engine's running count, or else the number of chunks, never cuts a route that obeys. Where
+//! uncounted chunks hold several tokens, a [`TextCounter`] counts too. It can differ from the engine,
 //! so text past the cap is only set aside, and is dropped once the route has clearly ignored the cap.
 
 use super::Piece;
 use crate::canonical::TOKEN_CHARS_MAX;
 use crate::json::{Escaped, Text};
-use crate::tokens::Tokenizer;
 
 const COUNTED_AT_ONCE_BYTES_MAX: usize = 8 * 1024;
-/// A difference in counting may explain this much excess, plus one byte in so many of the output.
+/// A difference in counting may explain this much excess, however short the output.
 const DOUBT_BYTES: usize = 64;
-const DOUBT_SHARE: usize = 8;
+
+/// Counts output that its engine has not counted.
+pub trait TextCounter {
+    fn count(&self, text: &str) -> u32;
+    /// How much more than `bytes` the engine might fit into the tokens that they were counted as.
+    fn doubt_bytes(&self, bytes: usize) -> usize;
+}
 
 pub struct Cap {
     /// `None` if there is no cap.
-    chunks_left: Option<u32>,
-    /// How many tokens of the cap the text that has been tokenized leaves.
+    tokens_left: Option<u32>,
+    /// How many tokens of the cap the text that has been counted leaves.
     room: u32,
-    /// How much of the trace and of the content has been tokenized.
+    /// How much of the trace and of the content has been counted.
     counted_bytes: [usize; 2],
     chunks: usize,
     excess: Vec<Excess>,
     excess_bytes: usize,
+    doubt_bytes: usize,
 }
 
 /// A piece that lies past the cap.
@@ -44,55 +50,53 @@ impl Excess {
 impl Cap {
     pub fn new(max_tokens: Option<u32>) -> Self {
         Self {
-            chunks_left: max_tokens,
+            tokens_left: max_tokens,
             room: max_tokens.unwrap_or(u32::MAX),
             counted_bytes: [0; 2],
             chunks: 0,
             excess: Vec::new(),
             excess_bytes: 0,
+            doubt_bytes: 0,
         }
     }
 
-    pub fn has_room(&self, chunks: u32) -> bool {
-        self.chunks_left.is_none_or(|left| chunks <= left)
+    pub fn has_room(&self, tokens: u32) -> bool {
+        self.tokens_left.is_none_or(|left| tokens <= left)
     }
 
-    /// Counts the chunks, or returns false if they would pass the cap.
-    pub fn admit(&mut self, chunks: u32) -> bool {
-        let has_room = self.has_room(chunks);
-        if let Some(left) = self.chunks_left.as_mut().filter(|_| has_room) {
-            *left -= chunks;
-        }
-        has_room
+    pub fn spend(&mut self, tokens: u32) {
+        self.tokens_left = self.tokens_left.map(|left| left.saturating_sub(tokens));
     }
 
     /// How much another attempt may write.
     pub fn left(&self) -> Option<u32> {
-        self.chunks_left
+        self.tokens_left
             .map(|left| if self.has_excess() { 0 } else { left })
     }
 
-    /// Admits no more if text has been set aside, since its engine can no longer vouch for it.
-    pub fn close_if_exceeded(&mut self) {
-        self.chunks_left = self.left();
+    /// Makes way for another attempt, which may write `left` tokens.
+    pub fn hand_over(&mut self, left: Option<u32>) {
+        self.tokens_left = left;
     }
 
     /// `None` if the piece fits after the trace and content that are `written`. Otherwise the text
     /// that does fit; the rest is set aside, with all of the piece's logprobs.
     pub fn trim(
         &mut self,
-        tokenizer: &Tokenizer,
+        counter: &dyn TextCounter,
         written: [&[u8]; 2],
         piece: Piece<'_>,
         chunks: u32,
     ) -> Option<Text> {
-        self.chunks_left?;
+        self.tokens_left?;
         let (Piece::Trace(text) | Piece::Answer(text, _)) = piece;
         self.chunks += chunks as usize;
         let (fitting, rest) = match self.has_excess() {
             true => (Text::default(), text.into()),
-            false => self.split(tokenizer, written, text)?,
+            false => self.split(counter, written, text)?,
         };
+        self.doubt_bytes =
+            counter.doubt_bytes(self.counted_bytes.iter().sum::<usize>() + fitting.len());
         self.excess_bytes += rest.len().max(1);
         self.excess.push(match piece {
             Piece::Trace(_) => Excess::Trace(rest),
@@ -107,7 +111,7 @@ impl Cap {
 
     /// Whether the excess is more than a difference in counting explains.
     pub fn is_far_exceeded(&self) -> bool {
-        self.excess_bytes > DOUBT_BYTES + self.counted_bytes.iter().sum::<usize>() / DOUBT_SHARE
+        self.excess_bytes > DOUBT_BYTES + self.doubt_bytes
     }
 
     pub fn take_excess(&mut self) -> Vec<Excess> {
@@ -117,7 +121,7 @@ impl Cap {
 
     fn split(
         &mut self,
-        tokenizer: &Tokenizer,
+        counter: &dyn TextCounter,
         written: [&[u8]; 2],
         text: Escaped<'_>,
     ) -> Option<(Text, Text)> {
@@ -132,7 +136,7 @@ impl Cap {
         for (written, counted) in written.into_iter().zip(&mut self.counted_bytes) {
             if written.len() > *counted {
                 let new = Escaped::trusted(&written[*counted..]).decode();
-                self.room = self.room.saturating_sub(tokenizer.count_text(&new));
+                self.room = self.room.saturating_sub(counter.count(&new));
                 *counted = written.len();
             }
         }
@@ -140,19 +144,19 @@ impl Cap {
             return None;
         }
         let plain = text.decode();
-        let (fitting, rest) = plain.split_at(fitting_bytes(tokenizer, &plain, self.room));
+        let (fitting, rest) = plain.split_at(fitting_bytes(counter, &plain, self.room));
         (!rest.is_empty()).then(|| (fitting.into(), rest.into()))
     }
 }
 
 /// The length of the longest beginning that has at most `room` tokens and splits no word.
-fn fitting_bytes(tokenizer: &Tokenizer, text: &str, mut room: u32) -> usize {
+fn fitting_bytes(counter: &dyn TextCounter, text: &str, mut room: u32) -> usize {
     let mut start = 0;
     while start < text.len() {
         let part = &text[start..text.floor_char_boundary(start + COUNTED_AT_ONCE_BYTES_MAX)];
-        let Some(left) = room.checked_sub(tokenizer.count_text(part)) else {
+        let Some(left) = room.checked_sub(counter.count(part)) else {
             let ends: Vec<_> = (1..part.len()).filter(|&at| ends_word(part, at)).collect();
-            let fitting = ends.partition_point(|&end| tokenizer.count_text(&part[..end]) <= room);
+            let fitting = ends.partition_point(|&end| counter.count(&part[..end]) <= room);
             return start + ends[..fitting].last().unwrap_or(&0);
         };
         (start, room) = (start + part.len(), left);
@@ -174,10 +178,12 @@ mod tests {
     #[test]
     fn only_a_token_past_the_cap_is_refused() {
         let mut cap = Cap::new(Some(2));
-        assert_eq!(
-            [1, 1, 0, 1].map(|n| cap.admit(n)),
-            [true, true, true, false]
-        );
-        assert!(Cap::new(None).admit(u32::MAX));
+        let admit = |tokens| {
+            let has_room = cap.has_room(tokens);
+            cap.spend(tokens);
+            has_room
+        };
+        assert_eq!([1, 1, 0, 1].map(admit), [true, true, true, false]);
+        assert!(Cap::new(None).has_room(u32::MAX));
     }
 }

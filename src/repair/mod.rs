@@ -9,7 +9,7 @@ mod think;
 mod validate;
 
 pub(crate) use calls::{CallAssembler, CallFragment};
-pub use cap::Cap;
+pub use cap::{Cap, TextCounter};
 pub(crate) use seam::EchoFilter;
 pub use stop::Stop;
 pub(crate) use think::{Piece, PromptEnd, ThinkTags};

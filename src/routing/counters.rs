@@ -11,6 +11,7 @@ use super::health::{Strikes, Workspaces};
 use super::id::RouteId;
 use super::predictor::Forecast;
 use super::pressure::Pressure;
+use super::rates::TokenRates;
 use super::status::Totals;
 use super::time::{Micros, micros, seconds};
 
@@ -43,6 +44,7 @@ pub(super) struct RouteCounters {
     pub strikes: Strikes,
     pub backlog: Backlog,
     pub totals: Totals<AtomicU64>,
+    pub rates: TokenRates,
     in_flight: AtomicU32,
     /// The prompt tokens that the route has been sent. The count wraps around.
     tokens_sent: AtomicU32,
@@ -70,6 +72,7 @@ impl RouteCounters {
             strikes: Strikes::default(),
             backlog: Backlog::default(),
             totals: Totals::default(),
+            rates: TokenRates::default(),
             in_flight: AtomicU32::new(0),
             tokens_sent: AtomicU32::new(0),
             cooling_until: AtomicU64::new(0),

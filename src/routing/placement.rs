@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 use super::chooser::{Candidate, Chooser, Decision};
 use super::counters::RouteCounters;
 use super::dispatch::Dispatch;
@@ -45,8 +47,14 @@ pub struct Placement<R> {
     granted: Option<Arc<RouteCounters>>,
     /// When the present wait for room must end.
     deadline: Option<Micros>,
-    /// What each unsalted route had seen of the prompt when it was last picked.
-    unsalted: Vec<(RouteId, PrefixMatch)>,
+    seen: SmallVec<[SeenPrompt; 1]>,
+}
+
+/// What a route had seen of the prompt when it was last picked.
+struct SeenPrompt {
+    route: RouteId,
+    salted: bool,
+    matched: PrefixMatch,
 }
 
 impl<R: Routable> Placement<R> {
@@ -58,7 +66,7 @@ impl<R: Routable> Placement<R> {
             waiter: None,
             granted: None,
             deadline: None,
-            unsalted: Vec::new(),
+            seen: SmallVec::new(),
         }
     }
 
@@ -90,17 +98,27 @@ impl<R: Routable> Placement<R> {
         self.request.model.queue.len() > 0
     }
 
-    /// The most cached tokens that this workspace's own prompts explain on this route.
+    /// The cached tokens that this workspace's own earlier prompts explain on this route.
+    pub fn own_cached_tokens(&self, route: RouteId, prompt_tokens: u32) -> u32 {
+        let Some(SeenPrompt { matched, .. }) = self.seen_by(route) else {
+            return 0;
+        };
+        let within = (self.request.prefix).tokens_surely_within(matched.bytes, prompt_tokens);
+        within.max(matched.counted_tokens)
+    }
+
+    /// The most cached tokens that this workspace may be told of on this route.
     ///
     /// Where workspaces share a cache, a higher figure would confirm a guess at another's prompt.
     pub fn explained_cached_tokens(&self, route: RouteId, prompt_tokens: u32) -> u32 {
-        let prefix = &self.request.prefix;
-        match self.unsalted.iter().find(|&&(id, _)| id == route) {
-            Some((_, matched)) => prefix
-                .tokens_surely_within(matched.bytes, prompt_tokens)
-                .max(matched.counted_tokens),
-            None => u32::MAX,
+        match self.seen_by(route) {
+            Some(seen) if !seen.salted => self.own_cached_tokens(route, prompt_tokens),
+            _ => u32::MAX,
         }
+    }
+
+    fn seen_by(&self, route: RouteId) -> Option<&SeenPrompt> {
+        self.seen.iter().find(|seen| seen.route == route)
     }
 
     fn pick_rival(&mut self, now: Instant, options: &PickOptions) -> Pick<R> {
@@ -191,11 +209,12 @@ impl<R: Routable> Placement<R> {
         candidate: &Candidate,
     ) -> Pick<R> {
         self.last_dispatch = Some(self.request.epoch().micros(now));
-        if !route.core().spec.salted {
-            self.unsalted.retain(|&(id, _)| id != route.id());
-            self.unsalted.reserve_exact(1);
-            self.unsalted.push((route.id(), candidate.matched));
-        }
+        self.seen.retain(|seen| seen.route != route.id());
+        self.seen.push(SeenPrompt {
+            route: route.id(),
+            salted: route.core().spec.salted,
+            matched: candidate.matched,
+        });
         let (request, route) = (self.request.clone(), route.clone());
         Pick::Go(Dispatch::new(now, request, route, options, candidate))
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use super::counters::RouteCounters;
+use super::health::Workspaces;
 use super::id::RouteId;
+use super::rates::TokenRates;
 use crate::canonical::{Capability, Prices};
 
 /// A route type that a [`RouteSet`](super::RouteSet) can hold.
@@ -27,6 +29,17 @@ pub trait Routable {
 
     fn capability(&self) -> Capability {
         self.core().spec.capability
+    }
+
+    fn token_rates(&self) -> &TokenRates {
+        &self.core().counters.rates
+    }
+
+    /// Whether the route takes requests from everyone, and no other has to be full first.
+    fn is_in_rotation(&self) -> bool {
+        let RouteCore { spec, counters } = self.core();
+        let is_healthy = counters.snapshot.load().avoided_by == Workspaces::NONE;
+        is_healthy && !spec.is_closed() && !spec.overflow
     }
 }
 

@@ -1,5 +1,6 @@
 //! One attempt's I/O: sends the request, and feeds the reply to the exchange.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
@@ -17,7 +18,9 @@ use crate::net::{UpstreamBody, UpstreamError};
 use crate::routing::Routable;
 
 /// How long to wait for the usage after the output. Some upstreams never send it, and never close.
-const USAGE_WAIT_MAX: Duration = Duration::from_secs(1);
+const USAGE_WAIT_MAX: Duration = Duration::from_secs(5);
+/// The wait is shorter if running figures can stand in for the final ones.
+const FINAL_USAGE_WAIT_MAX: Duration = Duration::from_secs(1);
 /// This much is read whether or not the client keeps up, or a slow client would lose its usage.
 const USAGE_BYTES_MAX: usize = 64 * 1024;
 
@@ -40,7 +43,8 @@ impl<W: Work> AttemptIo<'_, W> {
     /// Dropping the future closes the connection, which cancels the upstream's work.
     pub async fn run(&mut self, request: Splice) {
         let pool = &self.shard.pool;
-        let mut body = match UpstreamBody::fetch(&self.route.endpoint, pool, request).await {
+        let sent = || self.cell.exchange.borrow_mut().handle_sent(self.id);
+        let mut body = match UpstreamBody::fetch(&self.route.endpoint, pool, request, sent).await {
             Ok((head, body)) => {
                 self.reader.head(head.status.as_u16(), &head.headers);
                 body
@@ -50,12 +54,16 @@ impl<W: Work> AttemptIo<'_, W> {
 
         let mut end = self.read(&mut body, 0).await;
         if let ReadEnd::AwaitingUsage = end {
+            let wait = match self.reader.has_usage() {
+                true => FINAL_USAGE_WAIT_MAX,
+                false => USAGE_WAIT_MAX,
+            };
             let rest = self.read(&mut body, USAGE_BYTES_MAX);
-            let rest = Box::pin(monoio::time::timeout(USAGE_WAIT_MAX, rest));
+            let rest = Box::pin(monoio::time::timeout(wait, rest));
             end = rest.await.unwrap_or(ReadEnd::BodyEnded { clean: false });
         }
         if let ReadEnd::BodyEnded { clean } = end {
-            self.relay(|reader, sink| reader.end(clean, sink));
+            self.relay(&Cell::new(0), |reader, sink| reader.end(clean, sink));
         }
         if let ReadEnd::ReaderIsOver | ReadEnd::BodyEnded { clean: true } = end
             && let Some(trailing) = body.release(pool)
@@ -73,12 +81,14 @@ impl<W: Work> AttemptIo<'_, W> {
                 0 => self.cell.read_allowance().await,
                 bytes => bytes,
             };
-            let (mut left, mut read) = (allowed, Ok(()));
-            awaits_usage |= self.relay(|reader, sink| read = feed(body, &mut left, reader, sink));
+            let (left, mut read) = (Cell::new(allowed), Ok(()));
+            awaits_usage |=
+                self.relay(&left, |reader, sink| read = feed(body, &left, reader, sink));
+            let left = left.get();
             granted = granted.saturating_sub(allowed - left);
             let more = match read {
                 _ if self.reader.is_over() => return ReadEnd::ReaderIsOver,
-                Ok(()) if left == 0 => continue,
+                Ok(()) if left == 0 && !awaits_usage => continue,
                 Ok(()) if awaits_usage => return ReadEnd::AwaitingUsage,
                 Ok(()) => {
                     let mut filling = pin!(body.fill());
@@ -99,19 +109,29 @@ impl<W: Work> AttemptIo<'_, W> {
     }
 
     /// Gives the exchange what the reader makes of a step. True if only the usage is left.
+    ///
+    /// Output that uses up the hold leaves no bytes `left` to read.
     fn relay(
         &mut self,
+        left: &Cell<usize>,
         step: impl FnOnce(&mut ReaderOf<W>, &mut &mut dyn FnMut(Delta<'_, W>)),
     ) -> bool {
         let (mut awaits_usage, mut failure) = (false, None);
         self.cell.with_exchange(|exchange, now, client| {
             let mut sink: &mut dyn FnMut(Delta<'_, W>) = &mut |delta| {
-                match ReaderOf::<W>::progress(&delta) {
+                let progress = ReaderOf::<W>::progress(&delta);
+                let is_output = matches!(progress, AttemptProgress::Output { .. });
+                match progress {
                     AttemptProgress::AwaitingUsage => awaits_usage = true,
                     AttemptProgress::Failed(fault) => failure = Some(fault),
-                    AttemptProgress::Output { .. } | AttemptProgress::Finished => {}
+                    AttemptProgress::PromptCounted
+                    | AttemptProgress::Output { .. }
+                    | AttemptProgress::Finished => {}
                 }
                 exchange.handle_delta(now, self.id, delta, client);
+                if is_output && exchange.has_used_hold() {
+                    left.set(0);
+                }
             };
             step(&mut self.reader, &mut sink);
         });
@@ -139,15 +159,15 @@ impl<W: Work> AttemptIo<'_, W> {
 /// Feeds the reader what has arrived, while it takes more and there are bytes `left`.
 fn feed<R: ReplyReader>(
     body: &mut UpstreamBody,
-    left: &mut usize,
+    left: &Cell<usize>,
     reader: &mut R,
     sink: &mut impl FnMut(R::Delta<'_>),
 ) -> Result<(), UpstreamError> {
-    while *left > 0
+    while left.get() > 0
         && !reader.is_over()
-        && let Some(run) = body.buffered(*left)?
+        && let Some(run) = body.buffered(left.get())?
     {
-        *left -= run.len();
+        left.set(left.get() - run.len());
         reader.feed(run, sink);
     }
     Ok(())

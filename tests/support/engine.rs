@@ -297,7 +297,7 @@ impl Peer {
 
         let script = if is_chat {
             let behaviour = self.state.behaviour.lock().unwrap().clone();
-            behaviour(&request)
+            behaviour(&request).answering(&request)
         } else {
             let page = self.state.pages.lock().unwrap().get(path).cloned();
             page.unwrap_or_else(|| Script::error(404, "Not Found"))
@@ -318,7 +318,7 @@ impl Peer {
         for step in script.steps {
             match step {
                 Step::Body(bytes) if bytes.is_empty() => self.send(&mut head, &[])?,
-                Step::Body(bytes) => {
+                Step::Body(bytes) | Step::Chunk { event: bytes, .. } => {
                     self.send(&mut head, &wire::chunk(&bytes))?;
                     request.bytes_sent.fetch_add(bytes.len(), Ordering::SeqCst);
                 }

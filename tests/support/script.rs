@@ -1,5 +1,6 @@
 //! What the fake engine does with one request, step by step. Chunks have vLLM's shape.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,11 +21,19 @@ pub struct Script {
     /// For each token so far, the index of the step after it.
     token_ends: Vec<usize>,
     choice: u32,
+    /// The final usage, which the running usage leads up to.
+    usage: Option<Value>,
 }
 
 #[derive(Clone)]
 pub(super) enum Step {
     Body(Vec<u8>),
+    /// An event of one choice, with the tokens that it adds.
+    Chunk {
+        event: Vec<u8>,
+        choice: u32,
+        tokens: usize,
+    },
     Wire(Vec<u8>),
     Sleep(Duration),
     Wait(Gate),
@@ -90,6 +99,7 @@ impl Script {
             steps: Vec::new(),
             token_ends: Vec::new(),
             choice: 0,
+            usage: None,
         }
     }
 
@@ -107,7 +117,7 @@ impl Script {
     }
 
     pub fn role(self) -> Self {
-        self.chunk(json!({"role": "assistant", "content": ""}), None)
+        self.chunk(json!({"role": "assistant", "content": ""}), None, 0)
     }
 
     pub fn content(self, token: &str) -> Self {
@@ -137,7 +147,7 @@ impl Script {
 
     /// One token of any shape.
     pub fn delta(self, delta: Value) -> Self {
-        let mut script = self.chunk(delta, None);
+        let mut script = self.chunk(delta, None, 1);
         script.token_ends.push(script.steps.len());
         script
     }
@@ -149,7 +159,7 @@ impl Script {
     }
 
     pub fn finish(self, reason: &str) -> Self {
-        self.chunk(json!({"content": ""}), Some(reason))
+        self.chunk(json!({"content": ""}), Some(reason), 0)
     }
 
     pub fn usage(self, prompt: usize, completion: usize) -> Self {
@@ -159,10 +169,20 @@ impl Script {
         )
     }
 
-    pub fn usage_as(self, usage: Value) -> Self {
+    /// A script with such usage also gives running usage to a request that asks for it.
+    pub fn usage_as(mut self, usage: Value) -> Self {
+        self.usage = Some(usage.clone());
         let mut chunk = envelope(json!([]));
         chunk["usage"] = usage;
         self.event(chunk)
+    }
+
+    /// Gives only the final usage, as an engine does that has no running usage.
+    pub fn without_running_usage(self) -> Self {
+        Self {
+            usage: None,
+            ..self
+        }
     }
 
     pub fn done(self) -> Self {
@@ -173,11 +193,55 @@ impl Script {
         self.bytes(format!("data: {data}\n\n"))
     }
 
-    fn chunk(self, delta: Value, reason: Option<&str>) -> Self {
+    fn chunk(self, delta: Value, reason: Option<&str>, tokens: usize) -> Self {
         let choice = json!({
             "index": self.choice, "delta": delta, "logprobs": null, "finish_reason": reason, "token_ids": null,
         });
-        self.event(envelope(json!([choice])))
+        let event = format!("data: {}\n\n", envelope(json!([choice]))).into_bytes();
+        let choice = self.choice;
+        self.step(Step::Chunk {
+            event,
+            choice,
+            tokens,
+        })
+    }
+
+    /// Adds running usage to each chunk, as vLLM does, if the request asks for it. The final count
+    /// of output is spread evenly over the chunks. Only a choice's first chunk has the cached count.
+    pub(super) fn answering(mut self, request: &Recorded) -> Self {
+        let is_asked = request.json["stream_options"]["continuous_usage_stats"] == true;
+        let last = self.usage.take().filter(|_| is_asked).unwrap_or_default();
+        let figures = ["prompt_tokens", "completion_tokens"].map(|name| last[name].as_u64());
+        let [Some(prompt), Some(completion)] = figures else {
+            return self;
+        };
+        let (all_chunks, mut chunks) = (self.token_ends.len().max(1) as u64, HashMap::new());
+        for step in &mut self.steps {
+            let Step::Chunk {
+                event,
+                choice,
+                tokens,
+            } = step
+            else {
+                continue;
+            };
+            let details = match last.get("prompt_tokens_details") {
+                Some(details) if !chunks.contains_key(choice) => {
+                    format!(r#","prompt_tokens_details":{details}"#)
+                }
+                _ => String::new(),
+            };
+            let so_far = chunks.entry(*choice).or_insert(0);
+            *so_far += *tokens as u64;
+            let output = *so_far * completion / all_chunks;
+            let total = prompt + output;
+            event.truncate(event.len() - "}\n\n".len());
+            let counts = format!(
+                r#""prompt_tokens":{prompt},"total_tokens":{total},"completion_tokens":{output}"#
+            );
+            event.extend(format!(",\"usage\":{{{counts}{details}}}}}\n\n").bytes());
+        }
+        self
     }
 }
 
@@ -245,7 +309,9 @@ impl Script {
     /// The body's text, for a test that frames it itself.
     pub fn body(&self) -> String {
         let pieces = self.steps.iter().filter_map(|step| match step {
-            Step::Body(bytes) => Some(String::from_utf8_lossy(bytes)),
+            Step::Body(bytes) | Step::Chunk { event: bytes, .. } => {
+                Some(String::from_utf8_lossy(bytes))
+            }
             _ => None,
         });
         pieces.collect()

@@ -78,13 +78,15 @@ impl PromptSize {
 
     /// The cap to send to a route that has `room` tokens for prompt and output together.
     ///
-    /// Some engines refuse a cap that does not fit. Where the room left is not known exactly,
-    /// none is sent, so that a guess never cuts an answer short. The gateway still enforces it.
-    pub fn fit_cap(self, cap: u32, room: u32) -> Option<u32> {
+    /// Unless it `clamps` a cap that does not fit, an engine refuses it. Where the room left is not
+    /// known exactly, it is then sent none, so that a guess never cuts an answer short. The gateway
+    /// still enforces the cap.
+    pub fn fit_cap(self, cap: u32, room: u32, clamps: bool) -> Option<u32> {
         let left = room.saturating_sub(self.tokens());
         match self {
             Self::Counted(_) => Some(cap.min(left).max(1)),
             Self::Fits { .. } => Some(cap),
+            Self::Estimated(_) if clamps => Some(cap.min(room.saturating_sub(1)).max(1)),
             Self::Estimated(_) => (cap <= left).then_some(cap),
         }
     }
@@ -110,11 +112,16 @@ impl PromptSize {
             Self::Estimated(_) => Self::count(model, request).map_or(self, Self::Counted),
             Self::Counted(_) | Self::Fits { .. } => return Ok(self),
         };
-        match model.routes.check(&size.demand(model, request)) {
+        size.check_fit(model, request).map(|()| size)
+    }
+
+    /// Refuses a prompt that is too long for every route.
+    pub fn check_fit(self, model: &ServedModel, request: &Request) -> Result<(), Error> {
+        match model.routes.check(&self.demand(model, request)) {
             Err(Unmet::Context { context_length }) => {
-                Err(too_long(request, Some(size.tokens()), context_length))
+                Err(too_long(request, Some(self.tokens()), context_length))
             }
-            _ => Ok(size),
+            _ => Ok(()),
         }
     }
 }

@@ -119,6 +119,8 @@ pub struct Dialect {
     /// The field that keeps one workspace's prefix cache from another's.
     pub cache_salt: Option<&'static str>,
     pub cap_field: CapField,
+    /// The engine takes a cap that does not fit beside the prompt.
+    pub clamps_cap: bool,
     pub seed_field: &'static str,
     /// The engine takes only 32-bit seeds, and reads -1 as "random".
     pub short_seeds: bool,
@@ -155,6 +157,8 @@ pub struct Dialect {
     pub trims_prefill: bool,
     pub echoes_prefill: bool,
 
+    pub running_usage: Option<RunningUsage>,
+    pub tokenize: Option<TokenizeApi>,
     /// With `n > 1`, usage covers a single choice.
     pub usage_covers_one_choice: bool,
     /// A clean end of the body is a finished answer, even with no finish reason and no `[DONE]`.
@@ -190,6 +194,24 @@ pub struct Gauges {
 pub enum CapField {
     MaxTokens,
     MaxCompletionTokens,
+}
+
+/// How a request asks for token counts in every chunk. Each choice has its own count of output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunningUsage {
+    /// `stream_options.continuous_usage_stats`.
+    StreamOption,
+    /// `timings_per_token`.
+    Timings,
+}
+
+/// How an engine counts tokens without generating any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TokenizeApi {
+    /// `/tokenize` takes `messages` or a `prompt`.
+    Messages,
+    /// `/apply-template` renders the messages, and `/tokenize` takes the result as `content`.
+    Content,
 }
 
 /// Where the trace of an earlier turn goes. Some servers refuse a message with both names.

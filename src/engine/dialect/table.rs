@@ -1,6 +1,9 @@
 //! The dialect of each engine and hosted provider. `docs/engines.md` says how each was learned.
 
-use super::{CapField, Continuation, Dialect, Engine, Gauges, ReasoningField, ThinkingSwitch};
+use super::{
+    CapField, Continuation, Dialect, Engine, Gauges, ReasoningField, RunningUsage, ThinkingSwitch,
+    TokenizeApi,
+};
 use crate::canonical::Abilities as A;
 
 const BASICS: A = A::TEMPERATURE.union(A::TOP_P).union(A::TOOLS);
@@ -47,6 +50,9 @@ pub(super) fn row(engine: Engine) -> Dialect {
             reasoning_field: ReasoningField::Reasoning,
             thinking_switch: ThinkingSwitch::Template,
             continuation: Continuation::Flags,
+            clamps_cap: true,
+            running_usage: Some(RunningUsage::StreamOption),
+            tokenize: Some(TokenizeApi::Messages),
             ..generic
         },
         Engine::Sglang => Dialect {
@@ -63,6 +69,8 @@ pub(super) fn row(engine: Engine) -> Dialect {
             named_tool_choice: true,
             thinking_switch: ThinkingSwitch::Template,
             continuation: Continuation::Appended,
+            running_usage: Some(RunningUsage::StreamOption),
+            tokenize: Some(TokenizeApi::Messages),
             trims_prefill: false,
             ..generic
         },
@@ -85,12 +93,16 @@ pub(super) fn row(engine: Engine) -> Dialect {
             thinking_switch: ThinkingSwitch::Template,
             continuation: Continuation::FieldFlags,
             trims_prefill: false,
+            clamps_cap: true,
+            running_usage: Some(RunningUsage::Timings),
+            tokenize: Some(TokenizeApi::Content),
             usage_covers_one_choice: true,
             ..generic
         },
         Engine::Ollama => Dialect {
             abilities: (COMMON - A::FORCED_TOOL) | LOGPROBS | A::IMAGES | A::CONTINUATION,
             truncates_silently: true,
+            clamps_cap: true,
             health_path: Some("/"),
             reasoning_field: ReasoningField::Reasoning,
             ..generic
@@ -163,6 +175,7 @@ fn generic(engine: Engine) -> Dialect {
         gauges: None,
         cache_salt: None,
         cap_field: CapField::MaxTokens,
+        clamps_cap: false,
         seed_field: "seed",
         short_seeds: false,
         repetition_field: "repetition_penalty",
@@ -183,6 +196,8 @@ fn generic(engine: Engine) -> Dialect {
         continuation: Continuation::Automatic,
         trims_prefill: true,
         echoes_prefill: false,
+        running_usage: None,
+        tokenize: None,
         usage_covers_one_choice: false,
         eof_finishes: false,
     }

@@ -1,6 +1,7 @@
 //! Takes one choice's output through the repairs that belong to an attempt.
 
-use super::delta::Delta;
+use super::counter::TokenCounter;
+use super::delta::{ChunkTokens, Delta, HeldOutput};
 use crate::canonical::{Ending, Fault, FinishReason, OutputFormat, Request};
 use crate::engine::Dialect;
 use crate::engine::prefill::PrefillPlan;
@@ -17,6 +18,7 @@ pub(super) enum TextField {
 
 #[derive(Clone)]
 pub(super) struct ChoiceReader {
+    pub counter: TokenCounter,
     seam: Option<Box<EchoFilter>>,
     /// Some parsers class the continuation of an answer as reasoning.
     continues_answer: bool,
@@ -43,6 +45,7 @@ impl ChoiceReader {
         };
         let sent = plan.prefill.as_ref().map_or("", |prefill| prefill.tail());
         Self {
+            counter: TokenCounter::default(),
             seam: EchoFilter::new(sent, &plan.trimmed, dialect.echoes_prefill).map(Box::new),
             continues_answer: plan.continues_answer(),
             tags: ThinkTags::new(start, request.choices),
@@ -94,7 +97,7 @@ impl ChoiceReader {
         joined.truncate(joined.len() - self.half_character.map_or(0, |half| half.len()));
         let mended = Text::from_parsed(joined.into()).ok_or(Fault::Broken)?;
         let checked = Escaped::check(mended.as_bytes()).ok_or(Fault::Broken)?;
-        deltas.count(UNICODE_ESCAPE_BYTES);
+        deltas.note(ChunkOutput::New);
         self.repair(field, checked, logprobs, deltas);
         Ok(())
     }
@@ -117,10 +120,15 @@ impl ChoiceReader {
         fragment: CallFragment<'_>,
         deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) -> Result<(), Fault> {
-        let bytes = fragment.name.len() + fragment.arguments.len();
+        let texts = [fragment.name, fragment.arguments];
+        let bytes: usize = texts
+            .map(|it| Escaped::trusted(it).decoded_len())
+            .iter()
+            .sum();
         if bytes > 0 {
             self.has_output = true;
-            deltas.count(bytes);
+            deltas.note(ChunkOutput::New);
+            deltas.call_bytes += bytes;
         }
         self.calls.push(fragment).ok_or(Fault::Broken)
     }
@@ -179,14 +187,18 @@ impl ChoiceReader {
         let past_seam;
         let mut text = text;
         if let Some(seam) = &mut self.seam {
-            let Some(new) = seam.push(&text.decode()) else {
-                return deltas.count_repeat();
+            let plain = text.decode();
+            let Some(new) = seam.push(&plain) else {
+                return deltas.note(match plain.trim() {
+                    "" => ChunkOutput::TrimmedWhitespace,
+                    _ => ChunkOutput::Echo,
+                });
             };
             self.seam = None;
             past_seam = Text::encode(&new);
             text = past_seam.escaped();
         }
-        deltas.count(text.len());
+        deltas.note(ChunkOutput::New);
         let emit = &mut |piece: Piece<'_>| deltas.emit(piece);
         match field {
             TextField::Reasoning if !self.continues_answer => self.tags.push_reasoning(text, emit),
@@ -195,46 +207,77 @@ impl ChoiceReader {
     }
 }
 
-/// Emits the deltas of one chunk of one choice. Only the first of them counts the chunk as a token.
+/// Emits the deltas of one chunk of one choice. Only the first of them has the chunk's tokens.
 pub(super) struct DeltaWriter<'a, S> {
     choice: u32,
     sink: &'a mut S,
-    /// The chunk's tokens and bytes, once it is known to hold output.
-    output_size: Option<(u32, usize)>,
-    counted: bool,
+    tokens: ChunkTokens,
+    output: ChunkOutput,
+    call_bytes: usize,
+    has_given_tokens: bool,
+}
+
+/// What a chunk has been found to hold. A later kind outranks an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum ChunkOutput {
+    Nothing,
+    /// It repeats the prefill, which the model did not write.
+    Echo,
+    /// The model wrote it, and an earlier attempt has been charged for it.
+    TrimmedWhitespace,
+    New,
 }
 
 impl<'a, S: FnMut(Delta<'_>)> DeltaWriter<'a, S> {
-    pub fn new(choice: u32, sink: &'a mut S) -> Self {
+    pub fn new(choice: u32, tokens: ChunkTokens, sink: &'a mut S) -> Self {
         Self {
             choice,
             sink,
-            output_size: None,
-            counted: false,
+            tokens,
+            output: ChunkOutput::Nothing,
+            call_bytes: 0,
+            has_given_tokens: false,
         }
     }
 
-    pub fn close(self) {
-        if let Some((tokens, bytes)) = self.output_size.filter(|_| !self.counted) {
-            (self.sink)(Delta::Held { tokens, bytes });
+    #[inline]
+    pub fn close(mut self, counter: &mut TokenCounter) {
+        match self.output {
+            ChunkOutput::Nothing => return,
+            ChunkOutput::Echo => {}
+            ChunkOutput::TrimmedWhitespace => {
+                counter.add(self.tokens.get());
+                counter.repeated = counter.repeated.saturating_add(self.tokens.get());
+            }
+            ChunkOutput::New => counter.add(self.tokens.get()),
         }
+        let output = match self.call_bytes {
+            0 if self.has_given_tokens => return,
+            0 => HeldOutput::Text,
+            bytes => HeldOutput::Call { bytes },
+        };
+        let (choice, tokens) = (self.choice, self.take_tokens());
+        (self.sink)(Delta::Held {
+            choice,
+            output,
+            tokens,
+        });
     }
 
-    fn count(&mut self, bytes: usize) {
-        self.output_size = Some((1, bytes + self.output_size.map_or(0, |(_, bytes)| bytes)));
+    fn note(&mut self, output: ChunkOutput) {
+        self.output = self.output.max(output);
     }
 
-    fn count_repeat(&mut self) {
-        self.output_size.get_or_insert((0, 0));
+    fn take_tokens(&mut self) -> ChunkTokens {
+        if self.output != ChunkOutput::New || self.has_given_tokens {
+            return self.tokens.spent();
+        }
+        self.has_given_tokens = true;
+        self.tokens
     }
 
     fn emit(&mut self, piece: Piece<'_>) {
-        let choice = self.choice;
-        let tokens = match self.output_size {
-            Some((tokens, _)) if !self.counted => tokens,
-            _ => 0,
-        };
-        self.counted |= tokens > 0;
+        let (choice, tokens) = (self.choice, self.take_tokens());
         (self.sink)(match piece {
             Piece::Trace(text) => Delta::Reasoning {
                 choice,

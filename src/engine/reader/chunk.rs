@@ -4,16 +4,16 @@ use std::borrow::Cow;
 
 use super::choice::{ChoiceReader, DeltaWriter, TextField};
 use super::framing::{Frame, Parsed, ReadEnd};
-use super::usage::UsageReader;
-use super::{Completion, Delta, fault, logprobs};
-use crate::canonical::{Fault, FinishReason, Request};
-use crate::engine::Target;
+use super::pattern::{ChunkPattern, OnlyText};
+use super::usage::{ChunkFigures, ReportedUsage, UsageReader};
+use super::{ChunkTokens, Completion, Delta, fault, logprobs};
+use crate::canonical::{Fault, FinishReason};
 use crate::engine::prefill::PrefillPlan;
+use crate::engine::{Target, UpstreamRequest};
 use crate::json::{Escaped, LenientDocument, LenientValue, Text};
 use crate::memory::prefetch;
 use crate::repair::CallFragment;
 
-const PATTERN_BYTES_MAX: usize = 2048;
 /// The names and arguments of the calls of all choices together.
 const CALL_BYTES_MAX: usize = 8 << 20;
 
@@ -23,6 +23,9 @@ pub(super) struct ChunkReader {
     call_bytes: usize,
     pattern: ChunkPattern,
     usage: UsageReader,
+    /// A count in a choice's chunk is known to be of that choice alone.
+    counts_by_choice: bool,
+    is_resumed: bool,
     top_logprobs: Option<u32>,
     /// If set, logprobs bypass the repairs, which would drop those of the trace.
     pub gives_every_logprob: bool,
@@ -32,10 +35,11 @@ pub(super) struct ChunkReader {
 impl ChunkReader {
     pub fn new(
         target: &Target,
-        request: &Request,
+        upstream: &UpstreamRequest<'_>,
         plan: &PrefillPlan<'_>,
         call_id_seed: u64,
     ) -> Self {
+        let request = upstream.request;
         let count = request.choices.max(1) as usize;
         Self {
             choices: vec![ChoiceReader::new(&target.dialect, request, plan); count].into(),
@@ -43,6 +47,8 @@ impl ChunkReader {
             call_bytes: 0,
             pattern: ChunkPattern::default(),
             usage: UsageReader::new(target, request),
+            counts_by_choice: count == 1 || target.dialect.running_usage.is_some(),
+            is_resumed: upstream.resume.is_some(),
             top_logprobs: request.logprobs,
             gives_every_logprob: false,
             call_id_seed,
@@ -50,7 +56,7 @@ impl ChunkReader {
     }
 
     pub fn prefetch(&self) {
-        prefetch(&self.pattern.around[..]);
+        self.pattern.prefetch();
         prefetch(&self.choices[0]);
     }
 
@@ -81,18 +87,36 @@ impl ChunkReader {
         }
     }
 
-    /// Reads a chunk that is one line and differs from the last only in its text.
+    /// Reads a chunk that is one line and differs from the last only in its text and its figures.
     /// Returns false for any other chunk.
     #[inline]
     pub fn read_by_pattern(&mut self, data: &[u8], sink: &mut impl FnMut(Delta<'_>)) -> bool {
-        let Some(text) = self.pattern.text_of(data) else {
+        let Some((text, running)) = self.pattern.read(data) else {
             return false;
         };
-        let mut deltas = DeltaWriter::new(self.pattern.choice, sink);
+        if running.is_some() {
+            self.usage.forget_output();
+        }
         let choice = &mut self.choices[self.pattern.choice as usize];
+        let tokens = choice.counter.measure(running, text.len());
+        let mut deltas = DeltaWriter::new(self.pattern.choice, tokens, sink);
         choice.text(self.pattern.field, text, &[], &mut deltas);
-        deltas.close();
+        deltas.close(&mut choice.counter);
         true
+    }
+
+    /// The engine's final figures, or else its running ones.
+    pub fn reported(&self) -> ReportedUsage {
+        let usage = self.usage.reported();
+        let mut counts = self.choices.iter().map(|choice| choice.counter.running());
+        let running = || counts.try_fold(0u32, |sum, count| sum.checked_add(count?));
+        // Whitespace that was trimmed from resumed text and written again is part of that text.
+        let repeated = u32::from(self.is_resumed) * self.choices[0].counter.repeated;
+        ReportedUsage {
+            prompt: usage.prompt.map(|tokens| tokens.saturating_add(repeated)),
+            completion: (usage.completion.or_else(running)).map(|it| it.saturating_sub(repeated)),
+            ..usage
+        }
     }
 
     /// The end of the stream stands in for a missing finish reason, but not for a missing answer.
@@ -106,11 +130,15 @@ impl ChunkReader {
         }
         let mut ids = fastrand::Rng::with_seed(self.call_id_seed);
         let choices = (0..).zip(&mut self.choices);
-        let endings =
-            choices.map(|(index, choice)| choice.end(&mut ids, &mut DeltaWriter::new(index, sink)));
+        let endings = choices.map(|(index, choice)| {
+            choice.end(
+                &mut ids,
+                &mut DeltaWriter::new(index, ChunkTokens::AtLeast(0), sink),
+            )
+        });
         Ok(Completion {
             choices: endings.collect(),
-            usage: self.usage.reported(),
+            usage: self.reported(),
         })
     }
 
@@ -131,15 +159,23 @@ impl ChunkReader {
             return Err(self.fault(chunk));
         }
         let usage = usage.or(groq_usage);
-        self.usage.read(usage, timings);
+        let figures = ChunkFigures { usage, timings };
+        self.usage.read(figures);
+        let count = match self.counts_by_choice && choices.items().count() == 1 {
+            true => figures.output_count(),
+            false => LenientValue::default(),
+        };
 
         let was_unfinished = !self.all_finished();
         let mut only_text = None;
         for (position, choice) in choices.items().enumerate() {
-            only_text = self.read_choice(choice, sink)?.filter(|_| position == 0);
+            only_text = self
+                .read_choice(choice, count.count(), sink)?
+                .filter(|_| position == 0);
         }
-        if let Some(text) = only_text.filter(|_| usage.or(timings).is_blank()) {
-            self.pattern.learn(chunk, text);
+        if let Some(text) = only_text.filter(|_| usage.or(timings).is_blank() || !count.is_blank())
+        {
+            self.pattern.learn(chunk, text, figures.changing(), count);
         }
         if was_unfinished && self.all_finished() {
             sink(Delta::AwaitingUsage);
@@ -151,6 +187,7 @@ impl ChunkReader {
     fn read_choice<'a>(
         &mut self,
         entry: LenientValue<'a>,
+        count: Option<u32>,
         sink: &mut impl FnMut(Delta<'_>),
     ) -> Result<Option<OnlyText<'a>>, ReadEnd> {
         let [
@@ -176,6 +213,7 @@ impl ChunkReader {
         finish_reason(native_finish)?;
         let finish = finish_reason(finish)?;
         let index = index.count().unwrap_or(0);
+        let has_siblings = self.choices.len() > 1;
         let Some(choice) = self.choices.get_mut(index as usize) else {
             return Ok(None);
         };
@@ -206,13 +244,32 @@ impl ChunkReader {
             content.or(refusal).inside(),
         );
         let has_calls = !calls.or(legacy_call).is_blank();
+        let parts = if content.is_array() {
+            content.raw()
+        } else {
+            ""
+        };
+        let bytes = trace.len() + answer.len() + parts.len();
+        let bytes = bytes + usize::from(has_calls) * calls.or(legacy_call).raw().len();
+        // A count that first comes with the finish reason is the final one.
+        let is_running = is_piece && finish.is_none() || choice.counter.running().is_some();
+        let running = count.filter(|_| is_running);
+        let tokens = choice.counter.measure(running, bytes);
+        if running.is_some() && (finish.is_none() || has_siblings) {
+            self.usage.forget_output();
+        }
+        if bytes > 0
+            && let Some(prompt) = self.usage.take_prompt_news()
+        {
+            sink(Delta::Prompt(prompt));
+        }
         let logprobs = match self.top_logprobs {
             Some(top) if self.gives_every_logprob => {
                 sink(Delta::Content {
                     choice: index,
                     text: Escaped::trusted(b""),
                     logprobs: &logprobs::canonical(logprobs, top)?,
-                    tokens: 0,
+                    tokens: tokens.spent(),
                 });
                 Vec::new()
             }
@@ -222,7 +279,7 @@ impl ChunkReader {
             _ => Vec::new(),
         };
 
-        let mut deltas = DeltaWriter::new(index, sink);
+        let mut deltas = DeltaWriter::new(index, tokens, sink);
         choice.unchecked_text(TextField::Reasoning, trace, &[], &mut deltas)?;
         read_parts(choice, content, &mut deltas)?;
         choice.unchecked_text(TextField::Content, answer, &logprobs, &mut deltas)?;
@@ -254,7 +311,7 @@ impl ChunkReader {
             self.unfinished -= usize::from(!choice.is_finished());
             choice.finish(reason, &mut deltas);
         }
-        deltas.close();
+        deltas.close(&mut choice.counter);
 
         let is_plain =
             finish.is_none() && !has_calls && !content.is_array() && self.top_logprobs.is_none();
@@ -344,48 +401,4 @@ fn finish_reason(reason: LenientValue<'_>) -> Result<Option<FinishReason>, Fault
 
 fn utf8(bytes: &[u8]) -> Cow<'_, str> {
     simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
-}
-
-struct OnlyText<'a> {
-    choice: u32,
-    field: TextField,
-    text: &'a str,
-}
-
-/// The last plain chunk with its text cut out. A chunk with the same bytes around the inside of a
-/// valid string has the same structure, so it needs no parsing.
-#[derive(Default)]
-struct ChunkPattern {
-    around: Vec<u8>,
-    /// Where the text goes in `around`. It is 0 until a pattern has been learned.
-    cut: usize,
-    choice: u32,
-    field: TextField,
-}
-
-impl ChunkPattern {
-    fn learn(&mut self, chunk: LenientValue<'_>, found: OnlyText<'_>) {
-        let bytes = chunk.raw().as_bytes();
-        let around = bytes.len() - found.text.len();
-        if let Some(cut) = chunk
-            .offset_of(found.text)
-            .filter(|_| around <= PATTERN_BYTES_MAX && memchr::memchr(b'\n', bytes).is_none())
-        {
-            self.around.clear();
-            self.around.reserve_exact(around);
-            self.around.extend_from_slice(&bytes[..cut]);
-            self.around
-                .extend_from_slice(&bytes[cut + found.text.len()..]);
-            (self.cut, self.choice, self.field) = (cut, found.choice, found.field);
-        }
-    }
-
-    fn text_of<'a>(&self, chunk: &'a [u8]) -> Option<Escaped<'a>> {
-        let (before, after) = self.around.split_at(self.cut);
-        let text = chunk.strip_prefix(before)?.strip_suffix(after)?;
-        if self.cut == 0 || text.is_empty() {
-            return None;
-        }
-        Escaped::check(text)
-    }
 }

@@ -1,6 +1,6 @@
 //! What a reader gives its caller.
 
-use super::usage::ReportedUsage;
+use super::usage::{PromptUsage, ReportedUsage};
 use crate::canonical::{Ending, Fault};
 use crate::json::Escaped;
 
@@ -8,29 +8,62 @@ use crate::json::Escaped;
 /// so it is a valid place to resume from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Delta<'a> {
+    /// The engine's count of the prompt. It comes only just before output.
+    Prompt(PromptUsage),
     Reasoning {
         choice: u32,
         text: Escaped<'a>,
-        /// The upstream chunks that this stands for; 0 if an earlier delta counted them.
-        tokens: u32,
+        tokens: ChunkTokens,
     },
     Content {
         choice: u32,
         text: Escaped<'a>,
         /// Logprob entries as `logprobs.rs` writes them, comma-separated with no brackets.
         logprobs: &'a [u8],
-        tokens: u32,
+        tokens: ChunkTokens,
     },
-    /// Output that gives no text yet: a call fragment or a possible tag. Text that only repeats
-    /// the prefill counts as no token.
+    /// Output that gives no text yet. Text that only repeats the prefill counts as no token.
     Held {
-        tokens: u32,
-        bytes: usize,
+        choice: u32,
+        output: HeldOutput,
+        tokens: ChunkTokens,
     },
     /// Every choice has finished. The caller waits briefly, then calls [`Reader::end`].
     AwaitingUsage,
     Finished(Completion),
     Failed(Fault),
+}
+
+/// The tokens of an upstream chunk. Of the chunk's deltas, only the first has them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChunkTokens {
+    /// The engine's running count grew by this much.
+    Counted(u32),
+    /// The engine gave no count, so all that is known is that a chunk has a token or more.
+    AtLeast(u32),
+}
+
+impl ChunkTokens {
+    pub fn get(self) -> u32 {
+        let (Self::Counted(tokens) | Self::AtLeast(tokens)) = self;
+        tokens
+    }
+
+    /// What the later deltas of the same chunk have.
+    pub fn spent(self) -> Self {
+        match self {
+            Self::Counted(_) => Self::Counted(0),
+            Self::AtLeast(_) => Self::AtLeast(0),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeldOutput {
+    /// It may be part of a tag. If it is not, a later delta gives it.
+    Text,
+    /// A fragment of a tool call, with its decoded size.
+    Call { bytes: usize },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

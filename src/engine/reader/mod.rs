@@ -2,10 +2,12 @@
 
 mod choice;
 mod chunk;
+mod counter;
 mod delta;
 mod fault;
 mod framing;
 mod logprobs;
+mod pattern;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -20,8 +22,8 @@ use crate::canonical::{Fault, Request};
 use chunk::ChunkReader;
 use framing::{FrameSplitter, ReadEnd};
 
-pub use delta::{Completion, Delta};
-pub use usage::ReportedUsage;
+pub use delta::{ChunkTokens, Completion, Delta, HeldOutput};
+pub use usage::{PromptUsage, ReportedUsage};
 
 /// Reads one attempt's reply, and gives exactly one `Finished` or `Failed`.
 pub struct Reader {
@@ -40,7 +42,7 @@ impl Reader {
         let plan = PrefillPlan::new(target, upstream);
         Self {
             framing: FrameSplitter::default(),
-            chunks: ChunkReader::new(target, upstream.request, &plan, call_id_seed),
+            chunks: ChunkReader::new(target, upstream, &plan, call_id_seed),
             refusal: None,
             retry_after: None,
             eof_finishes: target.dialect.eof_finishes,
@@ -105,6 +107,11 @@ impl Reader {
     /// Starts to fetch what the next token will need.
     pub fn prefetch(&self) {
         self.chunks.prefetch();
+    }
+
+    /// Whether the engine has counted the output so far.
+    pub fn has_usage(&self) -> bool {
+        self.chunks.reported().completion.is_some()
     }
 
     pub fn is_over(&self) -> bool {

@@ -14,8 +14,41 @@ pub struct ReportedUsage {
     pub reasoning: Option<u32>,
 }
 
+/// The engine's count of a prompt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PromptUsage {
+    pub tokens: u32,
+    pub cached: Option<u32>,
+}
+
+/// Where a chunk has its figures.
+#[derive(Clone, Copy)]
+pub(super) struct ChunkFigures<'a> {
+    pub usage: LenientValue<'a>,
+    pub timings: LenientValue<'a>,
+}
+
+impl<'a> ChunkFigures<'a> {
+    pub fn output_count(self) -> LenientValue<'a> {
+        (self.usage.get("completion_tokens")).or(self.timings.get("predicted_n"))
+    }
+
+    /// The numbers that grow with the output.
+    pub fn changing(self) -> impl Iterator<Item = LenientValue<'a>> {
+        let details = self.usage.get("completion_tokens_details");
+        let members = [self.usage, details, self.timings].into_iter();
+        let members = members.flat_map(LenientValue::entries);
+        let changes = |name: &str| !name.starts_with("prompt") && !name.contains("cache");
+        members
+            .filter(move |(name, value)| changes(name) && value.raw().parse::<f64>().is_ok())
+            .map(|(_, value)| value)
+    }
+}
+
 pub(super) struct UsageReader {
     latest: ReportedUsage,
+    /// The prompt's figures as the caller was last given them.
+    announced: Option<PromptUsage>,
     prompt_surplus: u32,
     misses_choices: bool,
 }
@@ -24,13 +57,14 @@ impl UsageReader {
     pub fn new(target: &Target, request: &Request) -> Self {
         Self {
             latest: ReportedUsage::default(),
+            announced: None,
             prompt_surplus: target.prompt_surplus,
             misses_choices: target.dialect.usage_covers_one_choice && request.choices > 1,
         }
     }
 
     /// Figures are running totals, so each replaces the last.
-    pub fn read(&mut self, usage: LenientValue<'_>, timings: LenientValue<'_>) {
+    pub fn read(&mut self, ChunkFigures { usage, timings }: ChunkFigures<'_>) {
         if usage.or(timings).is_blank() {
             return;
         }
@@ -64,13 +98,27 @@ impl UsageReader {
             reasoning = reasoning.max(Some(total - prompt - visible));
         }
         let cached = input.get("cached_tokens").or(hits).or(cached).count();
-        let cached = cached.or_else(|| timings.get("cache_n").count());
+        let [reused, computed] = timings.pick(["cache_n", "prompt_n"]);
+        let cached = cached.or(reused.count());
+        let prompt = prompt.or_else(|| reused.count()?.checked_add(computed.count()?));
         self.latest = ReportedUsage {
             prompt: prompt.or(self.latest.prompt),
             cached: cached.or(self.latest.cached),
             completion: completion.or(self.latest.completion),
             reasoning: reasoning.or(self.latest.reasoning),
         };
+    }
+
+    /// Forgets the output's figures, which were one choice's running count and not a final one.
+    pub fn forget_output(&mut self) {
+        (self.latest.completion, self.latest.reasoning) = (None, None);
+    }
+
+    /// The prompt's figures, if they have changed since the last call.
+    pub fn take_prompt_news(&mut self) -> Option<PromptUsage> {
+        let ReportedUsage { prompt, cached, .. } = self.reported();
+        let news = prompt.map(|tokens| PromptUsage { tokens, cached });
+        news.filter(|_| std::mem::replace(&mut self.announced, news) != news)
     }
 
     pub fn reported(&self) -> ReportedUsage {

@@ -7,7 +7,8 @@ mod tests;
 use super::prefill::PrefillPlan;
 use super::reasoning::ThinkingSetting;
 use super::{
-    CapField, Continuation, Dialect, Target, ThinkingSwitch, UpstreamRequest, template_switches,
+    CapField, Continuation, Dialect, RunningUsage, Target, ThinkingSwitch, UpstreamRequest,
+    template_switches,
 };
 use crate::canonical::{
     Abilities, Effort, Message, OutputFormat, Request, Thinking, Tool, ToolChoice,
@@ -33,9 +34,7 @@ pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice 
         body.value("model", &target.model);
         messages::write(body, target, &plan);
         body.raw("stream", b"true");
-        if dialect.stream_options {
-            body.raw("stream_options", br#"{"include_usage":true}"#);
-        }
+        write_usage_options(body, dialect);
         let cap_field = match dialect.cap_field {
             CapField::MaxTokens => "max_tokens",
             CapField::MaxCompletionTokens => "max_completion_tokens",
@@ -57,6 +56,37 @@ pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice 
         }
     });
     out
+}
+
+/// The JSON body that asks an engine to render or count a prompt. It has all that a template reads.
+pub(super) fn write_prompt(target: &Target, request: &Request) -> Splice {
+    let plan = PrefillPlan::new(target, &UpstreamRequest::new(request));
+    let mut out = Splice::default();
+    ObjectWriter::write(&mut out, |body| {
+        body.value("model", &target.model);
+        messages::write(body, target, &plan);
+        if request.offers_tools() {
+            write_tools(body, &target.dialect, request);
+        }
+        write_thinking(body, target, plan.thinking);
+        write_continuation(body, &target.dialect, &plan);
+    });
+    out
+}
+
+fn write_usage_options(body: &mut ObjectWriter<'_>, dialect: &Dialect) {
+    let options: &[u8] = match dialect.running_usage {
+        Some(RunningUsage::StreamOption) => {
+            br#"{"include_usage":true,"continuous_usage_stats":true}"#
+        }
+        Some(RunningUsage::Timings) | None => br#"{"include_usage":true}"#,
+    };
+    if dialect.stream_options {
+        body.raw("stream_options", options);
+    }
+    if dialect.running_usage == Some(RunningUsage::Timings) {
+        body.raw("timings_per_token", b"true");
+    }
 }
 
 fn write_sampling(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request) {

@@ -38,7 +38,13 @@ fn resumed(engine: Engine, model: &str, fields: Value, so_far: [&str; 2]) -> Val
 
 /// The fields beyond those that every request has.
 fn extras(mut body: Value) -> Value {
-    let common = ["model", "messages", "stream", "stream_options"];
+    let common = [
+        "model",
+        "messages",
+        "stream",
+        "stream_options",
+        "timings_per_token",
+    ];
     body.as_object_mut()
         .unwrap()
         .retain(|name, _| !common.contains(&name.as_str()));
@@ -67,11 +73,28 @@ fn only_known_fields_that_do_something_are_sent() {
     let fields =
         json!({"n_predict": 9, "chat_template": "x", "user": "u", "frequency_penalty": 0, "n": 1});
     let expected = json!({
-        "model": "m", "messages": [user("Hi")], "stream": true, "stream_options": {"include_usage": true},
+        "model": "m", "messages": [user("Hi")], "stream": true,
+        "stream_options": {"include_usage": true, "continuous_usage_stats": true},
     });
     assert_eq!(sent(Engine::Vllm, fields.clone()), expected);
     for engine in Engine::ALL {
         assert_eq!(extras(sent(engine, fields.clone())), json!({}), "{engine}");
+    }
+}
+
+#[test]
+fn running_usage_is_asked_for_only_where_the_engine_has_it() {
+    for engine in Engine::ALL {
+        let body = sent(engine, json!({}));
+        let asked = [
+            &body["stream_options"]["continuous_usage_stats"],
+            &body["timings_per_token"],
+        ];
+        let expected = [
+            matches!(engine, Engine::Vllm | Engine::Sglang),
+            engine == Engine::LlamaCpp,
+        ];
+        assert_eq!(asked.map(|it| it == true), expected, "{engine}");
     }
 }
 

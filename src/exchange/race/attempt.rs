@@ -127,6 +127,8 @@ pub(super) struct LiveAttempt {
     pub purpose: Purpose,
     pub from: ResumeFrom,
     pub has_cap: bool,
+    /// All of its request has been written to the engine.
+    pub is_sent: bool,
     /// The output of earlier attempts that it was sent to go on from.
     pub tokens_resent: u32,
     pub tokens_received: u32,

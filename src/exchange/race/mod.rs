@@ -114,6 +114,12 @@ impl Race {
         }
     }
 
+    pub fn handle_sent(&mut self, id: AttemptId) {
+        for attempt in self.state.live_mut() {
+            attempt.is_sent |= attempt.id == id;
+        }
+    }
+
     /// Reports real tokens. The attempt that gives one leads, and any other is cancelled.
     pub fn handle_tokens(&mut self, now: Instant, id: AttemptId, tokens: u32) -> Lead {
         let lead = match &self.state {
@@ -124,7 +130,7 @@ impl Race {
         else {
             return Lead::Stale;
         };
-        leader.tokens_received += tokens;
+        leader.tokens_received = leader.tokens_received.saturating_add(tokens);
         let is_same_read = std::mem::replace(&mut leader.active_at, now) == now;
         match lead {
             Lead::Taken(_) => leader.dispatch.first_token(now),
@@ -298,8 +304,15 @@ impl Race {
     }
 
     /// Whether an engine is working on the request.
-    pub fn is_running(&self) -> bool {
-        self.state.live().next().is_some()
+    pub fn has_reached_engine(&self) -> bool {
+        self.state.leader().is_some() && self.is_running() || self.state.live().any(|it| it.is_sent)
+    }
+
+    /// The route that wrote the output so far, or else one that has been sent the request.
+    pub fn last_recipient(&self) -> Option<&Arc<Route>> {
+        let sent = || self.state.live().find(|attempt| attempt.is_sent);
+        self.last_writer()
+            .or_else(|| Some(sent()?.dispatch.route()))
     }
 
     pub fn leader(&self) -> Option<&Arc<Route>> {
@@ -312,6 +325,10 @@ impl Race {
 
     pub fn log(&self) -> &[EndedAttempt] {
         &self.log
+    }
+
+    fn is_running(&self) -> bool {
+        self.state.live().next().is_some()
     }
 
     fn keeps_time(&self) -> bool {
@@ -456,6 +473,7 @@ impl Race {
             purpose: self.next_purpose(),
             from,
             has_cap: start.sends_cap,
+            is_sent: false,
             tokens_resent: options.resent_tokens(from),
             tokens_received: 0,
             active_at: now,

@@ -6,7 +6,6 @@ use super::world::{Behaviour, CONTINUES, Report, World, request};
 use crate::admission::Quota;
 use crate::canonical::{Abilities, ErrorCode, FinishReason, Money, Request};
 use crate::store::{AttemptOutcome, ChargeOutcome};
-use crate::tokens::estimate_prompt;
 
 const PROMPT: u32 = PROMPT_TOKENS as u32;
 
@@ -18,8 +17,21 @@ fn world() -> World {
     World::new(&[CONTINUES; 2])
 }
 
+/// The prompt's 17 bytes, at the first guess of three to a token.
 fn own_prompt_count() -> u32 {
-    estimate_prompt(&request(true))
+    6
+}
+
+fn counting(tokens_per_chunk: usize) -> Conduct {
+    Conduct {
+        counts: true,
+        tokens_per_chunk,
+        ..Conduct::healthy()
+    }
+}
+
+fn digits(count: usize) -> Story {
+    Story::new("", &"7|".repeat(count))
 }
 
 /// Prompt tokens, completion tokens, and whether either is our own count.
@@ -56,6 +68,7 @@ fn figures_that_are_missing_or_cannot_be_true_are_our_own() {
         json!(null),
         json!({"prompt_tokens": 0, "completion_tokens": 0}),
         json!({"prompt_tokens": 9_000_000, "completion_tokens": 9_000_000}),
+        json!({"prompt_tokens": 4_000, "completion_tokens": 4_000}),
     ] {
         let report = world().play(request(true), &story(), &reporting(usage));
         assert_eq!(billed(&report), (own_prompt_count(), 4, true));
@@ -191,7 +204,7 @@ fn invalid_output_is_redone_twice_and_charged_for_its_last_attempt() {
 #[test]
 fn an_answer_ends_with_length_when_the_money_does() {
     let mut world = world();
-    world.balance = Money(i64::from(own_prompt_count()) * 10 + 250);
+    world.balance = Money(i64::from(own_prompt_count()) * 10 + 230);
     let report = world.play(request(true), &story(), &[]);
     assert_eq!(
         (&report.content[..], report.finish),
@@ -240,7 +253,121 @@ fn a_stream_whose_check_panics_is_still_charged() {
     world.checks_panic = true;
     let report = world.play(request(true), &story(), &[]);
     assert_eq!(report.error(), Some(ErrorCode::StreamInterrupted));
-    assert_eq!(billed(&report), (own_prompt_count(), 4, true));
+    assert_eq!(billed(&report), (PROMPT, 4, true));
+}
+
+#[test]
+fn a_figure_above_the_cap_is_replaced() {
+    let capped = Request {
+        max_tokens: Some(16),
+        ..request(true)
+    };
+    let script = reporting(json!({"prompt_tokens": 9, "completion_tokens": 17}));
+    assert_eq!(
+        billed(&world().play(capped, &story(), &script)),
+        (9, 4, true)
+    );
+}
+
+#[test]
+fn reasoning_that_a_host_keeps_to_itself_is_charged() {
+    let script = reporting(json!({
+        "prompt_tokens": 9, "completion_tokens": 904, "completion_tokens_details": {"reasoning_tokens": 900},
+    }));
+    assert_eq!(
+        billed(&world().play(request(true), &story(), &script)),
+        (9, 904, false)
+    );
+}
+
+#[test]
+fn a_prompt_that_no_engine_received_is_free() {
+    let mut world = world();
+    (world.connects, world.client.leaves_at) = (false, Some(10));
+    assert!(world.play(request(true), &story(), &[]).charges.is_empty());
+}
+
+#[test]
+fn an_image_in_a_cut_request_is_not_free() {
+    let mut request = request(true);
+    let body = r#"{"model":"m","messages":[{"role":"user","content":[
+        {"type":"image_url","image_url":{"url":"data:image/png;base64,iVBORw0KGgo="}}]}]}"#;
+    let (with_image, _) = crate::api::decode(crate::api::Api::Chat, body.into()).unwrap();
+    request.messages[0]
+        .content
+        .extend(with_image.messages[0].content.clone());
+    request.stop = vec!["b".into()];
+    assert_eq!(
+        billed(&world().play(request, &story(), &[])),
+        (own_prompt_count() + 1024, 2, true)
+    );
+}
+
+#[test]
+fn output_ends_at_the_context_length() {
+    let report = world().play(request(true), &digits(9_000), &[counting(2)]);
+    assert_eq!(report.finish, Some(FinishReason::Length));
+    assert_eq!(billed(&report), (PROMPT, 8192 - PROMPT, false));
+}
+
+#[test]
+fn a_resume_gets_the_cap_less_the_tokens_and_not_the_chunks() {
+    let capped = Request {
+        max_tokens: Some(60),
+        ..request(true)
+    };
+    let dying = Conduct {
+        mishap: Some((2, Reset)),
+        ..counting(4)
+    };
+    let report = world().play(capped, &digits(100), &[dying, counting(4)]);
+    assert_eq!((report.starts[1].cap, report.content.len()), (Some(52), 60));
+    assert_eq!(billed(&report), (PROMPT, 60, false));
+}
+
+#[test]
+fn a_route_that_ignores_the_cap_in_uncounted_chunks_is_cut_by_its_rate() {
+    let capped = Request {
+        max_tokens: Some(60),
+        ..request(true)
+    };
+    let ignoring = Conduct {
+        obeys_cap: false,
+        tokens_per_chunk: 50,
+        ..Conduct::healthy()
+    };
+    let report = world().play(capped, &Story::new("", &" abc|".repeat(2_000)), &[ignoring]);
+    assert_eq!(
+        (report.content.len(), report.finish),
+        (240, Some(FinishReason::Length))
+    );
+    assert_eq!(billed(&report).1, 60);
+}
+
+#[test]
+fn an_engine_that_clamps_the_cap_is_always_sent_one() {
+    for (cap, sent) in [(8_190, 8_190), (100_000, 8_191)] {
+        let capped = Request {
+            max_tokens: Some(cap),
+            ..request(true)
+        };
+        assert_eq!(
+            world().play(capped, &story(), &[]).starts[0].cap,
+            Some(sent)
+        );
+    }
+}
+
+#[test]
+fn money_buys_tokens_and_not_chunks() {
+    for tokens_per_chunk in [1, 4, 50, 300] {
+        let mut world = world();
+        world.balance = Money(i64::from(PROMPT) * 10 + 500 * 100);
+        let report = world.play(request(true), &digits(2_000), &[counting(tokens_per_chunk)]);
+        let bought = 500 - 500 % tokens_per_chunk;
+        assert_eq!(report.content.len(), bought);
+        assert_eq!(billed(&report), (PROMPT, bought as u32, false));
+    }
 }
 
 #[test]

@@ -40,13 +40,18 @@ fn pieces(text: &str) -> Vec<String> {
 pub struct Conduct {
     pub first_token_ms: u64,
     pub gap_ms: u64,
-    /// After how many tokens, and what.
+    /// After how many chunks, and what.
     pub mishap: Option<(usize, Mishap)>,
     /// Replaces the story.
     pub story: Option<Story>,
     /// Replaces the usage.
     pub usage: Option<Value>,
     pub obeys_cap: bool,
+    /// Each chunk has the usage so far.
+    pub counts: bool,
+    pub tokens_per_chunk: usize,
+    /// Text is written in ASCII, with escapes.
+    pub escapes: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +74,9 @@ impl Conduct {
             story: None,
             usage: None,
             obeys_cap: true,
+            counts: false,
+            tokens_per_chunk: 1,
+            escapes: false,
         }
     }
 
@@ -125,17 +133,34 @@ impl Conduct {
             || json!({"prompt_tokens": PROMPT_TOKENS + resent, "completion_tokens": deltas.len()}),
         );
 
-        let chunk = |delta: &Value| {
-            format!("data: {{\"choices\":[{{\"index\":0,\"delta\":{delta}}}]}}\n\n")
+        let chunk = |(delta, count): (Value, usize)| {
+            let delta = if self.escapes {
+                in_ascii(&delta.to_string())
+            } else {
+                delta.to_string()
+            };
+            let prompt = PROMPT_TOKENS + resent;
+            let usage = match self.counts {
+                true => {
+                    format!(r#","usage":{{"prompt_tokens":{prompt},"completion_tokens":{count}}}"#)
+                }
+                false => String::new(),
+            };
+            format!("data: {{\"choices\":[{{\"index\":0,\"delta\":{delta}}}]{usage}}}\n\n")
         };
         let ending = format!(
             "data: {{\"choices\":[{{\"index\":0,\"delta\":{{}},\"finish_reason\":\"{reason}\"}}]}}\n\n\
              data: {{\"choices\":[],\"usage\":{usage}}}\n\ndata: [DONE]\n\n"
         );
-        let role = chunk(&json!({"role": "assistant", "content": ""}));
+        let role = chunk((json!({"role": "assistant", "content": ""}), 0));
         let mut wire = vec![(1, Wire::Head(200)), (1, Wire::Bytes(role + ": hello\n\n"))];
         let mut at = self.first_token_ms;
-        for (sent, bytes) in deltas.iter().map(chunk).chain([ending]).enumerate() {
+        for (sent, bytes) in batch(deltas, self.tokens_per_chunk)
+            .into_iter()
+            .map(chunk)
+            .chain([ending])
+            .enumerate()
+        {
             let last = match self.mishap.filter(|&(after, _)| after == sent) {
                 None | Some((_, Mishap::Status(_) | Mishap::Stale)) => None,
                 Some((_, Mishap::StallMs(ms))) => {
@@ -161,6 +186,32 @@ impl Conduct {
         }
         wire
     }
+}
+
+/// Joins runs of content into chunks. Each comes with the number of tokens up to its end.
+fn batch(deltas: Vec<Value>, tokens_per_chunk: usize) -> Vec<(Value, usize)> {
+    let mut chunks: Vec<(Value, usize)> = Vec::new();
+    for (position, delta) in deltas.into_iter().enumerate() {
+        let open = chunks
+            .last_mut()
+            .filter(|_| position % tokens_per_chunk > 0);
+        match (open, delta["content"].as_str()) {
+            (Some((last, count)), Some(more)) if last["content"].is_string() => {
+                last["content"] = [last["content"].as_str().unwrap(), more].concat().into();
+                *count += 1;
+            }
+            _ => chunks.push((delta, position + 1)),
+        }
+    }
+    chunks
+}
+
+pub fn in_ascii(json: &str) -> String {
+    let unit = |unit: u16| match u8::try_from(unit) {
+        Ok(ascii @ ..0x80) => char::from(ascii).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(unit).collect()
 }
 
 pub enum Wire {

@@ -2,6 +2,7 @@
 
 mod charges;
 mod engine;
+mod invariance;
 mod simulation;
 mod timelines;
 mod world;

@@ -4,11 +4,12 @@ use fastrand::Rng;
 
 use super::engine::{Conduct, Mishap, PROMPT_TOKENS, Story};
 use super::world::{CONTINUES, CONTINUES_ALL, Report, World, request};
-use crate::canonical::{Abilities, ErrorCode, Request};
+use crate::canonical::{Abilities, ErrorCode, Request, Tokens};
 
 const WORLDS: u64 = 200;
 const REQUESTS_PER_WORLD: usize = 500;
 const STOP: &str = "<end>";
+const STOP_TOKENS: usize = 3;
 
 #[test]
 fn a_hundred_thousand_requests_lose_and_repeat_nothing() {
@@ -31,7 +32,9 @@ fn a_hundred_thousand_requests_lose_and_repeat_nothing() {
                 conduct(&mut random, &routes[id])
             });
             let context = || format!("seed {seed}, request {number}: {report:?}");
-            if let Err(broken) = check(&request, &story, &report, must_succeed) {
+            let all_count = report.starts.iter().all(|it| routes[it.route].counts);
+            let checked = check(&request, &story, &report, must_succeed);
+            if let Err(broken) = checked.and_then(|()| check_charge(&story, &report, all_count)) {
                 panic!("{broken}; {}", context());
             }
             disturbed += usize::from(report.starts.len() > 1);
@@ -49,6 +52,7 @@ fn a_hundred_thousand_requests_lose_and_repeat_nothing() {
 struct Route {
     abilities: Abilities,
     fault_rate: f32,
+    counts: bool,
 }
 
 fn route(random: &mut Rng) -> Route {
@@ -57,6 +61,7 @@ fn route(random: &mut Rng) -> Route {
             .choice([Abilities::empty(), CONTINUES, CONTINUES_ALL, CONTINUES_ALL])
             .unwrap(),
         fault_rate: random.choice([0.0, 0.2, 0.5, 0.9]).unwrap(),
+        counts: random.bool(),
     }
 }
 
@@ -97,6 +102,7 @@ fn conduct(random: &mut Rng, route: &Route) -> Conduct {
         first_token_ms: random.u64(2..200),
         gap_ms: random.u64(..30),
         mishap: (random.f32() < route.fault_rate).then(|| (random.usize(..7), mishap)),
+        counts: route.counts,
         ..Conduct::healthy()
     }
 }
@@ -107,7 +113,6 @@ fn check(
     report: &Report,
     must_succeed: bool,
 ) -> Result<(), &'static str> {
-    let ensure = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
     let said = story.content.concat();
     let content = said.split(STOP).next().unwrap();
     let trace = story.trace.concat();
@@ -162,15 +167,49 @@ fn check(
         report.calls.concat() == story.call.concat(),
         "the call was lost or repeated",
     )?;
-    let tokens = usage.ok_or("it was not charged")?.tokens;
-    let told = story.trace.len() + story.content.len() + story.call.len();
-    let exact = request.stop.is_empty() && thoughts.len() <= 1;
+    ensure(usage.is_some(), "it was not charged")
+}
+
+/// The charge is the prompt once and each token that was accepted, but for a trace begun anew.
+fn check_charge(story: &Story, report: &Report, all_count: bool) -> Result<(), &'static str> {
+    let Some(charge) = report.charges.first() else {
+        return Ok(());
+    };
+    let Tokens {
+        prompt, completion, ..
+    } = charge.usage.tokens;
+    let last_trace = report.trace.rsplit(" t0").next().unwrap_or_default();
+    let traced = usize::from(!report.trace.is_empty()) + last_trace.matches('t').count();
+    let told = traced + report.content.matches('c').count();
+    let output = match (report.error(), report.content.ends_with('!')) {
+        (None, false) => told + story.call.len()..=told + story.call.len(),
+        (None, true) => told + STOP_TOKENS..=told + STOP_TOKENS,
+        (Some(_), false) => told..=told,
+        // The client cannot see how much of the stop string had come.
+        (Some(_), true) => told + 1..=told + STOP_TOKENS - 1,
+    };
     ensure(
-        !exact || tokens.completion as usize == told,
+        output.contains(&(completion as usize)),
         "the output was miscounted",
     )?;
     ensure(
-        !request.stop.is_empty() || tokens.prompt as usize == PROMPT_TOKENS,
+        !(all_count && charge.estimated),
+        "a counted reply was estimated",
+    )?;
+    // An estimate lies between the first guess and what the route's figures have taught since.
+    let is_guessed =
+        charge.estimated && (report.error().is_some() || report.content.ends_with('!'));
+    let least = if is_guessed {
+        PROMPT_TOKENS / 2
+    } else {
+        PROMPT_TOKENS
+    };
+    ensure(
+        (least..=PROMPT_TOKENS).contains(&(prompt as usize)),
         "the prompt was miscounted",
     )
+}
+
+fn ensure(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
+    holds.then_some(()).ok_or(otherwise)
 }

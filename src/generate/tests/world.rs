@@ -43,6 +43,8 @@ pub struct World {
     has_outage: bool,
     /// Routes answer health checks.
     pub alive: bool,
+    /// Routes accept connections.
+    pub connects: bool,
     /// Cancelled attempts go on delivering what they had queued.
     pub late_events: bool,
     /// The gateway gives up on the request during the next check that leaves the shard.
@@ -122,6 +124,7 @@ impl World {
             memory: Quota::new(1 << 30, 1),
             has_outage: false,
             alive: true,
+            connects: true,
             late_events: true,
             stops_in_check: false,
             checks_panic: false,
@@ -202,6 +205,9 @@ impl World {
                         });
                         let wire = conduct(route).perform(story, &sent);
                         let (_, reader) = attempt.write();
+                        if self.connects {
+                            exchange.handle_sent(id);
+                        }
                         attempts.insert(id.0, Attempt::new(now, wire, reader));
                         let live = attempts
                             .values()
@@ -228,7 +234,9 @@ impl World {
                         if check.cost() == TaskCost::Computes && take(&mut self.stops_in_check) {
                             exchange.fail(now, Error::overloaded(), &mut |it| report.see(it));
                         }
-                        let result = (!self.checks_panic).then(|| check.run());
+                        // The modelled engines have no tokenize endpoint.
+                        let runs = !self.checks_panic && check.cost() != TaskCost::WaitsOnNetwork;
+                        let result = runs.then(|| check.run());
                         exchange.handle_task(result, &mut |it| report.see(it));
                     }
                 }

@@ -137,8 +137,8 @@ fn an_interrupted_answer_is_charged_what_was_accepted() {
     let (gateway, _engine) = two_routes([cut, Script::error(400, "no")]);
     let reply = gateway.stream(&ask(PROMPT)).finish();
     assert_eq!(reply.error()["code"], "stream_interrupted");
-    assert_eq!(cost_in(reply.usage()), price(12, 2));
-    assert_charged(&gateway, [12, 2], price(12, 2), "interrupted");
+    assert_eq!(cost_in(reply.usage()), price(10, 2));
+    assert_charged(&gateway, [10, 2], price(10, 2), "interrupted");
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn a_request_with_search_is_charged_its_rounds_and_the_searches_that_succeeded()
 fn an_answer_ends_with_length_when_the_money_does() {
     let (site, engine) = (Site::sqlite(), Engine::telling(&words(6_000)));
     // More than the first hold, so that it has to be extended first.
-    let (_, key) = site.fund(WORKSPACE, price(12, 5_000));
+    let (_, key) = site.fund(WORKSPACE, price(10, 5_000));
     let gateway = site.serve(&engine, &key);
     let reply = gateway.stream(&ask(PROMPT)).finish();
     assert_eq!(reply.finish_reason(), "length");
@@ -224,18 +224,227 @@ fn just_enough_money_buys_the_whole_answer_to_a_long_prompt() {
 }
 
 #[test]
-fn chunks_of_many_tokens_buy_little_more_than_the_money_covers() {
-    let chunk = words(60);
+fn chunks_of_many_tokens_buy_no_more_than_the_money_covers() {
+    let chunk = " abc".repeat(60);
     let script = (0..100).fold(Script::stream(), |script, _| script.content(&chunk));
-    let engine = Engine::playing([script.finish("stop").usage(12, 6_000).done()]);
-    // Six characters count as a token, and these words have five.
-    for (paid_for, told, ending) in [(500, 600, "length"), (6_000, 6_000, "stop")] {
-        let site = Site::sqlite();
-        let (_, key) = site.fund(WORKSPACE, price(12, paid_for));
-        let reply = site.serve(&engine, &key).stream(&ask(PROMPT)).finish();
-        assert_eq!(reply.content().split_whitespace().count(), told);
-        assert_eq!(reply.finish_reason(), ending);
+    let script = script.finish("stop").usage(12, 6_000).done();
+    for script in [script.clone(), script.without_running_usage()] {
+        let engine = Engine::playing([script]);
+        for (paid_for, told, ending) in [(500, 480, "length"), (6_000, 6_000, "stop")] {
+            let site = Site::sqlite();
+            let (_, key) = site.fund(WORKSPACE, price(12, paid_for));
+            let reply = site.serve(&engine, &key).stream(&ask(PROMPT)).finish();
+            assert_eq!(reply.content().split_whitespace().count(), told);
+            assert_eq!(reply.finish_reason(), ending);
+            assert_eq!(site.balance(), price(0, paid_for - told));
+        }
     }
+}
+
+#[test]
+fn a_prompt_that_was_underestimated_leaves_less_for_output() {
+    let script = Script::stream().words(&words(500)).finish("stop");
+    let engine = Engine::playing([script.usage(600, 500).done()]);
+    let site = Site::sqlite();
+    let (_, key) = site.fund(WORKSPACE, price(600, 20));
+    let reply = site
+        .serve(&engine, &key)
+        .stream(&ask(&"7".repeat(600)))
+        .finish();
+    assert_eq!(reply.usage()["completion_tokens"], 20);
+    assert_eq!(site.balance(), Money::ZERO);
+}
+
+/// Sixteen tokens in four chunks, after a prompt of 100 of which 60 were cached.
+fn batched() -> Script {
+    let chunks = ["a b c d", " e f g h", " i j k l", " m n o p"];
+    let script = chunks
+        .into_iter()
+        .fold(Script::stream().role(), Script::content);
+    let usage = json!({
+        "prompt_tokens": 100, "completion_tokens": 16, "prompt_tokens_details": {"cached_tokens": 60},
+    });
+    script.finish("stop").usage_as(usage).done()
+}
+
+fn stopping_at(stop: &str) -> Value {
+    let mut request = ask(PROMPT);
+    request["stop"] = stop.into();
+    request
+}
+
+#[test]
+fn a_cut_reply_is_charged_the_engines_running_figures() {
+    let cost = price(40, 8) + Money(60 * 100);
+    let (gateway, _engine) = two_routes([batched()]);
+    gateway.chat(&stopping_at("g")).ok();
+    let charge = assert_charged(&gateway, [100, 8], cost, "completed");
+    assert_eq!(charge["estimated"], false);
+
+    let engine = Engine::playing([batched().after(2, Script::hang)]);
+    let gateway = Gateway::before([&engine]);
+    gateway.stream(&ask(PROMPT)).take_content(2);
+    assert_charged(&gateway, [100, 8], cost, "client_left");
+}
+
+#[test]
+fn after_a_failover_the_prompt_and_its_cached_share_are_the_first_engines() {
+    let rest = Script::stream()
+        .words(" x y")
+        .finish("stop")
+        .usage(93, 2)
+        .done();
+    let (gateway, _engine) = two_routes([batched().after(2, Script::close), rest]);
+    gateway.stream(&ask(PROMPT)).finish();
+    let charge = assert_charged(
+        &gateway,
+        [100, 10],
+        price(40, 10) + Money(60 * 100),
+        "completed",
+    );
+    assert_eq!(charge["estimated"], false);
+}
+
+#[test]
+fn a_call_that_is_lost_with_its_route_is_not_charged_though_text_followed_it() {
+    let call = Script::stream().content("a").call(0, "f", "{");
+    let call = (0..200).fold(call, |script, _| script.arguments(0, " "));
+    let dying = call.content(" b").close();
+    let rest = Script::stream()
+        .content(" c")
+        .finish("stop")
+        .usage(12, 1)
+        .done();
+    let (gateway, engine) = two_routes([dying, rest]);
+    let mut request = ask(PROMPT);
+    request["max_tokens"] = 300.into();
+    gateway.stream(&request).finish();
+    assert_eq!(engine.request(1).max_tokens(), Some(298));
+    assert_charged(&gateway, [10, 3], price(10, 3), "completed");
+}
+
+#[test]
+fn usage_that_comes_late_is_waited_for() {
+    let script = Script::stream().words("a b c").finish("stop");
+    let late = script
+        .sleep(Duration::from_millis(1300))
+        .usage(20, 3)
+        .done();
+    for script in [late.clone(), late.without_running_usage()] {
+        let (gateway, _engine) = two_routes([script]);
+        gateway.chat(&ask(PROMPT)).ok();
+        assert_charged(&gateway, [20, 3], price(20, 3), "completed");
+    }
+}
+
+#[test]
+fn a_cut_reply_with_no_running_usage_gets_the_cached_share_of_earlier_prompts() {
+    let engine = Engine::playing([batched().without_running_usage()]);
+    let gateway = Gateway::before([&engine]);
+    gateway.chat(&ask(PROMPT)).ok();
+    let usage = |gateway: &Gateway| gateway.chat(&stopping_at("g")).ok()["usage"].clone();
+    let own = usage(&gateway);
+    assert!(
+        own["prompt_tokens"].as_u64().unwrap().abs_diff(100) <= 5,
+        "{own}"
+    );
+    assert_eq!(
+        own["prompt_tokens_details"]["cached_tokens"],
+        own["prompt_tokens"]
+    );
+
+    let key = gateway.home.workspace("other", "100");
+    let others = usage(&gateway.with_key(&key));
+    assert_eq!(others["prompt_tokens_details"]["cached_tokens"], 0);
+}
+
+fn tokenized(count: usize) -> Script {
+    Script::json(200, json!({"count": count, "tokens": vec![1; count]}))
+}
+
+fn tokenize_requests(engine: &Engine) -> Vec<Value> {
+    let pages = engine.page_requests().into_iter();
+    pages
+        .filter(|page| page.target == "/tokenize")
+        .map(|page| page.json)
+        .collect()
+}
+
+#[test]
+fn the_route_counts_only_what_its_engine_left_uncounted() {
+    let (gateway, engine) = two_routes([batched().without_running_usage(), batched()]);
+    engine.set_page("/tokenize", tokenized(7));
+    gateway.chat(&stopping_at("g")).ok();
+    let charge = assert_charged(&gateway, [7, 7], price(7, 7), "completed");
+    assert_eq!(charge["estimated"], false);
+
+    gateway.chat(&stopping_at("g")).ok();
+    let [prompt, output] = <[Value; 2]>::try_from(tokenize_requests(&engine)).unwrap();
+    assert_eq!(prompt["messages"][0]["content"], PROMPT);
+    assert_eq!(output["prompt"], "a b c d e f g");
+}
+
+#[test]
+fn a_tokenize_endpoint_that_hangs_gives_way_to_the_estimate() {
+    let (gateway, engine) = two_routes([Script::stream().words("a b c d").hang()]);
+    engine.set_page("/tokenize", Script::status(200).hang());
+    gateway.chat(&stopping_at("c")).ok();
+    let charge = assert_charged(&gateway, [12, 3], price(12, 3), "completed");
+    assert_eq!(charge["estimated"], true);
+}
+
+#[test]
+fn a_prompt_near_the_limit_is_counted_by_a_route_that_the_request_may_use() {
+    let (private, retaining) = (Engine::telling("Yes"), Engine::telling("Yes"));
+    let gateway = Gateway::start(Config::routes([
+        Route::new("a", private.url()).with("engine = 'sglang'"),
+        Route::new("b", retaining.url()).with("engine = 'sglang'\nretains_data = true"),
+    ]));
+    let mut request = ask(&"word ".repeat(5_000));
+    (request["max_tokens"], request["provider"]) = (500.into(), json!({"zdr": true}));
+    private.set_page("/tokenize", tokenized(8_000));
+    for number in 0..8 {
+        gateway.chat(&request).ok();
+        assert_eq!(private.request(number).max_tokens(), Some(192));
+    }
+    private.set_page("/tokenize", tokenized(9_000));
+    let refusal = gateway.stream(&request).reply();
+    let error = refusal.assert_error(400, "context_length_exceeded");
+    assert!(
+        error["message"].as_str().unwrap().contains("9000"),
+        "{error}"
+    );
+    assert_eq!(
+        (
+            private.requests().len(),
+            tokenize_requests(&retaining).len()
+        ),
+        (8, 0)
+    );
+}
+
+#[test]
+fn llama_cpp_counts_a_cut_reply_as_it_counts_a_whole_one() {
+    let llama = Llama::start_vectorized("Q8_0", &[]);
+    let gateway = Gateway::start(Config::routes([llama.route("a")]));
+    let mut request = ask("Count from one to ten.");
+    (request["max_tokens"], request["temperature"]) = (6.into(), 0.into());
+    gateway.chat(&request).ok();
+    let whole = gateway.chat(&request);
+    (request["max_tokens"], request["stop"]) = (40.into(), whole.content().into());
+    assert_eq!(gateway.chat(&request).ok()["usage"], whole.ok()["usage"]);
+
+    let endpoint = keln::net::Endpoint::new(&llama.url().parse().unwrap(), None, None).unwrap();
+    endpoint.resolve().unwrap();
+    let endpoint = std::sync::Arc::new(endpoint);
+    let target = keln::engine::Target::new(MODEL, keln::engine::Engine::LlamaCpp.dialect());
+    let remote = || keln::engine::RemoteTokenizer::new(&target, &endpoint).unwrap();
+    let (decoded, _) = keln::api::decode(keln::api::Api::Chat, request.to_string().into()).unwrap();
+    assert_eq!(
+        json!(remote().count_prompt(&decoded)),
+        whole.ok()["usage"]["prompt_tokens"]
+    );
+    assert_eq!(remote().count_text("one two three"), Some(3));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod calls;
 mod endings;
 mod framing;
 mod reasoning;
+mod running;
 mod seam;
 
 use serde_json::{Value, json};
@@ -34,6 +35,7 @@ struct Read {
     logprobs: Vec<Value>,
     tokens: u32,
     awaited_usage: bool,
+    prompt: Option<PromptUsage>,
     end: Option<Result<Completion, Fault>>,
 }
 
@@ -99,7 +101,7 @@ impl Read {
         match delta {
             Delta::Reasoning { text, tokens, .. } => {
                 self.reasoning += &text.decode();
-                self.tokens += tokens;
+                self.tokens += tokens.get();
             }
             Delta::Content {
                 choice,
@@ -110,12 +112,13 @@ impl Read {
                 if choice == 0 {
                     self.content += &text.decode();
                 }
-                self.tokens += tokens;
+                self.tokens += tokens.get();
                 let entries = [b"[", logprobs, b"]"].concat();
                 self.logprobs
                     .extend(serde_json::from_slice::<Vec<Value>>(&entries).unwrap());
             }
-            Delta::Held { tokens, .. } => self.tokens += tokens,
+            Delta::Held { tokens, .. } => self.tokens += tokens.get(),
+            Delta::Prompt(prompt) => self.prompt = Some(prompt),
             Delta::AwaitingUsage => self.awaited_usage = true,
             Delta::Finished(completion) => self.end = Some(Ok(completion)),
             Delta::Failed(fault) => self.end = Some(Err(fault)),
