@@ -10,6 +10,7 @@ mod engine;
 mod failover;
 mod flood;
 mod meter;
+mod outage;
 mod peer;
 mod prompt;
 mod report;
@@ -52,6 +53,8 @@ enum Command {
     Failover(failover::Options),
     /// Memory, and a second workspace, under floods of costly requests
     Flood(flood::Options),
+    /// Two gateways under load while PostgreSQL is stopped
+    Outage(outage::Options),
     /// Many streams through route failures, reloads and an upgrade
     Soak(soak::Options),
 }
@@ -64,6 +67,7 @@ fn main() -> anyhow::Result<()> {
         Command::Dashboard(options) => dashboard::run(&rig, &options),
         Command::Failover(options) => failover::run(&rig, &options),
         Command::Flood(options) => flood::run(&rig, &options),
+        Command::Outage(options) => outage::run(&rig, &options),
         Command::Soak(options) => soak::run(&rig, &options),
     }
 }

@@ -65,7 +65,6 @@ pub struct Readings<'a> {
     pub models: &'a [Arc<ServedModel>],
     pub routes: &'a [RouteReport],
     pub ledger: LedgerStats,
-    pub is_ledger_available: bool,
     pub dropped_log_lines: usize,
 }
 
@@ -86,9 +85,10 @@ impl Readings<'_> {
             ("requests_in_flight", "Requests being served.", counters.in_flight as f64),
             ("panics_total", "Requests lost to a bug.", counters.panics as f64),
             ("log_lines_dropped_total", "Lines lost to a slow log.", self.dropped_log_lines as f64),
-            ("ledger_up", "1 while the ledger can be written.", self.is_ledger_available.into()),
-            ("ledger_lag_seconds", "How long charges wait for the disk.", ledger.lag.as_secs_f64()),
-            ("ledger_pending_charges", "Charges not yet on disk.", ledger.pending as f64),
+            ("ledger_up", "1 while the database can be written.", (!ledger.is_down).into()),
+            ("ledger_lag_seconds", "How long charges wait for the database.", ledger.lag.as_secs_f64()),
+            ("ledger_pending_charges", "Charges not yet in the database.", ledger.pending as f64),
+            ("ledger_journaled_charges", "Pending charges in the journal.", ledger.journaled as f64),
             ("ledger_charges_total", "Charges written.", ledger.written as f64),
             ("ledger_failures_total", "Writes that had to be retried.", ledger.failures as f64),
         ];

@@ -83,13 +83,15 @@ impl AdminPages {
         page(StatusCode::OK, JSON, body.to_string())
     }
 
-    /// The routes' health does not count. All gateways share the routes, so a balancer would
-    /// drop every gateway at once.
+    /// The routes' health does not count, nor does the database's while the journal stands in. All
+    /// gateways share them, so a balancer would drop every gateway at once.
     fn readiness(&self) -> Response<PageBody> {
         let (code, status) = if self.is_stopping.load(Ordering::Relaxed) {
             (StatusCode::SERVICE_UNAVAILABLE, "stopping")
         } else if !self.ledger.is_available() {
             (StatusCode::SERVICE_UNAVAILABLE, "ledger_unavailable")
+        } else if self.ledger.stats().is_down {
+            (StatusCode::OK, "journaling")
         } else {
             (StatusCode::OK, "ready")
         };
@@ -108,7 +110,6 @@ impl AdminPages {
             models: catalog.models(),
             routes: &status::routes(&self.fleet),
             ledger: self.ledger.stats(),
-            is_ledger_available: self.ledger.is_available(),
             dropped_log_lines: self.dropped_log_lines.dropped_lines(),
         };
         page(StatusCode::OK, PROMETHEUS_TEXT, readings.render())

@@ -3,6 +3,9 @@
 //! Shared evenly, a balance that covers twenty answers would start five hundred and cut them all.
 //! So running streams come first, and a newcomer starts only with enough to finish. The rest wait
 //! while any money may still come back, and are refused when none can.
+//!
+//! Holds are far larger than most answers, though. So where only a few requests compete, those that
+//! run give back half of what they have not used, and a newcomer starts with that.
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +14,13 @@ use crate::canonical::Money;
 /// How long a request waits in a queue in which nobody is served.
 const UNSERVED_WAIT_MAX: Duration = Duration::from_secs(30);
 const NEWCOMERS_WAITING_MAX: usize = 1_024;
+/// Money is shared only while at most this many requests hold it or wait for it.
+const SHARING_REQUESTS_MAX: usize = 4;
+/// How long a request waits before running streams share with it, and how often they do so again.
+const SHARING_DELAY: Duration = Duration::from_secs(2);
+const SHARING_INTERVAL: Duration = Duration::from_secs(10);
+/// The time that it takes for shared money to come back, also from another node.
+const SHARING_LATENCY: Duration = Duration::from_secs(1);
 
 /// What a request asks for, beyond the money that it holds already.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +66,34 @@ pub struct FundsAllocator {
     growth_max: Money,
 }
 
+/// Says when the running streams of one node should share their holds.
+#[derive(Default)]
+pub struct SharingSchedule {
+    next: Option<Instant>,
+    last_asked: Option<Instant>,
+}
+
+impl SharingSchedule {
+    /// This is asked many times a second while a request waits, so a gap means that the wait ended.
+    pub fn is_due(&mut self, now: Instant, is_wanted: bool) -> bool {
+        let last_asked = self.last_asked.replace(now);
+        if !is_wanted || last_asked.is_none_or(|at| now > at + SHARING_DELAY) {
+            self.next = None;
+        }
+        let is_due = is_wanted && now >= *self.next.get_or_insert(now + SHARING_DELAY);
+        if is_due {
+            self.next = Some(now + SHARING_INTERVAL);
+        }
+        is_due
+    }
+}
+
+impl FundsSupply {
+    pub fn is_for_few(&self, requests: &[FundsRequest]) -> bool {
+        self.reservations as usize + requests.len() <= SHARING_REQUESTS_MAX
+    }
+}
+
 impl FundsDecision {
     pub fn approved(self) -> Money {
         match self {
@@ -99,10 +137,14 @@ impl FundsAllocator {
                 && now < since + UNSERVED_WAIT_MAX
                 && (request.running || waiting < NEWCOMERS_WAITING_MAX);
             let is_its_turn = request.running || !stream_waits;
-            let enough = if can_wait && !request.running {
-                portion
-            } else {
+            let has_been_shared =
+                supply.is_for_few(requests) && now >= since + SHARING_DELAY + SHARING_LATENCY;
+            let enough = if !can_wait || request.running {
                 request.need
+            } else if has_been_shared {
+                portion.min(request.need + request.margin)
+            } else {
+                portion
             };
             if is_its_turn && left >= enough {
                 let approved = portion.min(left);
@@ -196,7 +238,7 @@ mod tests {
     #[test]
     fn the_wait_is_timed_from_the_last_approval() {
         let start = Instant::now();
-        let (requests, supply) = ([request(start, 2, 6, false); 2], supply(3, 1, true));
+        let (requests, supply) = ([request(start, 2, 6, false); 2], supply(3, 9, true));
         let mut allocator = FundsAllocator::default();
         assert_eq!(
             allocator.decide(start + UNSERVED_WAIT_MAX, &requests, supply),
@@ -205,6 +247,25 @@ mod tests {
         allocator.record_approval(start + UNSERVED_WAIT_MAX / 2);
         let decisions = allocator.decide(start + UNSERVED_WAIT_MAX, &requests, supply);
         assert_eq!(decisions, [Wait; 2]);
+    }
+
+    #[test]
+    fn a_newcomer_starts_with_a_share_only_where_few_compete() {
+        let start = Instant::now();
+        let requests = [request(start, 2, 60, false); SHARING_REQUESTS_MAX];
+        let later = start + SHARING_DELAY + SHARING_LATENCY;
+        let decide =
+            |requests| FundsAllocator::default().decide(later, requests, supply(30, 1, true));
+        assert_eq!(decide(&requests[..1]), [Approve(Money(30))]);
+        assert_eq!(decide(&requests), [Wait; SHARING_REQUESTS_MAX]);
+    }
+
+    #[test]
+    fn streams_share_after_an_unbroken_wait_and_then_seldom() {
+        let (start, mut schedule) = (Instant::now(), SharingSchedule::default());
+        let seconds = (0..=16).chain(30..=33);
+        let due = seconds.filter(|&it| schedule.is_due(start + Duration::from_secs(it), it != 1));
+        assert_eq!(Vec::from_iter(due), [4, 14, 32]);
     }
 
     #[test]

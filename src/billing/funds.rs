@@ -20,6 +20,8 @@ pub struct LeasedFunds {
     has_queue: AtomicBool,
     /// The lease is topped up when the free money falls below this.
     low_water: AtomicI64,
+    /// How often running streams have been asked to give back a part of their reservations.
+    sharing_round: AtomicU32,
 }
 
 /// Money that one request has set aside. Dropping it makes the money free again.
@@ -40,13 +42,22 @@ impl LeasedFunds {
             stalled: AtomicU32::new(0),
             has_queue: AtomicBool::new(false),
             low_water: AtomicI64::new(i64::MIN),
+            sharing_round: AtomicU32::new(0),
         })
+    }
+
+    /// Reserves all of `amount` from the free money, or nothing. Queued requests come first.
+    pub fn take_in_turn(self: &Arc<Self>, amount: Money) -> Option<Reservation> {
+        if self.has_queue.load(SeqCst) {
+            return None;
+        }
+        self.take(amount)
     }
 
     /// Reserves all of `amount` from the free money, or nothing.
     pub fn take(self: &Arc<Self>, amount: Money) -> Option<Reservation> {
         let enough = |free: i64| (free >= amount.0).then(|| free - amount.0);
-        if self.has_queue.load(SeqCst) || self.free() < amount {
+        if self.free() < amount {
             return None;
         }
         // The reservation is counted first, so the ledger thread never sees money gone that no
@@ -96,6 +107,14 @@ impl LeasedFunds {
         (self.reservations.load(SeqCst), self.stalled.load(SeqCst))
     }
 
+    pub fn ask_to_share(&self) {
+        self.sharing_round.fetch_add(1, SeqCst);
+    }
+
+    pub fn sharing_round(&self) -> u32 {
+        self.sharing_round.load(SeqCst)
+    }
+
     pub fn set_has_queue(&self, has_queue: bool) {
         self.has_queue.store(has_queue, SeqCst);
     }
@@ -113,6 +132,11 @@ impl Reservation {
 
     pub fn absorb(&mut self, mut other: Self) {
         self.amount += std::mem::take(&mut other.amount);
+    }
+
+    pub fn give_back(&mut self, amount: Money) {
+        self.amount -= amount;
+        self.funds.add(amount);
     }
 
     /// Frees what is left after `cost`. A cost above the reservation comes out of the free money.

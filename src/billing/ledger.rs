@@ -1,5 +1,6 @@
 //! A gateway's handle on the ledger. Nothing here takes a lock or runs a query for a request.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -22,8 +23,12 @@ pub struct Ledger {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LedgerStats {
-    /// Charges settled and not yet synced.
+    /// The database has not answered for some seconds.
+    pub is_down: bool,
+    /// Charges that are settled and not yet in the database.
     pub pending: u64,
+    /// How many of those are in the journal.
+    pub journaled: u64,
     pub written: u64,
     /// How long the oldest charge that is being written has waited.
     pub lag: Duration,
@@ -32,8 +37,14 @@ pub struct LedgerStats {
 }
 
 impl Ledger {
+    /// Starts with no journal, so that every receipt waits for the database.
     pub fn start(database: &Database) -> Result<Self, StoreError> {
-        let writer = Arc::new(LedgerWriter::spawn(Store::open(database)?)?);
+        Self::with_journals(database, None)
+    }
+
+    /// Keeps a journal in the folder, and replays those that other processes have left there.
+    pub fn with_journals(database: &Database, folder: Option<&Path>) -> Result<Self, StoreError> {
+        let writer = Arc::new(LedgerWriter::spawn(Store::open(database)?, folder)?);
         Ok(Self { writer })
     }
 
@@ -70,6 +81,8 @@ impl Ledger {
             since => self.writer.nanos(Instant::now()).saturating_sub(since),
         };
         LedgerStats {
+            is_down: self.writer.is_down(),
+            journaled: published.journaled.load(Relaxed),
             pending: published.pending.load(Relaxed),
             written: published.written.load(Relaxed),
             lag: Duration::from_nanos(lag),
@@ -77,13 +90,23 @@ impl Ledger {
         }
     }
 
-    /// Writes every charge settled so far and gives back the leases.
+    /// Writes every charge settled so far and gives back the leases. If the database stays down,
+    /// the journal leaves both to the next process.
     pub fn shutdown(&self) -> Result<(), StoreError> {
         let (done, finished) = channel::bounded(0);
         self.writer.send(WriterMessage::Stop(done));
         // The thread answers by dropping the sender. The pending count shows whether it wrote all.
         let _ = finished.recv_timeout(SHUTDOWN_WAIT_MAX);
-        match self.stats().pending {
+        let LedgerStats {
+            pending, journaled, ..
+        } = self.stats();
+        if journaled > 0 {
+            tracing::warn!(
+                charges = journaled,
+                "charges stay in the journal until the next start"
+            );
+        }
+        match pending.saturating_sub(journaled) {
             0 => Ok(()),
             lost => Err(StoreError::Database(format!(
                 "the ledger is unavailable, and {lost} charges could not be written"

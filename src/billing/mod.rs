@@ -1,7 +1,8 @@
 //! Holds, leases and limits: what a workspace may spend through this gateway.
 //!
 //! [`Ledger`] is a gateway's view of the store. Shards spend from memory, and one thread writes
-//! their charges and leases the money that they spend.
+//! their charges and leases the money that they spend. Another thread keeps the charges in a
+//! journal when the database is late.
 
 mod accounts;
 mod allocation;

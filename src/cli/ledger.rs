@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::{Format, output};
+use crate::store::journal::JournalReplay;
 use crate::store::{Audit, Database, Store};
 
 #[derive(clap::Subcommand)]
@@ -15,7 +16,7 @@ pub enum Command {
     Backup { file: PathBuf },
     /// Copy the ledger into an empty database, with its gateways stopped
     Copy {
-        /// A postgres:// URL, or the path of a SQLite file
+        /// A PostgreSQL connection string, or the path of a SQLite file
         target: String,
     },
 }
@@ -31,7 +32,14 @@ impl Command {
                 Ok(())
             }
             Self::Copy { target } => {
+                ensure!(
+                    !Database::is_mistyped(&target),
+                    "the target must be a postgres:// URL, or the path of a SQLite file"
+                );
                 let target = Database::parse(&target, Path::new(""));
+                if let Some(folder) = database.journal_folder() {
+                    JournalReplay::new(&folder, &mut store)?.finish(&mut store)?;
+                }
                 let audit = store.copy_to(&mut Store::open(&target)?)?;
                 eprintln!("Copied the ledger to {target}. Set `database` in the config to it.");
                 report(&audit, format)

@@ -36,6 +36,7 @@ struct ConfigFile {
     database: Option<Spanned<String>>,
     database_url_env: Option<Spanned<String>>,
     database_url_file: Option<FilePath>,
+    journal_dir: Option<FilePath>,
     cache_dir: Option<FilePath>,
     log_level: Option<Spanned<String>>,
     log_format: Option<AnyCase<LogFormat>>,
@@ -109,6 +110,7 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, ConfigProblem> {
         admin_listen,
         shards: file.shards.map(shards).transpose()?,
         database: database(file.database, database_url, folder)?,
+        journal_dir: file.journal_dir.map(|path| path.within(folder)),
         log_level: file.log_level.map_or(Ok(Level::INFO), log_level)?,
         log_format: file.log_format.map(|name| name.0).unwrap_or_default(),
         limits: file.limits.map_or(Ok(ServerLimits::default()), limits)?,
@@ -149,17 +151,17 @@ fn database(
         return Err(ConfigProblem::at(&typed, message));
     }
     let text = typed.get_ref().trim();
-    match Database::parse(text, folder) {
-        postgres @ Database::Postgres(_) => Ok(DatabaseSource::Written(postgres)),
-        _ if !text.contains("://") && !matches!(text, "" | ":memory:") => {
-            let path = FilePath(text.into()).within(folder);
-            Ok(DatabaseSource::Written(Database::Sqlite(path)))
-        }
-        _ => Err(ConfigProblem::at(
-            &typed,
-            "`database` is the path of a SQLite file, such as \"keln.db\", or a postgres:// URL",
-        )),
+    if Database::is_mistyped(text) {
+        let message =
+            "`database` is the path of a SQLite file, such as \"keln.db\", or a postgres:// URL";
+        return Err(ConfigProblem::at(&typed, message));
     }
+    Ok(DatabaseSource::Written(
+        match Database::parse(text, folder) {
+            Database::Sqlite(_) => Database::Sqlite(FilePath(text.into()).within(folder)),
+            postgres => postgres,
+        },
+    ))
 }
 
 fn log_level(typed: Spanned<String>) -> Result<Level, ConfigProblem> {

@@ -49,6 +49,7 @@ pub struct ProcessConfig {
     pub admin_listen: SocketAddr,
     pub shards: Option<NonZeroUsize>,
     database: DatabaseSource,
+    pub journal_dir: Option<PathBuf>,
     pub log_level: Level,
     pub log_format: LogFormat,
     pub limits: ServerLimits,
@@ -57,7 +58,7 @@ pub struct ProcessConfig {
 #[derive(Clone, PartialEq)]
 enum DatabaseSource {
     Written(Database),
-    /// A PostgreSQL URL.
+    /// A PostgreSQL connection string.
     Secret(Secret),
 }
 
@@ -121,7 +122,9 @@ impl Config {
         };
         let url = secret.read().context("cannot read the database URL")?;
         match Database::parse(&url, Path::new("")) {
-            Database::Sqlite(_) => bail!("the database URL must begin with postgres://"),
+            Database::Sqlite(_) => {
+                bail!("the database URL must begin with postgres://, or be key=value pairs")
+            }
             postgres => Ok(postgres),
         }
     }

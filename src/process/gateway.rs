@@ -15,7 +15,7 @@ use tracing::warn;
 use super::handover::{HandoverSender, InheritedSockets};
 use super::log::Log;
 use super::sockets::Sockets;
-use super::{database_lock, say, systemd};
+use super::{database_lock, journal_folder, say, systemd};
 use crate::admin::AdminPages;
 use crate::billing::Ledger;
 use crate::config::{Config, ProcessConfig};
@@ -77,7 +77,8 @@ impl Gateway {
         let verifier = verification::start(&fleet, store).context("cannot start verification")?;
 
         before_accepting()?;
-        let ledger = Ledger::start(&database)?;
+        let journals = journal_folder::choose(&config, &database);
+        let ledger = Ledger::with_journals(&database, journals.as_deref())?;
         let pages = Arc::new(AdminPages::new(
             &fleet,
             &database,

@@ -3,6 +3,7 @@
 mod database_lock;
 mod gateway;
 mod handover;
+mod journal_folder;
 mod log;
 mod sockets;
 mod supervisor;

@@ -1,14 +1,15 @@
 //! Writes a batch of charges with every total that follows from them, exactly once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use super::sql::{Sql, SqlValue};
+use super::sql::{Row, Sql, SqlValue};
 use super::tables::CHARGES;
 use super::{AttemptOutcome, Charge, DAY_MILLIS, FundsOwner, NodeId, Result, Store};
-use crate::canonical::{Money, Purpose};
+use crate::canonical::{Money, Purpose, RequestId};
 
 const CHARGE_COLUMNS: usize = CHARGES.columns.len();
+const CHARGES_PER_LOOKUP_MAX: usize = 32;
 
 /// A charge and who pays it.
 #[derive(Clone, Debug)]
@@ -22,6 +23,16 @@ impl Store {
     /// Writes charges that no gateway served, to fill a ledger for a test or a benchmark.
     pub fn import(&mut self, entries: &[ChargeEntry]) -> Result<()> {
         self.sql.write(|sql| append(sql, entries))
+    }
+
+    /// Writes those of the charges whose requests have none yet, so it may be repeated freely.
+    pub(super) fn write_missing(&mut self, entries: &[ChargeEntry]) -> Result<()> {
+        self.sql.write(|sql| {
+            let mut charged = charged_requests(sql, entries)?;
+            let mut missing = entries.to_vec();
+            missing.retain(|entry| charged.insert(entry.charge.request_id));
+            append(sql, &missing)
+        })
     }
 
     /// `spent` is the part of the charges that came out of each of the node's leases. A batch may
@@ -53,6 +64,29 @@ impl Store {
             append(sql, entries)
         })
     }
+}
+
+/// Finds the charged requests that share a workspace and a time, which are indexed, with an entry.
+fn charged_requests(sql: &mut Sql, entries: &[ChargeEntry]) -> Result<HashSet<RequestId>> {
+    let mut times: BTreeMap<u64, Vec<u64>> = BTreeMap::new();
+    for entry in entries {
+        let time = entry.charge.request_id.unix_millis();
+        times.entry(entry.workspace).or_default().push(time);
+    }
+    let marks = ["?"; CHARGES_PER_LOOKUP_MAX].join(", ");
+    let statement = format!(
+        "SELECT request_id FROM charges WHERE workspace_id = ? AND requested_at IN ({marks})"
+    );
+    let mut charged = HashSet::new();
+    for (workspace, times) in times {
+        for times in times.chunks(CHARGES_PER_LOOKUP_MAX) {
+            let times = times.iter().cycle().take(CHARGES_PER_LOOKUP_MAX);
+            let params = [&workspace].into_iter().chain(times);
+            let params: Vec<_> = params.map(|&it| it.into()).collect();
+            charged.extend(sql.query(&statement, &params, Row::take::<RequestId>)?);
+        }
+    }
+    Ok(charged)
 }
 
 fn append(sql: &mut Sql, entries: &[ChargeEntry]) -> Result<()> {

@@ -1,9 +1,8 @@
 //! The part of each balance and spend cap that each gateway process may spend.
 
-use std::time::Duration;
-
+use super::nodes::responsive_nodes;
 use super::sql::{Row, Sql, SqlValue};
-use super::{NodeId, Result, Store};
+use super::{LEASE_TERM, NodeId, Result, Store};
 use crate::canonical::Money;
 
 /// Names the funds that a lease is a part of.
@@ -65,9 +64,9 @@ impl Store {
 }
 
 impl LeaseTransaction<'_> {
-    /// Keeps the node's leases for `term` more, and clears away those of dead nodes. Returns
+    /// Keeps the node's leases for another term, and clears away those of dead nodes. Returns
     /// whether the node's own were still good; if not, they are gone too.
-    pub fn renew(&mut self, term: Duration, revision: u64) -> Result<bool> {
+    pub fn renew(&mut self, revision: u64) -> Result<bool> {
         let was_alive: bool = self.sql.value(
             "SELECT COUNT(*) FROM nodes WHERE id = ?1 AND expires_at > ?2",
             &[self.node.into(), self.now.into()],
@@ -76,7 +75,15 @@ impl LeaseTransaction<'_> {
             "DELETE FROM leases WHERE node_id NOT IN (SELECT id FROM nodes WHERE expires_at > ?1)",
             &[self.now.into()],
         )?;
-        let expiry = self.now + term.as_millis() as i64;
+        // Nobody should go on giving up money for requests on a node that has gone silent.
+        let responsive = responsive_nodes();
+        self.sql.execute(
+            &format!(
+                "UPDATE leases SET short = 0 WHERE short = 1 AND node_id NOT IN ({responsive})"
+            ),
+            &[self.now.into()],
+        )?;
+        let expiry = self.now + LEASE_TERM.as_millis() as i64;
         self.sql.execute(
             "INSERT INTO nodes (id, revision, expires_at) VALUES (?1, ?2, ?3) ON CONFLICT (id)
              DO UPDATE SET revision = excluded.revision, expires_at = excluded.expires_at",
@@ -92,10 +99,15 @@ impl LeaseTransaction<'_> {
             FundsOwner::Key(_) => "SELECT spend_cap - spent FROM keys WHERE id = ?1",
         };
         let funds = self.sql.find(funds, std::slice::from_ref(&id), Row::take)?;
+        // A silent node keeps its lease for minutes, so no request should wait for that money.
+        let responsive = responsive_nodes();
         let others = self.sql.query(
-            "SELECT amount, short, stalled FROM leases JOIN nodes ON nodes.id = node_id
-             WHERE owner_kind = ?1 AND owner_id = ?2 AND node_id <> ?3 AND expires_at > ?4",
-            &[kind, id, self.node.into(), self.now.into()],
+            &format!(
+                "SELECT amount, short, CASE WHEN node_id IN ({responsive}) THEN stalled ELSE 1 END
+                 FROM leases JOIN nodes ON nodes.id = node_id
+                 WHERE owner_kind = ?2 AND owner_id = ?3 AND node_id <> ?4 AND expires_at > ?1"
+            ),
+            &[self.now.into(), kind, id, self.node.into()],
             |row| {
                 Ok(Lease {
                     amount: row.take::<Money>()?.max(Money::ZERO),

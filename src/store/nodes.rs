@@ -5,13 +5,19 @@ use std::time::{Duration, Instant};
 use super::sql::{Sql, SqlValue};
 use super::{Result, Store, random};
 
+/// Other nodes may take the money of a node that has not renewed its leases for this long. It is
+/// stored as the node's expiry, which keln 0.1.0 respects too.
+pub const LEASE_TERM: Duration = Duration::from_secs(600);
+/// A node that has not renewed for this long is dead or cut off. It is keln 0.1.0's whole term.
+const SILENCE_MAX: Duration = Duration::from_secs(10);
+
 /// How long a change waits for the running gateways to confirm it.
 const CONFIRMATION_WAIT_MAX: Duration = Duration::from_secs(1);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(5);
 
 /// Identifies one gateway process.
 #[derive(Clone, Copy, Debug)]
-pub struct NodeId(u64);
+pub struct NodeId(pub(super) u64);
 
 impl Store {
     /// Changes workspaces or keys, and gives running gateways a moment to follow, so that a new
@@ -33,13 +39,20 @@ impl Store {
         Ok(changed)
     }
 
-    /// How many live nodes have yet to see `revision`.
-    pub(super) fn nodes_before(&mut self, revision: u64) -> Result<u64> {
-        let now = self.sql.clock()?;
+    /// How many responsive nodes have yet to see `revision`.
+    fn nodes_before(&mut self, revision: u64) -> Result<u64> {
+        let (now, responsive) = (self.sql.clock()?, responsive_nodes());
         self.sql.value(
-            "SELECT COUNT(*) FROM nodes WHERE expires_at > ?1 AND revision < ?2",
+            &format!("SELECT COUNT(*) FROM nodes WHERE revision < ?2 AND id IN ({responsive})"),
             &[now.into(), revision.into()],
         )
+    }
+
+    /// Whether any node may still be spending, even one that is cut off.
+    pub(super) fn has_live_nodes(&mut self) -> Result<bool> {
+        let now = self.sql.clock()?;
+        let statement = "SELECT COUNT(*) FROM nodes WHERE expires_at > ?1";
+        self.sql.value(statement, &[now.into()])
     }
 
     /// Gives back all of a node's leases. It must have no batch left to write.
@@ -50,6 +63,17 @@ impl Store {
             Ok(())
         })
     }
+}
+
+/// A query for the nodes that renewed shortly before the time `?1`, for either length of term.
+pub(super) fn responsive_nodes() -> String {
+    let (short, long) = (
+        SILENCE_MAX.as_millis(),
+        (LEASE_TERM - SILENCE_MAX).as_millis(),
+    );
+    format!(
+        "SELECT id FROM nodes WHERE expires_at - ?1 BETWEEN 1 AND {short} OR expires_at - ?1 > {long}"
+    )
 }
 
 impl NodeId {

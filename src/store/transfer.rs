@@ -31,9 +31,9 @@ impl Store {
 
     /// Copies everything into an empty ledger, in one transaction, and audits the copy.
     pub fn copy_to(&mut self, target: &mut Self) -> Result<Audit> {
-        if self.nodes_before(u64::MAX)? > 0 {
+        if self.has_live_nodes()? {
             let advice = "a gateway is using this ledger, and its next charges would be left \
-                          behind: stop it first (a killed one counts for 10 seconds more)";
+                          behind: stop it first (if it was killed, start it and stop it again)";
             return Err(StoreError::Conflict(advice.into()));
         }
         self.sql.snapshot(|from| {

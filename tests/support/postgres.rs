@@ -11,8 +11,6 @@ use tempfile::TempDir;
 
 use super::{Certificate, Outcome, Process, Signal, free_port};
 
-const PASSWORD: &str = "only-for-tests";
-
 pub struct Postgres {
     server: Option<Process>,
     folder: TempDir,
@@ -25,7 +23,32 @@ pub struct Postgres {
 pub struct Frozen(Vec<Pid>);
 
 impl Postgres {
+    pub const PASSWORD: &str = "only-for-tests";
+
     pub fn start() -> Self {
+        Self::start_after(|postgres| {
+            let options = "data --username=keln --pwfile=password --auth=scram-sha-256 \
+                           --encoding=UTF8 --no-locale --no-sync";
+            Outcome::of(postgres.command("initdb").args(options.split(' '))).ok();
+        })
+    }
+
+    /// A server that follows this one, and takes no writes until it is promoted.
+    pub fn start_standby(&self) -> Self {
+        Self::start_after(|standby| {
+            let options =
+                "--pgdata=data --write-recovery-conf --checkpoint=fast --no-sync --dbname";
+            let mut command = standby.command("pg_basebackup");
+            Outcome::of(
+                command
+                    .args(options.split(' '))
+                    .arg(Self::url_at(self.port)),
+            )
+            .ok();
+        })
+    }
+
+    fn start_after(make_data: impl FnOnce(&Self)) -> Self {
         let id = |flag| {
             let id = Outcome::of(Command::new("id").args([flag, "postgres"]));
             id.ok().trim().parse().unwrap()
@@ -43,17 +66,36 @@ impl Postgres {
             ("ca.pem", certificate.authority.as_str()),
             ("cert.pem", &certificate.certificate),
             ("key.pem", &certificate.key),
-            ("password", PASSWORD),
+            ("password", Self::PASSWORD),
         ] {
             let path = postgres.folder.path().join(name);
             fs::write(&path, contents).unwrap();
             postgres.hand_over(&path, 0o600);
         }
-        let options = "data --username=keln --pwfile=password --auth=scram-sha-256 \
-                       --encoding=UTF8 --no-locale --no-sync";
-        Outcome::of(postgres.command("initdb").args(options.split(' '))).ok();
+        make_data(&postgres);
         postgres.resume();
         postgres
+    }
+
+    /// The folder of the server's socket.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Restarts, and then lets in only clients that have a certificate from this authority.
+    pub fn require_client_certificate(&mut self, authority: &str) {
+        self.crash();
+        let data = self.folder().join("data");
+        fs::write(data.join("clients.pem"), authority).unwrap();
+        self.hand_over(&data.join("clients.pem"), 0o600);
+        fs::write(
+            data.join("postgresql.auto.conf"),
+            "ssl_ca_file = 'clients.pem'",
+        )
+        .unwrap();
+        let rule = "hostssl all keln 127.0.0.1/32 trust clientcert=verify-ca";
+        fs::write(data.join("pg_hba.conf"), rule).unwrap();
+        self.resume();
     }
 
     /// With verified TLS.
@@ -65,7 +107,10 @@ impl Postgres {
 
     /// With no options, and so without TLS.
     pub fn url_at(port: u16) -> String {
-        format!("postgres://keln:{PASSWORD}@127.0.0.1:{port}/postgres")
+        format!(
+            "postgres://keln:{}@127.0.0.1:{port}/postgres",
+            Self::PASSWORD
+        )
     }
 
     pub fn connect(&self) -> postgres::Client {
@@ -98,12 +143,13 @@ impl Postgres {
 
     pub fn resume(&mut self) {
         let options = format!(
-            "-D data -p {} --listen_addresses=127.0.0.1 --unix_socket_directories= --ssl=on \
+            "-D data -p {} --listen_addresses=127.0.0.1 --unix_socket_directories={} --ssl=on \
              --ssl_cert_file=../cert.pem --ssl_key_file=../key.pem --shared_buffers=16MB",
-            self.port
+            self.port,
+            self.folder().display()
         );
         let mut server = Process::spawn(self.command("postgres").args(options.split(' ')));
-        server.wait_for_log("ready to accept connections");
+        server.wait_for_log("ready to accept");
         self.server = Some(server);
     }
 

@@ -53,12 +53,13 @@ pub enum HoldStatus {
     /// The total now held: at least the need, and [`Money::MAX`] where nothing limits spending.
     Held(Money),
     /// A lease is on its way, or the money is only tied up in other holds. The waker will fire,
-    /// unless the database hangs: ask again every second too.
+    /// unless the database is down: ask again every second too.
     Pending,
     Refused(Error),
 }
 
-/// A future that is ready when the charge is synced. The charge is written even if this is dropped.
+/// A future that is ready when the charge is synced, in the database or the journal. The charge is
+/// written even if this is dropped.
 pub struct Receipt(oneshot::Receiver<()>);
 
 impl Hold {
@@ -135,7 +136,8 @@ impl Hold {
     }
 
     /// Holds `want` if it can and at least `need`, both totals for the request. It is cheap when
-    /// that is held already. Once it has succeeded, the request counts as running.
+    /// that is held already. Once it has succeeded, the request counts as running. A later call may
+    /// leave less held than an earlier one, when other requests wait for the money.
     pub fn cover(
         &mut self,
         now: Instant,
@@ -190,7 +192,7 @@ impl Hold {
             paid_by: std::mem::take(&mut self.parts).map(|part| Some(part?.pay(cost))),
             growth: first_need.map(|need| cost - need),
             at: now,
-            written,
+            receipt: Some(written),
         };
         let entry = ChargeEntry {
             workspace: self.workspace(),
@@ -211,6 +213,15 @@ impl Hold {
         let (earlier, [Some(part), later @ ..]) = self.parts.split_at_mut(index) else {
             return Poll::Ready(Ok(Money::MAX));
         };
+        if self.writer.is_down() {
+            let held = self
+                .writer
+                .may_spend(now)
+                .then(|| part.try_reserve_from_lease(target));
+            return held
+                .flatten()
+                .map_or(Poll::Pending, |held| Poll::Ready(Ok(held)));
+        }
         loop {
             ready!(part.poll_reply(waker))?;
             // Once the lease has expired, other nodes may have the money that this hold counts on.
@@ -236,8 +247,9 @@ impl Hold {
     fn keep_waiting(&mut self, index: usize, now: Instant) -> HoldStatus {
         let waited = now.saturating_duration_since(*self.waiting_since.get_or_insert(now));
         let is_out_of_time = self.first_need.is_none() || waited >= OUTAGE_WAIT_MAX;
+        let can_lease = !self.writer.is_down() && self.writer.is_available(now);
         let refusal = match &self.parts[index] {
-            _ if is_out_of_time && !self.writer.is_available(now) => unavailable(),
+            _ if is_out_of_time && !can_lease => unavailable(),
             Some(part) if waited >= QUEUE_WAIT_MAX => part.refusal(Shortage::TiedUp),
             _ => return HoldStatus::Pending,
         };

@@ -42,6 +42,8 @@ pub struct HoldPart {
     sized_for: Money,
     reply: Option<oneshot::Receiver<Result<Reservation, Shortage>>>,
     check: FundsCheck,
+    /// The last round of sharing that this part has answered, or that came before its money did.
+    sharing_round: u32,
 }
 
 /// How far the check for spent funds has come.
@@ -67,11 +69,15 @@ impl HoldPart {
             sized_for: Money::ZERO,
             reply: None,
             check: FundsCheck::NotAsked,
+            sharing_round: 0,
         }
     }
 
     /// Fails if the funds are spent.
     pub fn check(&mut self, writer: &WriterHandle, waker: &Waker) -> Poll<Result<(), Error>> {
+        if writer.is_down() {
+            return Poll::Ready(self.funds.has_money().then_some(()).ok_or_else(unavailable));
+        }
         if matches!(self.check, FundsCheck::NotAsked) && !self.funds.has_money() {
             let (reply, receiver) = oneshot::channel();
             writer.send(WriterMessage::Check(self.funds.clone(), reply));
@@ -105,13 +111,16 @@ impl HoldPart {
             want,
             running,
         } = target;
+        if running {
+            self.share(need);
+        }
         let held = self.held();
         // A newcomer starts with less than it wants only if that was decided for a need this large.
         let is_approved = !running && held >= need.amount && need.with_margin() <= self.sized_for;
         if held >= want || is_approved {
             return Some(held);
         }
-        let Some(more) = self.funds.take(want - held) else {
+        let Some(more) = self.funds.take_in_turn(want - held) else {
             return (running && held >= need.amount).then_some(held);
         };
         self.add(more);
@@ -120,6 +129,34 @@ impl HoldPart {
             writer.send(WriterMessage::RanLow(self.funds.clone()));
         }
         Some(want)
+    }
+
+    /// Like [`Self::try_reserve`], for when the database is down and so no queue moves. A newcomer
+    /// gets all that it wants or nothing, and a running stream makes do with what is free.
+    pub fn try_reserve_from_lease(&mut self, target: PartTarget) -> Option<Money> {
+        self.reply = None;
+        let missing = target.want - self.held();
+        let (amount, enough) = match target.running {
+            true => (missing.min(self.funds.free()), target.need.amount),
+            false => (missing, target.want),
+        };
+        if amount > Money::ZERO
+            && let Some(more) = self.funds.take(amount)
+        {
+            self.add(more);
+        }
+        Some(self.held()).filter(|&held| held >= enough)
+    }
+
+    /// Gives back half of what is held beyond the need, once each time that this is asked for.
+    fn share(&mut self, need: Need) {
+        let round = self.funds.sharing_round();
+        if std::mem::replace(&mut self.sharing_round, round) != round
+            && let Some(reservation) = &mut self.reservation
+        {
+            let unused = (reservation.amount() - need.with_margin()).max(Money::ZERO);
+            reservation.give_back(Money(unused.0 / 2));
+        }
     }
 
     /// Asks the ledger thread for what is missing of the target.
@@ -172,6 +209,7 @@ impl HoldPart {
     }
 
     fn add(&mut self, more: Reservation) {
+        self.sharing_round = self.funds.sharing_round();
         match &mut self.reservation {
             Some(reservation) => reservation.absorb(more),
             None => self.reservation = Some(more),

@@ -6,19 +6,20 @@ use std::time::Instant;
 
 use crossbeam::channel::Sender;
 
-use super::message::{ChargePayment, WriterMessage};
+use super::message::{ChargePayment, SettledCharge, WriterMessage};
 use super::published::{PublishedState, nanos_between};
 use crate::canonical::{Error, ErrorCode};
 use crate::store::ChargeEntry;
 
-/// No request is admitted while this many charges are unwritten. That bounds the ledger thread's
-/// inbox, which never refuses a charge.
-const CHARGES_PENDING_MAX: u64 = 100_000;
+/// No request is admitted while the database lacks this many charges. That bounds the backlog, which
+/// never refuses a charge.
+const CHARGES_PENDING_MAX: u64 = 1_000_000;
 
 pub struct WriterHandle {
     pub started: Instant,
     pub published: Arc<PublishedState>,
     pub(super) inbox: Sender<WriterMessage>,
+    pub(super) charges: Sender<SettledCharge>,
 }
 
 impl WriterHandle {
@@ -35,15 +36,20 @@ impl WriterHandle {
         self.nanos(now) < self.published.spend_until.load(SeqCst)
     }
 
+    pub fn is_down(&self) -> bool {
+        self.published.is_down.load(Relaxed)
+    }
+
     pub fn is_available(&self, now: Instant) -> bool {
         self.may_spend(now)
-            && !self.published.is_down.load(Relaxed)
+            && (!self.is_down() || self.published.can_journal.load(Relaxed))
             && self.published.pending.load(Relaxed) < CHARGES_PENDING_MAX
     }
 
     pub fn submit(&self, entry: ChargeEntry, payment: ChargePayment) {
         self.published.pending.fetch_add(1, Relaxed);
-        self.send(WriterMessage::Settle(entry, payment));
+        // After shutdown the charge is dropped, which fails its receipt.
+        let _ = self.charges.send((entry, payment));
     }
 
     pub fn send(&self, message: WriterMessage) {
@@ -53,6 +59,6 @@ impl WriterHandle {
 }
 
 pub fn unavailable() -> Error {
-    let message = "The gateway cannot record charges at the moment. Try again shortly.";
+    let message = "The gateway cannot reach its ledger at the moment. Try again shortly.";
     Error::new(ErrorCode::LedgerUnavailable, message)
 }

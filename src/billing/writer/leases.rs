@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::message::{CheckReply, FundsWaiter};
 use crate::billing::allocation::{
-    FundsAllocator, FundsDecision, FundsRequest, FundsSupply, Shortage,
+    FundsAllocator, FundsDecision, FundsRequest, FundsSupply, SharingSchedule, Shortage,
 };
 use crate::billing::funds::LeasedFunds;
 use crate::canonical::Money;
@@ -19,6 +19,8 @@ use crate::store::{Availability, FundsOwner, Lease, LeaseTransaction, StoreError
 const SPARE_DIVISOR: i64 = 4;
 /// A lease that pays for nothing in this time is given back.
 const IDLE_MAX: Duration = Duration::from_secs(300);
+/// A lease in use is resized this often, so that it grows with a credit before an outage needs it.
+const RESIZE_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Leases {
@@ -34,7 +36,9 @@ struct LeaseState {
     /// The requests that ask only whether any money is left.
     checks: Vec<CheckReply>,
     allocator: FundsAllocator,
+    sharing: SharingSchedule,
     last_used: Instant,
+    last_sized: Instant,
 }
 
 /// What to do once the new lease is committed.
@@ -83,9 +87,9 @@ impl Leases {
         }
     }
 
-    pub fn mark_idle_due(&mut self, now: Instant) {
-        let idle = self.states.iter().filter(|(_, it)| it.is_idle(now));
-        self.due.extend(idle.map(|(owner, _)| owner));
+    pub fn mark_outdated_due(&mut self, now: Instant) {
+        let outdated = self.states.iter().filter(|(_, it)| it.is_outdated(now));
+        self.due.extend(outdated.map(|(owner, _)| owner));
     }
 
     /// Records that all leases have expired. Only those in use are taken again: the queries for
@@ -108,14 +112,6 @@ impl Leases {
         let state = self.state_of(funds);
         state.leased -= amount;
         state.last_used = now;
-    }
-
-    /// Dropping a reply tells its request that the ledger is unavailable.
-    pub fn refuse_newcomers(&mut self) {
-        for state in self.states.values_mut() {
-            state.queue.retain(|waiter| waiter.request.running);
-            state.checks.clear();
-        }
     }
 
     /// Sizes and writes each lease that is due. [`Self::apply`] follows once that is committed.
@@ -157,7 +153,9 @@ impl Leases {
             queue: Vec::new(),
             checks: Vec::new(),
             allocator: FundsAllocator::default(),
+            sharing: SharingSchedule::default(),
             last_used: Instant::now(),
+            last_sized: Instant::now(),
         };
         self.states.entry(funds.owner).or_insert_with(empty)
     }
@@ -166,6 +164,11 @@ impl Leases {
 impl LeaseState {
     fn is_idle(&self, now: Instant) -> bool {
         now >= self.last_used + IDLE_MAX
+    }
+
+    fn is_outdated(&self, now: Instant) -> bool {
+        let was_used = self.last_used > self.last_sized;
+        self.is_idle(now) || (was_used && now >= self.last_sized + RESIZE_INTERVAL)
     }
 
     /// Gives up the lease, unless a request holds, owes or waits for any of its money.
@@ -191,7 +194,7 @@ impl LeaseState {
                 may_grow: reservations > stalled || availability.may_grow,
             };
             let decisions = self.allocator.decide(now, &requests, supply);
-            let approved = decisions.iter().map(|decision| decision.approved()).sum();
+            let approved: Money = decisions.iter().map(|decision| decision.approved()).sum();
             let short = decisions.contains(&FundsDecision::Wait);
             let left = supply.available - approved;
             let keeps_spare = !(short || availability.contested || self.is_idle(now));
@@ -206,6 +209,13 @@ impl LeaseState {
                     continue;
                 }
                 self.leased -= free - spare;
+            }
+            let is_wanted = (short || availability.contested) && approved == Money::ZERO;
+            if self
+                .sharing
+                .is_due(now, is_wanted && supply.is_for_few(&requests))
+            {
+                self.funds.ask_to_share();
             }
             let ends_a_stall = |(request, decision): (&FundsRequest, &FundsDecision)| {
                 request.running && *decision != FundsDecision::Wait
@@ -229,6 +239,7 @@ impl LeaseState {
 
     fn apply(&mut self, now: Instant, update: LeaseUpdate) {
         self.leased = update.lease.amount;
+        self.last_sized = now;
         self.funds.add(update.newly_free);
         self.funds.set_low_water(update.low_water);
         self.funds.set_has_queue(update.lease.short);

@@ -11,8 +11,10 @@ use crate::billing::funds::{LeasedFunds, Reservation, StallGuard};
 use crate::canonical::Money;
 use crate::store::ChargeEntry;
 
+/// Charges have a channel of their own, which the journal thread reads too.
+pub type SettledCharge = (ChargeEntry, ChargePayment);
+
 pub enum WriterMessage {
-    Settle(ChargeEntry, ChargePayment),
     Wait(Arc<LeasedFunds>, FundsWaiter),
     /// Asks whether the funds are spent.
     Check(Arc<LeasedFunds>, CheckReply),
@@ -29,7 +31,17 @@ pub struct ChargePayment {
     /// What a completed request cost beyond its first need.
     pub growth: Option<Money>,
     pub at: Instant,
-    pub written: oneshot::Sender<()>,
+    /// This is taken when the charge is synced, in the database or the journal.
+    pub receipt: Option<oneshot::Sender<()>>,
+}
+
+impl ChargePayment {
+    pub fn confirm(&mut self) {
+        if let Some(receipt) = self.receipt.take() {
+            // Nobody listens if the client has left.
+            let _ = receipt.send(());
+        }
+    }
 }
 
 /// A request that waits for money.

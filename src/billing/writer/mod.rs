@@ -1,27 +1,33 @@
 //! The ledger thread: it writes charges, follows changes to keys, and keeps the leases.
 
+mod backlog;
 mod handle;
+mod journaler;
 mod leases;
 mod message;
 mod published;
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
+use backlog::SharedBacklog;
+use crossbeam::channel::{self, Receiver, Sender};
 pub use handle::{WriterHandle, unavailable};
+use journaler::Journaler;
 use leases::Leases;
+use message::SettledCharge;
 pub use message::{ChargePayment, FundsWaiter, WriterMessage};
 use published::{PublishedState, nanos_between};
 
 use super::accounts::AccountCache;
 use super::funds::LeasedFunds;
 use crate::canonical::Money;
-use crate::store::{ChargeEntry, FundsOwner, NodeId, Store, StoreError};
+use crate::store::journal::{Journal, JournalReplay};
+use crate::store::{FundsOwner, LEASE_TERM, NodeId, Store, StoreError};
 
-const BATCH_CHARGES_MAX: usize = 4_096;
 /// Each charge of a batch beyond its first delays the next commit by this much. A quiet gateway
 /// therefore writes a charge at once, while a busy one puts many charges in each sync. A sync costs
 /// as much CPU as a hundred rows.
@@ -37,14 +43,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The least time between two updates of the leases, which bounds what refused requests can cost.
 const LEASE_UPDATE_INTERVAL: Duration = Duration::from_millis(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(1);
-/// Other nodes may take the money of a node that has not renewed its leases for this long.
-const LEASE_TERM: Duration = Duration::from_secs(10);
-/// A node that cannot renew its leases stops spending after this, well before they expire.
-const SPEND_TERM: Duration = Duration::from_secs(8);
-
+/// A node that cannot renew its leases stops serving after this. The rest of the leases' term is
+/// its time to come back and write what it has spent.
+const SPEND_TERM: Duration = Duration::from_secs(360);
+const _: () = assert!(SPEND_TERM.as_secs() < LEASE_TERM.as_secs());
+/// How often to look for journals that other processes have left.
+const REPLAY_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-/// A failure that is over sooner, such as one lost connection, refuses no request.
-const FAILURE_GRACE: Duration = Duration::from_millis(250);
 
 pub struct LedgerWriter {
     store: Store,
@@ -54,47 +59,69 @@ pub struct LedgerWriter {
     inbox: Receiver<WriterMessage>,
     accounts: AccountCache,
     leases: Leases,
-    /// The charges not yet written, oldest first, with their payments in the same order.
-    entries: Vec<ChargeEntry>,
-    payments: Vec<ChargePayment>,
+    charges: Receiver<SettledCharge>,
+    backlog: Arc<SharedBacklog>,
     batches_written: u64,
-    /// The size of a batch that may or may not be written, and must be sent again as it was.
-    batch_in_doubt: Option<usize>,
+    journal_path: Option<PathBuf>,
+    replay: Option<JournalReplay>,
+    next_replay: Instant,
     next_commit: Instant,
     next_poll: Instant,
     next_lease_update: Instant,
     next_renewal: Instant,
-    failing_since: Option<Instant>,
+    is_failing: bool,
     is_stopping: bool,
     stop_waiters: Vec<Sender<()>>,
 }
 
 impl LedgerWriter {
-    /// Loads the keys and announces the node, and then starts the thread.
-    pub fn spawn(store: Store) -> Result<WriterHandle, StoreError> {
+    /// Replays abandoned journals, loads the keys and announces the node. Then starts the threads.
+    pub fn spawn(mut store: Store, journals: Option<&Path>) -> Result<WriterHandle, StoreError> {
+        let node = NodeId::random();
+        let (mut journal, mut replay) = (None, None);
+        if let Some(folder) = journals {
+            replay
+                .insert(JournalReplay::new(folder, &mut store)?)
+                .finish(&mut store)?;
+            journal = Some(Journal::create(folder, &mut store, node)?);
+        }
         let (sender, inbox) = channel::unbounded();
+        let (charge_sender, charges) = channel::unbounded();
         let (started, published) = (Instant::now(), Arc::<PublishedState>::default());
+        published.can_journal.store(journal.is_some(), Relaxed);
         let mut writer = Self {
             store,
-            node: NodeId::random(),
+            node,
             started,
             published: published.clone(),
             inbox,
             accounts: AccountCache::default(),
             leases: Leases::default(),
-            entries: Vec::new(),
-            payments: Vec::new(),
+            backlog: Arc::new(SharedBacklog::new(charges.clone(), published.clone())),
+            charges,
             batches_written: 0,
-            batch_in_doubt: None,
+            journal_path: journal.as_ref().map(|it| it.path().into()),
+            replay,
+            next_replay: started + REPLAY_INTERVAL,
             next_commit: started,
             next_poll: started,
             next_lease_update: started,
             next_renewal: started,
-            failing_since: None,
+            is_failing: false,
             is_stopping: false,
             stop_waiters: Vec::new(),
         };
         writer.work(Instant::now())?;
+        let backlog = Arc::downgrade(&writer.backlog);
+        let journaler = Journaler {
+            journal,
+            published: published.clone(),
+        };
+        let thread = std::thread::Builder::new().name("journal".into());
+        thread.spawn(move || {
+            defer_to_running_threads();
+            journaler.run(&backlog);
+        })?;
         let thread = std::thread::Builder::new().name("ledger".into());
         thread.spawn(move || {
             defer_to_running_threads();
@@ -104,24 +131,29 @@ impl LedgerWriter {
             started,
             published,
             inbox: sender,
+            charges: charge_sender,
         })
     }
 
     fn run(mut self) {
         loop {
             self.receive();
-            let now = Instant::now();
-            match self.work(now) {
-                Ok(()) => self.recover(),
-                Err(error) => self.fail(now, &error),
+            match self.work(Instant::now()) {
+                Ok(()) => {
+                    self.is_failing = false;
+                    self.published.rounds.fetch_add(1, Relaxed);
+                }
+                Err(error) => self.fail(&error),
             }
-            if self.is_stopping && self.entries.is_empty() && self.inbox.is_empty() {
+            if self.is_stopping && self.backlog.lock().is_empty() && self.inbox.is_empty() {
                 break;
             }
         }
         self.published.spend_until.store(0, SeqCst);
-        if let Err(error) = self.store.retire(self.node) {
-            tracing::warn!(%error, "the leases were not given back, and will expire");
+        match self.store.retire(self.node) {
+            // A journal that stays behind is harmless, and the next process removes it.
+            Ok(()) => drop(self.journal_path.as_ref().map(std::fs::remove_file)),
+            Err(error) => tracing::warn!(%error, "the leases were not given back"),
         }
     }
 
@@ -129,15 +161,21 @@ impl LedgerWriter {
     fn receive(&mut self) {
         // The thread sleeps instead of waiting on the channel, so that senders need not wake it.
         std::thread::sleep(self.next_commit.saturating_duration_since(Instant::now()));
-        if self.entries.is_empty() {
+        if self.backlog.lock().is_empty() {
             let deadline = match self.leases.has_work() {
                 true => self.next_poll.min(self.next_lease_update),
                 false => self.next_poll,
             };
-            match self.inbox.recv_deadline(deadline) {
-                Ok(message) => self.accept(message),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => self.is_stopping = true,
+            channel::select! {
+                recv(self.inbox) -> message => match message {
+                    Ok(message) => self.accept(message),
+                    Err(_) => self.is_stopping = true,
+                },
+                recv(self.charges) -> charge => match charge {
+                    Ok(charge) => self.backlog.lock().push(charge),
+                    Err(_) => self.is_stopping = true,
+                },
+                default(deadline.saturating_duration_since(Instant::now())) => {}
             }
         }
         for _ in 0..self.inbox.len() {
@@ -149,15 +187,6 @@ impl LedgerWriter {
 
     fn accept(&mut self, message: WriterMessage) {
         match message {
-            WriterMessage::Settle(entry, payment) => {
-                if let Some(growth) = payment.growth {
-                    for funds in payment.paid_by.iter().flatten() {
-                        self.leases.record_completion(funds.owner, growth);
-                    }
-                }
-                self.entries.push(entry);
-                self.payments.push(payment);
-            }
             WriterMessage::Wait(funds, waiter) => self.leases.enqueue(&funds, waiter),
             WriterMessage::Check(funds, reply) => self.leases.check(&funds, reply),
             WriterMessage::RanLow(funds) => self.leases.refill(&funds),
@@ -170,8 +199,12 @@ impl LedgerWriter {
 
     /// Charges are written first, because a lease can be sized only when no batch is in doubt.
     fn work(&mut self, now: Instant) -> Result<(), StoreError> {
-        if !self.entries.is_empty() {
-            self.commit(now)?;
+        self.commit(now)?;
+        if let Some(replay) = &mut self.replay
+            && now >= self.next_replay
+            && !replay.step(&mut self.store)?
+        {
+            self.next_replay = now + REPLAY_INTERVAL;
         }
         if now >= self.next_poll {
             self.poll()?;
@@ -184,36 +217,36 @@ impl LedgerWriter {
     }
 
     fn commit(&mut self, now: Instant) -> Result<(), StoreError> {
-        let size = self.entries.len().min(BATCH_CHARGES_MAX);
-        let size = *self.batch_in_doubt.get_or_insert(size);
-        let oldest = nanos_between(self.started, self.payments[0].at);
-        self.published.writing_since.store(oldest.max(1), Relaxed);
-
-        let entries = &self.entries[..size];
-        let mut spent: BTreeMap<FundsOwner, (&Arc<LeasedFunds>, Money)> = BTreeMap::new();
-        for (entry, payment) in entries.iter().zip(&self.payments) {
+        let mut backlog = self.backlog.lock();
+        let (entries, payments) = backlog.next_batch();
+        let mut spent: BTreeMap<FundsOwner, (Arc<LeasedFunds>, Money)> = BTreeMap::new();
+        for (entry, payment) in entries.iter().zip(payments) {
             for funds in payment.paid_by.iter().flatten() {
-                let (_, sum) = spent.entry(funds.owner).or_insert((funds, Money::ZERO));
-                *sum += entry.charge.usage.cost;
+                let nothing = || (funds.clone(), Money::ZERO);
+                spent.entry(funds.owner).or_insert_with(nothing).1 += entry.charge.usage.cost;
+                if let (Some(growth), false) = (payment.growth, self.is_failing) {
+                    self.leases.record_completion(funds.owner, growth);
+                }
             }
         }
+        let Some(oldest) = backlog.oldest() else {
+            return Ok(());
+        };
+        drop(backlog);
+        let oldest = nanos_between(self.started, oldest);
+        self.published.writing_since.store(oldest.max(1), Relaxed);
+
         let sums = spent.iter().map(|(&owner, &(_, sum))| (owner, sum));
         let number = self.batches_written + 1;
-        self.store.write_batch(self.node, number, entries, sums)?;
+        self.store.write_batch(self.node, number, &entries, sums)?;
 
-        (self.batches_written, self.batch_in_doubt) = (number, None);
+        self.batches_written = number;
         for (funds, sum) in spent.into_values() {
-            self.leases.record_spending(now, funds, sum);
+            self.leases.record_spending(now, &funds, sum);
         }
         self.published.writing_since.store(0, Relaxed);
-        self.published.written.fetch_add(size as u64, Relaxed);
-        self.published.pending.fetch_sub(size as u64, Relaxed);
-        for payment in self.payments.drain(..size) {
-            // Nobody listens if the client has left.
-            let _ = payment.written.send(());
-        }
-        self.entries.drain(..size);
-        let linger = LINGER_PER_CHARGE * (size as u32 - 1)
+        self.backlog.lock().record_batch_written();
+        let linger = LINGER_PER_CHARGE * (entries.len() as u32 - 1)
             + LINGER_PER_HOLD * self.published.open_holds.load(Relaxed);
         self.next_commit = now + linger.min(LINGER_MAX);
         Ok(())
@@ -248,8 +281,8 @@ impl LedgerWriter {
         let renews = now >= self.next_renewal;
         let updates = self.store.update_leases(self.node, |transaction| {
             if renews {
-                match transaction.renew(LEASE_TERM, self.accounts.revision)? {
-                    true => self.leases.mark_idle_due(now),
+                match transaction.renew(self.accounts.revision)? {
+                    true => self.leases.mark_outdated_due(now),
                     false => self.leases.expire_all(),
                 }
             }
@@ -265,24 +298,14 @@ impl LedgerWriter {
         Ok(())
     }
 
-    fn fail(&mut self, work_began: Instant, error: &StoreError) {
+    fn fail(&mut self, error: &StoreError) {
         self.published.failures.fetch_add(1, Relaxed);
-        let since = *self.failing_since.get_or_insert(work_began);
-        if since.elapsed() >= FAILURE_GRACE {
-            if !self.published.is_down.swap(true, Relaxed) {
-                tracing::error!(%error, "the ledger is unavailable: new requests are refused");
-            }
-            self.leases.refuse_newcomers();
+        if !std::mem::replace(&mut self.is_failing, true) {
+            tracing::warn!(%error, "the database failed, and is tried again");
         }
         // Only a write proves that the database is back.
         self.next_renewal = self.started;
         self.next_commit = Instant::now() + RETRY_INTERVAL;
-    }
-
-    fn recover(&mut self) {
-        if self.failing_since.take().is_some() && self.published.is_down.swap(false, Relaxed) {
-            tracing::info!("the ledger is available again");
-        }
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -35,14 +36,20 @@ impl BlockingClient {
         Ok(Self { client, connection })
     }
 
-    /// A call that runs out of time closes the connection.
+    /// A call that runs out of time closes the connection. So does a write to a standby, so that
+    /// the next call looks for the primary.
     pub fn call<T>(
         &self,
         wait_max: Duration,
         call: impl AsyncFnOnce(&Client) -> Result<T, Error>,
     ) -> Result<T> {
         let ConnectionTask { runtime, task } = &self.connection;
-        Ok(within(runtime, wait_max, call(&self.client)).inspect_err(|_| task.abort())??)
+        let answer = within(runtime, wait_max, call(&self.client)).inspect_err(|_| task.abort())?;
+        Ok(answer.inspect_err(|error| {
+            if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
+                task.abort();
+            }
+        })?)
     }
 }
 

@@ -3,6 +3,7 @@
 mod blocking;
 mod driver;
 mod postgres;
+mod servers;
 mod sqlite;
 mod value;
 

@@ -1,36 +1,27 @@
-//! The PostgreSQL driver. It connects again by itself after the server has gone away.
+//! The PostgreSQL driver. It connects again by itself after the server has gone away, or has
+//! turned out to be a standby.
 
 use std::collections::HashMap;
 use std::error::Error;
-use std::net::IpAddr;
-use std::path::Path;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use percent_encoding::percent_decode_str;
-use rustls::{ClientConfig, RootCertStore};
-use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Client, Config, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Client, Statement};
 
 use super::blocking::BlockingClient;
-use super::driver::{DatabaseKind, LOCK_WAIT_MAX, SqlDriver, TransactionKind};
+use super::driver::{DatabaseKind, SqlDriver, TransactionKind};
+use super::servers::{ANSWER_WAIT_MAX, PostgresServers, SILENCE_MAX};
 use super::value::{Row, SqlValue};
-use crate::net::tls;
 use crate::store::{Result, StoreError};
 
-/// How long the server may be silent, and how long a frozen gateway can keep the others waiting.
-const SILENCE_MAX: Duration = Duration::from_secs(5);
-const ANSWER_WAIT_MAX: Duration = Duration::from_secs(15);
 /// An audit reads every charge, so its statements may take this long.
 const SLOW_ANSWER_WAIT_MAX: Duration = Duration::from_secs(3600);
 /// The advisory lock that writers take turns on: "keln" in ASCII.
 const WRITE_LOCK: u32 = 0x6b65_6c6e;
 
 pub struct Postgres {
-    config: Config,
-    tls: MakeRustlsConnect,
+    servers: PostgresServers,
     client: BlockingClient,
     wait_max: Duration,
     statements: HashMap<String, Statement>,
@@ -39,12 +30,11 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn connect(url: &str) -> Result<Self> {
-        let (config, tls) = configure(url)?;
+        let servers = PostgresServers::parse(url)?;
         Ok(Self {
-            client: open_client(&config, &tls)?,
+            client: servers.connect()?,
             wait_max: ANSWER_WAIT_MAX,
-            config,
-            tls,
+            servers,
             statements: HashMap::new(),
             in_transaction: false,
         })
@@ -53,7 +43,7 @@ impl Postgres {
     fn reconnect_if_closed(&mut self) -> Result<()> {
         let check = async |client: &Client| client.check_connection().await;
         if !self.in_transaction && self.client.call(SILENCE_MAX, check).is_err() {
-            self.client = open_client(&self.config, &self.tls)?;
+            self.client = self.servers.connect()?;
             self.statements.clear();
         }
         Ok(())
@@ -129,84 +119,6 @@ impl SqlDriver for Postgres {
     }
 }
 
-fn open_client(config: &Config, tls: &MakeRustlsConnect) -> Result<BlockingClient> {
-    let client = BlockingClient::open(config, tls, ANSWER_WAIT_MAX)?;
-    let settings = format!(
-        "SET synchronous_commit = on; SET lock_timeout = {};
-         SET idle_in_transaction_session_timeout = {}",
-        LOCK_WAIT_MAX.as_millis(),
-        SILENCE_MAX.as_millis()
-    );
-    client.call(ANSWER_WAIT_MAX, async |it| {
-        it.batch_execute(&settings).await
-    })?;
-    Ok(client)
-}
-
-/// TLS is always verified. It is on unless the URL turns it off or the server is on this machine.
-fn configure(url: &str) -> Result<(Config, MakeRustlsConnect)> {
-    let (address, query) = url.split_once('?').unwrap_or((url, ""));
-    let (mut mode, mut ca_file, mut others) = (None, None, Vec::new());
-    for option in query.split('&').filter(|option| !option.is_empty()) {
-        match option.split_once('=') {
-            Some(("sslmode", value)) => mode = Some(value.to_lowercase()),
-            Some(("sslrootcert", path)) => {
-                ca_file = Some(percent_decode_str(path).decode_utf8_lossy());
-            }
-            _ => others.push(option),
-        }
-    }
-    let mut config: Config = format!("{address}?{}", others.join("&")).parse()?;
-    let encrypted = match mode.as_deref() {
-        Some("disable") => false,
-        Some("require" | "verify-ca" | "verify-full") => true,
-        None | Some("allow" | "prefer") => ca_file.is_some() || !is_local(&config),
-        Some(_) => {
-            let advice = "sslmode must be verify-full or disable";
-            return Err(StoreError::Invalid(advice.into()));
-        }
-    };
-    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-        config.password(password);
-    }
-    config
-        .ssl_mode(if encrypted {
-            SslMode::Require
-        } else {
-            SslMode::Disable
-        })
-        .application_name("keln")
-        .connect_timeout(SILENCE_MAX)
-        .tcp_user_timeout(SILENCE_MAX)
-        .keepalives_idle(SILENCE_MAX)
-        .keepalives_interval(SILENCE_MAX);
-    let mut roots = RootCertStore::empty();
-    if encrypted {
-        let ca_file = ca_file.as_deref().filter(|&path| path != "system");
-        let found = tls::roots(ca_file.map(Path::new));
-        let found = found.map_err(|error| StoreError::Invalid(format!("{error:#}")))?;
-        roots.add_parsable_certificates(found);
-    }
-    let tls = ClientConfig::builder_with_provider(tls::crypto_provider())
-        .with_safe_default_protocol_versions()
-        .expect("ring supports the default versions")
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    Ok((config, MakeRustlsConnect::new(tls)))
-}
-
-fn is_local(config: &Config) -> bool {
-    let is_local_host = |host: &Host| match host {
-        Host::Unix(_) => true,
-        Host::Tcp(name) => {
-            name.eq_ignore_ascii_case("localhost")
-                || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        }
-    };
-    config.get_hosts().iter().all(is_local_host)
-        && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
-}
-
 /// Turns `?1` into `$1`, and numbers each bare `?`.
 fn with_dollars(statement: &str) -> String {
     let mut pieces = statement.split('?');
@@ -264,29 +176,5 @@ impl From<tokio_postgres::Error> for StoreError {
             Some(from_server) => from_server.message().into(),
             None => format!("{:#}", anyhow::Error::new(error)),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tls_is_required_unless_the_server_is_local_or_the_url_says_so() {
-        for (url, mode) in [
-            ("postgres://db.example/keln", SslMode::Require),
-            ("postgres://db.example/k?sslmode=prefer", SslMode::Require),
-            ("postgres://db.example/k?sslmode=disable", SslMode::Disable),
-            ("postgres://localhost/keln", SslMode::Disable),
-            ("postgres://u@/keln?host=/run/postgresql", SslMode::Disable),
-            ("postgres://[::1]/k?sslmode=verify-full", SslMode::Require),
-            (
-                "postgres://localhost/k?sslrootcert=system",
-                SslMode::Require,
-            ),
-        ] {
-            assert_eq!(configure(url).unwrap().0.get_ssl_mode(), mode, "{url}");
-        }
-        assert!(configure("postgres://localhost/keln?sslmode=on").is_err());
     }
 }

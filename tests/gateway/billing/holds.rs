@@ -354,8 +354,15 @@ fn a_node_stops_spending_before_its_lease_expires() {
     assert_eq!(cover(&mut hold, 1, 100), Ok(100));
 
     let _lock = site.lock();
-    let expiry = Instant::now() + Duration::from_secs(9);
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
+    let later = Instant::now() + Duration::from_secs(300);
+    let covered = caller
+        .admit(later)
+        .unwrap()
+        .cover(later, Money(1), Money(100), Waker::noop());
+    assert_eq!(covered, HoldStatus::Held(Money(100)));
+
+    let expiry = Instant::now() + Duration::from_secs(361);
     let refusal = caller.admit(expiry).err().unwrap();
     assert_eq!(refusal.code, ErrorCode::LedgerUnavailable);
     let mut cover_at = |now| hold.cover(now, Money(2), Money(100), Waker::noop());

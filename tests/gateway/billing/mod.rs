@@ -22,10 +22,13 @@ macro_rules! on_both_stores {
 mod access;
 mod charges;
 mod commands;
+mod connections;
 mod holds;
+mod journals;
 mod outages;
 mod races;
 mod records;
+mod sharing;
 mod transfer;
 mod upgrades;
 

@@ -19,16 +19,20 @@ use crate::support::*;
 
 on_both_stores!(
     a_killed_gateway_has_charged_every_complete_reply,
-    a_locked_ledger_refuses_requests_and_then_catches_up,
+    a_locked_ledger_fails_no_reply_and_then_catches_up,
     a_dead_nodes_lease_returns,
+    a_paused_gateway_serves_what_waited,
 );
 
 const CLIENTS: usize = 8;
+/// Far more than any load here can spend.
+const BALANCE: Money = Money(1_000_000_000_000);
 
 /// The ids of the replies that clients saw complete.
 #[derive(Default)]
 struct Load {
     completed: Mutex<Vec<String>>,
+    failures: AtomicUsize,
 }
 
 impl Load {
@@ -39,9 +43,10 @@ impl Load {
             for client in clients.iter().cycle().take(CLIENTS) {
                 scope.spawn(|| {
                     while !is_over.load(SeqCst) && Instant::now() < deadline {
+                        thread::sleep(Duration::from_millis(20));
                         match Self::complete_one(client) {
                             Some(id) => self.completed.lock().unwrap().push(id),
-                            None => thread::sleep(Duration::from_millis(20)),
+                            None => drop(self.failures.fetch_add(1, SeqCst)),
                         }
                     }
                 });
@@ -76,14 +81,18 @@ impl Load {
             assert!(ids.contains(id.as_str()), "{id} was not charged");
         }
         let costs = charges.iter().map(|it| usd(it["cost"].as_str().unwrap()));
-        assert_eq!(site.balance(), usd("1") - costs.sum());
+        assert_eq!(site.balance(), BALANCE - costs.sum());
         site.assert_sound();
     }
 }
 
+fn readiness(gateway: &Gateway) -> Value {
+    gateway.admin.get("/readyz").ok()["status"].clone()
+}
+
 fn a_killed_gateway_has_charged_every_complete_reply(site: Site) {
     let (engine, load) = (Engine::telling("a b c"), Load::default());
-    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let (_, key) = site.fund(WORKSPACE, BALANCE);
     for _ in 0..3 {
         let mut gateway = site.serve(&engine, &key);
         load.during(&[gateway.client.with_key(&key)], || {
@@ -97,28 +106,29 @@ fn a_killed_gateway_has_charged_every_complete_reply(site: Site) {
 #[test]
 fn two_nodes_outlast_a_crash_of_postgres() {
     let (mut site, engine, load) = (Site::postgres(), Engine::telling("a b c"), Load::default());
-    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let (_, key) = site.fund(WORKSPACE, BALANCE);
     let mut gateways = [(); 2].map(|()| site.serve(&engine, &key));
     let clients = gateways.each_ref().map(|it| it.client.with_key(&key));
     let postgres = site.postgres.as_mut().unwrap();
-    let all_answer = |status| {
+    let all_are = |status: &str| {
         for gateway in &gateways {
-            eventually("readiness", || {
-                gateway.admin.get("/readyz").status == status
-            });
+            eventually(status, || readiness(gateway) == status);
         }
     };
+    for client in &clients {
+        client.chat(&ask("Hi")).ok();
+    }
     load.during(&clients, || {
         load.wait_for_more();
         postgres.crash();
-        all_answer(503);
-        clients[0]
-            .chat(&ask("Hi"))
-            .assert_error(503, "ledger_unavailable");
+        load.wait_for_more();
+        all_are("journaling");
+        load.wait_for_more();
         postgres.resume();
-        all_answer(200);
+        all_are("ready");
         load.wait_for_more();
     });
+    assert_eq!(load.failures.load(SeqCst), 0);
     for gateway in &mut gateways {
         gateway.process.signal(Signal::TERM);
         assert!(gateway.process.wait().success());
@@ -141,10 +151,11 @@ fn health_and_metrics_are_answered_while_postgres_is_frozen() {
         connection.send(admin.encode("GET", "/admin/api/workspaces", b""));
         connection
     });
-    eventually("unreadiness", || admin.get("/readyz").status == 503);
+    eventually("the outage", || readiness(&gateway) == "journaling");
     for path in ["/healthz", "/metrics", "/routes"] {
         assert_eq!(admin.get(path).status, 200, "{path}");
     }
+    // This workspace has no lease.
     let refusal = gateway.chat(&ask("Hi"));
     refusal.assert_error(503, "ledger_unavailable");
 
@@ -157,7 +168,7 @@ fn health_and_metrics_are_answered_while_postgres_is_frozen() {
 #[test]
 fn nothing_waits_for_ever_on_a_frozen_postgres() {
     let (site, engine, load) = (Site::postgres(), Engine::telling("a b c"), Load::default());
-    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let (_, key) = site.fund(WORKSPACE, BALANCE);
     let mut gateway = site.serve(&engine, &key);
     let client = gateway.client.with_key(&key);
     let view = || client.get("/dashboard/api/workspace");
@@ -178,40 +189,107 @@ fn nothing_waits_for_ever_on_a_frozen_postgres() {
             view().assert_error(503, "ledger_unavailable");
         });
         gateway.process.wait_for_log("the ledger is unavailable");
+        load.wait_for_more();
         drop(frozen);
         load.wait_for_more();
     });
+    assert_eq!(load.failures.load(SeqCst), 0);
     view().ok();
     gateway.process.signal(Signal::TERM);
     assert!(gateway.process.wait().success());
     load.assert_charged_once(&site);
 }
 
-fn a_locked_ledger_refuses_requests_and_then_catches_up(site: Site) {
+fn a_locked_ledger_fails_no_reply_and_then_catches_up(site: Site) {
     let gate = Gate::default();
     let script = Script::answer("a b c").after(1, |script| script.wait(&gate));
     let engine = Engine::playing([script]);
     let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let (_, unused) = site.fund("unused", usd("1"));
+    site.keln("workspace create free --unmetered").ok();
+    let unmetered = site.keln("key create free");
     let mut gateway = site.serve(&engine, &key);
     let mut stream = gateway.stream(&ask("Hi"));
     stream.take_content(1);
 
     let lock = site.lock();
     gate.open();
+    assert_eq!(stream.finish().complete_content(), "a b c");
     gateway.process.wait_for_log("the ledger is unavailable");
-    let refusal = gateway.chat(&ask("Hi"));
+    for key in [&key, unmetered.ok().trim()] {
+        assert_eq!(
+            gateway.client.with_key(key).chat(&ask("Hi")).content(),
+            "a b c"
+        );
+    }
+    let refusal = gateway.client.with_key(&unused).chat(&ask("Hi"));
     refusal.assert_error(503, "ledger_unavailable");
     assert_eq!(refusal.header("retry-after"), Some("1"));
-    // Its text does not wait for the ledger, but it cannot pass as complete without its charge.
-    let reply = stream.finish();
-    assert_eq!(reply.content(), "a b c");
-    assert_eq!(reply.finish_reason(), "error");
     assert_eq!(site.balance(), usd("1"));
 
     drop(lock);
-    eventually("service", || gateway.chat(&ask("Hi")).status == 200);
+    eventually("the charges", || site.count("charges") == 3);
     assert_eq!(site.balance(), usd("1") - price(2 * PROMPT_TOKENS, 6));
     site.assert_sound();
+}
+
+#[test]
+fn a_gateway_that_is_cut_off_spends_its_lease_and_no_other_gateway_does() {
+    let (site, engine) = (Site::postgres(), Engine::telling("a b c"));
+    let one = price(PROMPT_TOKENS, 3);
+    let (_, key) = site.fund(WORKSPACE, Money(one.0 * 80));
+    let mut request = ask("Hi");
+    request["max_tokens"] = json!(3);
+    let other = site.serve(&engine, &key);
+    site.sql("CREATE ROLE apart SUPERUSER LOGIN PASSWORD 'only-for-tests'")
+        .unwrap();
+    let url = Postgres::url_at(site.postgres.as_ref().unwrap().port);
+    let url = url.replace("keln:", "apart:");
+    let config = Config::routes([Route::new("a", engine.url())]);
+    let home = Home::new(config.with(&format!("database = {url:?}")));
+    let apart = home.serve(&[]).with_key(&key);
+    apart.chat(&request).ok();
+
+    site.sql("ALTER ROLE apart NOLOGIN").unwrap();
+    site.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'apart'")
+        .unwrap();
+    // This is longer than the first release kept the leases of a silent gateway.
+    thread::sleep(Duration::from_secs(11));
+    let served = |gateway: &Gateway| {
+        let replies = std::iter::repeat_with(|| gateway.chat(&request));
+        replies.take_while(|reply| reply.status == 200).count()
+    };
+    let (by_other, by_apart) = (served(&other), served(&apart));
+    assert!(
+        by_other >= 50 && by_apart >= 10,
+        "{by_other} and {by_apart}"
+    );
+
+    site.sql("ALTER ROLE apart LOGIN").unwrap();
+    eventually("the charges", || {
+        site.count("charges") as usize == 1 + by_other + by_apart
+    });
+    assert!(site.balance() >= Money::ZERO, "{}", site.balance());
+    site.assert_sound();
+}
+
+fn a_paused_gateway_serves_what_waited(site: Site) {
+    let engine = Engine::telling("a b c");
+    let [(_, leased), (_, unused)] = [WORKSPACE, "unused"].map(|it| site.fund(it, usd("1")));
+    let gateway = site.serve(&engine, &leased);
+    gateway.chat(&ask("Hi")).ok();
+    gateway.process.signal(Signal::STOP);
+    let waiting = [&leased, &unused].repeat(4).into_iter().map(|key| {
+        let mut connection = gateway.connect();
+        connection.send(gateway.client.with_key(key).encode_chat(&ask("Hi")));
+        connection
+    });
+    let waiting: Vec<_> = waiting.collect();
+    thread::sleep(Duration::from_secs(12));
+    gateway.process.signal(Signal::CONT);
+    for mut connection in waiting {
+        assert_eq!(connection.reply().content(), "a b c");
+    }
 }
 
 fn a_dead_nodes_lease_returns(site: Site) {
@@ -228,7 +306,7 @@ fn a_dead_nodes_lease_returns(site: Site) {
 }
 
 #[test]
-fn a_ledger_that_takes_no_charges_is_unavailable_though_it_takes_other_writes() {
+fn with_no_journal_a_ledger_that_takes_other_writes_but_no_charges_is_unavailable() {
     let site = Site::sqlite();
     let (_, key) = site.fund(WORKSPACE, Money(100));
     let ledger = Ledger::start(&site.database).unwrap();
