@@ -18,7 +18,7 @@ pub trait Host {
     /// Lends the catalog as it is now.
     fn with_catalog<T>(&self, read: impl FnOnce(&Arc<Catalog>) -> T) -> T;
 
-    /// Reads the body. `reserve` is told its size as it grows, and its refusal ends the reading.
+    /// Reads the body. `reserve` is told the memory that it is about to take, and may refuse.
     async fn read_body(
         &mut self,
         reserve: impl FnMut(usize) -> Result<(), Error>,

@@ -3,6 +3,9 @@
 use super::quota::QuotaShare;
 use crate::canonical::{Error, ErrorCode};
 
+/// A computation reserves at most one of this many parts of the quota.
+const SCRATCH_PARTS: usize = 8;
+
 pub struct RequestMemory {
     share: QuotaShare,
     /// What the request itself takes for as long as it runs.
@@ -61,6 +64,16 @@ impl RequestMemory {
         }
         self.share.shrink_to(total);
         self.share.grow_to(total)
+    }
+
+    /// Reserves memory for a computation, for as long as it runs. The figure is a worst case, so it
+    /// is capped at a part of the quota: a small limit then still lets the computation run.
+    pub fn with_scratch<T>(&mut self, bytes: usize, work: impl FnOnce() -> T) -> Result<T, Error> {
+        let bytes = bytes.min(self.share.quota_total() / SCRATCH_PARTS);
+        self.share.grow_running(self.total() + bytes)?;
+        let result = work();
+        self.share.shrink_to(self.total());
+        Ok(result)
     }
 
     /// The next [`Self::set_request_bytes`] reserves this too.

@@ -11,8 +11,11 @@ use crate::canonical::Error;
 const WORKSPACE_SLOTS: usize = 1 << 16;
 /// A workspace may hold this many times what it leaves free. Alone, it gets three quarters.
 const HELD_PER_FREE_MAX: usize = 3;
-/// Its running requests may go further, to seven eighths, so that new ones do not starve them.
-const HELD_PER_FREE_RUNNING_MAX: usize = 7;
+/// Its running requests may grow on, whatever new requests of others have taken, until very little
+/// is free. So it is the largest holder that is stopped first when the resource runs out.
+const HELD_PER_FREE_RUNNING_MAX: usize = 63;
+/// Even so it leaves one part in this many of the whole to others.
+const LEFT_TO_OTHERS: usize = 8;
 
 pub struct Quota {
     total: usize,
@@ -59,6 +62,10 @@ impl QuotaShare {
         self.size
     }
 
+    pub fn quota_total(&self) -> usize {
+        self.quota.total
+    }
+
     /// Whether the share could grow to this size if nothing else were held.
     pub fn could_reach(&self, size: usize) -> bool {
         size <= self.quota.total / (HELD_PER_FREE_MAX + 1) * HELD_PER_FREE_MAX
@@ -96,7 +103,8 @@ impl QuotaShare {
         let held = self.workspace.fetch_add(more, Relaxed) + more;
         // The one extra lets the last unit of a small quota be taken.
         let fits = |free: usize| held <= (free + 1).saturating_mul(held_per_free_max);
-        if self.quota.total.checked_sub(used).is_some_and(fits) {
+        let total = self.quota.total;
+        if held <= total - total / LEFT_TO_OTHERS && total.checked_sub(used).is_some_and(fits) {
             self.size += more;
             return Ok(());
         }
@@ -145,6 +153,12 @@ mod tests {
         assert!(running.grow_running(701).is_err());
         assert!(quota.share(2).grow_to(75).is_ok());
 
+        running.shrink_to(600);
+        let mut other = quota.share(2);
+        assert!(other.grow_to(150).is_ok());
+        assert!(running.grow_running(630).is_ok(), "newcomers stopped it");
+
+        drop(other);
         running.shrink_to(10);
         assert_eq!(quota.used(), 10);
     }

@@ -98,9 +98,8 @@ pub async fn admit<K: RequestKind>(
     if measures_elsewhere {
         let model = model.clone();
         let measure = move || {
-            memory.set_request_bytes(held_bytes + estimate.measuring_bytes.unwrap_or(0))?;
-            request.measure(&model)?;
-            memory.set_request_bytes(held_bytes)?;
+            let scratch_bytes = estimate.measuring_bytes.unwrap_or(0);
+            memory.with_scratch(scratch_bytes, || request.measure(&model))??;
             Ok::<_, Error>((request, memory))
         };
         (request, memory) = Box::pin(host.compute(workspace, measure)).await??;

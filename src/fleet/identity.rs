@@ -23,7 +23,8 @@ pub fn match_routes<'a, T>(
 
 /// For each new model, the former model that it continues.
 ///
-/// A model with a new id continues one that has gone, if they share a name or an upstream.
+/// A model with a new id continues one that has gone, if they share an upstream. A shared
+/// alias says nothing, since it may have been moved to a different model.
 pub fn match_models<'a, T>(
     new: &'a [ModelConfig],
     former: &'a [T],
@@ -32,7 +33,6 @@ pub fn match_models<'a, T>(
     let mut matching = Matching::new(new, former, config);
     matching.pair_by(|model| [&model.id]);
     matching.pair_by(|model| model.routes.iter().map(upstream));
-    matching.pair_by(|model| model.aliases.iter().chain([&model.id]));
     matching.finish()
 }
 
@@ -131,6 +131,6 @@ mod tests {
         ];
         let matched = match_models(&new, &former, |it| it);
         let ids = matched.iter().map(|it| it.map_or("-", |it| &it.id));
-        assert_eq!(Vec::from_iter(ids), ["-", "kept", "x", "y"]);
+        assert_eq!(Vec::from_iter(ids), ["-", "kept", "x", "-"]);
     }
 }

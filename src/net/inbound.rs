@@ -117,6 +117,11 @@ impl ClientReader {
         let mut body = Vec::new();
         if let BodyFraming::Length(len) = framing {
             let len = len as usize;
+            // A body that is only declared takes no memory.
+            if len > 0 && self.buffer.is_empty() {
+                self.fill().await?;
+            }
+            arrived(len.min(self.buffer.len()))?;
             body.reserve_exact(len);
             body.extend(self.buffer.drain(..len.min(self.buffer.len())));
             while body.len() < len {

@@ -56,7 +56,7 @@ impl From<ReadError> for ReadFailure {
 }
 
 impl Connection {
-    /// `reserve` is told the body's size as it grows, and its refusal ends the reading.
+    /// `reserve` is told the memory that the body is about to take, and its refusal ends the reading.
     pub async fn read_body(
         &mut self,
         head: &RequestHead,
@@ -89,7 +89,12 @@ impl Connection {
             if len > bytes_max {
                 return Err(too_large());
             }
-            reserve(len).map_err(ReadFailure::Refused)
+            // A declared length is allocated at once. Otherwise the buffer doubles as it fills.
+            let room = match head.framing {
+                BodyFraming::Length(declared) => declared as usize,
+                _ => 2 * len,
+            };
+            reserve(room).map_err(ReadFailure::Refused)
         }));
         let deadline = || (heard_at.get() + CLIENT_WAIT_MAX).min(began + BODY_WAIT_MAX);
         let body = self.handle.wait_until(deadline, body).await;

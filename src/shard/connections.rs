@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 /// When connections run short, every one that has been out of use for this long is closed.
 const SHED_AFTER: Duration = Duration::from_secs(2);
-/// If there is no such connection, this many of those between two requests are closed.
-const SHED_BATCH_MAX: usize = 32;
+/// If there is no such connection, the oldest of the unused are closed: this many, or an eighth.
+const SHED_BATCH_MIN: usize = 32;
+/// A new connection is given this long to send its request before it can be closed.
+const NEW_GRACE: Duration = Duration::from_millis(250);
 /// Looking for connections to close takes a pass over all, so it is done no more often than this.
 const SHED_INTERVAL_MIN: Duration = Duration::from_millis(100);
 
@@ -76,14 +78,14 @@ impl Connections {
         let unused = open
             .values()
             .filter_map(|entry| match entry.activity.get() {
-                Activity::New(since) if is_old(since) => Some((since, entry)),
+                Activity::New(since) if since + NEW_GRACE < now => Some((since, entry)),
                 Activity::Idle(since) => Some((since, entry)),
                 Activity::New(_) | Activity::InUse | Activity::Shed => None,
             });
         let mut unused: Vec<_> = unused.collect();
         unused.sort_unstable_by_key(|&(since, _)| since);
         unused.truncate(match unused.partition_point(|&(since, _)| is_old(since)) {
-            0 => SHED_BATCH_MAX,
+            0 => SHED_BATCH_MIN.max(unused.len() / 8),
             old => old,
         });
         for (_, entry) in &unused {
@@ -123,9 +125,14 @@ mod tests {
     }
 
     #[test]
+    fn silent_connections_give_way_however_young_they_all_are() {
+        assert_eq!(shed(&[Activity::New], &[9]), [true]);
+    }
+
+    #[test]
     fn a_new_connection_gets_time_for_its_request_and_an_answered_one_does_not() {
         assert_eq!(
-            shed(&[Activity::New, Activity::Idle], &[9, 9]),
+            shed(&[Activity::New, Activity::Idle], &[10, 10]),
             [false, true]
         );
     }

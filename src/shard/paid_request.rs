@@ -22,9 +22,10 @@ use crate::canonical::Error;
 use crate::exchange::{Exchange, Work};
 use crate::net::RequestHead;
 
-struct AdmittedRequest<W> {
+struct RunningRequest<W> {
     cell: ExchangeCell<W>,
     hold: Hold,
+    /// The connection, as a part of its workspace's share of them.
     _connection: QuotaShare,
 }
 
@@ -34,13 +35,14 @@ pub async fn serve<W: Work>(
     head: Box<RequestHead>,
     response: &mut ResponseHeaders<'_>,
 ) -> AfterRequest {
-    response.speak(api);
+    response.set_api(api);
     let mut host = AdmissionHost {
         connection,
         response,
         body: BodyState::Unread(head),
     };
-    let request = match admit::<W>(&mut host, api).await {
+    // Admission is boxed, or an open stream would keep room for all of its steps.
+    let request = match Box::pin(admit::<W>(&mut host, api)).await {
         Ok(request) => request,
         Err(error) => return Box::pin(refuse(host, error)).await,
     };
@@ -92,7 +94,7 @@ pub async fn serve<W: Work>(
 async fn admit<W: Work>(
     host: &mut AdmissionHost<'_, '_>,
     api: Api,
-) -> Result<Box<AdmittedRequest<W>>, Error> {
+) -> Result<Box<RunningRequest<W>>, Error> {
     let shard = host.response.shard;
     let BodyState::Unread(head) = &host.body else {
         unreachable!("admission begins before the body");
@@ -112,7 +114,7 @@ async fn admit<W: Work>(
     let (id, admitted) = (host.response.id, admission.admitted);
     let outbox = Outbox::new(admission.encoder, admitted.streams, shard.buffers.clone());
     let work = W::new(id, admitted.workspace, admission.request);
-    Ok(Box::new(AdmittedRequest {
+    Ok(Box::new(RunningRequest {
         cell: ExchangeCell::new(Exchange::new(id, admitted, work), outbox),
         hold: admission.hold,
         _connection: admission.connection,

@@ -22,6 +22,7 @@ use super::handle::ConnectionHandle;
 use super::response::ResponseHeaders;
 use crate::billing::Hold;
 use crate::exchange::Work;
+use crate::memory::prefetch;
 use crate::net::ClientWriter;
 
 /// The client's end of a request.
@@ -54,6 +55,7 @@ pub async fn drive_exchange<W: Work>(
 
     poll_fn(|cx| {
         if let Some(driver) = &driver {
+            prefetch(cell);
             driver.prefetch();
         }
         loop {

@@ -42,7 +42,7 @@ impl<'a> ResponseHeaders<'a> {
         }
     }
 
-    pub fn speak(&mut self, api: Api) {
+    pub fn set_api(&mut self, api: Api) {
         self.api = api;
     }
 

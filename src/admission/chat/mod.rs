@@ -24,8 +24,8 @@ const CHOICE_BYTES: usize = 2048;
 const COUNT_BYTES_PER_BYTE: usize = 8;
 /// A hedge is written while the first attempt may still be being sent.
 const LIVE_ATTEMPTS_MAX: usize = 2;
-/// A count is taken to be at least this fraction of its estimate, so that a request is not refused
-/// money before the count that it turns out not to need.
+/// The hold that precedes a count is for the estimate divided by this. The count may come out far
+/// below the estimate, and a request must not be refused for money that it does not need.
 const ESTIMATE_PER_COUNT_MAX: u32 = 8;
 
 pub struct ChatRequest {
@@ -93,7 +93,9 @@ impl RequestKind for ChatRequest {
             round: least.round_size(model, request),
             attempt_bytes: LIVE_ATTEMPTS_MAX * engine::body_bytes_max(request),
             working_bytes: Stop::memory_bytes(&request.stop, choices) + choices * CHOICE_BYTES,
-            measuring_bytes: is_slow.then(|| COUNT_BYTES_PER_BYTE * counted_bytes),
+            measuring_bytes: is_slow.then(|| {
+                (COUNT_BYTES_PER_BYTE * counted_bytes).max(repair::validation_bytes(request, 0))
+            }),
         }
     }
 

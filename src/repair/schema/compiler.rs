@@ -35,6 +35,7 @@ pub fn compile<'a>(root: &'a Value, budget: &mut WorkBudget) -> Result<Schema<'a
     };
     compiler.id_of(root)?;
     compiler.run()?;
+    drop_references_to_own_union(&mut compiler.schema, compiler.budget)?;
     let mut chains = vec![Chain::Unseen; compiler.schema.subschemas.len()];
     for id in 0..chains.len() {
         chain_length(&compiler.schema, id, CHAIN_LENGTH_MAX, &mut chains)?;
@@ -376,6 +377,28 @@ fn container_assertions<'a>(
     }
     if keywords.read("uniqueItems", Value::as_bool)? == Some(true) {
         out.push(Assertion::UniqueItems);
+    }
+    Ok(())
+}
+
+/// Zod's converter can write an optional value as a union that has itself as a branch. Such a
+/// reference says nothing about the value, and other validators take it as satisfied.
+fn drop_references_to_own_union(
+    schema: &mut Schema,
+    budget: &mut WorkBudget,
+) -> Result<(), SchemaError> {
+    let mut open = Vec::new();
+    for union in 0..schema.subschemas.len() {
+        open.push(union);
+        while let Some(id) = open.pop() {
+            budget.spend(1)?;
+            schema.subschemas[id].combinators.retain(|combinator| {
+                if let Combinator::AnyOf(branches) = combinator {
+                    open.extend(branches);
+                }
+                !matches!(combinator, Combinator::Reference(target) if *target == union)
+            });
+        }
     }
     Ok(())
 }

@@ -5,7 +5,9 @@ use serde_json::Value;
 use crate::json::JsonSize;
 
 pub const SCHEMA_BYTES_MAX: usize = 1 << 20;
-/// A parsed key or value takes up to 300 bytes. A model spends at least a token on each.
+/// What a key or a value can take once it is parsed.
+pub const VALUE_BYTES_MAX: usize = 300;
+/// A model spends at least a token on each key and value, so real output has fewer.
 pub const VALUES_MAX: usize = 250_000;
 /// How many subschemas may apply to one value, each inside or referred to by the one before.
 pub const CHAIN_LENGTH_MAX: usize = 128;

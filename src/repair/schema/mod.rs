@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use crate::json::RawJson;
 pub(super) use limits::WorkBudget;
-use limits::{LimitReached, SCHEMA_BYTES_MAX, SchemaError};
+use limits::{LimitReached, SCHEMA_BYTES_MAX, SchemaError, VALUE_BYTES_MAX, VALUES_MAX};
 
 /// The stack that the deepest evaluation fits in. Unoptimized frames are several times larger.
 const STACK_BYTES: usize = if cfg!(debug_assertions) {
@@ -128,6 +128,24 @@ pub(super) fn are_slow<'a>(
         branches |= output_bytes > 0 && BRANCHING.iter().any(has);
     }
     branches && bytes.saturating_mul(output_bytes) > QUICK_PRODUCT_MAX
+}
+
+/// The most memory that compiling the largest of these schemas takes. They are compiled in turn.
+pub(super) fn compiling_bytes<'a>(schemas: impl Iterator<Item = &'a RawJson>) -> usize {
+    let bytes = |schema: &RawJson| {
+        let may_have_patterns =
+            ["pattern", r"\u00"].map(|it| memmem::find(schema.as_bytes(), it.as_bytes()).is_some());
+        // A repetition is built beside the instructions that it ends up in.
+        let patterns =
+            usize::from(may_have_patterns.contains(&true)) * 2 * pattern::PATTERNS_BYTES_MAX;
+        2 * tree_bytes(schema.as_bytes().len()) + patterns
+    };
+    schemas.map(bytes).max().unwrap_or(0)
+}
+
+/// The most memory that a JSON text of this size takes once it is parsed.
+pub(super) fn tree_bytes(text_bytes: usize) -> usize {
+    text_bytes + (text_bytes / 2).min(VALUES_MAX) * VALUE_BYTES_MAX
 }
 
 fn parse(schema: &RawJson, budget: &mut WorkBudget) -> Result<Value, SchemaError> {

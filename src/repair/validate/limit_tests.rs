@@ -77,7 +77,7 @@ fn a_thousand_strict_tools_pass_and_share_one_budget() {
     calls[200].1 = r#"{"to":"a..b@c.example"}"#;
     assert_eq!(calling(&tools, &calls), Err(Invalid::ArgumentsOffSchema));
 
-    let costly = json!({"pattern": r"\p{L}{2000}"});
+    let costly = json!({"pattern": r"\p{L}{200000}"});
     assert!(check_schemas(&with_strict_tools(&costly, 2)).is_ok());
     let error = check_schemas(&with_strict_tools(&costly, 100)).unwrap_err();
     assert!(error.message.contains("too much work"));
@@ -204,4 +204,17 @@ fn a_prefill_many_choices_or_branches_make_a_small_schema_slow() {
     assert!(validation_is_slow(&prefilled, 1));
     let branching = with_schema(json!({"items": {"allOf": vec![json!({}); 500]}}));
     assert!(!validation_is_slow(&branching, 10) && validation_is_slow(&branching, 4_000));
+}
+
+#[test]
+fn a_union_that_has_itself_as_a_branch_and_a_long_repeat_of_a_large_class_pass() {
+    let optional = json!({"anyOf": [{"not": {}}, {"$ref": "#/properties/a"}]});
+    let nullable = json!({"anyOf": [optional, {"type": "null"}]});
+    let name = json!({"pattern": r"^\p{L}{1,4000}$"});
+    let schema = json!({"properties": {"a": nullable, "b": name}});
+    assert_eq!(verdict(schema.clone(), r#"{"a":1,"b":"é"}"#), Ok(()));
+    assert_eq!(
+        verdict(schema, r#"{"b":"1"}"#),
+        Err(Invalid::OutputOffSchema)
+    );
 }

@@ -182,7 +182,7 @@ fn schemas_built_to_explode_come_to_an_end() {
 #[test]
 fn patterns_share_one_bound_on_their_size() {
     let words = |count: usize| {
-        let word = |n| json!({"pattern": format!(r"^\p{{L}}{{20}}{n}$")});
+        let word = |n| json!({"pattern": format!(r"^\p{{L}}{{20000}}{n}$")});
         check_schemas(&with_schema(
             json!({"anyOf": Vec::from_iter((0..count).map(word))}),
         ))

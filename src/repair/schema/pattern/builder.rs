@@ -1,6 +1,7 @@
 //! Turns an ECMAScript regular expression into instructions.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use fancy_regex::{Assertion, Expr, LookAround};
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, HirKind};
@@ -11,6 +12,8 @@ use crate::repair::schema::limits::{SchemaError, WorkBudget};
 /// The compiled size of all of a schema's patterns together.
 pub const PATTERNS_BYTES_MAX: usize = 16 << 20;
 const SOURCE_BYTES_MAX: usize = 64 << 10;
+/// What a class takes beside its ranges.
+const CLASS_BYTES: usize = 64;
 const CAPTURES_MAX: usize = 9;
 const PARSE_STEPS_PER_BYTE: usize = 12;
 const STEPS_PER_UNICODE_TABLE: usize = 4_000;
@@ -81,7 +84,7 @@ struct Builder<'a> {
     visible: Vec<usize>,
     groups: usize,
     direction: Direction,
-    classes: HashMap<(&'a str, bool), ClassUnicode>,
+    classes: HashMap<(&'a str, bool), Rc<ClassUnicode>>,
 }
 
 impl<'a> Builder<'a> {
@@ -136,11 +139,15 @@ impl<'a> Builder<'a> {
 
     /// Pays for the memory of `copies` copies of `code`.
     fn reserve(&mut self, code: &[Instruction], copies: usize) -> Result<(), SchemaError> {
-        let size = |instruction: &Instruction| match instruction {
-            Instruction::Consume(class) => size_of::<Instruction>() + size_of_val(class.ranges()),
-            _ => size_of::<Instruction>(),
-        };
-        let bytes = code.iter().map(size).sum::<usize>().saturating_mul(copies);
+        self.reserve_bytes(size_of_val(code).saturating_mul(copies))
+    }
+
+    fn share(&mut self, class: ClassUnicode) -> Result<Rc<ClassUnicode>, SchemaError> {
+        self.reserve_bytes(CLASS_BYTES + size_of_val(class.ranges()))?;
+        Ok(Rc::new(class))
+    }
+
+    fn reserve_bytes(&mut self, bytes: usize) -> Result<(), SchemaError> {
         let left = self.bytes_left.checked_sub(bytes);
         *self.bytes_left = left.ok_or(SchemaError::PatternsTooLarge)?;
         Ok(self.budget.spend_on_text(bytes)?)
@@ -165,6 +172,7 @@ impl<'a> Builder<'a> {
             if ignore_case {
                 class.case_fold_simple();
             }
+            let class = self.share(class)?;
             self.one(Instruction::Consume(class))
         });
         let parts = parts.collect::<Result<_, _>>()?;
@@ -195,6 +203,7 @@ impl<'a> Builder<'a> {
                 class.negate();
             }
         }
+        let class = self.share(class)?;
         self.classes.insert((source, ignore_case), class.clone());
         self.one(Instruction::Consume(class))
     }

@@ -1,5 +1,7 @@
 //! A compiled pattern: the instructions of a nondeterministic automaton.
 
+use std::rc::Rc;
+
 use regex_syntax::hir::ClassUnicode;
 
 pub struct Pattern {
@@ -11,7 +13,8 @@ pub struct Pattern {
 /// Targets are relative, so that a repetition can copy a run of instructions as it is.
 #[derive(Clone)]
 pub(super) enum Instruction {
-    Consume(ClassUnicode),
+    /// The copies that a repetition makes share their class.
+    Consume(Rc<ClassUnicode>),
     /// Goes on both with the next instruction and with the target.
     Fork(isize),
     Jump(isize),
