@@ -1,12 +1,13 @@
 //! A child process that cannot outlive its test.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{fs, thread};
 
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process, kill_process_group};
-use tempfile::NamedTempFile;
 
 use super::wait_for;
 
@@ -15,7 +16,8 @@ pub struct Process {
     child: Child,
     /// Leads the process group, and kills it if the tests die without unwinding, as on Ctrl-C.
     watchdog: Child,
-    log: NamedTempFile,
+    /// It has no name, so nothing is left behind if this is never dropped.
+    log: File,
 }
 
 impl Process {
@@ -26,8 +28,8 @@ impl Process {
             .stdin(Stdio::piped())
             .process_group(0);
         let watchdog = watchdog.spawn().unwrap();
-        let log = NamedTempFile::new().unwrap();
-        let output = || log.as_file().try_clone().unwrap();
+        let log = tempfile::tempfile().unwrap();
+        let output = || log.try_clone().unwrap();
         command.process_group(watchdog.id() as i32);
         let child = command
             .stdin(Stdio::null())
@@ -53,7 +55,8 @@ impl Process {
 
     /// Standard output and standard error so far.
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
+        let path = format!("/proc/self/fd/{}", self.log.as_raw_fd());
+        String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()
     }
 
     /// Waits for a whole line of the log that holds `text`, and returns what follows the text.
@@ -71,6 +74,14 @@ impl Process {
             );
             line.map(|(line, _)| line.to_owned())
         })
+    }
+
+    /// Prints the end of the log.
+    pub fn show_log(&self) {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        let tail = lines[lines.len().saturating_sub(60)..].join("\n");
+        eprintln!("--- the log of process {} ends:\n{tail}", self.id());
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -116,10 +127,7 @@ impl Drop for Process {
         let _ = kill_process_group(Pid::from_child(&self.watchdog), Signal::KILL);
         let _ = (self.child.kill(), self.child.wait(), self.watchdog.wait());
         if thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            let tail = lines[lines.len().saturating_sub(60)..].join("\n");
-            eprintln!("--- the log of process {} ends:\n{tail}", self.id());
+            self.show_log();
         }
     }
 }

@@ -1,0 +1,169 @@
+//! Stands between the gateway and a real engine, to record its streams and to break them.
+
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use serde_json::Value;
+
+use super::wire::{self, Body};
+use super::{CHAT, Client, Events, Streamed, wait_for};
+
+/// Clones share everything. It serves until the tests end.
+#[derive(Clone)]
+pub struct Relay {
+    engine: Client,
+    /// Chat requests reach the engine one at a time, so a hedge cannot overtake the first attempt.
+    chat_turn: Arc<Mutex<()>>,
+    watch: Arc<Mutex<Watch>>,
+}
+
+#[derive(Default)]
+struct Watch {
+    text: Option<String>,
+    interruption: Option<Interruption>,
+    streams: Vec<Streamed>,
+}
+
+/// What happens to a stream after this many chunks of its answer.
+#[derive(Clone, Copy)]
+pub enum Interruption {
+    Close(usize),
+    /// The relay is silent until the gateway hangs up.
+    Hang(usize),
+}
+
+impl Relay {
+    pub fn new(engine: Client) -> Self {
+        Self {
+            engine,
+            chat_turn: Arc::default(),
+            watch: Arc::default(),
+        }
+    }
+
+    /// Listens on one more port, and gives its base URL.
+    pub fn listen(&self) -> String {
+        let listener = TcpListener::bind(SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+        let url = format!("http://{}/v1", listener.local_addr().unwrap());
+        let relay = self.clone();
+        thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let relay = relay.clone();
+                thread::spawn(move || relay.serve(socket));
+            }
+        });
+        url
+    }
+
+    /// From now on, records the streams whose request contains `text`, and interrupts the first.
+    pub fn watch(&self, text: &str, interruption: Option<Interruption>) {
+        let _idle = self.take_turn();
+        *self.watch.lock().unwrap() = Watch {
+            text: Some(text.to_owned()),
+            interruption,
+            streams: Vec::new(),
+        };
+    }
+
+    /// Waits for the next watched stream. It is whole, even if the gateway got only part of it.
+    #[track_caller]
+    pub fn next_stream(&self) -> Streamed {
+        wait_for("a stream from the engine", || {
+            let streams = &mut self.watch.lock().unwrap().streams;
+            (!streams.is_empty()).then(|| streams.remove(0))
+        })
+    }
+
+    /// A test that fails must not fail the later ones.
+    fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.chat_turn
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn serve(&self, mut gateway: TcpStream) -> io::Result<()> {
+        gateway.set_nodelay(true)?;
+        let mut reader = BufReader::new(&gateway);
+        let head = wire::read_head(&mut reader)?;
+        let body = Body::declared_by(&head.headers).unwrap_or(Body::NONE);
+        let body = body.read_all(&mut reader)?;
+        let mut line = head.first_line.split(' ');
+        let (method, path) = (line.next().unwrap(), line.next().unwrap());
+
+        let turn = (path == CHAT).then(|| self.take_turn());
+        if has_hung_up(&gateway)? {
+            return Ok(());
+        }
+        let mut connection = self.engine.try_connect()?;
+        connection.try_send(self.engine.encode(method, path, &body))?;
+        let mut events = Events::new(connection);
+        let head = events.head();
+        let (status, kind) = (head.status, head.header("content-type").unwrap_or(""));
+        let is_stream = kind.starts_with("text/event-stream");
+        let head = format!(
+            "HTTP/1.1 {status} Relayed\r\ncontent-type: {kind}\r\n\
+             transfer-encoding: chunked\r\nconnection: close\r\n\r\n"
+        );
+        // If the gateway has gone, the next write fails too.
+        let _ = gateway.write_all(head.as_bytes());
+        if is_stream {
+            self.relay_stream(&String::from_utf8_lossy(&body), events, &gateway);
+            drop(turn);
+            // The connection stays open until the gateway hangs up.
+            return gateway.read(&mut [0]).map(drop);
+        }
+        let body = events.reply().body;
+        if !body.is_empty() {
+            gateway.write_all(&wire::chunk(&body))?;
+        }
+        gateway.write_all(&wire::chunk(&[]))
+    }
+
+    fn relay_stream(&self, request: &str, mut events: Events, gateway: &TcpStream) {
+        let mut watch = self.watch.lock().unwrap();
+        let watched = watch.text.as_ref().is_some_and(|it| request.contains(it));
+        let interruption = watch.interruption.take_if(|_| watched);
+        drop(watch);
+        // The gateway is free to hang up, but the relay never does: Ollama can then stop answering.
+        let _ = forward(&mut events, gateway, interruption);
+        let stream = events.finish();
+        if watched {
+            self.watch.lock().unwrap().streams.push(stream);
+        }
+    }
+}
+
+fn forward(
+    events: &mut Events,
+    mut gateway: &TcpStream,
+    interruption: Option<Interruption>,
+) -> io::Result<()> {
+    let mut answered = 0;
+    while let Some(event) = events.next_event() {
+        gateway.write_all(&wire::chunk(format!("{event}\n\n").as_bytes()))?;
+        answered += usize::from(has_content(&event));
+        match interruption {
+            Some(Interruption::Close(chunks)) if chunks == answered => {
+                return gateway.shutdown(Shutdown::Both);
+            }
+            Some(Interruption::Hang(chunks)) if chunks == answered => return Ok(()),
+            _ => {}
+        }
+    }
+    gateway.write_all(&wire::chunk(&[]))
+}
+
+fn has_content(event: &str) -> bool {
+    let chunk: Value = serde_json::from_str(event.trim_start_matches("data:")).unwrap_or_default();
+    let content = chunk["choices"][0]["delta"]["content"].as_str();
+    content.is_some_and(|text| !text.is_empty())
+}
+
+fn has_hung_up(socket: &TcpStream) -> io::Result<bool> {
+    socket.set_nonblocking(true)?;
+    let is_silent = matches!(socket.peek(&mut [0]), Err(it) if it.kind() == ErrorKind::WouldBlock);
+    socket.set_nonblocking(false)?;
+    Ok(!is_silent)
+}
