@@ -67,6 +67,8 @@ struct Written {
     trace_tokens: u32,
     /// Those of `trace_tokens` that no attempt could continue.
     abandoned_tokens: u32,
+    /// The tokens and bytes of the leader's last piece, if that was part of a trace.
+    last_trace_piece: Option<(u32, usize)>,
 }
 
 /// The part of a transcript that came from earlier attempts than the leading one.
@@ -352,6 +354,7 @@ impl Transcript {
         let (choice, written) = (&mut self.choices[0], &mut self.written);
         let is_estimated = self.inherited.is_estimated || !written.tally.is_exact();
         (written.tally, self.tokens_at_last_fault) = (Tally::default(), tokens);
+        written.last_trace_piece = None;
         choice.cap.hand_over(cap_left);
         if from == ResumeFrom::Fresh {
             let trace = std::mem::take(&mut choice.trace);
@@ -425,6 +428,7 @@ impl Transcript {
             Piece::Trace(text) => {
                 choice.trace.extend_from_slice(text.as_bytes());
                 written.trace_tokens = written.trace_tokens.saturating_add(tokens);
+                written.last_trace_piece = Some((tokens, text.len()));
                 if self.rules.streams && !text.is_empty() {
                     self.shown = self.shown.max(Shown::Trace);
                     let choice = index;
@@ -432,6 +436,12 @@ impl Transcript {
                 }
             }
             Piece::Answer(text, logprobs) => {
+                // A chunk that ends the trace and begins the answer is shared out by size.
+                if let (Some((shared, trace_bytes)), 0) = (written.last_trace_piece.take(), tokens)
+                {
+                    let bytes = (trace_bytes + text.len()).max(1);
+                    written.trace_tokens -= (shared as usize * text.len() / bytes) as u32;
+                }
                 let from = choice.answer().len();
                 written.logprob_bytes += logprobs.len();
                 written.unsent_logprob_bytes -= choice.unsent_logprob_bytes();
