@@ -37,7 +37,8 @@ pub async fn accept(
         Some(tls) => Box::pin(Socket::secure(stream, async |it| tls.accept(it).await)).await?,
         None => Socket::plain(stream)?,
     };
-    socket.limit_unsent_bytes(UNSENT_BYTES_MAX)?;
+    // Some sandboxes lack the option, and a connection works without it.
+    socket.limit_unsent_bytes(UNSENT_BYTES_MAX).ok();
     let (half, writer) = socket.split();
     let buffer = Vec::new();
     let reader = YieldingReader {
