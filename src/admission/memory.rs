@@ -34,13 +34,17 @@ impl RequestMemory {
     /// Says that an attempt is about to be written.
     pub fn begin_attempt(&mut self) -> Result<(), Error> {
         self.is_sending = true;
-        self.share.grow_running(self.total())
+        let reserved = self.share.grow_running(self.total());
+        self.is_sending = reserved.is_ok();
+        reserved
     }
 
     /// Says that an attempt has answered, so that no request to an engine is held any more.
+    #[inline]
     pub fn end_attempts(&mut self) {
-        self.is_sending = false;
-        self.share.shrink_to(self.total());
+        if std::mem::take(&mut self.is_sending) {
+            self.share.shrink_to(self.total());
+        }
     }
 
     #[inline]
@@ -76,8 +80,8 @@ impl RequestMemory {
         Ok(result)
     }
 
-    /// The next [`Self::set_request_bytes`] reserves this too.
-    pub(super) fn plan_attempts(&mut self, bytes: usize) {
+    /// Says what the attempts take. The next reservation includes it.
+    pub fn plan_attempts(&mut self, bytes: usize) {
         self.attempt_bytes = bytes;
     }
 

@@ -6,4 +6,4 @@ mod snapshot;
 
 pub use model::ServedModel;
 pub use route::{Dispatch, Pick, Placement, Route, RouteSet};
-pub use snapshot::{Catalog, Search};
+pub use snapshot::{Catalog, SearchService};

@@ -13,18 +13,18 @@ pub struct Catalog {
     models: Vec<Arc<ServedModel>>,
     /// The models by id and by alias, in lowercase.
     by_name: HashMap<String, Arc<ServedModel>>,
-    pub search: Option<Search>,
+    pub search: Option<SearchService>,
 }
 
 #[derive(Clone)]
-pub struct Search {
+pub struct SearchService {
     pub backend: Arc<Backend>,
     /// The price of a thousand searches.
     pub price: Money,
 }
 
 impl Catalog {
-    pub fn new(models: Vec<Arc<ServedModel>>, search: Option<Search>) -> Self {
+    pub fn new(models: Vec<Arc<ServedModel>>, search: Option<SearchService>) -> Self {
         let mut by_name = HashMap::new();
         for model in &models {
             let names = model.aliases.iter().map(String::as_str);

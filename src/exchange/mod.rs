@@ -1,6 +1,6 @@
 //! One request, from its admission to its charge, whatever its kind of work.
 //!
-//! An [`Exchange`] is told what happened (`handle_*`), tells the client through the [`Client`] that
+//! An [`Exchange`] is told what happened (`handle_*`), tells the client through the [`EventSink`] that
 //! it is lent, and says what to do next ([`Exchange::poll_action`]). Its [`Work`] leads it through
 //! rounds. Each round is funded, is one [`Race`] of attempts, and is then checked.
 
@@ -15,10 +15,10 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-pub use pacing::Backlog;
+pub use pacing::ClientBacklog;
 pub use race::{AttemptId, AttemptStart, Lead, Race, RaceCommand, ResumeFrom, ResumeOptions};
 pub use work::{
-    AttemptProgress, AttemptSpec, Client, Delta, ReaderOf, ReplyReader, RoundEnd, RoundResult,
+    AttemptProgress, AttemptSpec, Delta, EventSink, ReaderOf, ReplyReader, RoundEnd, RoundResult,
     Step, Task, TaskCost, Validity, Work, WorkStatus,
 };
 
@@ -66,9 +66,9 @@ pub enum Action<W: Work> {
 
 enum Phase {
     /// The work is to be asked for its next step.
-    Ready(Stage),
-    AwaitingHold(Stage),
-    AwaitingTask(Stage),
+    Ready(BetweenRaces),
+    AwaitingHold(BetweenRaces),
+    AwaitingTask(BetweenRaces),
     Racing,
     /// The charge is to be made.
     Charging(Closing),
@@ -77,7 +77,7 @@ enum Phase {
 }
 
 /// Where a request stands while no race runs.
-enum Stage {
+enum BetweenRaces {
     /// The first round has not been funded, and the client has been told nothing.
     Unfunded,
     BeforeRace,
@@ -108,7 +108,7 @@ impl<W: Work> Exchange<W> {
         );
         Self {
             work,
-            phase: Phase::Ready(Stage::Unfunded),
+            phase: Phase::Ready(BetweenRaces::Unfunded),
             race: None,
             funding: Funding::new(unplanned),
             pacing: Pacing::new(admitted.arrived, admitted.streams),
@@ -126,7 +126,7 @@ impl<W: Work> Exchange<W> {
         &mut self,
         now: Instant,
         waker: &Waker,
-        client: &mut Client,
+        client: &mut EventSink,
     ) -> Option<Action<W>> {
         loop {
             if let Some(action) = self.poll_race(now, waker, client) {
@@ -178,7 +178,12 @@ impl<W: Work> Exchange<W> {
     }
 
     /// Takes the total that is now held, or the reason why the target cannot be met.
-    pub fn handle_hold(&mut self, now: Instant, held: Result<Money, Error>, client: &mut Client) {
+    pub fn handle_hold(
+        &mut self,
+        now: Instant,
+        held: Result<Money, Error>,
+        client: &mut EventSink,
+    ) {
         let is_racing = match self.phase {
             Phase::Racing => true,
             Phase::AwaitingHold(_) => false,
@@ -190,7 +195,7 @@ impl<W: Work> Exchange<W> {
         };
         match (held, &self.phase) {
             (Ok(total), phase) => {
-                if let Phase::AwaitingHold(Stage::Unfunded) = phase {
+                if let Phase::AwaitingHold(BetweenRaces::Unfunded) = phase {
                     client(Event::Admitted {
                         id: self.id(),
                         model: &self.work.model().id,
@@ -198,14 +203,16 @@ impl<W: Work> Exchange<W> {
                 }
                 self.funding.handle_held(now, total, used);
                 if !is_racing {
-                    self.phase = Phase::Ready(Stage::BeforeRace);
+                    self.phase = Phase::Ready(BetweenRaces::BeforeRace);
                 }
             }
             (Err(error), _) if error.code != ErrorCode::InsufficientQuota => {
                 self.fail(now, error, client);
             }
             (Err(_), Phase::Racing) => self.funding.handle_refusal(now, used),
-            (Err(error), Phase::AwaitingHold(Stage::Unfunded)) => self.fail(now, error, client),
+            (Err(error), Phase::AwaitingHold(BetweenRaces::Unfunded)) => {
+                self.fail(now, error, client)
+            }
             (Err(_), _) => self.phase = Phase::Charging(ChargeOutcome::OutOfFunds.into()),
         }
     }
@@ -230,7 +237,7 @@ impl<W: Work> Exchange<W> {
         now: Instant,
         attempt: AttemptId,
         delta: Delta<'_, W>,
-        client: &mut Client,
+        client: &mut EventSink,
     ) {
         let (Phase::Racing, Some(race)) = (&self.phase, &mut self.race) else {
             return;
@@ -253,11 +260,11 @@ impl<W: Work> Exchange<W> {
             Lead::Kept => {}
             Lead::Taken(from) => {
                 self.meter.note_token(now);
-                self.memory.end_attempts();
                 let route = race.leader().expect("the attempt has just taken the lead");
                 self.work.change_leader(from, route);
             }
         }
+        self.memory.end_attempts();
         if tokens > 0 && self.funding.is_exhausted() {
             return self.end_round(now, RoundEnd::Cut, ChargeOutcome::OutOfFunds.into(), client);
         }
@@ -284,7 +291,7 @@ impl<W: Work> Exchange<W> {
         now: Instant,
         attempt: AttemptId,
         fault: Fault,
-        client: &mut Client,
+        client: &mut EventSink,
     ) {
         let Some(race) = self.race.as_mut().filter(|race| race.is_live(attempt)) else {
             return;
@@ -305,10 +312,13 @@ impl<W: Work> Exchange<W> {
 
     /// Says how much the client has yet to be sent. Call it after each read and each write, since
     /// this is also where the reply's memory is counted.
-    pub fn handle_backlog(&mut self, now: Instant, backlog: Backlog, client: &mut Client) {
-        let routes = &self.work.model().routes;
-        self.pacing
-            .set_backlog(now, backlog, || routes.queued() > 0);
+    pub fn handle_backlog(&mut self, now: Instant, backlog: ClientBacklog, client: &mut EventSink) {
+        let others_wait = || {
+            self.race
+                .as_ref()
+                .is_some_and(|it| it.placement().has_waiters())
+        };
+        self.pacing.set_backlog(now, backlog, others_wait);
         let Phase::Racing = self.phase else {
             return;
         };
@@ -319,7 +329,11 @@ impl<W: Work> Exchange<W> {
         }
     }
 
-    pub fn handle_task(&mut self, output: Option<<W::Task as Task>::Output>, client: &mut Client) {
+    pub fn handle_task(
+        &mut self,
+        output: Option<<W::Task as Task>::Output>,
+        client: &mut EventSink,
+    ) {
         match replace(&mut self.phase, Phase::Over) {
             Phase::AwaitingTask(stage) => {
                 self.work.handle_task(output, client);
@@ -329,7 +343,7 @@ impl<W: Work> Exchange<W> {
         }
     }
 
-    pub fn handle_receipt(&mut self, written: Result<(), Error>, client: &mut Client) {
+    pub fn handle_receipt(&mut self, written: Result<(), Error>, client: &mut EventSink) {
         let Phase::Settling(settlement) = replace(&mut self.phase, Phase::Over) else {
             return;
         };
@@ -372,7 +386,7 @@ impl<W: Work> Exchange<W> {
     }
 
     /// Ends the reply as a failure, which is charged only if the client has seen output.
-    pub fn fail(&mut self, now: Instant, error: Error, client: &mut Client) {
+    pub fn fail(&mut self, now: Instant, error: Error, client: &mut EventSink) {
         // A round that is being checked goes through, or the client would lose a finished reply.
         if self.closing_under_check().is_none() {
             let closing = Closing::failure(ChargeOutcome::Interrupted, error);
@@ -406,18 +420,25 @@ impl<W: Work> Exchange<W> {
     }
 
     /// The race's own actions come first, so that its attempts are cancelled before all else.
-    fn poll_race(&mut self, now: Instant, waker: &Waker, client: &mut Client) -> Option<Action<W>> {
+    fn poll_race(
+        &mut self,
+        now: Instant,
+        waker: &Waker,
+        client: &mut EventSink,
+    ) -> Option<Action<W>> {
         loop {
             self.pause_or_resume(now);
-            let (race, work) = (self.race.as_mut()?, &self.work);
-            match race.poll(now, || work.resume_options(), waker) {
-                Some(RaceCommand::Start(start)) => match self.memory.begin_attempt() {
-                    Ok(()) => {
-                        let request = work.attempt(&start);
-                        return Some(Action::Start(start.id, start.route, request));
-                    }
-                    Err(no_room) => self.fail(now, no_room, client),
-                },
+            let (race, work, memory) = (self.race.as_mut()?, &self.work, &mut self.memory);
+            // Without memory no attempt can start, which leaves a live one to go on alone.
+            let resume_options = || match memory.begin_attempt() {
+                Ok(()) => work.resume_options(),
+                Err(_) => ResumeOptions::NONE,
+            };
+            match race.poll(now, resume_options, waker) {
+                Some(RaceCommand::Start(start)) => {
+                    let request = work.attempt(&start);
+                    return Some(Action::Start(start.id, start.route, request));
+                }
                 Some(RaceCommand::Cancel(attempt)) => return Some(Action::Cancel(attempt)),
                 Some(RaceCommand::GiveUp(fault)) => self.fail(now, self.explain(fault), client),
                 None if matches!(self.phase, Phase::Racing) => {
@@ -430,7 +451,7 @@ impl<W: Work> Exchange<W> {
     }
 
     /// Asks the work what comes next, and gives the action for it if it takes one.
-    fn take_step(&mut self, now: Instant, client: &mut Client) -> Option<Action<W>> {
+    fn take_step(&mut self, now: Instant, client: &mut EventSink) -> Option<Action<W>> {
         // The phase stays as it is until the work has answered, in case the work panics.
         let step = self.work.next_step(client);
         let Phase::Ready(stage) = replace(&mut self.phase, Phase::Racing) else {
@@ -452,10 +473,10 @@ impl<W: Work> Exchange<W> {
                 (self.race, self.redos) = (Some(Race::new(placement)), 0);
             }
             (Step::Refuse(error), _) => self.fail(now, *error, client),
-            (Step::Report(result), Stage::AfterRace(closing)) => {
+            (Step::Report(result), BetweenRaces::AfterRace(closing)) => {
                 self.phase = self.conclude_round(now, result, closing);
             }
-            (Step::Done, Stage::BetweenRounds(outcome)) => {
+            (Step::Done, BetweenRaces::BetweenRounds(outcome)) => {
                 self.phase = Phase::Charging(outcome.into());
             }
             (Step::Report(_) | Step::Done, _) => unreachable!("each round is reported once"),
@@ -463,7 +484,7 @@ impl<W: Work> Exchange<W> {
         None
     }
 
-    fn end_round(&mut self, now: Instant, end: RoundEnd, closing: Closing, client: &mut Client) {
+    fn end_round(&mut self, now: Instant, end: RoundEnd, closing: Closing, client: &mut EventSink) {
         let route = self.race.as_ref().and_then(Race::last_recipient).cloned();
         match (&mut self.race, end) {
             (Some(race), RoundEnd::Finished) => race.finish(now),
@@ -471,7 +492,7 @@ impl<W: Work> Exchange<W> {
             (None, _) => {}
         }
         self.work.end_round(end, route, client);
-        self.phase = Phase::Ready(Stage::AfterRace(closing));
+        self.phase = Phase::Ready(BetweenRaces::AfterRace(closing));
     }
 
     /// Counts a round, or has it redone. Returns the phase that follows.
@@ -513,12 +534,12 @@ impl<W: Work> Exchange<W> {
         self.meter.add_round(tokens, result.estimated, race.log());
         match closing.failure {
             Some(_) => Phase::Charging(closing),
-            None => Phase::Ready(Stage::BetweenRounds(closing.outcome)),
+            None => Phase::Ready(BetweenRaces::BetweenRounds(closing.outcome)),
         }
     }
 
     /// Ends the reply as the failure in `closing`, outside the check of a round.
-    fn abort(&mut self, now: Instant, closing: Closing, is_charged: bool, client: &mut Client) {
+    fn abort(&mut self, now: Instant, closing: Closing, is_charged: bool, client: &mut EventSink) {
         let round_has_cost = match (&self.phase, &self.race) {
             (Phase::Charging(_) | Phase::Settling(_) | Phase::Over, _) => return,
             (Phase::Racing, Some(race)) => {
@@ -563,8 +584,8 @@ impl<W: Work> Exchange<W> {
     /// How the round ended, if its race is over and it has not been counted yet.
     fn closing_under_check(&mut self) -> Option<&mut Closing> {
         match &mut self.phase {
-            Phase::Ready(Stage::AfterRace(closing))
-            | Phase::AwaitingTask(Stage::AfterRace(closing)) => Some(closing),
+            Phase::Ready(BetweenRaces::AfterRace(closing))
+            | Phase::AwaitingTask(BetweenRaces::AfterRace(closing)) => Some(closing),
             _ => None,
         }
     }
@@ -592,7 +613,7 @@ impl<W: Work> Exchange<W> {
 
     fn keep_alive_at(&self) -> Option<Instant> {
         match self.phase {
-            Phase::AwaitingHold(Stage::Unfunded) | Phase::Over => None,
+            Phase::AwaitingHold(BetweenRaces::Unfunded) | Phase::Over => None,
             _ => self.pacing.keep_alive_at(),
         }
     }

@@ -13,14 +13,14 @@ const QUEUE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What has been written for the client, and its socket has not taken.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Backlog {
+pub struct ClientBacklog {
     /// The size of the write that is in progress.
     pub sending_bytes: usize,
     /// What waits for that write to end.
     pub waiting_bytes: usize,
 }
 
-impl Backlog {
+impl ClientBacklog {
     pub fn memory_bytes(self) -> usize {
         self.sending_bytes + WAITING_COPIES * self.waiting_bytes
     }
@@ -59,7 +59,7 @@ impl Pacing {
     pub fn set_backlog(
         &mut self,
         now: Instant,
-        backlog: Backlog,
+        backlog: ClientBacklog,
         others_wait: impl FnOnce() -> bool,
     ) {
         self.flow = match backlog.waiting_bytes {

@@ -13,7 +13,7 @@ use crate::json::Splice;
 use crate::routing::{AttemptEnd, Prefix, RouteId};
 
 /// Takes the events of a reply.
-pub type Client<'a> = dyn FnMut(Event<'_>) + 'a;
+pub type EventSink<'a> = dyn FnMut(Event<'_>) + 'a;
 
 pub type ReaderOf<W> = <<W as Work>::Attempt as AttemptSpec>::Reader;
 
@@ -37,10 +37,10 @@ pub trait Work: 'static {
     ) -> Self;
 
     /// What happens next. It is not called during a race, or while a task or a hold is awaited.
-    fn next_step(&mut self, client: &mut Client) -> Step<Self::Task>;
+    fn next_step(&mut self, client: &mut EventSink) -> Step<Self::Task>;
 
     /// Takes a task's result, which is `None` if the task panicked or could not be started.
-    fn handle_task(&mut self, output: Option<<Self::Task as Task>::Output>, client: &mut Client);
+    fn handle_task(&mut self, output: Option<<Self::Task as Task>::Output>, client: &mut EventSink);
 
     /// How a new attempt could take over, given what the client has seen.
     fn resume_options(&self) -> ResumeOptions;
@@ -52,20 +52,20 @@ pub trait Work: 'static {
     fn change_leader(&mut self, from: ResumeFrom, route: &Route);
 
     /// Takes the leading attempt's output. True if the round needs no more.
-    fn accept(&mut self, delta: Delta<'_, Self>, client: &mut Client) -> bool;
+    fn accept(&mut self, delta: Delta<'_, Self>, client: &mut EventSink) -> bool;
 
     /// Forgets what only the failed leader had. True if the reply has grown since the last failure.
     fn lose_leader(&mut self) -> bool;
 
     /// The race is over. The steps that follow must lead to [`Step::Report`].
     /// `route` is the last that worked on the request.
-    fn end_round(&mut self, end: RoundEnd, route: Option<Arc<Route>>, client: &mut Client);
+    fn end_round(&mut self, end: RoundEnd, route: Option<Arc<Route>>, client: &mut EventSink);
 
     /// Throws invalid output away for another try. False if the client has already seen it.
     fn reopen_round(&mut self) -> bool;
 
     /// Sends what had to wait until the charge was durable.
-    fn write_ending(&mut self, client: &mut Client);
+    fn write_ending(&mut self, client: &mut EventSink);
 
     fn status(&self) -> WorkStatus;
 

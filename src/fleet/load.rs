@@ -17,7 +17,7 @@ use super::identity;
 use super::registry::Fleet;
 use super::remote::{Discovered, RemoteEngine};
 use super::upstream::{Trust, Upstream};
-use crate::catalog::Search;
+use crate::catalog::SearchService;
 use crate::config::{Config, ModelConfig, RouteConfig, SearchBackend, Secret};
 use crate::net;
 use crate::search::Backend;
@@ -32,7 +32,7 @@ const DETECTION_SPACING: Duration = Duration::from_millis(1);
 pub struct LoadedConfig {
     pub tls: Option<Arc<ServerConfig>>,
     pub(super) models: Vec<ModelHandle>,
-    search: Option<Search>,
+    search: Option<SearchService>,
 }
 
 impl LoadedConfig {
@@ -220,7 +220,7 @@ fn no_models(config: &Config) -> String {
     }
 }
 
-fn search(config: &Config) -> Result<Option<Search>> {
+fn search(config: &Config) -> Result<Option<SearchService>> {
     let Some(search) = &config.search else {
         return Ok(None);
     };
@@ -228,7 +228,7 @@ fn search(config: &Config) -> Result<Option<Search>> {
         SearchBackend::Searxng { url } => Backend::searxng(url),
         SearchBackend::Brave { url, api_key } => Backend::brave(url.as_ref(), &api_key.read()?),
     };
-    Ok(Some(Search {
+    Ok(Some(SearchService {
         backend: Arc::new(backend),
         price: search.price,
     }))

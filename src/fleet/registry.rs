@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 
 use super::handle::{ModelHandle, RouteHandle};
 use super::lock;
-use crate::catalog::{Catalog, Route, RouteSet, Search, ServedModel};
+use crate::catalog::{Catalog, Route, RouteSet, SearchService, ServedModel};
 use crate::routing::{Learner, Routable, RouteId};
 
 /// Shards read only `catalog` and the route sets in it, so no shard takes the registry's lock.
@@ -61,7 +61,7 @@ impl Fleet {
 
 pub struct Registry {
     pub learner: Learner,
-    pub search: Option<Search>,
+    pub search: Option<SearchService>,
     models: HashMap<String, ModelEntry>,
     routes: HashMap<RouteId, RouteEntry>,
     upserts: u64,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::tally::Tally;
 use crate::canonical::{Ending, Event, FinishReason};
-use crate::exchange::Client;
+use crate::exchange::EventSink;
 use crate::json::{Escaped, Text};
 use crate::repair::{Cap, Piece, Stop, TextCounter};
 
@@ -136,7 +136,7 @@ impl ChoiceOutput {
     }
 
     /// Sends the answer from byte `from` on. False if there was nothing to send.
-    pub fn show_content(&mut self, index: u32, from: usize, client: &mut Client) -> bool {
+    pub fn show_content(&mut self, index: u32, from: usize, client: &mut EventSink) -> bool {
         let logprobs = &self.logprobs[..self.logprobs_released];
         let text = Escaped::trusted(&self.answer().as_bytes()[from..]);
         if text.is_empty() && logprobs.is_empty() {

@@ -27,7 +27,8 @@ use crate::canonical::{
 use crate::catalog::{Route, ServedModel};
 use crate::engine::{Delta, PromptUsage, ReportedUsage};
 use crate::exchange::{
-    AttemptStart, Client, ResumeFrom, ResumeOptions, RoundEnd, RoundResult, Step, Work, WorkStatus,
+    AttemptStart, EventSink, ResumeFrom, ResumeOptions, RoundEnd, RoundResult, Step, Work,
+    WorkStatus,
 };
 use crate::json::Text;
 use crate::memory::prefetch;
@@ -89,7 +90,7 @@ impl Generate {
         }
     }
 
-    fn search_or_race(&mut self, client: &mut Client) -> Step<ChatTask> {
+    fn search_or_race(&mut self, client: &mut EventSink) -> Step<ChatTask> {
         if let Some(search) = &mut self.search {
             let request = Arc::make_mut(&mut self.request);
             if let Some(query) = search.next_query(request) {
@@ -155,7 +156,7 @@ impl Generate {
     }
 
     /// Shows the client what it has not seen of a valid round. True if another round follows.
-    fn close_round(&mut self, used: Tokens, client: &mut Client) -> bool {
+    fn close_round(&mut self, used: Tokens, client: &mut EventSink) -> bool {
         let searches = self.search.as_ref().is_some_and(|it| it.has_calls());
         // Remarks on the way to a search would spoil output that has to be JSON.
         if !searches || self.request.stream || self.request.format == OutputFormat::Text {
@@ -192,7 +193,7 @@ impl Generate {
         true
     }
 
-    fn send_citations(&mut self, client: &mut Client) {
+    fn send_citations(&mut self, client: &mut EventSink) {
         let citations = self.search.as_mut().map(|it| take(&mut it.citations));
         if let Some(citations @ [_, ..]) = citations.as_deref() {
             client(Event::Citations {
@@ -241,7 +242,7 @@ impl Work for Generate {
         }
     }
 
-    fn next_step(&mut self, client: &mut Client) -> Step<ChatTask> {
+    fn next_step(&mut self, client: &mut EventSink) -> Step<ChatTask> {
         match replace(&mut self.stage, Stage::Done) {
             Stage::Reported(used) if !self.close_round(used, client) => Step::Done,
             Stage::Unfunded | Stage::Reported(_) => {
@@ -271,7 +272,7 @@ impl Work for Generate {
         }
     }
 
-    fn handle_task(&mut self, output: Option<TaskOutput>, client: &mut Client) {
+    fn handle_task(&mut self, output: Option<TaskOutput>, client: &mut EventSink) {
         let found = match output {
             Some(TaskOutput::Checked(transcript, result)) => {
                 (self.transcript, self.stage) = (transcript, Stage::Checked(result));
@@ -346,7 +347,7 @@ impl Work for Generate {
             .change_leader(from, route.token_rates().output());
     }
 
-    fn accept(&mut self, delta: Delta<'_>, client: &mut Client) -> bool {
+    fn accept(&mut self, delta: Delta<'_>, client: &mut EventSink) -> bool {
         let (transcript, tokenizer) = (&mut self.transcript, self.model.tokenizer.as_deref());
         match delta {
             Delta::Reasoning {
@@ -382,7 +383,7 @@ impl Work for Generate {
         self.transcript.lose_leader()
     }
 
-    fn end_round(&mut self, end: RoundEnd, route: Option<Arc<Route>>, client: &mut Client) {
+    fn end_round(&mut self, end: RoundEnd, route: Option<Arc<Route>>, client: &mut EventSink) {
         if end == RoundEnd::Cut {
             self.transcript.cut();
         }
@@ -424,7 +425,7 @@ impl Work for Generate {
         true
     }
 
-    fn write_ending(&mut self, client: &mut Client) {
+    fn write_ending(&mut self, client: &mut EventSink) {
         self.send_citations(client);
         for (choice, ended) in (0..).zip(&self.transcript.choices) {
             let Some(Ending { reason, calls }) = &ended.ending else {

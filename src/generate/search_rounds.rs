@@ -8,7 +8,7 @@ use crate::canonical::{
     Citation, FinishReason, Message, Money, Part, Request, Role, SearchOptions, SearchResult, Tool,
     ToolCall, ToolChoice,
 };
-use crate::catalog::Search;
+use crate::catalog::SearchService;
 use crate::json::{Escaped, Text};
 use crate::search;
 
@@ -21,7 +21,7 @@ const RESULT_BYTES_PER_TOKEN: usize = 2;
 
 pub struct SearchRounds {
     options: SearchOptions,
-    service: Search,
+    service: SearchService,
     succeeded: u32,
     tool: Tool,
     /// The next round is offered the search function.
@@ -42,7 +42,11 @@ pub struct SearchRounds {
 
 impl SearchRounds {
     /// Adds the search function to a request that asks for it.
-    pub fn begin(request: &mut Request, service: Search, can_force: bool) -> Option<Box<Self>> {
+    pub fn begin(
+        request: &mut Request,
+        service: SearchService,
+        can_force: bool,
+    ) -> Option<Box<Self>> {
         let options = request.search.take()?;
         let tool = search::tool(&request.tools);
         request.tools.push(tool.clone());

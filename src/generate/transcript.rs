@@ -4,7 +4,7 @@ use super::choice::ChoiceOutput;
 use super::tally::Tally;
 use crate::canonical::{Event, FinishReason, Request};
 use crate::engine::{ChunkTokens, Completion, HeldOutput};
-use crate::exchange::{Client, ResumeFrom, ResumeOptions};
+use crate::exchange::{EventSink, ResumeFrom, ResumeOptions};
 use crate::json::{Escaped, Text};
 use crate::repair::{Piece, Stop, TextCounter};
 use crate::routing::OutputRate;
@@ -122,7 +122,7 @@ impl Transcript {
         piece: Piece<'_>,
         tokens: ChunkTokens,
         tokenizer: Option<&Tokenizer>,
-        client: &mut Client,
+        client: &mut EventSink,
     ) {
         let fitting = match tokens {
             ChunkTokens::AtLeast(chunks) if self.rules.cap.is_some() => {
@@ -163,7 +163,7 @@ impl Transcript {
 
     /// Ends every open choice as its engine did. Text that our own count put past the cap is
     /// released if the engine kept to the cap by its count.
-    pub fn finish(&mut self, completion: Completion, client: &mut Client) {
+    pub fn finish(&mut self, completion: Completion, client: &mut EventSink) {
         let cap = self.rules.cap.unwrap_or(u32::MAX);
         let allowed = cap.saturating_mul(self.choices.len() as u32);
         let allowed = allowed.saturating_sub(self.inherited.tokens);
@@ -190,7 +190,7 @@ impl Transcript {
     }
 
     /// Releases text that was held back as the possible start of a stop string.
-    pub fn flush(&mut self, client: &mut Client) {
+    pub fn flush(&mut self, client: &mut EventSink) {
         for (index, choice) in (0..).zip(&mut self.choices) {
             let from = choice.answer().len();
             choice.flush();
@@ -201,7 +201,7 @@ impl Transcript {
     }
 
     /// Gives a client that does not stream the round's text, now that it is final.
-    pub fn replay(&mut self, client: &mut Client) {
+    pub fn replay(&mut self, client: &mut EventSink) {
         if self.rules.streams {
             return;
         }
@@ -406,7 +406,13 @@ impl Transcript {
         self.last_estimate = estimate;
     }
 
-    fn append(&mut self, index: u32, piece: Piece<'_>, tokens: ChunkTokens, client: &mut Client) {
+    fn append(
+        &mut self,
+        index: u32,
+        piece: Piece<'_>,
+        tokens: ChunkTokens,
+        client: &mut EventSink,
+    ) {
         let Some(choice) = open_with_room(&mut self.choices, index, tokens, &self.rules) else {
             return;
         };

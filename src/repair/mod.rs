@@ -13,4 +13,4 @@ pub use cap::{Cap, TextCounter};
 pub(crate) use seam::EchoFilter;
 pub use stop::Stop;
 pub(crate) use think::{Piece, PromptEnd, ThinkTags};
-pub use validate::{Invalid, check_schemas, validate, validation_bytes, validation_is_slow};
+pub use validate::{Invalid, check_schemas, schema_memory_bytes, validate, validation_is_slow};

@@ -112,11 +112,6 @@ impl<R: Routable> Dispatch<R> {
         &self.route
     }
 
-    /// Whether any request is waiting for a route of this model. It takes no lock.
-    pub fn has_waiters(&self) -> bool {
-        self.request.model.queue.len() > 0
-    }
-
     /// How long the first token may take before another route should race.
     pub fn window(&self) -> Duration {
         Duration::from_secs_f32(self.window)

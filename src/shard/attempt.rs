@@ -33,7 +33,7 @@ pub struct AttemptIo<'a, W: Work> {
 }
 
 /// Why reading stopped.
-enum ReadEnd {
+enum StopReason {
     ReaderIsOver,
     AwaitingUsage,
     BodyEnded { clean: bool },
@@ -53,19 +53,19 @@ impl<W: Work> AttemptIo<'_, W> {
         };
 
         let mut end = self.read(&mut body, 0).await;
-        if let ReadEnd::AwaitingUsage = end {
+        if let StopReason::AwaitingUsage = end {
             let wait = match self.reader.has_usage() {
                 true => FINAL_USAGE_WAIT_MAX,
                 false => USAGE_WAIT_MAX,
             };
             let rest = self.read(&mut body, USAGE_BYTES_MAX);
             let rest = Box::pin(monoio::time::timeout(wait, rest));
-            end = rest.await.unwrap_or(ReadEnd::BodyEnded { clean: false });
+            end = rest.await.unwrap_or(StopReason::BodyEnded { clean: false });
         }
-        if let ReadEnd::BodyEnded { clean } = end {
+        if let StopReason::BodyEnded { clean } = end {
             self.relay(&Cell::new(0), |reader, sink| reader.end(clean, sink));
         }
-        if let ReadEnd::ReaderIsOver | ReadEnd::BodyEnded { clean: true } = end
+        if let StopReason::ReaderIsOver | StopReason::BodyEnded { clean: true } = end
             && let Some(trailing) = body.release(pool)
         {
             let shard = self.shard.clone();
@@ -74,7 +74,7 @@ impl<W: Work> AttemptIo<'_, W> {
     }
 
     /// The first `granted` bytes are read without the exchange's allowance.
-    async fn read(&mut self, body: &mut UpstreamBody, mut granted: usize) -> ReadEnd {
+    async fn read(&mut self, body: &mut UpstreamBody, mut granted: usize) -> StopReason {
         let mut awaits_usage = false;
         loop {
             let allowed = match granted {
@@ -87,9 +87,9 @@ impl<W: Work> AttemptIo<'_, W> {
             let left = left.get();
             granted = granted.saturating_sub(allowed - left);
             let more = match read {
-                _ if self.reader.is_over() => return ReadEnd::ReaderIsOver,
+                _ if self.reader.is_over() => return StopReason::ReaderIsOver,
                 Ok(()) if left == 0 && !awaits_usage => continue,
-                Ok(()) if awaits_usage => return ReadEnd::AwaitingUsage,
+                Ok(()) if awaits_usage => return StopReason::AwaitingUsage,
                 Ok(()) => {
                     let mut filling = pin!(body.fill());
                     let poll = |cx: &mut Context<'_>| {
@@ -102,8 +102,8 @@ impl<W: Work> AttemptIo<'_, W> {
             };
             match more {
                 Ok(true) => {}
-                Ok(false) => return ReadEnd::BodyEnded { clean: true },
-                Err(_) => return ReadEnd::BodyEnded { clean: false },
+                Ok(false) => return StopReason::BodyEnded { clean: true },
+                Err(_) => return StopReason::BodyEnded { clean: false },
             }
         }
     }

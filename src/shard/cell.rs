@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::outbox::Outbox;
 use crate::canonical::Event;
-use crate::exchange::{Client, Exchange, Work};
+use crate::exchange::{EventSink, Exchange, Work};
 
 pub struct ExchangeCell<W> {
     pub exchange: RefCell<Exchange<W>>,
@@ -31,7 +31,7 @@ impl<W: Work> ExchangeCell<W> {
     /// Lends the exchange, with the time and a client whose events go to the outbox.
     pub fn with_exchange<T>(
         &self,
-        call: impl FnOnce(&mut Exchange<W>, Instant, &mut Client) -> T,
+        call: impl FnOnce(&mut Exchange<W>, Instant, &mut EventSink) -> T,
     ) -> T {
         let mut outbox = self.outbox.borrow_mut();
         let client = &mut |event: Event<'_>| outbox.push(event);

@@ -172,7 +172,10 @@ impl<'a, W: Work> Driver<'a, W> {
                     fetched.await.ok()
                 }
                 TaskCost::Computes | TaskCost::Trivial => {
-                    let computed = shard.shared.computing.run_anyway(workspace, || task.run());
+                    let computed = shard
+                        .shared
+                        .computing
+                        .run_unrefused(workspace, || task.run());
                     computed.await.inspect_err(|_| shard.note_panic()).ok()
                 }
             };
@@ -197,7 +200,8 @@ impl<'a, W: Work> Driver<'a, W> {
             false => Box::pin(run(request.write())),
             true => Box::pin(async move {
                 let workspace = cell.exchange.borrow().workspace();
-                let written = (shard.shared.writing).run_anyway(workspace, move || request.write());
+                let written =
+                    (shard.shared.writing).run_unrefused(workspace, move || request.write());
                 // A panic in the writer becomes ours, as it would be for a small request.
                 let written = written
                     .await

@@ -6,7 +6,7 @@ use super::buffer_pool::BufferPool;
 use super::response::ResponseHeaders;
 use crate::api::Encoder;
 use crate::canonical::{Error, Event, Usage};
-use crate::exchange::Backlog;
+use crate::exchange::ClientBacklog;
 use crate::memory::prefetch;
 
 pub struct Outbox {
@@ -92,8 +92,8 @@ impl Outbox {
         });
     }
 
-    pub fn backlog(&self) -> Backlog {
-        Backlog {
+    pub fn backlog(&self) -> ClientBacklog {
+        ClientBacklog {
             sending_bytes: self.sending_bytes,
             waiting_bytes: self.unsent.len(),
         }

@@ -76,12 +76,12 @@ impl Workers {
     ) -> Result<T, Error> {
         let mut place = self.places.share(owner);
         place.grow_to(1)?;
-        self.run_anyway(owner, work).await
+        self.run_unrefused(owner, work).await
     }
 
     /// Runs work for an admitted request, so the number of connections bounds the queue. It fails
     /// only if the work panics. Work that has not begun when the future is dropped is skipped.
-    pub async fn run_anyway<T: Send + 'static>(
+    pub async fn run_unrefused<T: Send + 'static>(
         &self,
         owner: u64,
         work: impl FnOnce() -> T + Send + 'static,
@@ -162,7 +162,7 @@ impl Fetchers {
             work()
         });
         let spawn = || thread::Builder::new().name("fetch".into()).spawn(job);
-        let spawned = self.spawner.run_anyway(workspace, spawn).await?;
+        let spawned = self.spawner.run_unrefused(workspace, spawn).await?;
         spawned.map_err(|_| Error::overloaded())?;
         result.await.map_err(|_| Error::internal())
     }

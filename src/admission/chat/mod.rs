@@ -13,7 +13,7 @@ pub use prompt_size::{PromptSize, too_long};
 use super::kind::{Estimate, RequestKind, Reserve};
 use crate::api::{self, Api, Encoder};
 use crate::canonical::{Error, InertFields, Request};
-use crate::catalog::{Catalog, Search, ServedModel};
+use crate::catalog::{Catalog, SearchService, ServedModel};
 use crate::net::download::Downloader;
 use crate::repair::Stop;
 use crate::{engine, repair, tokens};
@@ -32,7 +32,7 @@ pub struct ChatRequest {
     request: Request,
     encoder: Box<dyn Encoder>,
     prompt: PromptSize,
-    search: Option<Search>,
+    search: Option<SearchService>,
 }
 
 pub struct AdmittedChat {
@@ -40,7 +40,7 @@ pub struct AdmittedChat {
     pub request: Request,
     pub prompt: PromptSize,
     /// It is set if the request asks for web search, and the gateway has it.
-    pub search: Option<Search>,
+    pub search: Option<SearchService>,
     /// Writing the request for an engine would hold up a shard.
     pub is_large: bool,
     /// How many copies of the output the encoder makes, beyond the events of a stream.
@@ -94,7 +94,7 @@ impl RequestKind for ChatRequest {
             attempt_bytes: LIVE_ATTEMPTS_MAX * engine::body_bytes_max(request),
             working_bytes: Stop::memory_bytes(&request.stop, choices) + choices * CHOICE_BYTES,
             measuring_bytes: is_slow.then(|| {
-                (COUNT_BYTES_PER_BYTE * counted_bytes).max(repair::validation_bytes(request, 0))
+                (COUNT_BYTES_PER_BYTE * counted_bytes).max(repair::schema_memory_bytes(request))
             }),
         }
     }

@@ -93,7 +93,7 @@ pub struct EndedAttempt {
 }
 
 /// The answer to the search for a route.
-enum Search {
+enum PickOutcome {
     Found(Dispatch, ResumeFrom),
     RetryAt(Instant),
     Hopeless,
@@ -384,22 +384,22 @@ impl Race {
             return self.handle_fault(now, id, Fault::Silent, false);
         }
         let search = match self.failures.are_too_many() || self.log.len() >= ATTEMPTS_MAX {
-            true => Search::Hopeless,
+            true => PickOutcome::Hopeless,
             false => self.find_route(now, options, waker),
         };
         let soon = now + PICK_INTERVAL;
         match (search, self.is_running()) {
-            (Search::Found(dispatch, from), _) => self.start(now, dispatch, from, options),
-            (Search::RetryAt(at), true) => self.timer = Timer::At(at.min(soon)),
-            (Search::RetryAt(at), false) => self.timer = Timer::At(at),
-            (Search::Hopeless, true) => self.timer = Timer::At(soon),
-            (Search::Hopeless, false) => self.give_up(),
+            (PickOutcome::Found(dispatch, from), _) => self.start(now, dispatch, from, options),
+            (PickOutcome::RetryAt(at), true) => self.timer = Timer::At(at.min(soon)),
+            (PickOutcome::RetryAt(at), false) => self.timer = Timer::At(at),
+            (PickOutcome::Hopeless, true) => self.timer = Timer::At(soon),
+            (PickOutcome::Hopeless, false) => self.give_up(),
         }
     }
 
     /// Routes that this request has not tried come first, wherever they would have to resume from.
     /// Only then, and after a pause, is a route given another chance.
-    fn find_route(&mut self, now: Instant, options: ResumeOptions, waker: &Waker) -> Search {
+    fn find_route(&mut self, now: Instant, options: ResumeOptions, waker: &Waker) -> PickOutcome {
         let busy = self.state.live().map(|it| it.dispatch.route().id());
         let busy: Vec<_> = busy.collect();
         let tried = [&busy[..], &self.failures.recent].concat();
@@ -408,7 +408,7 @@ impl Race {
             let avoided = match (repeats, self.failures.back_off_ends_at()) {
                 (false, _) => &tried[..],
                 _ if busy.is_empty() && self.failures.are_too_many_repeats() => break,
-                (true, Some(at)) if now < at => return Search::RetryAt(at),
+                (true, Some(at)) if now < at => return PickOutcome::RetryAt(at),
                 _ if self.may_race_on_own_routes(now) => &[],
                 _ => &busy[..],
             };
@@ -423,12 +423,12 @@ impl Race {
                 barred: &[&self.failures.barred, avoided].concat(),
             };
             match self.placement.pick(now, &pick_options, waker) {
-                Pick::Go(dispatch) => return Search::Found(dispatch, from),
-                Pick::Wait { until } => return Search::RetryAt(until),
+                Pick::Go(dispatch) => return PickOutcome::Found(dispatch, from),
+                Pick::Wait { until } => return PickOutcome::RetryAt(until),
                 Pick::Overloaded | Pick::NoRoute => {}
             }
         }
-        Search::Hopeless
+        PickOutcome::Hopeless
     }
 
     fn may_race_on_own_routes(&self, now: Instant) -> bool {

@@ -40,6 +40,11 @@ impl ResumeOptions {
         is_full: false,
     };
 
+    pub const NONE: Self = Self {
+        points: &[],
+        ..Self::FRESH
+    };
+
     pub fn resent_tokens(self, from: ResumeFrom) -> u32 {
         match from {
             ResumeFrom::Fresh => 0,

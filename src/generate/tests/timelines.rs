@@ -1,6 +1,7 @@
 use super::engine::Mishap::{Eof, ErrorEvent, Reset, Stale, StallMs, Status};
 use super::engine::{Conduct, Story};
 use super::world::{Behaviour, CONTINUES, CONTINUES_ALL, Report, World, request};
+use crate::admission::Quota;
 use crate::canonical::{
     Abilities, ErrorCode, FinishReason, Message, OutputFormat, Purpose, Request, Role,
 };
@@ -346,4 +347,18 @@ fn a_pooled_connection_that_was_closed_costs_one_recorded_attempt_and_no_pause()
         (report.error(), report.starts.len()),
         (Some(ErrorCode::NoCapacity), 7)
     );
+}
+
+#[test]
+fn a_stalled_stream_goes_on_alone_when_there_is_no_memory_for_a_rival() {
+    let mut world = World::new(&[CONTINUES; 2]);
+    // The first attempt just fits. Beside the text so far, a second does not.
+    (world.memory, world.attempt_bytes) = (Quota::new(8000, 1), 7000);
+    let report = world.play(
+        request(true),
+        &story(),
+        &[Conduct::after(2, StallMs(9_000))],
+    );
+    whole(&report);
+    assert_eq!(report.starts.len(), 1);
 }

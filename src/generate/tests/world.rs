@@ -14,7 +14,9 @@ use crate::canonical::{
 };
 use crate::catalog::ServedModel;
 use crate::engine::{Engine, Reader};
-use crate::exchange::{Action, AttemptId, AttemptSpec, Backlog, Exchange, Task, TaskCost, Work};
+use crate::exchange::{
+    Action, AttemptId, AttemptSpec, ClientBacklog, Exchange, Task, TaskCost, Work,
+};
 use crate::generate::Generate;
 use crate::routing::{Learner, Routable, RouteSpec};
 use crate::store::Charge;
@@ -50,6 +52,7 @@ pub struct World {
     /// The gateway gives up on the request during the next check that leaves the shard.
     pub stops_in_check: bool,
     pub checks_panic: bool,
+    pub attempt_bytes: usize,
     pub balance: Money,
     pub receipt: Option<Result<(), Error>>,
     pub client: Behaviour,
@@ -128,6 +131,7 @@ impl World {
             late_events: true,
             stops_in_check: false,
             checks_panic: false,
+            attempt_bytes: 0,
             balance: Money::MAX,
             receipt: Some(Ok(())),
             client: Behaviour::default(),
@@ -174,7 +178,7 @@ impl World {
             let is_behind = client
                 .stops_reading
                 .is_some_and(|(from, _)| from <= elapsed_ms);
-            let backlog = Backlog {
+            let backlog = ClientBacklog {
                 sending_bytes: 0,
                 waiting_bytes: usize::from(is_behind) << 20,
             };
@@ -278,12 +282,14 @@ impl World {
     }
 
     fn admit(&self, request: Request) -> Exchange<Generate> {
+        let mut memory = RequestMemory::new(self.memory.share(1));
+        memory.plan_attempts(self.attempt_bytes);
         let admitted = Admitted {
             arrived: self.now,
             workspace: 1,
             has_neighbours: true,
             streams: request.stream,
-            memory: RequestMemory::new(self.memory.share(1)),
+            memory,
         };
         let chat = AdmittedChat {
             model: self.model.clone(),

@@ -144,7 +144,7 @@ pub(super) fn compiling_bytes<'a>(schemas: impl Iterator<Item = &'a RawJson>) ->
 }
 
 /// The most memory that a JSON text of this size takes once it is parsed.
-pub(super) fn tree_bytes(text_bytes: usize) -> usize {
+fn tree_bytes(text_bytes: usize) -> usize {
     text_bytes + (text_bytes / 2).min(VALUES_MAX) * VALUE_BYTES_MAX
 }
 

@@ -66,15 +66,9 @@ pub fn validation_is_slow(request: &Request, output_bytes: usize) -> bool {
         || schema::are_slow(schemas, request.choices, bytes)
 }
 
-/// The most memory that [`check_schemas`] takes, or [`validate`] on this much output.
-pub fn validation_bytes(request: &Request, output_bytes: usize) -> usize {
-    let prefill_bytes = prefill(request).map_or(0, text_bytes);
-    let checked_bytes = match output_bytes {
-        0 => 0,
-        _ if schemas(request).next().is_none() => return output_bytes + prefill_bytes,
-        _ => schema::tree_bytes(output_bytes + prefill_bytes),
-    };
-    checked_bytes + schema::compiling_bytes(schemas(request).map(|(_, json)| json))
+/// The most memory that [`check_schemas`] takes.
+pub fn schema_memory_bytes(request: &Request) -> usize {
+    schema::compiling_bytes(schemas(request).map(|(_, json)| json))
 }
 
 /// Checks one choice, and drops the calls that `parallel_tool_calls: false` forbids.

@@ -23,7 +23,7 @@ fn a_route_keeps_what_was_learned_until_it_is_removed() {
 
 #[test]
 fn a_waiter_is_woken_for_a_route_that_is_added() {
-    let (mut rig, held) = full(1);
+    let (mut rig, _held) = full(1);
     let (wakes, mut placement) = (Arc::new(WakeCount::default()), rig.place(1, 10));
     let options = PickOptions::new(Purpose::First);
     assert!(waits(placement.pick(
@@ -31,7 +31,7 @@ fn a_waiter_is_woken_for_a_route_that_is_added() {
         &options,
         &wakes.clone().into()
     )));
-    assert!(held[0].has_waiters());
+    assert!(placement.has_waiters());
 
     rig.reload(specs(&["b"]));
     assert_eq!(wakes.0.load(SeqCst), 1);
