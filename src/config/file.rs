@@ -174,7 +174,7 @@ fn limits(table: Spanned<LimitsTable>) -> Result<ServerLimits, ConfigProblem> {
     let (typed, default) = (table.get_ref(), ServerLimits::default());
     let bytes = |size: Option<Size>| size.map(|Size(bytes)| bytes);
     let memory = bytes(typed.body_memory_bytes).unwrap_or(default.body_memory_bytes_max);
-    // A body counts twice, and one workspace gets three quarters of the memory.
+    // A chunked body needs twice its size, and one workspace gets three quarters of the memory.
     let body_max = memory / 3;
     let body = bytes(typed.body_bytes).unwrap_or(default.body_bytes_max.min(body_max));
     if body > body_max {

@@ -10,8 +10,9 @@ const FIXED_BYTES: usize = 8 << 10;
 /// The least by which a request for more exceeds the need, so that there are few requests.
 const STEP_BYTES_MIN: usize = 4 << 10;
 
-/// A list starts with room for this many items, as `Vec` does.
-const ITEMS_MIN: usize = 4;
+/// A list starts with room for this many items, or for as many as fit in `FIRST_BYTES_MAX`.
+const FIRST_ITEMS_MAX: usize = 4;
+const FIRST_BYTES_MAX: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OverBudget;
@@ -67,7 +68,8 @@ impl<'a> MemoryBudget<'a> {
     pub fn make_room<L: Growable>(&self, list: &mut L, more: usize) -> Result<(), OverBudget> {
         let (len, capacity) = list.len_and_capacity();
         if len + more > capacity {
-            let wanted = (len + more).max(2 * capacity).max(ITEMS_MIN);
+            let first = (FIRST_BYTES_MAX / L::ITEM_BYTES).min(FIRST_ITEMS_MAX);
+            let wanted = (len + more).max(2 * capacity).max(first);
             // The old block lives until its items have been moved.
             self.use_briefly(capacity * L::ITEM_BYTES)?;
             self.keep((wanted - list.heap_capacity()) * L::ITEM_BYTES)?;

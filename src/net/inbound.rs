@@ -14,7 +14,7 @@ use super::socket::{ReadHalf, Socket, WriteHalf};
 use super::{BodyDecoder, BodyFraming, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead};
 
 /// This is small, since a pending read holds the buffer for as long as the connection is open.
-const IDLE_BUFFER_BYTES: usize = 1024;
+const IDLE_BUFFER_BYTES: usize = 768;
 const BUSY_BUFFER_BYTES: usize = 2 * HEAD_BYTES_MAX;
 const BLANK_READS_MAX: usize = 8;
 /// A connection yields after this many reads that did not wait. Pipelined requests never wait, nor

@@ -142,7 +142,7 @@ impl UpstreamBody {
         let (used, capacity) = (self.buffer.len(), self.buffer.capacity());
         let next_capacity = match take(&mut self.saw_payload) {
             _ if used == capacity => (4 * capacity).min(BUFFER_BYTES_MAX),
-            true if used <= capacity / 8 => (2 * used).next_power_of_two().max(BUFFER_BYTES_MIN),
+            true if used <= capacity / 4 => (2 * used).next_power_of_two().max(BUFFER_BYTES_MIN),
             _ => capacity,
         };
         if next_capacity != capacity {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::mem::take;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -41,16 +42,17 @@ enum StopReason {
 
 impl<W: Work> AttemptIo<'_, W> {
     /// Dropping the future closes the connection, which cancels the upstream's work.
-    pub async fn run(&mut self, request: Splice) {
+    pub async fn run(&mut self, request: &mut Splice) {
         let pool = &self.shard.pool;
         let sent = || self.cell.exchange.borrow_mut().handle_sent(self.id);
-        let mut body = match UpstreamBody::fetch(&self.route.endpoint, pool, request, sent).await {
-            Ok((head, body)) => {
-                self.reader.head(head.status.as_u16(), &head.headers);
-                body
-            }
-            Err(error) => return self.fail(&error),
-        };
+        let mut body =
+            match UpstreamBody::fetch(&self.route.endpoint, pool, take(request), sent).await {
+                Ok((head, body)) => {
+                    self.reader.head(head.status.as_u16(), &head.headers);
+                    body
+                }
+                Err(error) => return self.fail(&error),
+            };
 
         let mut end = self.read(&mut body, 0).await;
         if let StopReason::AwaitingUsage = end {

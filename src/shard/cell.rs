@@ -6,12 +6,15 @@ use std::task::Poll;
 use std::time::Instant;
 
 use super::outbox::Outbox;
+use crate::billing::Hold;
 use crate::canonical::Event;
 use crate::exchange::{EventSink, Exchange, Work};
 
 pub struct ExchangeCell<W> {
     pub exchange: RefCell<Exchange<W>>,
     pub outbox: RefCell<Outbox>,
+    /// It is taken when the request is settled.
+    pub hold: RefCell<Option<Hold>>,
     /// The clock is read once each time the task wakes.
     pub now: Cell<Instant>,
     /// An attempt is waiting for [`Self::read_allowance`].
@@ -19,10 +22,11 @@ pub struct ExchangeCell<W> {
 }
 
 impl<W: Work> ExchangeCell<W> {
-    pub fn new(exchange: Exchange<W>, outbox: Outbox) -> Self {
+    pub fn new(exchange: Exchange<W>, outbox: Outbox, hold: Hold) -> Self {
         Self {
             exchange: RefCell::new(exchange),
             outbox: RefCell::new(outbox),
+            hold: RefCell::new(Some(hold)),
             now: Cell::new(Instant::now()),
             has_blocked_attempt: Cell::new(false),
         }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::attempt::AttemptIo;
 use super::cell::ExchangeCell;
 use super::local::ShardState;
-use crate::billing::{Hold, HoldStatus, HoldTarget};
+use crate::billing::{HoldStatus, HoldTarget};
 use crate::canonical::{Error, ErrorCode};
 use crate::catalog::Route;
 use crate::exchange::{Action, AttemptId, AttemptSpec, Task, TaskCost, Work};
@@ -27,8 +27,6 @@ type LocalFuture<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 pub struct Driver<'a, W> {
     cell: &'a ExchangeCell<W>,
     shard: &'a Rc<ShardState>,
-    /// It is taken when the request is settled.
-    hold: Option<Hold>,
     /// What the exchange has asked to be held, and has had no answer to.
     hold_target: Option<HoldTarget>,
     attempts: SmallVec<[(AttemptId, LocalFuture<'a>); 1]>,
@@ -37,11 +35,10 @@ pub struct Driver<'a, W> {
 }
 
 impl<'a, W: Work> Driver<'a, W> {
-    pub fn new(cell: &'a ExchangeCell<W>, shard: &'a Rc<ShardState>, hold: Hold) -> Self {
+    pub fn new(cell: &'a ExchangeCell<W>, shard: &'a Rc<ShardState>) -> Self {
         Self {
             cell,
             shard,
-            hold: Some(hold),
             hold_target: None,
             attempts: SmallVec::new(),
             side_task: None,
@@ -150,9 +147,11 @@ impl<'a, W: Work> Driver<'a, W> {
     }
 
     fn poll_hold(&mut self, cx: &Context<'_>) {
-        let (Some(hold), Some(target)) = (&mut self.hold, self.hold_target) else {
+        let Some(target) = self.hold_target else {
             return;
         };
+        let mut hold = self.cell.hold.borrow_mut();
+        let hold = hold.as_mut().expect("nothing is held after the charge");
         let held = match hold.cover(self.cell.now.get(), target.need, target.want, cx.waker()) {
             HoldStatus::Pending => return,
             HoldStatus::Held(total) => Ok(total),
@@ -186,7 +185,7 @@ impl<'a, W: Work> Driver<'a, W> {
     fn start(&mut self, id: AttemptId, route: Arc<Route>, request: W::Attempt) {
         let (cell, shard) = (self.cell, self.shard);
         let run = move |(body, reader)| {
-            let post = route.endpoint.post(W::Attempt::PATH, body);
+            let mut post = route.endpoint.post(W::Attempt::PATH, body);
             let mut attempt = AttemptIo {
                 cell,
                 shard,
@@ -194,7 +193,7 @@ impl<'a, W: Work> Driver<'a, W> {
                 route,
                 reader,
             };
-            async move { attempt.run(post).await }
+            async move { attempt.run(&mut post).await }
         };
         let running: LocalFuture<'a> = match request.is_large() {
             false => Box::pin(run(request.write())),
@@ -222,7 +221,7 @@ impl<'a, W: Work> Driver<'a, W> {
             "charged"
         );
         let cell = self.cell;
-        let hold = self.hold.take().expect("an exchange settles once");
+        let hold = cell.hold.take().expect("an exchange settles once");
         let receipt = hold.settle(cell.now.get(), charge);
         self.hold_target = None;
         self.side_task = Some(Box::pin(async move {

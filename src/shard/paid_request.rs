@@ -17,14 +17,12 @@ use super::relay::{ClientSide, drive_exchange};
 use super::response::ResponseHeaders;
 use crate::admission::{self, QuotaShare};
 use crate::api::Api;
-use crate::billing::Hold;
 use crate::canonical::Error;
 use crate::exchange::{Exchange, Work};
 use crate::net::RequestHead;
 
 struct RunningRequest<W> {
     cell: ExchangeCell<W>,
-    hold: Hold,
     /// The connection, as a part of its workspace's share of them.
     _connection: QuotaShare,
 }
@@ -71,10 +69,8 @@ pub async fn serve<W: Work>(
     };
     let in_flight = &handle.shard.counters.in_flight;
     in_flight.fetch_add(1, Relaxed);
-    let delivered = {
-        let request = request;
-        drive_exchange(&request.cell, request.hold, client).await
-    };
+    let delivered = drive_exchange(&request.cell, client).await;
+    drop(request);
     in_flight.fetch_sub(1, Relaxed);
     handle.end_request();
 
@@ -115,8 +111,7 @@ async fn admit<W: Work>(
     let outbox = Outbox::new(admission.encoder, admitted.streams, shard.buffers.clone());
     let work = W::new(id, admitted.workspace, admission.request);
     Ok(Box::new(RunningRequest {
-        cell: ExchangeCell::new(Exchange::new(id, admitted, work), outbox),
-        hold: admission.hold,
+        cell: ExchangeCell::new(Exchange::new(id, admitted, work), outbox, admission.hold),
         _connection: admission.connection,
     }))
 }

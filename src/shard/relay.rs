@@ -20,7 +20,6 @@ use super::connection::CLIENT_WAIT_MAX;
 use super::driver::Driver;
 use super::handle::ConnectionHandle;
 use super::response::ResponseHeaders;
-use crate::billing::Hold;
 use crate::exchange::Work;
 use crate::memory::prefetch;
 use crate::net::ClientWriter;
@@ -44,11 +43,10 @@ enum Delivery {
 /// True if the client was sent all of the reply.
 pub async fn drive_exchange<W: Work>(
     cell: &ExchangeCell<W>,
-    hold: Hold,
     mut client: ClientSide<'_, '_, impl FnMut(&mut Context<'_>) -> bool>,
 ) -> bool {
     let (handle, shard) = (client.handle, &client.handle.shard);
-    let mut driver = Some(Driver::new(cell, shard, hold));
+    let mut driver = Some(Driver::new(cell, shard));
     let write_due = Cell::new(None);
     let mut delivering = pin!(deliver(cell, client.writer, client.response, &write_due));
     let mut delivery = Delivery::Running;
@@ -70,7 +68,11 @@ pub async fn drive_exchange<W: Work>(
             {
                 delivery = Delivery::ClientGone;
             }
-            driver.take_if(|it| it.poll(cx, delivery == Delivery::ClientGone).is_ready());
+            let gone = delivery == Delivery::ClientGone;
+            if driver.take_if(|it| it.poll(cx, gone).is_ready()).is_some() {
+                // A request that was not charged gives its money back before the client hears.
+                cell.hold.take();
+            }
             if delivery == Delivery::Running {
                 delivery = match shard.catch_panic(|| delivering.as_mut().poll(cx)) {
                     Some(Poll::Pending) => Delivery::Running,
