@@ -24,6 +24,11 @@ pub struct ServedModel {
 }
 
 impl ServedModel {
+    /// A vocabulary with no template can count only output.
+    pub fn counts_prompts(&self) -> bool {
+        (self.tokenizer.as_ref()).is_some_and(|tokenizer| tokenizer.counts_prompts())
+    }
+
     pub fn listing(&self, now: Instant) -> Listing<'_> {
         let unix_now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let performance = self.routes.performance(now);

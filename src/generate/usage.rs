@@ -20,8 +20,6 @@ use crate::json::Escaped;
 use crate::routing::{AttemptEnd, Routable, RouteId, TokenRates};
 use crate::tokens;
 
-/// More output than this is not tokenized on a shard.
-const QUICK_OUTPUT_BYTES_MAX: usize = 8 * 1024;
 /// More text than this is not measured on a shard.
 const QUICK_MEASURED_BYTES_MAX: usize = 64 * 1024;
 /// Tags and the wrapping of a call are tokens that bring no bytes.
@@ -126,9 +124,10 @@ impl RoundUsage {
     /// Whether a figure is missing that only the route's tokenize endpoint can give.
     pub fn needs_route_count(&self) -> bool {
         let has_endpoint = |route: &Arc<Route>| route.target.dialect.tokenize.is_some();
-        (self.needs_prompt_count() || self.needs_output_count() || self.needs_trace_count())
-            && self.model.tokenizer.is_none()
-            && self.route.as_ref().is_some_and(has_endpoint)
+        let lacks_prompt = self.needs_prompt_count() && !self.model.counts_prompts();
+        let lacks_output = (self.needs_output_count() || self.needs_trace_count())
+            && self.model.tokenizer.is_none();
+        (lacks_prompt || lacks_output) && self.route.as_ref().is_some_and(has_endpoint)
     }
 
     /// Asks the route that has already been sent this text. It blocks.
@@ -160,7 +159,7 @@ impl RoundUsage {
         );
         let tokenizes = self.model.tokenizer.is_some()
             && (prompt && tokens::counting_is_slow(&self.request)
-                || output && output_bytes > QUICK_OUTPUT_BYTES_MAX);
+                || output && output_bytes > tokens::QUICK_BYTES_MAX);
         let measures = prompt || output || self.has_lesson();
         tokenizes
             || measures && self.request.prompt_bytes() + output_bytes > QUICK_MEASURED_BYTES_MAX

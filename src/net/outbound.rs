@@ -10,7 +10,7 @@ use crate::json::Splice;
 
 /// A pending read holds its buffer, so the buffer follows the size of recent reads.
 const BUFFER_BYTES_FIRST: usize = 8 * 1024;
-const BUFFER_BYTES_MIN: usize = 1024;
+const BUFFER_BYTES_MIN: usize = 512;
 const BUFFER_BYTES_MAX: usize = 64 * 1024;
 const INTERIM_RESPONSES_MAX: usize = 8;
 /// These bound the wait for the end of a body that nobody needs, which only saves a connection.
@@ -142,7 +142,9 @@ impl UpstreamBody {
         let (used, capacity) = (self.buffer.len(), self.buffer.capacity());
         let next_capacity = match take(&mut self.saw_payload) {
             _ if used == capacity => (4 * capacity).min(BUFFER_BYTES_MAX),
-            true if used <= capacity / 4 => (2 * used).next_power_of_two().max(BUFFER_BYTES_MIN),
+            true if used <= capacity / 2 => {
+                (used + used / 4).next_power_of_two().max(BUFFER_BYTES_MIN)
+            }
             _ => capacity,
         };
         if next_capacity != capacity {

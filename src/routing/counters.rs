@@ -42,7 +42,7 @@ pub(super) struct RouteCounters {
     pub id: RouteId,
     pub snapshot: ArcSwap<Snapshot>,
     pub strikes: Strikes,
-    pub backlog: Backlog,
+    pub backlog: PrefillQueue,
     pub totals: Totals<AtomicU64>,
     pub rates: TokenRates,
     in_flight: AtomicU32,
@@ -70,7 +70,7 @@ impl RouteCounters {
             id,
             snapshot: ArcSwap::from_pointee(snapshot),
             strikes: Strikes::default(),
-            backlog: Backlog::default(),
+            backlog: PrefillQueue::default(),
             totals: Totals::default(),
             rates: TokenRates::default(),
             in_flight: AtomicU32::new(0),
@@ -148,14 +148,14 @@ impl RouteCounters {
 
 /// Our attempts on a route that still await their first token.
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(super) struct PrefillQueue {
     /// The sum of their predicted prefill times.
     work: AtomicU64,
     /// The earliest time at which the engine can have begun the oldest of them.
     since: AtomicU64,
 }
 
-impl Backlog {
+impl PrefillQueue {
     pub fn add(&self, now: Micros, work: Micros) {
         if self.work.fetch_add(work, Relaxed) == 0 {
             self.since.store(now, Relaxed);

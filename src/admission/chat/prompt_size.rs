@@ -103,7 +103,7 @@ impl PromptSize {
     }
 
     pub(super) fn needs_count(self, model: &ServedModel) -> bool {
-        matches!(self, Self::Estimated(_)) && model.tokenizer.is_some()
+        matches!(self, Self::Estimated(_)) && model.counts_prompts()
     }
 
     /// Counts the prompt if that is needed and possible, and refuses one that is too long.

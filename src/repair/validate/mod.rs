@@ -5,13 +5,11 @@ mod limit_tests;
 #[cfg(test)]
 mod tests;
 
-use serde::de::IgnoredAny;
-
 use super::schema::{self, Mismatch, SchemaValidator, WorkBudget};
 use crate::canonical::{
     Ending, Error, FinishReason, Message, OutputFormat, Request, Role, ToolCall, ToolChoice,
 };
-use crate::json::{Escaped, RawJson, Text};
+use crate::json::{self, Escaped, RawJson, Text};
 
 /// Output above this is parsed off the shard.
 const QUICK_OUTPUT_BYTES_MAX: usize = 16 << 10;
@@ -123,10 +121,6 @@ fn text_bytes(message: &Message) -> usize {
     message.texts().map(|text| text.len() + 1).sum()
 }
 
-pub(super) fn is_json_object(text: &str) -> bool {
-    text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
-}
-
 fn check_calls(
     request: &Request,
     calls: &[ToolCall],
@@ -137,7 +131,7 @@ fn check_calls(
     for call in calls {
         let position = called_tool(request, call).ok_or(Invalid::UnknownTool)?;
         let arguments = call.arguments.decode();
-        if !is_json_object(&arguments) {
+        if !json::is_object(&arguments) {
             return Err(Invalid::MalformedArguments);
         }
         let tool = &request.tools[position];
@@ -178,7 +172,7 @@ fn check_format(
     validator: &mut SchemaValidator,
 ) -> Result<(), Invalid> {
     match format {
-        OutputFormat::JsonObject if !is_json_object(text) => Err(Invalid::MalformedJson),
+        OutputFormat::JsonObject if !json::is_object(text) => Err(Invalid::MalformedJson),
         OutputFormat::JsonSchema { schema, .. } => {
             validator
                 .validate(schema, [text])
