@@ -385,6 +385,20 @@ fn the_route_counts_only_what_its_engine_left_uncounted() {
 }
 
 #[test]
+fn the_route_counts_the_prompt_for_a_vocabulary_with_no_template() {
+    let engine = Engine::playing([batched().without_running_usage()]);
+    engine.set_page("/tokenize", tokenized(7));
+    let model = Model::new(MODEL, [Route::new("a", engine.url())]).with("tokenizer = '.'");
+    let home = Home::new(Config::new([model]));
+    let vocabulary = std::fs::read_to_string(tools::tokenizer().join("tokenizer.json")).unwrap();
+    home.write("tokenizer.json", &vocabulary);
+    let gateway = home.start();
+    gateway.chat(&stopping_at("g")).ok();
+    let charge = assert_charged(&gateway, [7, 7], price(7, 7), "completed");
+    assert_eq!(charge["estimated"], false);
+}
+
+#[test]
 fn a_tokenize_endpoint_that_hangs_gives_way_to_the_estimate() {
     let (gateway, engine) = two_routes([Script::stream().words("a b c d").hang()]);
     engine.set_page("/tokenize", Script::status(200).hang());
