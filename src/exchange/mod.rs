@@ -33,8 +33,10 @@ use meter::Meter;
 use pacing::Pacing;
 
 const REDOS_MAX: u8 = 2;
-/// How long a reply's ending waits for its charge to reach the disk.
-const SETTLEMENT_WAIT_MAX: Duration = Duration::from_secs(10);
+/// A reply's ending waits for so many intervals for its charge to reach the disk. A pause of the
+/// whole process, in which nothing could be written, then uses up only one of them.
+const SETTLEMENT_INTERVALS_MAX: u8 = 10;
+const SETTLEMENT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Exchange<W> {
     work: W,
@@ -93,7 +95,8 @@ struct Closing {
 }
 
 struct Settlement {
-    since: Instant,
+    interval_end: Instant,
+    intervals_left: u8,
     usage: Usage,
     duration: Duration,
     failure: Option<Box<Error>>,
@@ -132,14 +135,18 @@ impl<W: Work> Exchange<W> {
             if let Some(action) = self.poll_race(now, waker, client) {
                 return Some(action);
             }
-            match &self.phase {
+            match &mut self.phase {
                 Phase::Ready(_) => match self.take_step(now, client) {
                     None => continue,
                     action => return action,
                 },
                 Phase::Charging(_) => return self.charge(now),
-                Phase::Settling(it) if it.since + SETTLEMENT_WAIT_MAX <= now => {
-                    self.handle_receipt(Err(ledger_late()), client);
+                Phase::Settling(it) if it.interval_end <= now => {
+                    it.interval_end = now + SETTLEMENT_INTERVAL;
+                    it.intervals_left -= 1;
+                    if it.intervals_left == 0 {
+                        self.handle_receipt(Err(ledger_late()), client);
+                    }
                 }
                 _ => {}
             }
@@ -157,7 +164,7 @@ impl<W: Work> Exchange<W> {
                 let race = self.race.as_ref().and_then(Race::wake_at);
                 race.or(self.pacing.recheck_at())
             }
-            Phase::Settling(settlement) => Some(settlement.since + SETTLEMENT_WAIT_MAX),
+            Phase::Settling(settlement) => Some(settlement.interval_end),
             _ => None,
         };
         due.into_iter().chain(self.keep_alive_at()).min()
@@ -573,7 +580,8 @@ impl<W: Work> Exchange<W> {
         let (model, searches) = (self.work.model(), self.work.status().searches);
         let charge = self.meter.charge(now, model, searches, outcome);
         self.phase = Phase::Settling(Box::new(Settlement {
-            since: now,
+            interval_end: now + SETTLEMENT_INTERVAL,
+            intervals_left: SETTLEMENT_INTERVALS_MAX,
             usage: charge.usage,
             duration: charge.duration,
             failure,

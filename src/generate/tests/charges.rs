@@ -248,6 +248,14 @@ fn a_reply_whose_charge_is_late_ends_as_a_failure() {
 }
 
 #[test]
+fn a_pause_of_the_process_does_not_make_a_charge_late() {
+    let mut world = world();
+    world.pause_before_receipt = Some(std::time::Duration::from_secs(60));
+    let report = world.play(request(false), &story(), &[]);
+    assert_eq!(report.error(), None);
+}
+
+#[test]
 fn a_stream_whose_check_panics_is_still_charged() {
     let mut world = world();
     world.checks_panic = true;

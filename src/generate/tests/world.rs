@@ -55,6 +55,8 @@ pub struct World {
     pub attempt_bytes: usize,
     pub balance: Money,
     pub receipt: Option<Result<(), Error>>,
+    /// The process is paused for this long between a charge and its receipt.
+    pub pause_before_receipt: Option<Duration>,
     pub client: Behaviour,
 }
 
@@ -134,6 +136,7 @@ impl World {
             attempt_bytes: 0,
             balance: Money::MAX,
             receipt: Some(Ok(())),
+            pause_before_receipt: None,
             client: Behaviour::default(),
         }
     }
@@ -230,6 +233,11 @@ impl World {
                             report.finish.is_none() && report.calls.is_empty(),
                             "ended unpaid"
                         );
+                        if let Some(pause) = self.pause_before_receipt {
+                            self.advance(self.now + pause);
+                            let waker = Waker::noop();
+                            exchange.poll_action(self.now, waker, &mut |it| report.see(it));
+                        }
                         if let Some(receipt) = self.receipt.clone() {
                             exchange.handle_receipt(receipt, &mut |it| report.see(it));
                         }
