@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::refusal::Refusal;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
@@ -29,9 +31,9 @@ pub enum Fault {
     /// A 401, 402, 403, 404 or redirect: the operator's problem, never the client's.
     #[error("HTTP {status}: check the route's URL, model name and API key")]
     Misconfigured { status: u16 },
-    /// The engine blames the request, so another route would refuse it too.
+    /// The engine blames the request.
     #[error("the engine refused the request")]
-    Rejected,
+    Rejected(Refusal),
     #[error("the prompt exceeds the route's context length")]
     ContextOverflow {
         prompt_tokens: Option<u32>,
@@ -40,4 +42,16 @@ pub enum Fault {
     /// The attempt is overdue, and its route shows no sign of life.
     #[error("no sign of life")]
     Silent,
+    #[error("the reply had no answer")]
+    Empty,
+    #[error("it keeps losing races")]
+    Outrun,
+}
+
+/// What the log may say of an error that an engine reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ErrorReport {
+    /// The reply's status, or the one that an error event names.
+    pub status: u16,
+    pub class: &'static str,
 }

@@ -4,6 +4,8 @@
 #[derive(Debug)]
 pub struct FieldNames {
     pub messages: &'static str,
+    pub cap: &'static str,
+    pub effort: &'static str,
     pub format: &'static str,
     pub image: &'static str,
     pub tools: &'static str,
@@ -16,6 +18,8 @@ impl FieldNames {
     /// For requests that the gateway makes itself, which came through no API.
     pub const CANONICAL: Self = Self {
         messages: "messages",
+        cap: "max_tokens",
+        effort: "thinking",
         format: "format",
         image: "image",
         tools: "tools",

@@ -8,18 +8,20 @@ mod fields;
 mod id;
 mod money;
 mod prices;
+mod refusal;
 mod request;
 mod turn;
 mod usage;
 
 pub use ability::{Abilities, Capability, Demand};
-pub use attempt::{Fault, Purpose};
+pub use attempt::{ErrorReport, Fault, Purpose};
 pub use error::{Error, ErrorCode};
 pub use event::{Citation, Ending, Event, FinishReason, SearchOutcome, SearchResult};
 pub use fields::{FieldNames, InertFields};
 pub use id::RequestId;
 pub use money::{Money, ParseMoneyError};
 pub use prices::Prices;
+pub use refusal::Refusal;
 pub use request::{
     Effort, Image, Message, OutputFormat, Part, Request, Role, Sampling, SearchOptions, Thinking,
     Tool, ToolCall, ToolChoice,

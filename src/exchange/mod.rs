@@ -603,7 +603,7 @@ impl<W: Work> Exchange<W> {
         let message = "The model has no capacity for this request right now. Try again shortly.";
         let no_capacity = Error::new(ErrorCode::NoCapacity, message);
         match last_fault {
-            Some(fault @ (Fault::Rejected | Fault::ContextOverflow { .. })) => {
+            Some(fault @ (Fault::Rejected(_) | Fault::ContextOverflow { .. })) => {
                 self.work.refusal(fault)
             }
             Some(Fault::Busy {

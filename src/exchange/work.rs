@@ -7,7 +7,7 @@ use http::HeaderMap;
 use super::race::{AttemptStart, ResumeFrom, ResumeOptions};
 use crate::admission::RequestKind;
 use crate::billing::RoundSize;
-use crate::canonical::{Demand, Error, Event, Fault, Money, RequestId, Tokens};
+use crate::canonical::{Demand, Error, ErrorReport, Event, Fault, Money, RequestId, Tokens};
 use crate::catalog::{Route, ServedModel};
 use crate::json::Splice;
 use crate::routing::{AttemptEnd, Prefix, RouteId};
@@ -164,6 +164,8 @@ pub trait ReplyReader {
     fn is_over(&self) -> bool;
     /// Whether the reply could be charged by the engine's figures if it ended now.
     fn has_usage(&self) -> bool;
+    /// The error that the engine reported, if the reply failed for one.
+    fn error_report(&self) -> Option<ErrorReport>;
     fn progress(delta: &Self::Delta<'_>) -> AttemptProgress;
 
     /// Starts to fetch what the next bytes will need into the processor's cache.

@@ -6,7 +6,7 @@ use http::HeaderMap;
 
 use super::transcript::ResumeText;
 use crate::admission::INLINE_BODY_BYTES_MAX;
-use crate::canonical::Request;
+use crate::canonical::{ErrorReport, Request};
 use crate::catalog::Route;
 use crate::engine::{self, Delta, Reader, Resume, UpstreamRequest};
 use crate::exchange::{AttemptProgress, AttemptSpec, ReplyReader};
@@ -78,6 +78,10 @@ impl ReplyReader for Reader {
 
     fn has_usage(&self) -> bool {
         self.has_usage()
+    }
+
+    fn error_report(&self) -> Option<ErrorReport> {
+        self.error_report()
     }
 
     #[inline]

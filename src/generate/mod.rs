@@ -7,6 +7,7 @@ mod attempt;
 mod check;
 mod choice;
 mod prompt;
+mod refusal;
 mod search_rounds;
 mod tally;
 mod task;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 use crate::admission::{AdmittedChat, ChatRequest, PromptSize, too_long};
 use crate::billing::RoundSize;
 use crate::canonical::{
-    Abilities, Ending, Error, ErrorCode, Event, Fault, FinishReason, Money, OutputFormat, Request,
+    Abilities, Ending, Error, Event, Fault, FinishReason, Money, OutputFormat, Refusal, Request,
     RequestId, SearchOutcome, Tokens,
 };
 use crate::catalog::{Route, ServedModel};
@@ -459,11 +460,8 @@ impl Work for Generate {
                 let context_length = context_length.unwrap_or(self.model.context_length);
                 too_long(&self.request, prompt_tokens, context_length)
             }
-            _ => Error::new(
-                ErrorCode::InvalidRequest,
-                "The model refused this request as invalid. Check the order and roles of the \
-                 messages, the tools and any images.",
-            ),
+            Fault::Rejected(cause) => refusal::explain(&self.request, cause),
+            _ => refusal::explain(&self.request, Refusal::Unknown),
         }
     }
 

@@ -237,12 +237,17 @@ impl<R: Routable> Dispatch<R> {
     fn fail(&self, now: Micros, fault: Fault) {
         let (route, workspace) = (self.counters(), self.request.workspace);
         match fault {
-            Fault::Rejected | Fault::ContextOverflow { .. } => {}
+            Fault::Rejected(_) | Fault::ContextOverflow { .. } => {}
             Fault::Busy { retry_after } => {
                 count(&route.totals.busy, 1);
                 route.cool(now, retry_after);
             }
-            Fault::Unreachable | Fault::Broken | Fault::Misconfigured { .. } | Fault::Silent => {
+            Fault::Unreachable
+            | Fault::Broken
+            | Fault::Misconfigured { .. }
+            | Fault::Silent
+            | Fault::Empty
+            | Fault::Outrun => {
                 count(&route.totals.errors, 1);
                 route.strikes.add(workspace, fault);
                 self.report(Observation::Failed { workspace, fault });

@@ -61,7 +61,7 @@ impl Strikes {
     pub fn add(&self, workspace: u64, fault: Fault) {
         // A broken reply can be bad luck. The other faults will meet the next request too.
         let weight = match fault {
-            Fault::Broken => 1,
+            Fault::Broken | Fault::Empty | Fault::Outrun => 1,
             _ => STRIKES_MAX,
         };
         Workspaces::add_to(&self.of, Workspaces::only(workspace));
@@ -192,7 +192,7 @@ impl RouteHealth {
         };
         match result {
             // An engine that refuses the trial's wording is still answering.
-            Ok(()) | Err(Fault::Rejected | Fault::ContextOverflow { .. }) => {
+            Ok(()) | Err(Fault::Rejected(_) | Fault::ContextOverflow { .. }) => {
                 self.readmit(now, strikes);
             }
             Err(Fault::Busy { .. }) => outage.next_trial = now + BACK_OFF_MIN,

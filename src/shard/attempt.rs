@@ -154,7 +154,9 @@ impl<W: Work> AttemptIo<'_, W> {
 
     fn warn(&self, error: &dyn std::fmt::Display) {
         let (request_id, route) = (self.cell.exchange.borrow().id(), &**self.route.name());
-        tracing::warn!(%request_id, route, %error, "an attempt failed");
+        let report = self.reader.error_report();
+        let (status, class) = report.map(|it| (it.status, it.class)).unzip();
+        tracing::warn!(%request_id, route, status, class, %error, "an attempt failed");
     }
 }
 

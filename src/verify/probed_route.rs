@@ -71,7 +71,7 @@ impl<'a> ProbedRoute<'a> {
 
     pub(super) fn answer_afresh(&mut self, question: &Question) -> Result<Sample, Fault> {
         let mut answer = self.send(question, self.tries_logprobs);
-        if self.tries_logprobs && matches!(answer, Err(Fault::Rejected | Fault::Broken)) {
+        if self.tries_logprobs && matches!(answer, Err(Fault::Rejected(_) | Fault::Broken)) {
             answer = self.send(question, false);
             self.tries_logprobs = answer.is_err();
         }

@@ -138,7 +138,8 @@ impl<'a> VerificationRound<'a> {
         let explicit = match self.excess(route, Some(&system)) {
             // Some templates refuse a system message.
             Err(
-                Interruption::Route(Fault::Rejected) | Interruption::Reference(Fault::Rejected),
+                Interruption::Route(Fault::Rejected(_))
+                | Interruption::Reference(Fault::Rejected(_)),
             ) => plain,
             explicit => explicit?,
         };
@@ -259,7 +260,8 @@ impl Reference<'_> {
         }
         let answer = self.calibrated_answer(index, question);
         self.fault = answer.as_ref().err().copied();
-        self.fault.take_if(|fault| *fault == Fault::Rejected);
+        self.fault
+            .take_if(|fault| matches!(fault, Fault::Rejected(_)));
         answer.map_err(Interruption::Reference)
     }
 

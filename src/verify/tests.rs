@@ -194,7 +194,7 @@ fn what_differs_between_honest_engines_is_no_failure() {
         Ok(answer)
     });
     let refuses_logprobs = quirky(|sent, answer| match sent.request.logprobs {
-        Some(_) => Err(Fault::Rejected),
+        Some(_) => Err(Fault::Rejected(crate::canonical::Refusal::Unknown)),
         None => Ok(answer),
     });
     let counts_three_more = quirky(|_, mut answer| {

@@ -24,7 +24,7 @@ def greedy():
         ChatCompletionChunk.model_validate(chunk.to_dict(), strict=True)
     return {
         "collected": whole.choices[0].message.content,
-        "streamed": "".join(c.choices[0].delta.content or "" for c in chunks if c.choices),
+        "streamed": "".join(c.choices[0].delta.content or "" for c in chunks),
         "usage": [whole.usage.to_dict(), chunks[-1].usage.to_dict()],
         "models": [listed.id for listed in client.models.list()],
         "model": client.models.retrieve(model).id,

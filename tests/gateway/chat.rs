@@ -5,7 +5,7 @@ use crate::support::*;
 const ANSWER: &str = "Grüße, \"world\"\n\\ 世界 🦀";
 
 #[test]
-fn a_stream_has_our_id_one_role_a_finish_and_then_usage() {
+fn a_stream_has_our_id_one_role_and_a_finish_with_usage() {
     let engine = Engine::telling(ANSWER);
     let gateway = Gateway::before([&engine]);
 
@@ -21,11 +21,8 @@ fn a_stream_has_our_id_one_role_a_finish_and_then_usage() {
     assert_eq!(stream.complete_content(), ANSWER);
     assert_eq!(stream.deltas("role").collect::<Vec<_>>(), ["assistant"]);
     assert_eq!(stream.chunks[0]["choices"][0]["delta"]["role"], "assistant");
-    let [.., finish, usage] = &stream.chunks[..] else {
-        panic!("{stream:?}")
-    };
-    assert_eq!(finish["choices"][0]["finish_reason"], "stop");
-    assert_eq!(usage["choices"], json!([]));
+    let usage = stream.chunks.last().unwrap();
+    assert_eq!(usage["choices"][0]["finish_reason"], "stop");
     assert_usage(&usage["usage"]);
 
     let id = usage["id"].as_str().unwrap();

@@ -13,8 +13,9 @@ use crate::json::Object;
 
 pub(super) fn decode(body: Object) -> Result<Decoded, DecodeError> {
     let request = request::read(body)?;
+    let has_usage_chunk = request::wants_usage_chunk(body)?;
     let encoder: Box<dyn Encoder> = if request.stream {
-        Box::new(stream::StreamEncoder::new(request.choices))
+        Box::new(stream::StreamEncoder::new(request.choices, has_usage_chunk))
     } else {
         Box::new(collected::CollectingEncoder::new(&request, body.budget())?)
     };

@@ -14,6 +14,8 @@ const CHOICES_MAX: i64 = 128;
 
 const FIELD_NAMES: FieldNames = FieldNames {
     messages: "messages",
+    cap: "max_tokens",
+    effort: "reasoning_effort",
     format: "response_format",
     image: "image_url",
     tools: "tools",
@@ -31,9 +33,6 @@ pub fn read(body: Object) -> Result<Request, DecodeError> {
     request.names = &FIELD_NAMES;
     options::refuse(body, UNSUPPORTED)?;
     check_modalities(body)?;
-    if let Some(stream_options) = body.optional("stream_options", Value::object)? {
-        stream_options.optional("include_usage", Value::boolean)?;
-    }
     request.messages = messages(body.required("messages")?)?;
 
     let old_cap = body.optional("max_tokens", Value::limit)?;
@@ -55,6 +54,14 @@ pub fn read(body: Object) -> Result<Request, DecodeError> {
         return Err(DecodeError::invalid("n", "`n` must be 1 with web search."));
     }
     Ok(request)
+}
+
+/// Whether a stream's usage comes in a chunk of its own, which has no choices.
+pub fn wants_usage_chunk(body: Object) -> Result<bool, DecodeError> {
+    let Some(options) = body.optional("stream_options", Value::object)? else {
+        return Ok(false);
+    };
+    Ok(options.optional("include_usage", Value::boolean)? == Some(true))
 }
 
 fn check_modalities(body: Object) -> Result<(), DecodeError> {

@@ -6,8 +6,8 @@ use super::wire::{self, ChatAnnotation, ChatCall, ChoiceLogprobs};
 use crate::api::Encoder;
 use crate::api::error::ErrorObject;
 use crate::api::usage::ChatUsage;
-use crate::canonical::{Citation, Error, Event, Usage};
-use crate::json::{List, Raw, put};
+use crate::canonical::{Citation, Error, Event, FinishReason, Usage};
+use crate::json::{List, Quoted, Raw, put};
 
 const UNFINISHED: &str = "},\"finish_reason\":null}]}\n\n";
 const DONE: &str = "data: [DONE]\n\n";
@@ -23,6 +23,10 @@ pub struct StreamEncoder {
     /// These are sent as one list with the finish, since SDKs cannot join two lists. A request
     /// that searches has only one choice.
     citations: Vec<Citation>,
+    /// Otherwise the usage is in the last finish chunk, since most client code reads `choices[0]`.
+    has_usage_chunk: bool,
+    /// The last choice's finish reason, while it waits for the usage.
+    last_finish: Option<FinishReason>,
 }
 
 impl Encoder for StreamEncoder {
@@ -77,13 +81,20 @@ impl Encoder for StreamEncoder {
                     let annotations = List(self.citations.iter().map(ChatAnnotation));
                     put!(out, r#""annotations":"#, annotations, UNFINISHED);
                 }
-                self.open_delta(choice, r#""""#, out);
-                put!(out, r#"},"finish_reason":""#, reason.as_str(), "\"}]}\n\n");
+                if choice + 1 == self.choices && !self.has_usage_chunk {
+                    return self.last_finish = Some(reason);
+                }
+                self.open_finish(choice, Some(reason), out);
+                put!(out, "]}\n\n");
             }
             Event::KeepAlive => put!(out, ": keep-alive\n\n"),
             Event::Done { usage, .. } => {
-                put!(out, Raw(&self.prefix), r#"],"usage":"#, ChatUsage(usage));
-                put!(out, "}\n\n", DONE);
+                if self.has_usage_chunk {
+                    put!(out, Raw(&self.prefix));
+                } else {
+                    self.open_finish(self.choices - 1, self.last_finish, out);
+                }
+                put!(out, r#"],"usage":"#, ChatUsage(usage), "}\n\n", DONE);
             }
             Event::Failed { error, usage } => self.fail(error, usage, out),
             Event::SearchStarted { .. } | Event::SearchEnded(_) => {}
@@ -92,13 +103,22 @@ impl Encoder for StreamEncoder {
 }
 
 impl StreamEncoder {
-    pub fn new(choices: u32) -> Self {
+    pub fn new(choices: u32, has_usage_chunk: bool) -> Self {
         Self {
             prefix: SmallVec::new(),
             choices,
             has_role: 0,
             citations: Vec::new(),
+            has_usage_chunk,
+            last_finish: None,
         }
+    }
+
+    /// Writes a finish chunk, up to the end of its choice.
+    fn open_finish(&mut self, choice: u32, reason: Option<FinishReason>, out: &mut Vec<u8>) {
+        self.open_delta(choice, r#""""#, out);
+        let reason = reason.map(|reason| Quoted(reason.as_str()));
+        put!(out, r#"},"finish_reason":"#, reason, "}");
     }
 
     /// Opens a chunk's `delta`. A choice's first chunk holds only its role and `first_content`:

@@ -9,6 +9,8 @@ use crate::json::{Object, Value};
 
 const FIELD_NAMES: FieldNames = FieldNames {
     messages: "input",
+    cap: "max_output_tokens",
+    effort: "reasoning.effort",
     format: "text.format",
     image: "image_url",
     tools: "tools",

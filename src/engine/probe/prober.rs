@@ -70,7 +70,7 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
         };
         match judged {
             Ok(Some(true)) => Outcome::Yes,
-            Ok(Some(false)) | Err(Fault::Rejected) => Outcome::No,
+            Ok(Some(false)) | Err(Fault::Rejected(_)) => Outcome::No,
             Ok(None) | Err(_) => Outcome::Inconclusive,
         }
     }

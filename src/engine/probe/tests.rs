@@ -99,7 +99,7 @@ fn a_refusal_is_a_no_and_names_the_missing_flag() {
     let (findings, _) = probed(Engine::Vllm, "m", |target, upstream| {
         let late_system = upstream.request.messages.last().unwrap().role == Role::System;
         if upstream.request.offers_tools() || late_system {
-            return Err(Fault::Rejected);
+            return Err(Fault::Rejected(crate::canonical::Refusal::Unknown));
         }
         obedient(target, upstream)
     });

@@ -7,7 +7,7 @@ use super::framing::{Frame, Parsed, ReadEnd};
 use super::pattern::{ChunkPattern, OnlyText};
 use super::usage::{ChunkFigures, ReportedUsage, UsageReader};
 use super::{ChunkTokens, Completion, Delta, fault, logprobs};
-use crate::canonical::{Fault, FinishReason};
+use crate::canonical::{ErrorReport, Fault, FinishReason};
 use crate::engine::prefill::PrefillPlan;
 use crate::engine::{Target, UpstreamRequest};
 use crate::json::{Escaped, LenientDocument, LenientValue, Text};
@@ -30,6 +30,7 @@ pub(super) struct ChunkReader {
     /// If set, logprobs bypass the repairs, which would drop those of the trace.
     pub gives_every_logprob: bool,
     call_id_seed: u64,
+    pub error_report: Option<Box<ErrorReport>>,
 }
 
 impl ChunkReader {
@@ -52,6 +53,7 @@ impl ChunkReader {
             top_logprobs: request.logprobs,
             gives_every_logprob: false,
             call_id_seed,
+            error_report: None,
         }
     }
 
@@ -329,8 +331,10 @@ impl ChunkReader {
     }
 
     /// An engine that has begun to answer has accepted the request, whatever it says later.
-    fn fault(&self, body: LenientValue<'_>) -> ReadEnd {
-        match fault::of_event(body) {
+    fn fault(&mut self, body: LenientValue<'_>) -> ReadEnd {
+        let (fault, report) = fault::of_event(body);
+        self.error_report = Some(report.into());
+        match fault {
             fault @ Fault::Busy { .. } => fault.into(),
             _ if self.choices.iter().any(ChoiceReader::has_output) => Fault::Broken.into(),
             fault => fault.into(),

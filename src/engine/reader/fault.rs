@@ -6,20 +6,36 @@ use http::HeaderMap;
 use http::header::{DATE, RETRY_AFTER};
 use jiff::fmt::rfc2822::DateTimeParser;
 
-use crate::canonical::Fault;
+use super::{overflow, refusal};
+use crate::canonical::{ErrorReport, Fault, Refusal};
 use crate::json::{LenientDocument, LenientValue};
 
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
 
-const OVERFLOW_PHRASES: [&str; 8] = [
-    "maximum context length",
-    "longer than the model's context length",
-    "longer than the maximum model length",
-    "exceeds the available context size",
-    "exceed_context_size_error",
-    "prompt is too long",
-    "exceeds the maximum number of tokens allowed",
-    "context_length_exceeded",
+/// A cause is looked for only this far into a message, since what follows may quote the request.
+const MESSAGE_CHARS_MAX: usize = 400;
+
+/// The operator's problems that providers report with a 400, as if the request were wrong.
+const SETUP_PHRASES: [&str; 10] = [
+    "is suspended",
+    "credit balance",
+    "insufficient_quota",
+    "organization_restricted",
+    "api key not valid",
+    "model_not_found",
+    "model_not_available",
+    "model_decommissioned",
+    "invalid_model",
+    "is not a valid model id",
+];
+/// These name the class of an engine's own failure in the log.
+const FAILURE_CLASSES: [(&str, &str); 6] = [
+    ("out of memory", "out_of_memory"),
+    ("more system memory", "out_of_memory"),
+    ("context size", "cache_full"),
+    ("enginecore", "engine_dead"),
+    ("runner", "engine_dead"),
+    ("timed out", "timeout"),
 ];
 /// A client's mistakes that llama.cpp reports with a 500, as if the node were sick.
 const REJECTION_PHRASES: [&str; 4] = [
@@ -40,7 +56,11 @@ const STATUS_BY_PHRASE: [(&str, u16); 7] = [
 ];
 
 /// A reply whose status is not a success.
-pub(super) fn of_refusal(status: u16, retry_after: Option<Duration>, body: &[u8]) -> Fault {
+pub(super) fn of_refusal(
+    status: u16,
+    retry_after: Option<Duration>,
+    body: &[u8],
+) -> (Fault, ErrorReport) {
     let body = String::from_utf8_lossy(body);
     classify(
         status,
@@ -50,7 +70,7 @@ pub(super) fn of_refusal(status: u16, retry_after: Option<Duration>, body: &[u8]
 }
 
 /// An error inside a 200, classed by the status that it names.
-pub(super) fn of_event(body: LenientValue<'_>) -> Fault {
+pub(super) fn of_event(body: LenientValue<'_>) -> (Fault, ErrorReport) {
     let error = error_object(body);
     let [code, status, kind] = error.pick(["code", "status", "type"]);
     let numbers = [code, status].into_iter().filter_map(LenientValue::count);
@@ -87,62 +107,43 @@ fn error_object(body: LenientValue<'_>) -> LenientValue<'_> {
     if nested.is_object() { nested } else { body }
 }
 
-fn classify(status: u16, retry_after: Option<Duration>, error: LenientValue<'_>) -> Fault {
-    let text = error.raw().to_lowercase();
-    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    match status {
+fn classify(
+    status: u16,
+    retry_after: Option<Duration>,
+    error: LenientValue<'_>,
+) -> (Fault, ErrorReport) {
+    let whole = error.raw().to_lowercase();
+    let summary = summary(error);
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| summary.contains(phrase));
+    let cause = refusal::cause(&summary, &error.get("param").inside().to_lowercase());
+    let fault = match status {
         429 | 498 | 503 | 529 => Fault::Busy { retry_after },
-        300..400 | 401..=405 | 407 | 410 => Fault::Misconfigured { status },
+        // Groq says so of a request that is larger than the plan's tokens for a minute.
+        413 if mentions(&["rate_limit_exceeded"]) => Fault::Busy { retry_after },
+        403 if cause == Refusal::Moderation => Fault::Rejected(cause),
+        300..400 | 401..=405 | 407 | 410 | 412 => Fault::Misconfigured { status },
         408 | 409 | 421 | 424 | 425 | 499 => Fault::Broken,
-        400..500 if mentions(&OVERFLOW_PHRASES) => overflow(error, &text),
-        400..500 => Fault::Rejected,
-        500 if mentions(&REJECTION_PHRASES) => Fault::Rejected,
+        400..500 if mentions(&SETUP_PHRASES) => Fault::Misconfigured { status },
+        400..500 => overflow::read(error, &whole).unwrap_or(Fault::Rejected(cause)),
+        500 if mentions(&REJECTION_PHRASES) => Fault::Rejected(cause),
         _ => Fault::Broken,
-    }
+    };
+    let class = match fault {
+        Fault::Rejected(refusal) => refusal.class(),
+        Fault::ContextOverflow { .. } => "context_length",
+        Fault::Busy { .. } => "busy",
+        Fault::Misconfigured { .. } => "setup",
+        _ => (FAILURE_CLASSES.into_iter())
+            .find(|(phrase, _)| summary.contains(phrase))
+            .map_or("server_error", |(_, class)| class),
+    };
+    (fault, ErrorReport { status, class })
 }
 
-fn overflow(error: LenientValue<'_>, text: &str) -> Fault {
-    const AFTER_PROMPT: [&str; 6] = [
-        " in the messages",
-        " input tokens",
-        " tokens from the input",
-        " tokens) is longer",
-        " tokens) exceeds",
-        " tokens >",
-    ];
-    const BEFORE_PROMPT: [&str; 2] = ["resulted in ", "prompt contains "];
-    const BEFORE_CONTEXT: [&str; 6] = [
-        "context length is ",
-        "context length of ",
-        "context length (",
-        "context size (",
-        "model length of ",
-        "tokens > ",
-    ];
-    let not_digit = |c: char| !c.is_ascii_digit();
-    let before = |mark: &str| {
-        text.split_once(mark)?
-            .0
-            .rsplit(not_digit)
-            .next()?
-            .parse()
-            .ok()
-    };
-    let after = |mark: &str| {
-        text.split_once(mark)?
-            .1
-            .split(not_digit)
-            .next()?
-            .parse()
-            .ok()
-    };
-    let [prompt, context] = error
-        .pick(["n_prompt_tokens", "n_ctx"])
-        .map(LenientValue::count);
-    Fault::ContextOverflow {
-        prompt_tokens: prompt
-            .or_else(|| AFTER_PROMPT.into_iter().find_map(before))
-            .or_else(|| BEFORE_PROMPT.into_iter().find_map(after)),
-        context_length: context.or_else(|| BEFORE_CONTEXT.into_iter().find_map(after)),
-    }
+/// The error's code, its type and the start of its message, in lowercase.
+fn summary(error: LenientValue<'_>) -> String {
+    let [code, kind, message] = error.pick(["code", "type", "message"]);
+    let message = if message.is_blank() { error } else { message };
+    let start: String = message.raw().chars().take(MESSAGE_CHARS_MAX).collect();
+    format!("{} {} {start}", code.inside(), kind.inside()).to_lowercase()
 }

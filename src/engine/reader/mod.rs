@@ -7,7 +7,9 @@ mod delta;
 mod fault;
 mod framing;
 mod logprobs;
+mod overflow;
 mod pattern;
+mod refusal;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -18,7 +20,7 @@ use http::HeaderMap;
 
 use super::prefill::PrefillPlan;
 use super::{Target, UpstreamRequest};
-use crate::canonical::{Fault, Request};
+use crate::canonical::{ErrorReport, Fault, Request};
 use chunk::ChunkReader;
 use framing::{FrameSplitter, ReadEnd};
 
@@ -114,6 +116,11 @@ impl Reader {
         self.chunks.reported().completion.is_some()
     }
 
+    /// The error that the engine reported, if the reply failed for one.
+    pub fn error_report(&self) -> Option<ErrorReport> {
+        self.chunks.error_report.as_deref().copied()
+    }
+
     pub fn is_over(&self) -> bool {
         self.over
     }
@@ -122,11 +129,11 @@ impl Reader {
         self.over = true;
         let framing = std::mem::take(&mut self.framing);
         let outcome = match (self.refusal, end) {
-            (Some(status), _) => Err(fault::of_refusal(
-                status,
-                self.retry_after,
-                framing.unread(),
-            )),
+            (Some(status), _) => {
+                let (fault, report) = fault::of_refusal(status, self.retry_after, framing.unread());
+                self.chunks.error_report = Some(report.into());
+                Err(fault)
+            }
             // A failure after the last finish reason loses only the usage, so the answer stands.
             (None, ReadEnd::Failed(fault)) if !self.chunks.all_finished() => Err(fault),
             (None, _) => self.chunks.complete(sink),

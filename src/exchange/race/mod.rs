@@ -176,7 +176,7 @@ impl Race {
         self.failures.add(now, route, fault);
 
         let would_fail_anywhere = match fault {
-            Fault::Rejected => is_fresh,
+            Fault::Rejected(_) => is_fresh,
             Fault::ContextOverflow {
                 prompt_tokens,
                 context_length,

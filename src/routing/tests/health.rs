@@ -61,7 +61,11 @@ fn bad_requests_do_not_hurt_a_route() {
     };
     let mut rig = Rig::new(2).taught(&[50, 200]);
     for workspace in 0..40 {
-        rig.fail(0, workspace, Fault::Rejected);
+        rig.fail(
+            0,
+            workspace,
+            Fault::Rejected(crate::canonical::Refusal::Unknown),
+        );
         rig.fail(0, workspace, overflow);
     }
     rig.pass(100);

@@ -73,7 +73,25 @@ fn a_stream_has_one_role_dense_calls_and_usage_last() {
             json!({"choices": [], "usage": usage()}),
         ),
     ];
-    assert_eq!(streamed(json!({}), &events), expected);
+    let asked = json!({"stream_options": {"include_usage": true}});
+    assert_eq!(streamed(asked, &events), expected);
+}
+
+#[test]
+fn usage_that_was_not_asked_for_is_in_the_last_finish_chunk() {
+    let reason = FinishReason::Stop;
+    let [first, second] = [0, 1].map(|choice| Event::Finish { choice, reason });
+    for options in [json!(null), json!({}), json!({"include_usage": false})] {
+        let more = json!({"n": 2, "stream_options": options});
+        let chunks = streamed(more, &[content("a"), first, second, DONE]);
+        let (last, others) = chunks.split_last().unwrap();
+        let choices = json!([{"index": 1, "delta": {}, "finish_reason": "stop"}]);
+        assert_eq!((&last["choices"], &last["usage"]), (&choices, &usage()));
+        assert_eq!(others[2]["choices"][0]["finish_reason"], "stop");
+        for chunk in others {
+            assert!(chunk["choices"][0].is_object() && chunk["usage"].is_null());
+        }
+    }
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! Endings, errors and usage.
 
 use super::*;
+use crate::canonical::{Abilities, Refusal};
 
 const BUSY: Fault = Fault::Busy { retry_after: None };
+
+const REJECTED: Fault = Fault::Rejected(Refusal::Unknown);
 
 fn refusal(status: u16, body: Value) -> Fault {
     let case = Case {
@@ -108,7 +111,7 @@ fn an_error_at_200_is_classed_by_its_inner_code() {
             json!({"choices": [], "error": {"code": 502, "message": "x"}}),
             Fault::Broken,
         ),
-        (json!({"error": {"code": 400}}), Fault::Rejected),
+        (json!({"error": {"code": 400}}), REJECTED),
         (json!({"error": {"code": "429"}}), BUSY),
         (
             json!({"error": {"code": "rate_limit_exceeded", "type": "invalid_request_error"}}),
@@ -117,7 +120,7 @@ fn an_error_at_200_is_classed_by_its_inner_code() {
         (json!({"object": "error", "code": 503}), BUSY),
         (
             json!([{"error": {"code": 400, "status": "INVALID_ARGUMENT"}}]),
-            Fault::Rejected,
+            REJECTED,
         ),
         (
             json!({"choices": [{"error": {"code": 402}}]}),
@@ -174,14 +177,17 @@ fn a_plain_answer_that_ends_in_error_gives_no_text() {
 #[test]
 fn statuses_are_classed_by_blame() {
     let fault = |status| refusal(status, json!("<html>"));
-    assert_eq!([400, 413, 422].map(fault), [Fault::Rejected; 3]);
+    assert_eq!([400, 413, 422].map(fault), [REJECTED; 3]);
     assert_eq!([429, 498, 503].map(fault), [BUSY; 3]);
     assert_eq!([408, 500, 502].map(fault), [Fault::Broken; 3]);
     for status in [301, 401, 402, 403, 404] {
         assert_eq!(fault(status), Fault::Misconfigured { status });
     }
     let image = json!({"error": {"code": 500, "message": "image input is not supported - hint"}});
-    assert_eq!(refusal(500, image), Fault::Rejected);
+    assert_eq!(
+        refusal(500, image),
+        Fault::Rejected(Refusal::Parameter(Abilities::IMAGES))
+    );
 }
 
 #[test]
@@ -219,6 +225,10 @@ fn overflow_is_known_in_each_engines_words() {
         "The input (5000 tokens) is longer than the model's context length (4096 tokens).",
         "Exceeds the maximum context length of 4096 tokens: 5000 tokens from the input and 9 more.",
         "Prompt is too long: 5000 tokens > 4096 maximum",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096. Given: 5000 `inputs` tokens and 9 `max_new_tokens`",
+        "Requested input length 5000 exceeds maximum input length 4096",
+        "Input length (5000 tokens) exceeds the maximum allowed length (4096 tokens).",
+        "The input token count (5000) exceeds the maximum number of tokens allowed (4096).",
     ];
     for message in messages {
         assert_eq!(
@@ -235,6 +245,102 @@ fn overflow_is_known_in_each_engines_words() {
     assert_eq!(refusal(400, json!({"error": llama})), overflow);
     // The shared cache is full: another route may have room.
     assert_eq!(refusal(500, json!({"error": llama})), Fault::Broken);
+}
+
+#[test]
+fn a_count_that_stopped_at_the_limit_is_not_the_prompts_size() {
+    let prompt_tokens = |rest: &str| {
+        let message = format!("This model's maximum context length is 2048 tokens. {rest}");
+        match refusal(400, json!({"message": message})) {
+            Fault::ContextOverflow { prompt_tokens, .. } => prompt_tokens,
+            other => panic!("{other:?}"),
+        }
+    };
+    let stopped = [
+        "However, your prompt contains at least 2049 input tokens, which exceeds this limit.",
+        "However, your prompt contains 600000 characters (the upper bound for 2048 input tokens).",
+    ];
+    assert_eq!(stopped.map(prompt_tokens), [None; 2]);
+    let beside_cap =
+        "You requested 49 output tokens. Your prompt contains at least 2000 input tokens.";
+    assert_eq!(prompt_tokens(beside_cap), Some(2000));
+}
+
+#[test]
+fn a_refusal_has_its_cause_in_each_engines_words() {
+    let refusals = [
+        ("n must be 1 when using greedy sampling, got 2.", "n"),
+        (
+            "token_id(s) [99999] in logit_bias contain out-of-vocab ids.",
+            "unknown_token",
+        ),
+        (
+            "logit_bias must has keys in [0, 49151], got 99999.",
+            "unknown_token",
+        ),
+        (
+            "The provided JSON schema contains features not supported.",
+            "schema",
+        ),
+        (
+            "JSON schema conversion failed:\nPattern must start with '^'",
+            "schema",
+        ),
+        (
+            "Conversation roles must alternate user/assistant",
+            "history",
+        ),
+        (
+            "Failed to parse tool call arguments as JSON",
+            "call_arguments",
+        ),
+        (
+            "`max_tokens` must be less than or equal to `16384`",
+            "max_tokens",
+        ),
+        (
+            "Unsupported value: 'temperature' does not support 0.2",
+            "temperature",
+        ),
+        ("\"smol\" does not support thinking", "reasoning_effort"),
+        ("Failed to load image or audio file", "unreadable_image"),
+        ("No.\n No.", "unknown"),
+    ];
+    let class = |status, error| match refusal(status, json!({"error": error})) {
+        Fault::Rejected(cause) => cause.class(),
+        other => panic!("{other:?}"),
+    };
+    for (message, expected) in refusals {
+        assert_eq!(
+            class(400, json!({"message": message})),
+            expected,
+            "{message}"
+        );
+    }
+    assert_eq!(
+        class(400, json!({"message": "No.", "param": "top_k"})),
+        "top_k"
+    );
+    let flagged = json!({"code": 403, "message": "Your input was flagged for \"violence\""});
+    assert_eq!(class(403, flagged), "moderation");
+}
+
+#[test]
+fn a_providers_own_trouble_is_not_the_requests() {
+    let fault = |status, error| refusal(status, json!({"error": error}));
+    let errors = [
+        (412, json!({"message": "Precondition failed"})),
+        (403, json!({"message": "Key limit exceeded"})),
+        (400, json!({"message": "Your credit balance is too low"})),
+        (
+            400,
+            json!({"message": "Gone.", "code": "model_decommissioned"}),
+        ),
+    ];
+    for (status, error) in errors {
+        assert_eq!(fault(status, error), Fault::Misconfigured { status });
+    }
+    assert_eq!(fault(413, json!({"code": "rate_limit_exceeded"})), BUSY);
 }
 
 #[test]
