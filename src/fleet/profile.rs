@@ -110,6 +110,7 @@ impl Profile<'_> {
             trials: self.route.probe,
             drained: self.route.drain,
             excluded: self.verification().exclusion(),
+            unchecked: false,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::CacheEstimate;
-use super::counters::{RouteCounters, SampleState, Snapshot};
+use super::counters::{SampleState, Snapshot};
 use super::id::RouteId;
 use super::index::PrefixMatch;
 use super::predictor::{Prediction, Workload};
@@ -44,6 +44,8 @@ const COSTLY_PICKS: u32 = 64;
 enum Tier {
     Good,
     FailedThisRequest,
+    /// The route may hold another model, which verification has yet to rule out.
+    Unchecked,
     /// Errors have taken the route out, for this workspace or for all.
     LastResort,
 }
@@ -103,7 +105,7 @@ impl Chooser<'_> {
                 continue;
             }
             let snapshot = counters.snapshot.load();
-            let tier = self.tier(counters, &snapshot);
+            let tier = self.tier(core, &snapshot);
             let own_slot = u32::from(self.granted == Some(id));
             let in_flight = counters.in_flight().saturating_sub(own_slot);
             if let Some(until) = counters.cooling_until(self.now) {
@@ -123,8 +125,8 @@ impl Chooser<'_> {
             .chain(full.iter().map(|&(tier, _)| tier))
             .chain(soon.map(|&(tier, _)| tier));
         let best = tiers.min().unwrap_or(Tier::LastResort);
-        // While an attempt is live, a last resort is neither used nor waited for.
-        let needless = self.options.racing && best == Tier::LastResort;
+        // While an attempt is live, a doubtful route is neither used nor waited for.
+        let needless = self.options.racing && best >= Tier::Unchecked;
         if needless || (open.is_empty() && full.is_empty() && cooling.is_empty()) {
             return Decision::NoRoute;
         }
@@ -153,11 +155,13 @@ impl Chooser<'_> {
         }
     }
 
-    fn tier(&self, route: &RouteCounters, snapshot: &Snapshot) -> Tier {
-        let workspace = self.request.workspace;
+    fn tier(&self, core: &RouteCore, snapshot: &Snapshot) -> Tier {
+        let (route, workspace) = (&core.counters, self.request.workspace);
         if snapshot.avoided_by.contains(workspace) || route.strikes.avoided_by().contains(workspace)
         {
             Tier::LastResort
+        } else if core.spec.unchecked {
+            Tier::Unchecked
         } else if self.options.failed.contains(&route.id) {
             Tier::FailedThisRequest
         } else {

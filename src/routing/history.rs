@@ -283,6 +283,9 @@ impl RouteHistory {
         } else if self.health.awaits_trial() {
             let reason = failed_check.unwrap_or_else(|| "missed a health check".into());
             (RouteState::Suspected, reason)
+        } else if self.core.spec.unchecked && failed_check.is_none() {
+            let reason = "serves only if no other route can, until it has been verified";
+            (RouteState::Checking, reason.into())
         } else if let Some(until) = self.core.counters.cooling_until(at) {
             let reason = format!("at capacity; left alone for {:.1} s", seconds(until - at));
             (RouteState::Cooling, reason)

@@ -39,7 +39,7 @@ pub trait Routable {
     fn is_in_rotation(&self) -> bool {
         let RouteCore { spec, counters } = self.core();
         let is_healthy = counters.snapshot.load().avoided_by == Workspaces::NONE;
-        is_healthy && !spec.is_closed() && !spec.overflow
+        is_healthy && !spec.is_closed() && !spec.overflow && !spec.unchecked
     }
 }
 
@@ -85,6 +85,8 @@ pub struct RouteSpec {
     pub drained: bool,
     /// The reason why the route gets nothing, even when no other is healthy.
     pub excluded: Option<String>,
+    /// The route awaits verification, and serves only if no other can.
+    pub unchecked: bool,
 }
 
 impl RouteSpec {
@@ -100,6 +102,7 @@ impl RouteSpec {
             trials: true,
             drained: false,
             excluded: None,
+            unchecked: false,
         }
     }
 

@@ -37,6 +37,8 @@ pub enum RouteState {
     Cooling,
     /// The route failed for one workspace, or missed a health check. A trial request decides.
     Suspected,
+    /// The route awaits verification, and serves only if no other can.
+    Checking,
     Ejected,
     Drained,
     Excluded,
@@ -50,6 +52,7 @@ impl RouteState {
             Self::Full => "full",
             Self::Cooling => "cooling",
             Self::Suspected => "suspected",
+            Self::Checking => "checking",
             Self::Ejected => "ejected",
             Self::Drained => "drained",
             Self::Excluded => "excluded",

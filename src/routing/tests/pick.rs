@@ -217,3 +217,17 @@ fn the_best_of_two_hundred_routes_is_found() {
     assert!(measuring.iter().all(|&count| count >= 3));
     assert!(shares(&mut rig, 100, &first_tokens)[137] >= 90);
 }
+
+#[test]
+fn an_unchecked_route_serves_only_if_no_other_can() {
+    let mut rig = Rig::new(2).taught(&[50, 500]);
+    rig.change(0, |spec| spec.unchecked = true);
+    assert_eq!((rig.state(0), rig.route_for(1)), (RouteState::Checking, 1));
+
+    let (mut placement, barred) = (rig.place(1, 10), [id(1)]);
+    let pick = rig.pick(&mut placement, &hedge(&barred));
+    assert!(matches!(pick, Pick::NoRoute));
+
+    rig.eject(1);
+    assert_eq!(rig.route_for(1), 0);
+}
