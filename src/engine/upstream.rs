@@ -1,9 +1,12 @@
 //! What one attempt asks of one route.
 
+use std::sync::Arc;
+
 use super::dialect::Dialect;
 use super::reasoning::Reasoning;
 use crate::canonical::Request;
 use crate::json::{Escaped, Text};
+use crate::repair::{Markers, TraceEvidence};
 
 /// A model on a route.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +19,8 @@ pub struct Target {
     pub explicit_system: Option<Text>,
     /// Tokens that the host injects. The reader takes them off the reported prompt.
     pub prompt_surplus: u32,
+    pub markers: Arc<Markers>,
+    pub trace_evidence: TraceEvidence,
 }
 
 impl Target {
@@ -28,6 +33,8 @@ impl Target {
             dialect,
             explicit_system: None,
             prompt_surplus: 0,
+            markers: Arc::default(),
+            trace_evidence: TraceEvidence::default(),
         }
     }
 }

@@ -2,15 +2,19 @@
 
 mod calls;
 mod cap;
+mod markers;
 mod schema;
 mod seam;
 mod stop;
 mod think;
+mod trace_evidence;
 mod validate;
 
 pub(crate) use calls::{CallAssembler, CallFragment};
 pub use cap::{Cap, TextCounter};
+pub use markers::{CallMarkup, END_MARKERS, Markers, THINK_MARKERS};
 pub(crate) use seam::EchoFilter;
 pub use stop::Stop;
 pub(crate) use think::{Piece, PromptEnd, ThinkTags};
+pub use trace_evidence::TraceEvidence;
 pub use validate::{Invalid, check_schemas, schema_memory_bytes, validate, validation_is_slow};
