@@ -62,14 +62,14 @@ fn responses_have_the_same_text(session: &Session) {
 
 fn a_repeated_prompt_is_charged_as_the_engine_cached_it(session: &Session) {
     let request = cacheable_story(1);
-    session.keln.chat(&request).ok();
-    session.relay.watch(STORY, None);
-    let reply = session.keln.chat(&request).ok();
+    let (reply, charge) = session.on_warm_route(&request, || {
+        session.relay.watch(STORY, None);
+        session.keln.chat(&request).ok()
+    });
     let own = Tokens::of(session.relay.next_stream().usage());
     assert_eq!(own.cached >= 64, session.engine.reports_cached_tokens);
     assert_eq!(Tokens::of(&reply["usage"]), own);
 
-    let charge = session.charge(2);
     assert_eq!(Tokens::of(&charge), own);
     // The prices are 1, 0.1 and 2 USD for a million tokens.
     let tenths = 10 * (own.prompt - own.cached) + own.cached + 20 * own.output;

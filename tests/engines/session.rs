@@ -46,6 +46,23 @@ impl Session {
         with(request, serde_json::from_str(switch).unwrap())
     }
 
+    /// Sends the prompt to fill the engine's cache, and then repeats `send` until it begins on a route
+    /// that has served the prompt. Only there can keln know what was cached. It gives that charge too.
+    #[track_caller]
+    pub fn on_warm_route<T>(&self, request: &Value, send: impl Fn() -> T) -> (T, Value) {
+        let first = with(request.clone(), json!({"max_tokens": 1}));
+        self.keln.chat(&first).ok();
+        let first_route = |charge: &Value| charge["attempts"][0]["route"].clone();
+        let mut warm = vec![first_route(&self.charge(1))];
+        loop {
+            let (sent, charge) = (send(), self.charge(warm.len() + 1));
+            if warm.contains(&first_route(&charge)) {
+                return (sent, charge);
+            }
+            warm.push(first_route(&charge));
+        }
+    }
+
     /// Waits until the workspace has this many charges, and gives the latest.
     #[track_caller]
     pub fn charge(&self, count: usize) -> Value {
