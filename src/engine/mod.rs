@@ -22,7 +22,7 @@ pub use footprint::{body_bytes_max, resume_bytes_max};
 pub use load::parse_load;
 pub use reader::{ChunkTokens, Completion, Delta, HeldOutput, PromptUsage, Reader, ReportedUsage};
 pub use reasoning::{Reasoning, template_switches};
-pub use tokenize::RemoteTokenizer;
+pub use tokenize::{CountMoment, RemoteTokenizer};
 pub use upstream::{Resume, Target, UpstreamRequest};
 pub use writer::write_request;
 

@@ -1,10 +1,11 @@
-//! Counts tokens with a route's own tokenize endpoint.
+//! Asks a route's own engine to count tokens.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Map, Value, json};
 
 use super::dialect::TokenizeApi;
 use super::upstream::Target;
@@ -15,6 +16,10 @@ use crate::net::{BlockingBody, Deadline, Endpoint};
 
 /// All the counts of one [`RemoteTokenizer`] share this time.
 const WAIT_MAX: Duration = Duration::from_secs(3);
+/// A count by a reply waits its turn at the engine, where the prompt has just been cached.
+const CACHED_REPLY_WAIT_MAX: Duration = Duration::from_secs(10);
+/// The engine has to read a new prompt first. The request that follows finds it cached.
+const NEW_REPLY_WAIT_MAX: Duration = Duration::from_secs(120);
 /// A reply lists every token, so this is room for two million of them.
 const REPLY_BYTES_MAX: usize = 16 << 20;
 
@@ -24,6 +29,13 @@ pub struct RemoteTokenizer<'a> {
     endpoint: &'a Arc<Endpoint>,
     api: TokenizeApi,
     deadline: Deadline,
+}
+
+/// Whether the route has been sent the prompt already.
+#[derive(Clone, Copy)]
+pub enum CountMoment {
+    BeforeSending,
+    AfterSending,
 }
 
 #[derive(Deserialize)]
@@ -36,14 +48,25 @@ struct Rendered {
     prompt: String,
 }
 
+#[derive(Deserialize)]
+struct NativeReply {
+    prompt_eval_count: u32,
+}
+
 impl<'a> RemoteTokenizer<'a> {
-    /// `None` if the engine has no such endpoint.
-    pub fn new(target: &'a Target, endpoint: &'a Arc<Endpoint>) -> Option<Self> {
+    /// `None` if the engine cannot count.
+    pub fn new(target: &'a Target, endpoint: &'a Arc<Endpoint>, when: CountMoment) -> Option<Self> {
+        let api = target.dialect.tokenize?;
+        let wait = match (api, when) {
+            (TokenizeApi::OneTokenReply, CountMoment::BeforeSending) => NEW_REPLY_WAIT_MAX,
+            (TokenizeApi::OneTokenReply, CountMoment::AfterSending) => CACHED_REPLY_WAIT_MAX,
+            (TokenizeApi::Messages | TokenizeApi::Content, _) => WAIT_MAX,
+        };
         Some(Self {
             target,
             endpoint,
-            api: target.dialect.tokenize?,
-            deadline: Deadline::after(WAIT_MAX),
+            api,
+            deadline: Deadline::after(wait),
         })
     }
 
@@ -54,7 +77,11 @@ impl<'a> RemoteTokenizer<'a> {
             TokenizeApi::Messages => self.tokenize(prompt)?,
             TokenizeApi::Content => {
                 let rendered: Rendered = self.post("/apply-template", prompt)?;
-                self.tokenize(self.write_text(&rendered.prompt, true))?
+                self.tokenize(self.write_text(&rendered.prompt, true)?)?
+            }
+            TokenizeApi::OneTokenReply => {
+                let reply: NativeReply = self.post("/api/chat", as_native_chat(&prompt)?)?;
+                reply.prompt_eval_count
             }
         };
         Some(tokens.saturating_sub(self.target.prompt_surplus)).filter(|&tokens| tokens > 0)
@@ -63,14 +90,15 @@ impl<'a> RemoteTokenizer<'a> {
     pub fn count_text(&self, text: &str) -> Option<u32> {
         // A token has at least one byte.
         let is_possible = |&tokens: &u32| (1..=text.len()).contains(&(tokens as usize));
-        self.tokenize(self.write_text(text, false))
+        self.tokenize(self.write_text(text, false)?)
             .filter(is_possible)
     }
 
-    fn write_text(&self, text: &str, is_prompt: bool) -> Splice {
+    fn write_text(&self, text: &str, is_prompt: bool) -> Option<Splice> {
         let (text_field, specials_field) = match self.api {
             TokenizeApi::Messages => ("prompt", "add_special_tokens"),
             TokenizeApi::Content => ("content", "add_special"),
+            TokenizeApi::OneTokenReply => return None,
         };
         let mut out = Splice::default();
         ObjectWriter::write(&mut out, |body| {
@@ -78,7 +106,7 @@ impl<'a> RemoteTokenizer<'a> {
             body.text(text_field, &Text::encode(text));
             body.value(specials_field, is_prompt);
         });
-        out
+        Some(out)
     }
 
     fn tokenize(&self, body: Splice) -> Option<u32> {
@@ -99,4 +127,47 @@ impl<'a> RemoteTokenizer<'a> {
         }
         serde_json::from_slice(&reply).ok()
     }
+}
+
+impl TokenizeApi {
+    /// Whether it counts any text, and not only a prompt.
+    pub fn counts_text(self) -> bool {
+        self != Self::OneTokenReply
+    }
+}
+
+/// Rewrites a prompt for Ollama's own API, since only that can be told not to truncate it.
+fn as_native_chat(prompt: &Splice) -> Option<Splice> {
+    let mut body: Map<String, Value> = serde_json::from_slice(&prompt.to_vec()).ok()?;
+    for message in body.get_mut("messages")?.as_array_mut()? {
+        let message = message.as_object_mut()?;
+        for (from, to) in [("reasoning", "thinking"), ("name", "tool_name")] {
+            if let Some(value) = message.remove(from) {
+                message.insert(to.into(), value);
+            }
+        }
+        let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
+        for call in calls.into_iter().flatten() {
+            let arguments = call.pointer_mut("/function/arguments")?;
+            *arguments = serde_json::from_str(arguments.as_str()?).ok()?;
+        }
+    }
+    let think = body.remove("reasoning_effort");
+    let think = think.map(|effort| {
+        if effort == "none" {
+            json!(false)
+        } else {
+            effort
+        }
+    });
+    let members = [
+        ("think", json!(think)),
+        ("stream", json!(false)),
+        ("truncate", json!(false)),
+        ("options", json!({"num_predict": 1})),
+    ];
+    body.extend(members.map(|(name, value)| (name.to_owned(), value)));
+    let mut out = Splice::default();
+    serde_json::to_writer(out.tail(), &body).ok()?;
+    Some(out)
 }

@@ -7,7 +7,7 @@ use super::transcript::Transcript;
 use super::usage::ExactCounts;
 use crate::canonical::{Request, SearchOptions, SearchResult};
 use crate::catalog::Route;
-use crate::engine::RemoteTokenizer;
+use crate::engine::{CountMoment, RemoteTokenizer};
 use crate::exchange::{RoundResult, Task, TaskCost};
 use crate::search::Backend;
 
@@ -45,7 +45,11 @@ impl Task for ChatTask {
     fn run(self) -> TaskOutput {
         match self {
             Self::CountPrompt(route, request) => {
-                let remote = RemoteTokenizer::new(&route.target, &route.endpoint);
+                let remote = RemoteTokenizer::new(
+                    &route.target,
+                    &route.endpoint,
+                    CountMoment::BeforeSending,
+                );
                 let tokens = remote.and_then(|remote| remote.count_prompt(&request));
                 tokens.map_or(TaskOutput::Failed, TaskOutput::PromptCounted)
             }

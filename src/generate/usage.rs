@@ -2,7 +2,7 @@
 //!
 //! 1. the engine's final usage;
 //! 2. its running usage at the last chunk accepted;
-//! 3. an exact count, by the model's tokenizer or by the route's tokenize endpoint;
+//! 3. an exact count, by the model's tokenizer or by the route's engine;
 //! 4. the decoded size, at the route's rate. Only such a figure is an estimate.
 
 use std::borrow::Cow;
@@ -14,7 +14,7 @@ use super::transcript::Transcript;
 use crate::admission::PromptSize;
 use crate::canonical::{FinishReason, Request, Tokens, ToolCall};
 use crate::catalog::{Route, ServedModel};
-use crate::engine::{PromptUsage, RemoteTokenizer, ReportedUsage};
+use crate::engine::{CountMoment, PromptUsage, RemoteTokenizer, ReportedUsage};
 use crate::exchange::{RoundResult, Validity};
 use crate::json::Escaped;
 use crate::routing::{AttemptEnd, Routable, RouteId, TokenRates};
@@ -121,25 +121,31 @@ impl RoundUsage {
         }
     }
 
-    /// Whether a figure is missing that only the route's tokenize endpoint can give.
+    /// Whether a figure is missing that only the route's engine can count.
     pub fn needs_route_count(&self) -> bool {
-        let has_endpoint = |route: &Arc<Route>| route.target.dialect.tokenize.is_some();
+        let Some(api) = (self.route.as_ref()).and_then(|it| it.target.dialect.tokenize) else {
+            return false;
+        };
         let lacks_prompt = self.needs_prompt_count() && !self.model.counts_prompts();
         let lacks_output = (self.needs_output_count() || self.needs_trace_count())
             && self.model.tokenizer.is_none();
-        (lacks_prompt || lacks_output) && self.route.as_ref().is_some_and(has_endpoint)
+        lacks_prompt || lacks_output && api.counts_text()
     }
 
     /// Asks the route that has already been sent this text. It blocks.
     pub fn count_by_route(&self) -> Option<ExactCounts> {
         let route = self.route.as_ref()?;
-        let remote = RemoteTokenizer::new(&route.target, &route.endpoint)?;
+        let remote =
+            RemoteTokenizer::new(&route.target, &route.endpoint, CountMoment::AfterSending)?;
         // Engines differ in whether they count images here.
         let has_images = self.request.images().next().is_some();
         let prompt = || (!has_images).then(|| remote.count_prompt(&self.request))?;
         let prompt =
             || prompt().filter(|&it| prompt::could_have(&self.model, &self.request, 0, it));
-        Some(self.count(prompt, |text| remote.count_text(text)))
+        Some(self.count(prompt, |text| match &self.model.tokenizer {
+            Some(tokenizer) => Some(tokenizer.count_text(text)),
+            None => remote.count_text(text),
+        }))
     }
 
     pub fn count_by_tokenizer(&self) -> ExactCounts {
@@ -157,9 +163,10 @@ impl RoundUsage {
             self.needs_prompt_count(),
             self.needs_output_count() || self.needs_trace_count(),
         );
-        let tokenizes = self.model.tokenizer.is_some()
-            && (prompt && tokens::counting_is_slow(&self.request)
-                || output && output_bytes > tokens::QUICK_BYTES_MAX);
+        let tokenizes = prompt
+            && self.model.counts_prompts()
+            && tokens::counting_is_slow(&self.request)
+            || output && self.model.tokenizer.is_some() && output_bytes > tokens::QUICK_BYTES_MAX;
         let measures = prompt || output || self.has_lesson();
         tokenizes
             || measures && self.request.prompt_bytes() + output_bytes > QUICK_MEASURED_BYTES_MAX

@@ -205,13 +205,15 @@ pub enum RunningUsage {
     Timings,
 }
 
-/// How an engine counts tokens without generating any.
+/// How an engine is asked to count tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenizeApi {
     /// `/tokenize` takes `messages` or a `prompt`.
     Messages,
     /// `/apply-template` renders the messages, and `/tokenize` takes the result as `content`.
     Content,
+    /// There is no such endpoint, but `/api/chat` gives the prompt's size with a reply of one token.
+    OneTokenReply,
 }
 
 /// Where the trace of an earlier turn goes. Some servers refuse a message with both names.

@@ -102,6 +102,7 @@ pub(super) fn row(engine: Engine) -> Dialect {
         Engine::Ollama => Dialect {
             abilities: (COMMON - A::FORCED_TOOL) | LOGPROBS | A::IMAGES | A::CONTINUATION,
             truncates_silently: true,
+            tokenize: Some(TokenizeApi::OneTokenReply),
             clamps_cap: true,
             health_path: Some("/"),
             reasoning_field: ReasoningField::Reasoning,

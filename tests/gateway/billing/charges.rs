@@ -452,7 +452,14 @@ fn llama_cpp_counts_a_cut_reply_as_it_counts_a_whole_one() {
     endpoint.resolve().unwrap();
     let endpoint = std::sync::Arc::new(endpoint);
     let target = keln::engine::Target::new(MODEL, keln::engine::Engine::LlamaCpp.dialect());
-    let remote = || keln::engine::RemoteTokenizer::new(&target, &endpoint).unwrap();
+    let remote = || {
+        keln::engine::RemoteTokenizer::new(
+            &target,
+            &endpoint,
+            keln::engine::CountMoment::AfterSending,
+        )
+        .unwrap()
+    };
     let (decoded, _) = keln::api::decode(keln::api::Api::Chat, request.to_string().into()).unwrap();
     assert_eq!(
         json!(remote().count_prompt(&decoded)),
