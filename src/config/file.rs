@@ -78,7 +78,7 @@ struct SearchTable {
 #[serde(deny_unknown_fields, expecting = "a [verify] table")]
 struct VerifyTable {
     interval_seconds: Option<Count>,
-    tokens_per_hour: Option<Count>,
+    tokens_per_hour: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -195,9 +195,7 @@ fn verify(table: VerifyTable) -> verify::VerifySettings {
     let seconds = |Count(seconds)| Duration::from_secs(seconds.into());
     verify::VerifySettings {
         interval: table.interval_seconds.map_or(default.interval, seconds),
-        tokens_per_hour: table
-            .tokens_per_hour
-            .map_or(default.tokens_per_hour, |it| it.0),
+        tokens_per_hour: table.tokens_per_hour.unwrap_or(default.tokens_per_hour),
     }
 }
 

@@ -1,5 +1,6 @@
 //! `keln.toml`, read into checked settings. `docs/configuration.md` describes every key.
 
+mod access;
 mod file;
 mod model;
 mod problem;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tracing::Level;
 use url::Url;
 
+pub use access::{ProxySetting, TextOrSecret};
 pub use model::{ModelConfig, RouteConfig, VerdictOverride};
 pub use secret::Secret;
 pub use values::{Address, BaseUrl, ability_names};

@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use http::HeaderName;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::Secret;
+use super::access::{self, HeadersTable, ProxySetting, TextOrSecret};
 use super::problem::ConfigProblem;
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
 use crate::canonical::{Abilities, Prices};
@@ -67,6 +69,8 @@ pub struct RouteConfig {
     /// The upstream's name for the model.
     pub model: String,
     pub api_key: Option<Secret>,
+    pub headers: Vec<(HeaderName, TextOrSecret)>,
+    pub proxy: ProxySetting,
     pub ca_file: Option<PathBuf>,
     pub dialect: Overrides,
     /// `None` means the length that the engine reports, or else the model's.
@@ -93,6 +97,8 @@ impl RouteConfig {
             engine: None,
             model,
             api_key: None,
+            headers: Vec::new(),
+            proxy: ProxySetting::default(),
             ca_file: None,
             dialect: Overrides::default(),
             context_length: None,
@@ -147,6 +153,9 @@ struct RouteTable {
     model: Option<Spanned<String>>,
     api_key_env: Option<Spanned<String>>,
     api_key_file: Option<FilePath>,
+    #[serde(default)]
+    headers: HeadersTable,
+    proxy: Option<Spanned<toml::Value>>,
     ca_file: Option<FilePath>,
     #[serde(default)]
     dialect: Overrides,
@@ -262,12 +271,15 @@ fn conflict(route: &RouteConfig, earlier: &[RouteConfig]) -> Option<String> {
 impl RouteTable {
     fn check(self, model_id: &str, folder: &Path) -> Result<RouteConfig, ConfigProblem> {
         let union = |names: Vec<AbilityName>| names.into_iter().map(|name| name.0).collect();
+        let proxy = self.proxy.map(|typed| ProxySetting::new(&typed, folder));
         Ok(RouteConfig {
             name: name(&self.name)?,
             url: self.url,
             engine: self.engine,
             model: self.model.as_ref().map_or(Ok(model_id.into()), name)?,
             api_key: Secret::from_keys("api_key", self.api_key_env, self.api_key_file, folder)?,
+            headers: access::headers(&self.headers, folder)?,
+            proxy: proxy.transpose()?.unwrap_or_default(),
             ca_file: self.ca_file.map(|path| path.within(folder)),
             dialect: self.dialect,
             context_length: self.context_length.map(|count| count.0),

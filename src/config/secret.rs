@@ -32,15 +32,21 @@ impl Secret {
             let message = format!("keep only one of `{stem}_env` and `{stem}_file`");
             return Err(ConfigProblem::at(&variable, message));
         }
-        let name = variable.get_ref().trim();
-        let name = name.trim_start_matches('$').trim_matches(['{', '}']);
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            let message = format!(
-                "`{stem}_env` takes the name of an environment variable, not the secret itself"
-            );
-            return Err(ConfigProblem::at(&variable, message));
-        }
-        Ok(Some(Self::Env(name.into())))
+        let message = format!(
+            "`{stem}_env` takes the name of an environment variable, not the secret itself"
+        );
+        let secret = Self::in_variable(variable.get_ref()).map(Some);
+        secret.ok_or_else(|| ConfigProblem::at(&variable, message))
+    }
+
+    /// `None` if the text is not the name of a variable.
+    pub(super) fn in_variable(typed: &str) -> Option<Self> {
+        let name = typed
+            .trim()
+            .trim_start_matches('$')
+            .trim_matches(['{', '}']);
+        let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        (is_name && !name.is_empty()).then(|| Self::Env(name.into()))
     }
 
     pub fn read(&self) -> Result<String> {

@@ -143,6 +143,17 @@ fn a_url_is_understood_however_much_of_it_was_pasted() {
         ("[::1]:1", "http://[::1]:1/v1", "http://[::1]:1"),
         ("http://h/chat/completions", "http://h", "http://h"),
         ("http://h/v1/ai", "http://h/v1/ai", "http://h/v1/ai"),
+        ("http://h/?key=secret", "http://h/v1", "http://h"),
+        (
+            "https://api.groq.com",
+            "https://api.groq.com/openai/v1",
+            "https://api.groq.com/openai",
+        ),
+        (
+            "h:1/deployments/a/?api-version=1",
+            "http://h:1/deployments/a",
+            "http://h:1/deployments/a",
+        ),
     ] {
         let url: BaseUrl = typed.parse().unwrap();
         assert_eq!((url.as_str(), url.root()), (base, root));
@@ -152,7 +163,7 @@ fn a_url_is_understood_however_much_of_it_was_pasted() {
         "h/v1",
         "ftp://h",
         "http://u:secret@h",
-        "http://h?secret",
+        "http://h#secret",
     ] {
         let refusal = typed.parse::<BaseUrl>().unwrap_err();
         assert!(!refusal.contains("secret"));
@@ -187,6 +198,14 @@ fn a_mistake_is_named_with_its_line_and_its_remedy() {
         ("listen = 1", 10, "move it to the top"),
         ("api_key = 'sk-secret'", 10, "use `api_key_env`"),
         ("api_key_env = 'sk-secret'", 10, "not the secret itself"),
+        (
+            "headers = { a = { env = 'sk-secret' } }",
+            10,
+            "env = \"NAME\"",
+        ),
+        ("headers = { Content-Length = '1' }", 10, "sets the header"),
+        ("headers = { a = \"1\\nb: 2\" }", 10, "on one line"),
+        ("proxy = 'socks5://u:sk-secret@h'", 10, "an http:// URL"),
         ("engine = 'vlm'", 10, "vllm"),
         ("engine = “vllm”", 10, "straight quotes"),
         ("unsupported = ['logitbias']", 10, "mean `logit_bias`?"),

@@ -8,11 +8,12 @@ use std::str::FromStr;
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
-use url::Url;
+use url::{Position, Url};
 
 use super::problem::nearest;
 use crate::api;
 use crate::canonical::{Abilities, Money, Prices};
+use crate::engine::detect;
 
 /// Where to listen: `HOST:PORT`, or a port alone for loopback.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -60,8 +61,9 @@ impl BaseUrl {
         &self.0
     }
 
+    /// The URL without its query, which may hold a key and so is never shown.
     pub fn as_str(&self) -> &str {
-        self.0.as_str().trim_end_matches('/')
+        self.0[..Position::AfterPath].trim_end_matches('/')
     }
 
     /// Where an engine has `/health` and `/metrics`.
@@ -70,17 +72,25 @@ impl BaseUrl {
     }
 }
 
-/// Adds `/v1`, unless the path names a version or is the whole endpoint.
+/// Adds `/v1`, unless the path names a version or an Azure deployment, or is the whole endpoint.
+/// A provider's bare host gets that provider's path.
 impl TryFrom<WebUrl> for BaseUrl {
     type Error = String;
 
     fn try_from(WebUrl(mut url): WebUrl) -> Result<Self, String> {
-        if url.query().is_some() || url.fragment().is_some() {
-            return Err("a route's URL cannot have a `?` or `#` part; remove it".into());
+        if url.fragment().is_some() {
+            return Err("a route's URL cannot have a `#` part; remove it".into());
         }
-        let is_version =
-            |segment: &str| matches!(segment.as_bytes(), b"beta" | [b'v', b'0'..=b'9', ..]);
+        let is_version = |segment: &str| {
+            matches!(
+                segment.as_bytes(),
+                b"beta" | b"deployments" | [b'v', b'0'..=b'9', ..]
+            )
+        };
         let mut path = url.path().trim_end_matches('/').to_owned();
+        if path.is_empty() {
+            path += detect::base_path(url.host_str().unwrap_or_default());
+        }
         if path.ends_with("/V1") {
             path.replace_range(path.len() - 2.., "v1");
         }

@@ -6,15 +6,16 @@ use super::{Dialect, Engine};
 use crate::canonical::{Abilities, Fault};
 use crate::json::{LenientDocument, LenientValue};
 
-const HOSTS: [(&str, Engine); 8] = [
-    ("api.deepseek.com", Engine::DeepSeek),
-    ("api.together.xyz", Engine::Together),
-    ("api.together.ai", Engine::Together),
-    ("api.fireworks.ai", Engine::Fireworks),
-    ("api.groq.com", Engine::Groq),
-    ("api.deepinfra.com", Engine::DeepInfra),
-    ("api.mistral.ai", Engine::Mistral),
-    ("openrouter.ai", Engine::OpenRouter),
+/// Each provider's domain, which covers its subdomains, and the path of its API.
+const PROVIDERS: [(&str, Engine, &str); 8] = [
+    ("deepseek.com", Engine::DeepSeek, "/v1"),
+    ("together.xyz", Engine::Together, "/v1"),
+    ("together.ai", Engine::Together, "/v1"),
+    ("fireworks.ai", Engine::Fireworks, "/inference/v1"),
+    ("groq.com", Engine::Groq, "/openai/v1"),
+    ("deepinfra.com", Engine::DeepInfra, "/v1/openai"),
+    ("mistral.ai", Engine::Mistral, "/v1"),
+    ("openrouter.ai", Engine::OpenRouter, "/api/v1"),
 ];
 
 /// Something to `GET`.
@@ -44,8 +45,22 @@ pub struct ListedModel {
 
 /// The hosted provider at a host name, if there is a preset for it.
 pub fn hosted(host: &str) -> Option<Engine> {
-    let mut hosts = HOSTS.into_iter();
-    Some(hosts.find(|(known, _)| known.eq_ignore_ascii_case(host))?.1)
+    provider(host).map(|(engine, _)| engine)
+}
+
+/// Where a host has its API, if its URL does not say.
+pub fn base_path(host: &str) -> &'static str {
+    provider(host).map_or("/v1", |(_, path)| path)
+}
+
+fn provider(host: &str) -> Option<(Engine, &'static str)> {
+    let host = format!(".{}", host.trim_end_matches('.').to_lowercase());
+    let covers = |domain: &str| {
+        host.strip_suffix(domain)
+            .is_some_and(|it| it.ends_with('.'))
+    };
+    let mut providers = PROVIDERS.into_iter();
+    providers.find_map(|(domain, engine, path)| covers(domain).then_some((engine, path)))
 }
 
 /// Fails only if the model list cannot be read.
@@ -194,6 +209,8 @@ mod tests {
         let vllm = ("/models", r#"{"data":[{"id":"m","owned_by":"vllm"}]}"#);
         assert_eq!(engine("gpu", &[vllm]), Engine::Vllm);
         assert_eq!(engine("API.groq.com", &[plain]), Engine::Groq);
+        assert_eq!(engine("api.eu.mistral.ai", &[plain]), Engine::Mistral);
+        assert_eq!(engine("notmistral.ai", &[plain]), Engine::Generic);
         assert_eq!(
             engine("gpu", &[plain, ("/api/ps", r#"{"models":[]}"#)]),
             Engine::Ollama

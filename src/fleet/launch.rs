@@ -50,7 +50,7 @@ impl Launch {
         }
         let mut loader = UpstreamLoader::default();
         for url in &self.upstreams {
-            let name = &url.url()[Position::BeforeHost..];
+            let name = &url.url()[Position::BeforeHost..Position::AfterPath];
             let name = name.strip_suffix("/v1").unwrap_or(name);
             let route = RouteConfig {
                 api_key: self.upstream_key.clone(),

@@ -10,6 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
 use rustls::ServerConfig;
 
 use super::handle::{ModelHandle, RouteHandle};
@@ -18,7 +20,7 @@ use super::registry::Fleet;
 use super::remote::{Discovered, RemoteEngine};
 use super::upstream::{Trust, Upstream};
 use crate::catalog::SearchService;
-use crate::config::{Config, ModelConfig, RouteConfig, SearchBackend, Secret};
+use crate::config::{Config, ModelConfig, RouteConfig, SearchBackend};
 use crate::net;
 use crate::search::Backend;
 use crate::store::Store;
@@ -198,7 +200,7 @@ pub struct UpstreamLoader(HashMap<Option<PathBuf>, Arc<Trust>>);
 
 impl UpstreamLoader {
     pub fn load(&mut self, route: &RouteConfig) -> Result<Upstream> {
-        let api_key = route.api_key.as_ref().map(Secret::read).transpose()?;
+        let (headers, proxy) = (headers(route)?, route.proxy.rule(route.url.url())?);
         let mut trust = None;
         if route.url.url().scheme() == "https" {
             if !self.0.contains_key(&route.ca_file) {
@@ -207,8 +209,23 @@ impl UpstreamLoader {
             }
             trust = self.0.get(&route.ca_file).cloned();
         }
-        Upstream::new(route.url.clone(), api_key, trust)
+        Upstream::new(route.url.clone(), &headers, proxy, trust)
     }
+}
+
+fn headers(route: &RouteConfig) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    if let Some(key) = &route.api_key {
+        headers.insert(AUTHORIZATION, format!("Bearer {}", key.read()?).parse()?);
+    }
+    for (name, value) in &route.headers {
+        let value = value.read().with_context(|| format!("header `{name}`"))?;
+        ensure!(
+            headers.insert(name, value.parse()?).is_none(),
+            "the API key is sent as the header `{name}`; remove one of the two"
+        );
+    }
+    Ok(headers)
 }
 
 fn no_models(config: &Config) -> String {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use http::HeaderMap;
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use url::Position;
@@ -15,7 +16,10 @@ use crate::canonical::Fault;
 use crate::config::BaseUrl;
 use crate::engine::detect::Path;
 use crate::engine::{self, Answer, Delta, Reader, Target, UpstreamRequest};
-use crate::net::{BlockingBody, BlockingError, Endpoint, UpstreamError, tls};
+use crate::json::Splice;
+use crate::net::{
+    BlockingBody, BlockingError, Endpoint, ProxyRule, TunnelError, UpstreamError, tls,
+};
 
 /// Our requests are tiny, but may queue behind real ones.
 const COMPLETION_WAIT_MAX: Duration = Duration::from_secs(90);
@@ -29,7 +33,6 @@ pub struct Upstream {
     pub url: BaseUrl,
     /// The shards send their requests to this same endpoint.
     pub endpoint: Arc<Endpoint>,
-    api_key: Option<String>,
     trust: Option<Arc<Trust>>,
 }
 
@@ -48,13 +51,15 @@ impl Trust {
     }
 }
 
-/// Why a `GET` brought no page. The request held no prompt, so the cause can be shown.
+/// Why a request brought no page. The request held no prompt, so the cause can be shown.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum PollError {
     #[error("cannot connect ({0}); start the engine, or correct the URL")]
     Unreachable(String),
     #[error("the connection broke ({0}); check the URL's scheme and port, and the engine's log")]
     Broken(String),
+    #[error("{0}; check the route's `proxy`, or HTTPS_PROXY and NO_PROXY")]
+    Proxy(String),
     #[error("TLS failed ({0}); check the URL's scheme, or name the authority in `ca_file`")]
     Untrusted(String),
     #[error("no answer in time; check that the engine is running and the URL is right")]
@@ -88,6 +93,9 @@ impl From<BlockingError> for PollError {
         };
         match error.kind() {
             _ if tls::is_tls_error(&error) => Self::Untrusted(error.to_string()),
+            _ if error.get_ref().is_some_and(|it| it.is::<TunnelError>()) => {
+                Self::Proxy(error.to_string())
+            }
             kind @ (UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe) => {
                 Self::Broken(kind.to_string())
             }
@@ -100,7 +108,9 @@ impl From<BlockingError> for PollError {
 impl From<&PollError> for Fault {
     fn from(error: &PollError) -> Self {
         match *error {
-            PollError::Unreachable(_) | PollError::Untrusted(_) => Self::Unreachable,
+            PollError::Unreachable(_) | PollError::Proxy(_) | PollError::Untrusted(_) => {
+                Self::Unreachable
+            }
             PollError::Slow => Self::Silent,
             PollError::Status(status @ ..500) => Self::Misconfigured { status },
             PollError::Status(_) | PollError::Broken(_) => Self::Broken,
@@ -109,13 +119,17 @@ impl From<&PollError> for Fault {
 }
 
 impl Upstream {
-    pub fn new(url: BaseUrl, api_key: Option<String>, trust: Option<Arc<Trust>>) -> Result<Self> {
+    pub fn new(
+        url: BaseUrl,
+        headers: &HeaderMap,
+        proxy: ProxyRule,
+        trust: Option<Arc<Trust>>,
+    ) -> Result<Self> {
         let tls = trust.as_ref().map(|trust| trust.config.clone());
-        let endpoint = Endpoint::new(url.url(), api_key.as_deref(), tls)?;
+        let endpoint = Endpoint::new(url.url(), Some(headers), tls)?.with_proxy(proxy);
         Ok(Self {
             endpoint: Arc::new(endpoint.with_post_headers(&COMPLETION_HEADERS)),
             url,
-            api_key,
             trust,
         })
     }
@@ -123,24 +137,41 @@ impl Upstream {
     /// Whether both reach the same place with the same credentials.
     pub fn is_like(&self, other: &Self) -> bool {
         let roots = [self, other].map(|it| it.trust.as_ref().map(|trust| &trust.roots));
-        self.url == other.url && self.api_key == other.api_key && roots[0] == roots[1]
+        self.endpoint.is_like(&other.endpoint) && roots[0] == roots[1]
     }
 
     pub fn get(&self, path: Path, wait: Duration) -> Result<Vec<u8>, PollError> {
-        match self.get_once(path, wait) {
-            // The engine may have been closing the idle connection just then.
-            Err(PollError::Broken(_)) => self.get_once(path, wait),
-            outcome => outcome,
-        }
-    }
-
-    fn get_once(&self, path: Path, wait: Duration) -> Result<Vec<u8>, PollError> {
         let url = match path {
             Path::Base(path) => [self.url.as_str(), path].concat(),
             Path::Root(path) => [self.url.root(), path].concat(),
         };
         let origin = &self.url.url()[..Position::BeforePath];
-        let request = self.endpoint.get(&url[origin.len()..]);
+        self.fetch(|| self.endpoint.get(&url[origin.len()..]), wait)
+    }
+
+    /// Posts JSON that holds no client's text.
+    #[allow(dead_code)]
+    pub fn post(&self, path: Path, json: &[u8], wait: Duration) -> Result<Vec<u8>, PollError> {
+        let request = || {
+            let mut body = Splice::default();
+            body.tail().extend(json);
+            match path {
+                Path::Base(path) => self.endpoint.post(path, body),
+                Path::Root(path) => self.endpoint.post_to_root(path, body),
+            }
+        };
+        self.fetch(request, wait)
+    }
+
+    fn fetch(&self, request: impl Fn() -> Splice, wait: Duration) -> Result<Vec<u8>, PollError> {
+        match self.fetch_once(request(), wait) {
+            // The engine may have been closing the idle connection just then.
+            Err(PollError::Broken(_)) => self.fetch_once(request(), wait),
+            outcome => outcome,
+        }
+    }
+
+    fn fetch_once(&self, request: Splice, wait: Duration) -> Result<Vec<u8>, PollError> {
         let (head, mut body) = BlockingBody::fetch(&self.endpoint, request, wait)?;
         if !head.status.is_success() {
             return Err(PollError::Status(head.status.as_u16()));

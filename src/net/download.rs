@@ -1,13 +1,14 @@
 //! Downloads from URLs that a client chose, which must not lead into the operator's network.
 
 use std::io::Read;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use url::Url;
 
+use super::address::is_public;
 use super::fetch;
 
 const REDIRECTS_MAX: u32 = 4;
@@ -124,65 +125,6 @@ impl Resolver for Guard {
             Ok(found) if found.iter().all(|address| (self.permits)(address.ip())) => Ok(found),
             Ok(_) | Err(ureq::Error::Io(_)) => Err(ureq::Error::HostNotFound),
             Err(error) => Err(error),
-        }
-    }
-}
-
-/// Whether an address belongs to the public internet.
-fn is_public(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(address) => is_public_v4(address),
-        IpAddr::V6(address) => is_public_v6(address),
-    }
-}
-
-fn is_public_v4(address: Ipv4Addr) -> bool {
-    let reserved = matches!(
-        address.octets(),
-        [0 | 224..=255, ..] // this network, multicast and future use
-            | [100, 64..128, ..] // carrier-grade NAT
-            | [168, 63, 129, 16] // Azure's host agent
-            | [192, 0, 0, _] // protocol assignments
-            | [192, 88, 99, _] // 6to4 relays
-            | [198, 18 | 19, ..] // benchmarking
-    );
-    !(reserved
-        || address.is_private()
-        || address.is_loopback()
-        || address.is_link_local()
-        || address.is_documentation())
-}
-
-fn is_public_v6(address: Ipv6Addr) -> bool {
-    match address.segments() {
-        // NAT64 leads to the IPv4 address in the last 32 bits.
-        [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
-            is_public_v4(Ipv4Addr::from_bits(address.to_bits() as u32))
-        }
-        // Protocol assignments (Teredo among them), documentation and 6to4.
-        [0x2001, 0..0x200 | 0xdb8, ..] | [0x3fff, 0..0x1000, ..] | [0x2002, ..] => false,
-        [0x2000..0x4000, ..] => true,
-        _ => false,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_public_addresses_pass_the_rule() {
-        let public = "1.1.1.1 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 198.20.0.0 \
-        223.255.255.255 2606:4700::1111 2001:4860::1 ::ffff:1.1.1.1 64:ff9b::1.1.1.1";
-        let other = "0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.0 100.127.255.255 127.0.0.1 127.9.9.9 \
-        168.63.129.16 169.254.169.254 172.16.0.0 172.31.255.255 192.0.0.192 192.0.2.1 192.168.1.1 \
-        198.18.0.1 198.51.100.1 203.0.113.1 224.0.0.1 255.255.255.255 :: ::1 ::127.0.0.1 \
-        ::ffff:10.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 2001::1 2001:db8::1 2002:a00:1:: 3fff::1 \
-        fc00::1 fd00:ec2::254 fe80::1 fec0::1 ff02::1";
-        for (addresses, expected) in [(public, true), (other, false)] {
-            for address in addresses.split_whitespace() {
-                assert_eq!(is_public(address.parse().unwrap()), expected, "{address}");
-            }
         }
     }
 }

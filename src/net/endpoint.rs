@@ -1,25 +1,29 @@
 //! Where an upstream is, and how requests to it begin.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
+use http::HeaderMap;
+use http::header::{HOST, USER_AGENT};
 use rustls::pki_types::ServerName;
 use url::{Host, Position, Url};
 
+use super::address::has_private_host;
+use super::proxy::{Addresses, ProxyRule};
 use crate::json::Splice;
 
 pub struct Endpoint {
     /// The key of this endpoint's connections in a pool.
     pub(super) id: u64,
     /// A control thread looks these up, since a lookup would block a shard.
-    pub(super) addresses: ArcSwap<Vec<SocketAddr>>,
+    pub(super) addresses: ArcSwap<Addresses>,
     /// The index of the address to try first, modulo the number of addresses.
     pub(super) first_address: AtomicUsize,
     pub(super) tls: Option<(Arc<rustls::ClientConfig>, ServerName<'static>)>,
-    base: Url,
+    pub(super) base: Url,
+    proxy: ProxyRule,
     /// What follows the path in every request: the query, the version and the common headers.
     common_head: String,
     /// The same for a POST, up to the value of its last header, `content-length`.
@@ -30,17 +34,15 @@ pub struct Endpoint {
 pub enum InvalidEndpoint {
     #[error("the URL has no usable host name")]
     Host,
-    #[error("the API key holds a character that cannot go in a header")]
-    ApiKey,
     #[error("an https URL needs root certificates")]
     NoRoots,
 }
 
 impl Endpoint {
-    /// `tls` is used if the URL is `https`.
+    /// `tls` is used if the URL is `https`. `headers` go with every request.
     pub fn new(
         base: &Url,
-        api_key: Option<&str>,
+        headers: Option<&HeaderMap>,
         tls: Option<Arc<rustls::ClientConfig>>,
     ) -> Result<Self, InvalidEndpoint> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
@@ -56,23 +58,25 @@ impl Endpoint {
             )),
             _ => None,
         };
-        let authorization = match api_key {
-            Some(key) if http::HeaderValue::from_str(key).is_err() => {
-                return Err(InvalidEndpoint::ApiKey);
-            }
-            Some(key) => format!("authorization: Bearer {key}\r\n"),
-            None => String::new(),
-        };
         let query = &base[Position::AfterPath..Position::AfterQuery];
         let host = &base[Position::BeforeHost..Position::AfterPort];
-        let common_head =
-            format!("{query} HTTP/1.1\r\nhost: {host}\r\nuser-agent: keln\r\n{authorization}");
+        let mut common_head = format!("{query} HTTP/1.1\r\n");
+        for (name, value) in [(HOST, host), (USER_AGENT, "keln")] {
+            if headers.is_none_or(|given| !given.contains_key(&name)) {
+                common_head += &format!("{name}: {value}\r\n");
+            }
+        }
+        for (name, value) in headers.into_iter().flatten() {
+            let value = String::from_utf8_lossy(value.as_bytes());
+            common_head += &format!("{name}: {value}\r\n");
+        }
         let endpoint = Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             addresses: ArcSwap::default(),
             first_address: AtomicUsize::new(0),
             tls,
             base: base.clone(),
+            proxy: ProxyRule::Never,
             common_head,
             post_head: String::new(),
         };
@@ -89,11 +93,26 @@ impl Endpoint {
         self
     }
 
-    /// Looks the host up, blocking. On failure the last addresses stay.
+    pub fn with_proxy(self, proxy: ProxyRule) -> Self {
+        Self { proxy, ..self }
+    }
+
+    /// Whether both send the same requests by the same way.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.base, &self.post_head, &self.proxy) == (&other.base, &other.post_head, &other.proxy)
+    }
+
+    /// Looks the host up, or its proxy, blocking. On failure the last addresses stay.
     pub fn resolve(&self) -> io::Result<()> {
-        self.addresses
-            .store(Arc::new(self.base.socket_addrs(|| None)?));
+        let look_up = |url: &Url| url.socket_addrs(|| None);
+        let addresses = self.proxy.resolve(&self.base, self.is_private(), look_up)?;
+        self.addresses.store(Arc::new(addresses));
         Ok(())
+    }
+
+    /// Whether the host is known to be on the operator's own network, by its name or its addresses.
+    pub fn is_private(&self) -> bool {
+        has_private_host(&self.base) || self.addresses.load().are_private()
     }
 
     /// A whole GET. `path` starts at the host's root, since a page may lie outside the base URL.
@@ -138,7 +157,8 @@ mod tests {
     #[test]
     fn a_request_has_only_our_own_headers() {
         let base = Url::parse("http://[::1]:8000/v1/").unwrap();
-        let endpoint = Endpoint::new(&base, Some("key"), None)
+        let key = (http::header::AUTHORIZATION, "Bearer key".parse().unwrap());
+        let endpoint = Endpoint::new(&base, Some(&HeaderMap::from_iter([key])), None)
             .unwrap()
             .with_post_headers(&[
                 ("accept", "text/event-stream"),
@@ -158,6 +178,5 @@ mod tests {
             "GET /health HTTP/1.1\r\nhost: [::1]:8000\r\nuser-agent: keln\r\n\
              authorization: Bearer key\r\naccept: */*\r\n\r\n"
         );
-        assert!(Endpoint::new(&base, Some("key\r\nx: y"), None).is_err());
     }
 }

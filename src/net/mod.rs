@@ -3,6 +3,7 @@
 //! monoio-http parses heads and nothing else: its body handling loses bytes and has no bounds.
 //! On io_uring a dropped read loses data, so a read is only ever dropped with its socket.
 
+mod address;
 mod alarm;
 mod blocking;
 mod body;
@@ -15,10 +16,12 @@ mod inbound;
 mod malformed;
 mod outbound;
 mod pool;
+mod proxy;
 mod response;
 mod socket;
 pub mod tls;
 
+pub use address::has_private_host;
 pub use alarm::Alarm;
 pub use blocking::{BlockingBody, BlockingError, Deadline};
 pub use body::{BodyDecoder, BodyFraming};
@@ -28,4 +31,5 @@ pub use inbound::{ClientReader, ClientWriter, ReadError, accept};
 pub use malformed::Malformed;
 pub use outbound::{UpstreamBody, UpstreamError};
 pub use pool::ConnectionPool;
+pub use proxy::{InvalidProxy, Proxy, ProxyRule, TunnelError};
 pub use response::{ResponseMode, ResponseWriter};

@@ -12,6 +12,7 @@ use monoio::time::timeout;
 use monoio_rustls::{ClientTlsStream, TlsConnector};
 
 use super::Endpoint;
+use super::proxy::Proxy;
 use super::socket::Socket;
 
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -86,9 +87,10 @@ impl UpstreamConnection {
         let mut failure = io::Error::other("host not found");
         let addresses = endpoint.addresses.load_full();
         let first = endpoint.first_address.load(Relaxed);
-        for index in first..first + addresses.len() {
+        for index in first..first + addresses.list.len() {
             let demotion = DemoteOnDrop { endpoint, index };
-            let opening = Self::open_at(addresses[index % addresses.len()], endpoint);
+            let address = addresses.list[index % addresses.list.len()];
+            let opening = Self::open_at(address, addresses.proxy.as_ref(), endpoint);
             failure = match timeout(CONNECT_WAIT_MAX, opening).await {
                 Ok(Ok(connection)) => {
                     std::mem::forget(demotion);
@@ -101,8 +103,15 @@ impl UpstreamConnection {
         Err(failure)
     }
 
-    async fn open_at(address: SocketAddr, endpoint: &Endpoint) -> io::Result<Self> {
-        let stream = TcpStream::connect_addr(address).await?;
+    async fn open_at(
+        address: SocketAddr,
+        proxy: Option<&Proxy>,
+        endpoint: &Endpoint,
+    ) -> io::Result<Self> {
+        let stream = match proxy {
+            Some(proxy) => proxy.tunnel(address, &endpoint.base).await?,
+            None => TcpStream::connect_addr(address).await?,
+        };
         let socket = match endpoint.tls.clone() {
             Some((config, name)) => {
                 let tls = TlsConnector::from(config);
@@ -139,6 +148,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
+    use crate::net::proxy::Addresses;
 
     #[test]
     fn the_address_that_worked_is_tried_first() {
@@ -146,7 +156,10 @@ mod tests {
         let addresses = [&dead, &live].map(|it| it.local_addr().unwrap());
         drop(dead);
         let endpoint = Endpoint::new(&"http://engine".parse().unwrap(), None, None).unwrap();
-        endpoint.addresses.store(Arc::new(addresses.into()));
+        let (list, proxy) = (addresses.into(), None);
+        endpoint
+            .addresses
+            .store(Arc::new(Addresses { list, proxy }));
 
         let builder = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new();
         let mut runtime = builder.enable_timer().build().unwrap();

@@ -74,6 +74,9 @@ impl Home {
     pub fn command_under(&self, launcher: &[&str], arguments: &[&str]) -> Command {
         let line = [launcher, &[&self.program], arguments].concat();
         let mut command = Command::new(line[0]);
+        for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+            command.env_remove(name).env_remove(name.to_uppercase());
+        }
         command
             .args(&line[1..])
             .current_dir(self.path())
