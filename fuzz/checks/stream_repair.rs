@@ -39,7 +39,6 @@ fn bytes_may_be_cut_anywhere(case: &Case, body: &[u8], stride: usize) {
     for mut ending in completion.choices {
         let has_calls = !ending.calls.is_empty();
         assert!(ending.reason != FinishReason::Stop || !has_calls);
-        assert!(ending.reason != FinishReason::ToolCalls || has_calls);
         for call in &ending.calls {
             assert!(call.id.as_bytes().starts_with(b"call_"));
             plain(call.name.escaped());
@@ -47,6 +46,7 @@ fn bytes_may_be_cut_anywhere(case: &Case, body: &[u8], stride: usize) {
         }
         let is_valid = validate(&case.request, Escaped::default(), &mut ending).is_ok();
         if is_valid && ending.reason == FinishReason::ToolCalls {
+            assert!(has_calls);
             assert!(ending.calls.iter().all(|call| call.name.decode() == "f"));
         }
     }
@@ -66,8 +66,8 @@ fn text_may_be_cut_anywhere(case: &Case, text: &str, stride: usize) {
     };
     let [trace, answer] = read(stride);
     assert_eq!(read(usize::MAX), [trace.as_str(), answer.as_str()]);
-    assert!(text.contains(&trace) && text.ends_with(&answer));
-    if !text.contains("think>") && case.resume.is_none() && case.status == 200 {
+    assert!(text.contains(&trace) && text.contains(&answer));
+    if !text.contains(['<', '[', '`', '◁']) && case.resume.is_none() && case.status == 200 {
         assert_eq!(trace + &answer, text);
     }
 }

@@ -23,6 +23,8 @@ pub struct Transcript {
     written: Written,
     /// The decoded size of the calls that are not whole yet.
     call_bytes: usize,
+    /// The most text that the leader's reader can be holding back.
+    held_bytes: usize,
     inherited: Inherited,
     /// The leading route's rate.
     rate: OutputRate,
@@ -145,7 +147,10 @@ impl Transcript {
         };
         match output {
             // Its size is counted when it is released.
-            HeldOutput::Text => choice.held_text += Tally::of(tokens, || 0),
+            HeldOutput::Text { bytes } => {
+                choice.held_text += Tally::of(tokens, || 0);
+                self.held_bytes += bytes;
+            }
             HeldOutput::Call { bytes } => {
                 choice.held_calls += Tally::of(tokens, || bytes);
                 self.call_bytes += bytes;
@@ -221,7 +226,7 @@ impl Transcript {
         for choice in &mut self.choices {
             (choice.held_text, choice.held_calls) = Default::default();
         }
-        (self.call_bytes, self.last_estimate) = (0, self.estimate());
+        (self.call_bytes, self.held_bytes, self.last_estimate) = (0, 0, self.estimate());
         let tokens = self.written_tokens();
         let before = std::mem::replace(&mut self.tokens_at_last_fault, tokens);
         self.shown != Shown::Nothing && tokens > before
@@ -329,7 +334,7 @@ impl Transcript {
     /// The most memory that the output takes until it has reached the client.
     pub fn memory_bytes(&self) -> usize {
         let text = self.written.text_bytes + self.call_bytes;
-        let kept = TEXT_COPIES * text + 2 * self.written.unsent_logprob_bytes;
+        let kept = TEXT_COPIES * text + 2 * (self.written.unsent_logprob_bytes + self.held_bytes);
         kept + self.rules.output_copies * (text + self.written.logprob_bytes)
     }
 

@@ -161,7 +161,12 @@ impl<'a> LenientValue<'a> {
 ///
 /// serde_json checks a call's arguments faster than sonic-rs does.
 pub fn is_object(text: &str) -> bool {
-    text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
+    text.trim_start().starts_with('{') && is_valid(text)
+}
+
+/// Whether a text is one JSON value of any type.
+pub fn is_valid(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 #[cfg(test)]

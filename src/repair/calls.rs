@@ -2,6 +2,8 @@
 
 use twox_hash::XxHash3_64;
 
+use super::markup::TextCall;
+use super::names::ToolNames;
 use crate::canonical::ToolCall;
 use crate::json::{Escaped, Text, is_object};
 
@@ -67,8 +69,40 @@ impl CallAssembler {
         (self.partials.len() <= CALLS_MAX).then_some(())
     }
 
+    /// Adds calls that were written as text. An engine may parse a call and still leave its text, so a
+    /// tool that it has already called is skipped. `None` if the turn has too many calls.
+    pub fn add_written(&mut self, calls: Vec<TextCall>, tools: &ToolNames) -> Option<()> {
+        let parsed = self.partials.len();
+        for call in calls {
+            let name = tools.find(&call.name).cloned();
+            let name = name.unwrap_or_else(|| Text::encode(&call.name));
+            if (self.partials[..parsed].iter()).all(|it| it.name != name.as_bytes()) {
+                let partial = PartialCall {
+                    name: name.as_bytes().into(),
+                    arguments: Text::encode(&call.arguments).as_bytes().into(),
+                    ..PartialCall::default()
+                };
+                self.bytes += partial.len();
+                self.partials.push(partial);
+            }
+            if self.partials.len() > CALLS_MAX {
+                return None;
+            }
+        }
+        Some(())
+    }
+
+    pub fn ends_in_whole_call(&mut self) -> bool {
+        (self.partials.last_mut()).is_some_and(PartialCall::has_whole_arguments)
+    }
+
     /// The last call of a turn that was `cut` keeps its arguments as far as they got.
-    pub fn finish(self, cut: bool, ids: &mut fastrand::Rng) -> Vec<ToolCall> {
+    pub fn finish(
+        self,
+        cut: bool,
+        tools: Option<&ToolNames>,
+        ids: &mut fastrand::Rng,
+    ) -> Vec<ToolCall> {
         let text = |escaped: Vec<u8>| Text::from_parsed(escaped.into());
         let mut partials = self.partials;
         partials.retain(|partial| partial.len() > 0 && !(cut && partial.name.is_empty()));
@@ -81,9 +115,11 @@ impl CallAssembler {
                 }
                 arguments => arguments.unwrap_or_default(),
             };
+            let name = text(partial.name).unwrap_or_default();
+            let declared = tools.and_then(|tools| tools.find(&name.decode()));
             ToolCall {
                 id: Text::encode(&format!("call_{id}")),
-                name: text(partial.name).unwrap_or_default(),
+                name: declared.cloned().unwrap_or(name),
                 arguments,
             }
         });

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-/// The opener and the closer of a think block, as each family's template writes them.
+/// The opener and the closer of a think block, as each family's template writes them. Those that a
+/// template may open in the prompt come first.
 pub const THINK_MARKERS: [[&str; 2]; 8] = [
     ["<think>", "</think>"],
     ["<mm:think>", "</mm:think>"],
@@ -50,6 +51,22 @@ pub struct Markers {
     pub think: Option<[String; 2]>,
     pub calls: Option<CallMarkup>,
     pub ends: Vec<String>,
+}
+
+impl Markers {
+    /// The model's own think markers, and then the built-in ones.
+    pub fn all_think(&self) -> impl Iterator<Item = [&str; 2]> + Clone {
+        let own = self
+            .think
+            .iter()
+            .map(|[opener, closer]| [&**opener, closer]);
+        own.chain(THINK_MARKERS.iter().copied())
+    }
+
+    pub fn all_ends(&self) -> impl Iterator<Item = &str> + Clone {
+        let own = self.ends.iter().map(String::as_str);
+        own.chain(END_MARKERS.iter().copied())
+    }
 }
 
 /// How a family writes a tool call. `docs/repair.md` shows each.

@@ -1,18 +1,28 @@
-//! Moves a `<think>` block at the start of the content into the trace.
+//! Moves a think block at the start of the content into the trace.
 
 use std::mem;
 
+use super::markup::tag_len;
+use super::rules::RepairRules;
+use super::trace_evidence::{TraceEvidence, TracePlace};
 use crate::json::{Escaped, Text};
 
-const OPENERS: [&str; 2] = ["<think>", "<mm:think>"];
-const CLOSERS: [&str; 2] = ["</think>", "</mm:think>"];
+/// The templates that open a block in the prompt use the first few of the built-in markers.
+const PRE_OPENED_KINDS: usize = 4;
+/// Harmony and Kimi K3 write these before an answer or before a further block.
+const HEADERS: [&str; 7] = [
+    "<|start|>assistant",
+    "<|channel|>final<|message|>",
+    "<|channel|>final json<|message|>",
+    "<|channel|>final <|constrain|>json<|message|>",
+    "<|channel|>final <|constrain|>JSON<|message|>",
+    "<|channel|>commentary<|message|>",
+    "<|open|>response<|sep|>",
+];
 /// Whole chunks are held while they may end in part of a tag, up to this much.
 const HELD_BYTES_MAX: usize = 1024;
-/// How much one choice keeps of a block that was only assumed to be open, in case it was the
-/// answer. The same bound applies to held logprobs, which are never kept at the same time.
-const KEPT_BYTES_MAX: usize = 64 << 10;
-/// How much all the choices of a reply keep together.
-const REPLY_KEPT_BYTES_MAX: usize = 4 << 20;
+/// Tokens without text must not pile up their logprobs.
+const HELD_LOGPROB_BYTES_MAX: usize = 64 << 10;
 
 /// Where the prompt leaves the model.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +34,8 @@ pub enum PromptEnd {
     /// The template opened a block, but a grammar may force JSON from the first token.
     OpenUnlessJson,
     InTrace,
+    /// The model goes on from a trace, and the engine gives the rest of that trace apart.
+    InTraceField,
     InAnswer,
 }
 
@@ -40,109 +52,146 @@ pub struct ThinkTags {
     /// Plain text that is not yet known to be trace, tag or answer.
     held: String,
     held_logprobs: Vec<u8>,
-    /// The escaped trace so far, while nothing shows that a block is really open.
+    /// The escaped text of a block that the template is only said to open. If it never closes, it was
+    /// the answer, so it waits until the route has shown that it closes such blocks.
     assumed: Option<Vec<u8>>,
-    kept_bytes_max: usize,
+    /// It is present while this reply can still add to it.
+    evidence: Option<TraceEvidence>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Undecided(PromptEnd),
-    Trace,
-    /// The engine has given a trace apart, though a tag may still be left in the content.
-    AfterField,
-    /// The line breaks that follow a block are no part of the answer.
-    AfterBlock,
+    /// It holds the position of the markers that the model opened the block with, if it did.
+    Trace(Option<u8>),
+    /// The line breaks that follow a trace are no part of the answer, and a tag may still come.
+    AfterTrace,
     Answer,
 }
 
 impl ThinkTags {
-    /// `choices` is how many the reply has, each with a filter of its own.
-    pub fn new(start: PromptEnd, choices: u32) -> Self {
+    pub fn new(start: PromptEnd, evidence: &TraceEvidence) -> Self {
+        use PromptEnd::{InTrace, Open, OpenUnlessJson};
+        let is_open = matches!(start, Open | OpenUnlessJson | InTrace);
+        let is_assumed = start == InTrace && evidence.place() != Some(TracePlace::Content);
         Self {
             state: match start {
-                PromptEnd::InTrace => State::Trace,
+                InTrace => State::Trace(None),
+                PromptEnd::InTraceField => State::AfterTrace,
                 PromptEnd::InAnswer => State::Answer,
                 _ => State::Undecided(start),
             },
             held: String::new(),
             held_logprobs: Vec::new(),
-            assumed: (start == PromptEnd::InTrace).then(Vec::new),
-            kept_bytes_max: KEPT_BYTES_MAX.min(REPLY_KEPT_BYTES_MAX / choices.max(1) as usize),
+            assumed: is_assumed.then(Vec::new),
+            evidence: is_open.then(|| evidence.clone()),
         }
     }
 
     /// Text that the engine itself classed as reasoning.
+    #[inline]
     pub fn push_reasoning(&mut self, text: Escaped<'_>, emit: &mut impl FnMut(Piece<'_>)) {
-        if matches!(self.state, State::Undecided(_) | State::Trace) {
-            self.state = State::AfterField;
-            self.assumed = None;
+        if matches!(self.state, State::Undecided(_) | State::Trace(_)) {
+            self.state = State::AfterTrace;
+            self.note(TracePlace::OwnField);
+            self.release_block(emit);
         }
         emit(Piece::Trace(text));
     }
 
+    #[inline]
     pub fn push_content(
         &mut self,
         text: Escaped<'_>,
         logprobs: &[u8],
+        rules: &RepairRules,
         emit: &mut impl FnMut(Piece<'_>),
     ) {
         match self.state {
-            State::Answer => return emit(Piece::Answer(text, logprobs)),
-            State::Trace if self.held.is_empty() && !may_hold_tag(text) => {
-                return self.emit_trace(text, emit);
+            State::Answer => emit(Piece::Answer(text, logprobs)),
+            _ => self.push_before_answer(text, logprobs, rules, emit),
+        }
+    }
+
+    /// Emits what is held. With `needs_answer`, a block that was only assumed to be open and was
+    /// never closed is the answer, since the model wrote no other.
+    pub fn flush(
+        &mut self,
+        needs_answer: bool,
+        rules: &RepairRules,
+        emit: &mut impl FnMut(Piece<'_>),
+    ) {
+        while !self.holds_nothing() && self.step(false, rules, emit) {}
+        if matches!(self.state, State::Trace(_)) {
+            self.release_trace(self.held.len(), rules, emit);
+        }
+        match self.assumed.take_if(|it| needs_answer && !it.is_empty()) {
+            Some(text) => emit(Piece::Answer(Escaped::trusted(&text), &[])),
+            None => self.release_block(emit),
+        }
+    }
+
+    pub fn holds_block(&self) -> bool {
+        self.assumed.is_some()
+    }
+
+    /// Takes the block that was assumed to be open for a trace.
+    pub fn release_block(&mut self, emit: &mut dyn FnMut(Piece<'_>)) {
+        if let Some(text) = self.assumed.take().filter(|text| !text.is_empty()) {
+            emit(Piece::Trace(Escaped::trusted(&text)));
+        }
+    }
+
+    #[inline(never)]
+    fn push_before_answer(
+        &mut self,
+        text: Escaped<'_>,
+        logprobs: &[u8],
+        rules: &RepairRules,
+        emit: &mut dyn FnMut(Piece<'_>),
+    ) {
+        match self.state {
+            State::Trace(kind) if self.held.is_empty() && !may_close(text, kind, rules) => {
+                return self.emit_trace(text, rules, emit);
             }
-            State::Undecided(PromptEnd::Closed) if self.holds_nothing() && starts_plainly(text) => {
+            State::Undecided(PromptEnd::Closed)
+                if self.holds_nothing() && starts_plainly(text, rules) =>
+            {
                 self.state = State::Answer;
                 return emit(Piece::Answer(text, logprobs));
             }
             _ => {}
         }
         self.held.push_str(&text.decode());
-        if self.state != State::Trace && !logprobs.is_empty() {
+        if !matches!(self.state, State::Trace(_)) && !logprobs.is_empty() {
             if !self.held_logprobs.is_empty() {
                 self.held_logprobs.push(b',');
             }
             self.held_logprobs.extend_from_slice(logprobs);
         }
-        // Tokens without text must not pile up their logprobs.
+        let logprob_bytes_max = HELD_LOGPROB_BYTES_MAX.min(rules.held_bytes_max() / 2);
         let may_wait =
-            self.held.len() <= HELD_BYTES_MAX && self.held_logprobs.len() <= self.kept_bytes_max;
-        while self.step(may_wait, emit) {}
+            self.held.len() <= HELD_BYTES_MAX && self.held_logprobs.len() <= logprob_bytes_max;
+        while self.step(may_wait, rules, emit) {}
         // One large chunk must not leave a large buffer behind in every choice.
         self.held.shrink_to(2 * HELD_BYTES_MAX);
-        self.held_logprobs.shrink_to(self.kept_bytes_max);
+        self.held_logprobs.shrink_to(logprob_bytes_max);
     }
 
-    /// Emits what is held. With `needs_answer`, a block that was only assumed to be open and was
-    /// never closed is emitted again as the answer, since the model wrote no other.
-    pub fn flush(&mut self, needs_answer: bool, emit: &mut impl FnMut(Piece<'_>)) {
-        while !self.holds_nothing() && self.step(false, emit) {}
-        if self.state == State::Trace {
-            self.release_trace(self.held.len(), emit);
-        }
-        if let Some(text) = self
-            .assumed
-            .take()
-            .filter(|text| needs_answer && !text.is_empty())
-        {
-            emit(Piece::Answer(Escaped::trusted(&text), &[]));
-        }
-    }
-
-    /// Returns whether the state changed, so that the held text must be looked at again.
-    fn step(&mut self, may_wait: bool, emit: &mut impl FnMut(Piece<'_>)) -> bool {
+    /// Returns whether the held text must be looked at again.
+    fn step(
+        &mut self,
+        may_wait: bool,
+        rules: &RepairRules,
+        emit: &mut dyn FnMut(Piece<'_>),
+    ) -> bool {
         let next = match self.state {
-            State::Undecided(start) => self.look_for_opener(start, may_wait),
-            State::AfterField => {
+            State::Undecided(start) => self.look_for_opener(start, may_wait, rules),
+            State::AfterTrace => {
                 self.drop_line_breaks();
-                self.look_for_opener(PromptEnd::Closed, may_wait)
+                self.look_for_opener(PromptEnd::Closed, may_wait, rules)
             }
-            State::Trace => self.look_for_closer(may_wait, emit),
-            State::AfterBlock => {
-                self.drop_line_breaks();
-                (!self.held.is_empty() || !may_wait).then_some(State::Answer)
-            }
+            State::Trace(kind) => self.look_for_closer(kind, may_wait, rules, emit),
             State::Answer => {
                 if !self.holds_nothing() {
                     let text = Text::encode(&mem::take(&mut self.held));
@@ -158,53 +207,68 @@ impl ThinkTags {
         next.is_some()
     }
 
-    fn look_for_opener(&mut self, start: PromptEnd, may_wait: bool) -> Option<State> {
+    fn look_for_opener(
+        &mut self,
+        start: PromptEnd,
+        may_wait: bool,
+        rules: &RepairRules,
+    ) -> Option<State> {
         let text = self.held.trim_start();
-        for (tags, next) in [(OPENERS, State::Trace), (CLOSERS, State::AfterBlock)] {
-            if let Some(rest) = tags.iter().find_map(|tag| text.strip_prefix(tag)) {
-                self.held = rest.to_owned();
-                self.held_logprobs.clear();
-                return Some(next);
-            }
+        let tags = || rules.markers.all_think().flatten().chain(HEADERS);
+        let len = match tag_len(text, tags()) {
+            Ok(len) => len,
+            Err(_) if may_wait => return None,
+            Err(_) => 0,
+        };
+        if len > 0 {
+            let mut blocks = rules.markers.all_think();
+            let kind = blocks.position(|[opener, _]| opener == &text[..len]);
+            self.held.drain(..self.held.len() - text.len() + len);
+            self.held_logprobs.clear();
+            self.evidence = None;
+            return Some(kind.map_or(State::AfterTrace, |it| State::Trace(Some(it as u8))));
         }
-        if may_wait
-            && OPENERS
-                .iter()
-                .chain(&CLOSERS)
-                .any(|tag| tag.starts_with(text))
-        {
-            return None;
-        }
+        let place = self.evidence.as_ref().and_then(TraceEvidence::place);
         let is_json = start == PromptEnd::OpenUnlessJson && text.starts_with(['{', '[']);
-        if start == PromptEnd::Closed || is_json {
+        if start == PromptEnd::Closed || is_json || place == Some(TracePlace::OwnField) {
             return Some(State::Answer);
         }
         self.held_logprobs.clear();
-        self.assumed = Some(Vec::new());
-        Some(State::Trace)
+        self.assumed = place.is_none().then(Vec::new);
+        Some(State::Trace(None))
     }
 
     fn look_for_closer(
         &mut self,
+        kind: Option<u8>,
         may_wait: bool,
-        emit: &mut impl FnMut(Piece<'_>),
+        rules: &RepairRules,
+        emit: &mut dyn FnMut(Piece<'_>),
     ) -> Option<State> {
-        let found = CLOSERS
-            .iter()
-            .filter_map(|tag| Some((self.held.find(tag)?, tag.len())));
-        if let Some((at, len)) = found.min() {
-            self.assumed = None;
-            self.release_trace(at, emit);
-            self.held.drain(..len);
-            return Some(State::AfterBlock);
-        }
-        let may_close = |&at: &usize| CLOSERS.iter().any(|tag| tag.starts_with(&self.held[at..]));
-        match self.held.rfind('<').filter(may_close) {
+        let mut starts = self.held.char_indices().map(|(at, _)| at);
+        let found = starts.find_map(|at| match tag_len(&self.held[at..], closers(kind, rules)) {
+            Ok(0) => None,
+            len => Some((at, len)),
+        });
+        match found {
+            Some((at, Ok(len))) => {
+                self.note(TracePlace::Content);
+                self.release_block(emit);
+                self.release_trace(at, rules, emit);
+                self.held.drain(..len);
+                return Some(State::AfterTrace);
+            }
             Some(_) if may_wait => {}
-            Some(at) => self.release_trace(at, emit),
-            None => self.release_trace(self.held.len(), emit),
+            Some((at, _)) => self.release_trace(at, rules, emit),
+            None => self.release_trace(self.held.len(), rules, emit),
         }
         None
+    }
+
+    fn note(&mut self, place: TracePlace) {
+        if let Some(evidence) = self.evidence.take() {
+            evidence.note(place);
+        }
     }
 
     fn drop_line_breaks(&mut self) {
@@ -215,21 +279,27 @@ impl ThinkTags {
         self.held.drain(..breaks);
     }
 
-    fn release_trace(&mut self, len: usize, emit: &mut impl FnMut(Piece<'_>)) {
+    fn release_trace(&mut self, len: usize, rules: &RepairRules, emit: &mut dyn FnMut(Piece<'_>)) {
         let text = Text::encode(self.held.drain(..len).as_str());
-        self.emit_trace(text.escaped(), emit);
+        self.emit_trace(text.escaped(), rules, emit);
     }
 
-    fn emit_trace(&mut self, text: Escaped<'_>, emit: &mut impl FnMut(Piece<'_>)) {
-        if text.is_empty() {
-            return;
+    fn emit_trace(
+        &mut self,
+        text: Escaped<'_>,
+        rules: &RepairRules,
+        emit: &mut dyn FnMut(Piece<'_>),
+    ) {
+        match &mut self.assumed {
+            _ if text.is_empty() => {}
+            Some(kept) if kept.len() + text.len() <= rules.held_bytes_max() => {
+                kept.extend_from_slice(text.as_bytes());
+            }
+            _ => {
+                self.release_block(emit);
+                emit(Piece::Trace(text));
+            }
         }
-        self.assumed
-            .take_if(|kept| kept.len() + text.len() > self.kept_bytes_max);
-        if let Some(kept) = &mut self.assumed {
-            kept.extend_from_slice(text.as_bytes());
-        }
-        emit(Piece::Trace(text));
     }
 
     fn holds_nothing(&self) -> bool {
@@ -237,13 +307,26 @@ impl ThinkTags {
     }
 }
 
-/// Servers written in Go spell `<` as an escape.
-fn may_hold_tag(text: Escaped<'_>) -> bool {
-    let bytes = text.as_bytes();
-    bytes.contains(&b'<') || bytes.windows(5).any(|it| it == br"\u003")
+/// What can close a block. One that the model opened needs its own closer, so it may quote the others.
+fn closers(kind: Option<u8>, rules: &RepairRules) -> impl Iterator<Item = &str> + Clone {
+    let own_count = usize::from(rules.markers.think.is_some());
+    let (first, count) = kind.map_or((0, own_count + PRE_OPENED_KINDS), |it| (it.into(), 1));
+    let blocks = rules.markers.all_think().skip(first).take(count);
+    blocks.map(|[_, closer]| closer)
 }
 
-fn starts_plainly(text: Escaped<'_>) -> bool {
-    let first = text.as_bytes().trim_ascii_start().first();
-    first.is_some_and(|byte| byte.is_ascii_graphic() && !b"<\\".contains(byte))
+fn may_close(text: Escaped<'_>, kind: Option<u8>, rules: &RepairRules) -> bool {
+    // The built-in closers of a pre-opened block all start with `<`.
+    let own = closers(kind, rules).next().and_then(|it| it.chars().next());
+    text.chars().any(|(it, _)| it == '<' || Some(it) == own)
+}
+
+fn starts_plainly(text: Escaped<'_>, rules: &RepairRules) -> bool {
+    let Some(&first) = text.as_bytes().trim_ascii_start().first() else {
+        return false;
+    };
+    let mut own = rules.markers.think.iter().flatten();
+    first.is_ascii_graphic()
+        && !b"<[\\".contains(&first)
+        && own.all(|tag| tag.as_bytes().first() != Some(&first))
 }

@@ -2,11 +2,13 @@
 
 use super::counter::TokenCounter;
 use super::delta::{ChunkTokens, Delta, HeldOutput};
-use crate::canonical::{Ending, Fault, FinishReason, OutputFormat, Request};
-use crate::engine::Dialect;
+use crate::canonical::{Ending, Fault, FinishReason, OutputFormat};
 use crate::engine::prefill::PrefillPlan;
+use crate::engine::{Target, UpstreamRequest};
 use crate::json::{Escaped, Text, UNICODE_ESCAPE_BYTES, trailing_high_surrogate};
-use crate::repair::{CallAssembler, CallFragment, EchoFilter, Piece, PromptEnd, ThinkTags};
+use crate::repair::{
+    CallAssembler, CallFragment, EchoFilter, Piece, PromptEnd, RepairRules, TextRepair, ThinkTags,
+};
 
 /// The field that text arrived in.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -22,37 +24,50 @@ pub(super) struct ChoiceReader {
     seam: Option<Box<EchoFilter>>,
     /// Some parsers class the continuation of an answer as reasoning.
     continues_answer: bool,
-    tags: ThinkTags,
+    repairs: TextRepair,
     calls: CallAssembler,
     /// The first half of a surrogate pair that a chunk ended on.
     half_character: Option<[u8; UNICODE_ESCAPE_BYTES]>,
     has_output: bool,
     reason: Option<FinishReason>,
+    /// The engine said that the turn ended in calls.
+    promises_calls: bool,
+    /// The engine kept back what the model wrote, or the model wrote more calls than are allowed.
+    is_lost: bool,
+    /// The cap that the engine was sent.
+    cap: Option<u32>,
 }
 
 impl ChoiceReader {
     /// What a choice takes before it has read anything.
-    pub const INITIAL_BYTES: usize = size_of::<Self>() + size_of::<EchoFilter>();
+    pub const INITIAL_BYTES: usize =
+        size_of::<Self>() + size_of::<EchoFilter>() + TextRepair::HEAP_BYTES;
 
-    pub fn new(dialect: &Dialect, request: &Request, plan: &PrefillPlan<'_>) -> Self {
+    pub fn new(target: &Target, upstream: &UpstreamRequest<'_>, plan: &PrefillPlan<'_>) -> Self {
+        let (dialect, request) = (&target.dialect, upstream.request);
         let start = match &plan.prefill {
             Some(_) if plan.continues_answer() => PromptEnd::InAnswer,
-            Some(_) if dialect.splits_trace => PromptEnd::Closed,
+            Some(_) if dialect.splits_trace => PromptEnd::InTraceField,
             Some(_) => PromptEnd::InTrace,
             None if !plan.pre_opened => PromptEnd::Closed,
             None if request.format == OutputFormat::Text => PromptEnd::Open,
             None => PromptEnd::OpenUnlessJson,
         };
         let sent = plan.prefill.as_ref().map_or("", |prefill| prefill.tail());
+        let answer = plan.prefill.as_ref().map_or("", |prefill| &prefill.content);
+        let tags = ThinkTags::new(start, &target.trace_evidence);
         Self {
             counter: TokenCounter::default(),
             seam: EchoFilter::new(sent, &plan.trimmed, dialect.echoes_prefill).map(Box::new),
             continues_answer: plan.continues_answer(),
-            tags: ThinkTags::new(start, request.choices),
+            repairs: TextRepair::new(tags, RepairRules::new(request, &target.markers), answer),
             calls: CallAssembler::default(),
             half_character: None,
             has_output: false,
             reason: None,
+            promises_calls: false,
+            is_lost: false,
+            cap: upstream.max_tokens,
         }
     }
 
@@ -66,6 +81,17 @@ impl ChoiceReader {
 
     pub fn call_bytes(&self) -> usize {
         self.calls.bytes()
+    }
+
+    pub fn is_end_marker(&self, token: &str) -> bool {
+        // Where a token has no text in the reply, even `</s>` cannot be HTML.
+        token == "</s>" || self.repairs.markers().all_ends().any(|end| end == token)
+    }
+
+    /// Ends the choice with nothing that could pass validation, so that it is redone.
+    pub fn lose(&mut self) {
+        self.is_lost = true;
+        self.reason = Some(FinishReason::Stop);
     }
 
     pub fn expect_echo(&mut self) {
@@ -138,6 +164,11 @@ impl ChoiceReader {
         reason: FinishReason,
         deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) {
+        self.promises_calls |= reason == FinishReason::ToolCalls;
+        let reason = match reason {
+            FinishReason::ToolCalls => FinishReason::Stop,
+            other => other,
+        };
         if matches!(self.reason, None | Some(FinishReason::Stop)) {
             self.reason = Some(reason);
         }
@@ -149,28 +180,43 @@ impl ChoiceReader {
                 deltas,
             );
         }
-        let needs_answer = reason == FinishReason::Stop && self.calls.is_empty();
-        self.tags
-            .flush(needs_answer, &mut |piece| deltas.emit(piece));
+        let (is_cut, has_calls) = (reason != FinishReason::Stop, !self.calls.is_empty());
+        let emit = &mut |piece: Piece<'_>| deltas.emit(piece);
+        let (calls, bytes) = self.repairs.finish(is_cut, has_calls, emit);
+        if let Some(tools) = self.repairs.tools().filter(|_| bytes > 0) {
+            self.is_lost |= self.calls.add_written(calls, tools).is_none();
+            deltas.count_written_calls(bytes);
+        }
     }
 
+    /// `tokens` is the engine's count of this choice, if it gave one.
     pub fn end(
         &mut self,
+        tokens: Option<u32>,
         ids: &mut fastrand::Rng,
         deltas: &mut DeltaWriter<'_, impl FnMut(Delta<'_>)>,
     ) -> Ending {
-        let reason = self.reason.unwrap_or(FinishReason::Stop);
-        self.finish(reason, deltas);
-        let calls = std::mem::take(&mut self.calls).finish(reason != FinishReason::Stop, ids);
-        let called = reason == FinishReason::Stop && !calls.is_empty();
-        Ending {
-            reason: if called {
-                FinishReason::ToolCalls
-            } else {
-                reason
-            },
-            calls,
+        let mut reason = self.reason.unwrap_or(FinishReason::Stop);
+        if self.is_lost {
+            let (reason, calls) = (FinishReason::ToolCalls, Vec::new());
+            return Ending { reason, calls };
         }
+        self.finish(reason, deltas);
+        let tools = self.repairs.tools();
+        if reason == FinishReason::Stop
+            && (!self.calls.is_empty() || (self.promises_calls && tools.is_some()))
+        {
+            // Engines report a call that the cap has cut as if it were whole.
+            let tokens = tokens.unwrap_or(self.counter.tokens());
+            let is_at_cap = self.cap.is_some_and(|cap| tokens >= cap);
+            reason = match is_at_cap && !self.calls.ends_in_whole_call() {
+                true => FinishReason::Length,
+                false => FinishReason::ToolCalls,
+            };
+        }
+        let is_cut = reason != FinishReason::ToolCalls;
+        let calls = std::mem::take(&mut self.calls).finish(is_cut, tools, ids);
+        Ending { reason, calls }
     }
 
     fn repair(
@@ -198,11 +244,19 @@ impl ChoiceReader {
             past_seam = Text::encode(&new);
             text = past_seam.escaped();
         }
+        // Whatever is still held when the gateway cuts a reply at its cap would be lost.
+        let passes_cap = |cap| self.counter.tokens().saturating_add(deltas.tokens.get()) > cap;
+        if self.repairs.holds_block() && self.cap.is_some_and(passes_cap) {
+            self.repairs.release_block(&mut |piece| deltas.emit(piece));
+        }
         deltas.note(ChunkOutput::New);
+        deltas.text_bytes += text.len() + logprobs.len();
         let emit = &mut |piece: Piece<'_>| deltas.emit(piece);
         match field {
-            TextField::Reasoning if !self.continues_answer => self.tags.push_reasoning(text, emit),
-            _ => self.tags.push_content(text, logprobs, emit),
+            TextField::Reasoning if !self.continues_answer => {
+                self.repairs.push_reasoning(text, emit);
+            }
+            _ => self.repairs.push_content(text, logprobs, emit),
         }
     }
 }
@@ -213,6 +267,7 @@ pub(super) struct DeltaWriter<'a, S> {
     sink: &'a mut S,
     tokens: ChunkTokens,
     output: ChunkOutput,
+    text_bytes: usize,
     call_bytes: usize,
     has_given_tokens: bool,
 }
@@ -235,6 +290,7 @@ impl<'a, S: FnMut(Delta<'_>)> DeltaWriter<'a, S> {
             sink,
             tokens,
             output: ChunkOutput::Nothing,
+            text_bytes: 0,
             call_bytes: 0,
             has_given_tokens: false,
         }
@@ -253,7 +309,9 @@ impl<'a, S: FnMut(Delta<'_>)> DeltaWriter<'a, S> {
         }
         let output = match self.call_bytes {
             0 if self.has_given_tokens => return,
-            0 => HeldOutput::Text,
+            0 => HeldOutput::Text {
+                bytes: self.text_bytes,
+            },
             bytes => HeldOutput::Call { bytes },
         };
         let (choice, tokens) = (self.choice, self.take_tokens());
@@ -261,6 +319,15 @@ impl<'a, S: FnMut(Delta<'_>)> DeltaWriter<'a, S> {
             choice,
             output,
             tokens,
+        });
+    }
+
+    /// Their tokens were counted while they were held as text.
+    fn count_written_calls(&mut self, bytes: usize) {
+        (self.sink)(Delta::Held {
+            choice: self.choice,
+            output: HeldOutput::Call { bytes },
+            tokens: self.tokens.spent(),
         });
     }
 

@@ -4,18 +4,25 @@ use std::borrow::Cow;
 
 use super::choice::{ChoiceReader, DeltaWriter, TextField};
 use super::framing::{Frame, Parsed, ReadEnd};
+use super::logprobs::ChunkLogprobs;
 use super::pattern::{ChunkPattern, OnlyText};
 use super::usage::{ChunkFigures, ReportedUsage, UsageReader};
-use super::{ChunkTokens, Completion, Delta, fault, logprobs};
+use super::{ChunkTokens, Completion, Delta, fault};
 use crate::canonical::{ErrorReport, Fault, FinishReason};
 use crate::engine::prefill::PrefillPlan;
 use crate::engine::{Target, UpstreamRequest};
-use crate::json::{Escaped, LenientDocument, LenientValue, Text};
+use crate::json::{Escaped, LenientDocument, LenientValue, Text, is_valid};
 use crate::memory::prefetch;
 use crate::repair::CallFragment;
 
 /// The names and arguments of the calls of all choices together.
 const CALL_BYTES_MAX: usize = 8 << 20;
+/// Groq checks the model's output itself, and reports a failure as if the request were wrong.
+const REFUSED_GENERATION_CODES: [&str; 3] = [
+    "tool_use_failed",
+    "json_validate_failed",
+    "output_parse_failed",
+];
 
 pub(super) struct ChunkReader {
     choices: Box<[ChoiceReader]>,
@@ -43,7 +50,7 @@ impl ChunkReader {
         let request = upstream.request;
         let count = request.choices.max(1) as usize;
         Self {
-            choices: vec![ChoiceReader::new(&target.dialect, request, plan); count].into(),
+            choices: vec![ChoiceReader::new(target, upstream, plan); count].into(),
             unfinished: count,
             call_bytes: 0,
             pattern: ChunkPattern::default(),
@@ -131,9 +138,12 @@ impl ChunkReader {
             return Err(Fault::Broken);
         }
         let mut ids = fastrand::Rng::with_seed(self.call_id_seed);
+        let is_alone = self.choices.len() == 1;
+        let tokens = self.usage.reported().completion.filter(|_| is_alone);
         let choices = (0..).zip(&mut self.choices);
         let endings = choices.map(|(index, choice)| {
             choice.end(
+                tokens,
                 &mut ids,
                 &mut DeltaWriter::new(index, ChunkTokens::AtLeast(0), sink),
             )
@@ -152,6 +162,8 @@ impl ChunkReader {
             let is_error = chunk.items().any(|item| !item.get("error").is_blank());
             return if is_error {
                 Err(self.fault(chunk))
+            } else if carries_nothing(chunk) {
+                Ok(Parsed::Whole)
             } else {
                 Ok(Parsed::Malformed)
             };
@@ -197,6 +209,7 @@ impl ChunkReader {
             delta,
             message,
             logprobs,
+            top_logprobs,
             finish,
             native_finish,
             error,
@@ -205,6 +218,7 @@ impl ChunkReader {
             "delta",
             "message",
             "logprobs",
+            "top_logprobs",
             "finish_reason",
             "native_finish_reason",
             "error",
@@ -265,18 +279,27 @@ impl ChunkReader {
         {
             sink(Delta::Prompt(prompt));
         }
+        let logprobs = ChunkLogprobs {
+            logprobs,
+            top_logprobs,
+            text: content.or(reasoning_content).or(reasoning),
+        };
         let logprobs = match self.top_logprobs {
             Some(top) if self.gives_every_logprob => {
                 sink(Delta::Content {
                     choice: index,
                     text: Escaped::trusted(b""),
-                    logprobs: &logprobs::canonical(logprobs, top)?,
+                    logprobs: &logprobs.canonical(top, |_| false)?,
                     tokens: tokens.spent(),
                 });
                 Vec::new()
             }
             Some(top) if !answer.is_empty() || (trace.is_empty() && !has_calls) => {
-                logprobs::canonical(logprobs, top)?
+                // Engines leave the end marker out of the text, but not out of the logprobs.
+                let is_end = |token: &str| {
+                    choice.is_end_marker(token) && !content.lossy_string().ends_with(token)
+                };
+                logprobs.canonical(top, is_end)?
             }
             _ => Vec::new(),
         };
@@ -330,8 +353,21 @@ impl ChunkReader {
         }))
     }
 
+    /// Whether the error blames what the model wrote. If so, every choice ends as lost.
+    pub fn take_refused_generation(&mut self, body: LenientValue<'_>) -> bool {
+        let error = body.get("error").or(body.get("x_groq").get("error"));
+        let is_refused = REFUSED_GENERATION_CODES.contains(&error.or(body).get("code").inside());
+        if is_refused {
+            self.choices.iter_mut().for_each(ChoiceReader::lose);
+        }
+        is_refused
+    }
+
     /// An engine that has begun to answer has accepted the request, whatever it says later.
     fn fault(&mut self, body: LenientValue<'_>) -> ReadEnd {
+        if self.take_refused_generation(body) {
+            return ReadEnd::Done;
+        }
         let (fault, report) = fault::of_event(body);
         self.error_report = Some(report.into());
         match fault {
@@ -340,6 +376,12 @@ impl ChunkReader {
             fault => fault.into(),
         }
     }
+}
+
+/// Whether this is whole JSON with no object in it that could be a chunk, such as `null` or `"ping"`.
+fn carries_nothing(value: LenientValue<'_>) -> bool {
+    let is_empty = |item: LenientValue<'_>| item.is_blank() || !item.raw().starts_with(['{', '[']);
+    is_valid(value.raw()) && value.items().all(is_empty)
 }
 
 /// Reads content that is an array of `text` and `thinking` parts.
@@ -398,7 +440,7 @@ fn finish_reason(reason: LenientValue<'_>) -> Result<Option<FinishReason>, Fault
         | "server_interrupted"
         | "insufficient_system_resource"
         | "malformed_function_call" => return Err(Fault::Broken),
-        // Whether a turn ended in calls is told by the calls themselves.
+        "tool_calls" | "function_call" | "tool_use" => FinishReason::ToolCalls,
         _ => FinishReason::Stop,
     }))
 }

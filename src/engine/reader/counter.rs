@@ -50,6 +50,11 @@ impl TokenCounter {
         self.tokens = self.tokens.saturating_add(tokens);
     }
 
+    /// The fewest tokens that the output so far has.
+    pub fn tokens(&self) -> u32 {
+        self.tokens
+    }
+
     /// The engine's count of all the output so far.
     pub fn running(&self) -> Option<u32> {
         self.running

@@ -60,8 +60,8 @@ impl ChunkTokens {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeldOutput {
-    /// It may be part of a tag. If it is not, a later delta gives it.
-    Text,
+    /// It may be markup. If it is not, a later delta gives it. The size is the memory that it takes.
+    Text { bytes: usize },
     /// A fragment of a tool call, with its decoded size.
     Call { bytes: usize },
 }

@@ -1,6 +1,7 @@
 //! Rewrites an engine's logprobs in the one shape, without the fields that would tell the engine.
 
 use std::borrow::Cow;
+use std::iter;
 
 use crate::canonical::Fault;
 use crate::json::{LenientValue, List, Quoted, put};
@@ -17,30 +18,45 @@ struct TokenEntry<'a> {
     bytes: LenientValue<'a>,
 }
 
-/// Comma-separated entries with at most `top` alternatives each.
-pub(super) fn canonical(logprobs: LenientValue<'_>, top: u32) -> Result<Vec<u8>, Fault> {
-    let [content, tokens, values, alternatives] =
-        logprobs.pick(["content", "tokens", "token_logprobs", "top_logprobs"]);
-    let mut out = Vec::new();
-    for entry in content.items() {
-        let alternatives = entry.get("top_logprobs").items().map(TokenEntry::read);
-        write(
-            &mut out,
-            &TokenEntry::read(entry),
-            &most_likely(alternatives, top),
-        )?;
-    }
-    if out.is_empty() {
-        // The older shape has parallel arrays, with alternatives as maps from token to logprob.
-        let mut maps = alternatives.items();
-        for (token, logprob) in tokens.items().zip(values.items()) {
-            let alternatives = maps.next().unwrap_or_default().entries();
+/// The parts of a chunk's choice that its logprobs are read from.
+pub(super) struct ChunkLogprobs<'a> {
+    pub logprobs: LenientValue<'a>,
+    pub top_logprobs: LenientValue<'a>,
+    pub text: LenientValue<'a>,
+}
+
+impl ChunkLogprobs<'_> {
+    /// Comma-separated entries with at most `top` alternatives each. The last is left out if its token
+    /// `is_end`.
+    pub fn canonical(&self, top: u32, is_end: impl Fn(&str) -> bool) -> Result<Vec<u8>, Fault> {
+        let names = ["content", "tokens", "token_logprobs", "top_logprobs"];
+        let [content, tokens, values, maps] = self.logprobs.pick(names);
+        let listed = content.items().map(|entry| {
+            let alternatives = entry.get("top_logprobs").items().map(TokenEntry::read);
+            (TokenEntry::read(entry), most_likely(alternatives, top))
+        });
+        // The older shape has parallel arrays.
+        let maps = maps.items().chain(iter::repeat(LenientValue::default()));
+        let parallel = tokens.items().zip(values.items()).zip(maps);
+        let parallel = parallel.take_while(|_| content.is_blank());
+        // Together streams one number for the chunk's token, with the alternatives beside it.
+        let is_single = self.logprobs.number().is_some() && !self.text.is_blank();
+        let single = is_single.then_some(((self.text, self.logprobs), self.top_logprobs));
+        let mapped = parallel.chain(single).map(|((token, logprob), map)| {
+            let alternatives = map.entries();
             let alternatives = alternatives.map(|(token, it)| TokenEntry::new(token.into(), it));
             let entry = TokenEntry::new(token.lossy_string(), logprob);
-            write(&mut out, &entry, &most_likely(alternatives, top))?;
+            (entry, most_likely(alternatives, top))
+        });
+
+        let (mut entries, mut out) = (listed.chain(mapped).peekable(), Vec::new());
+        while let Some((entry, alternatives)) = entries.next() {
+            if entries.peek().is_some() || !is_end(&entry.token) {
+                write(&mut out, &entry, &alternatives)?;
+            }
         }
+        Ok(out)
     }
-    Ok(out)
 }
 
 fn most_likely<'a>(all: impl Iterator<Item = TokenEntry<'a>>, top: u32) -> Vec<TokenEntry<'a>> {

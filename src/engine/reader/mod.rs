@@ -21,6 +21,7 @@ use http::HeaderMap;
 use super::prefill::PrefillPlan;
 use super::{Target, UpstreamRequest};
 use crate::canonical::{ErrorReport, Fault, Request};
+use crate::json::{LenientDocument, Text};
 use chunk::ChunkReader;
 use framing::{FrameSplitter, ReadEnd};
 
@@ -54,7 +55,9 @@ impl Reader {
 
     /// What [`Self::new`] allocates for the choices of a request.
     pub(super) fn initial_bytes(request: &Request) -> usize {
-        request.choices as usize * choice::ChoiceReader::INITIAL_BYTES
+        // The choices share one list of the tools' names.
+        let names = request.tools.len() * size_of::<Text>() + Text::OVERHEAD_BYTES;
+        request.choices as usize * choice::ChoiceReader::INITIAL_BYTES + names
     }
 
     /// Gives the logprobs of the trace too. All of them then come as content with no text.
@@ -128,7 +131,11 @@ impl Reader {
     fn conclude(&mut self, end: ReadEnd, sink: &mut impl FnMut(Delta<'_>)) {
         self.over = true;
         let framing = std::mem::take(&mut self.framing);
+        let body = String::from_utf8_lossy(framing.unread());
+        let is_generation_refused = self.refusal.is_some()
+            && (self.chunks).take_refused_generation(LenientDocument::scan(&body).root());
         let outcome = match (self.refusal, end) {
+            _ if is_generation_refused => self.chunks.complete(sink),
             (Some(status), _) => {
                 let (fault, report) = fault::of_refusal(status, self.retry_after, framing.unread());
                 self.chunks.error_report = Some(report.into());

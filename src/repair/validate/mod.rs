@@ -5,6 +5,7 @@ mod limit_tests;
 #[cfg(test)]
 mod tests;
 
+use super::arguments;
 use super::schema::{self, Mismatch, SchemaValidator, WorkBudget};
 use crate::canonical::{
     Ending, Error, FinishReason, Message, OutputFormat, Request, Role, ToolCall, ToolChoice,
@@ -13,6 +14,7 @@ use crate::json::{self, Escaped, RawJson, Text};
 
 /// Output above this is parsed off the shard.
 const QUICK_OUTPUT_BYTES_MAX: usize = 16 << 10;
+const QUICK_PARAMETER_BYTES_MAX: usize = 16 << 10;
 const QUICK_TOOLS_TIMES_BYTES_MAX: usize = 256 << 10;
 
 /// Why output must be redone. No message quotes the output.
@@ -22,6 +24,8 @@ pub enum Invalid {
     UnknownTool,
     #[error("the model did not make the call that tool_choice requires")]
     MissingCall,
+    #[error("the engine lost or refused what the model wrote")]
+    LostOutput,
     #[error("the arguments of a tool call are not a JSON object")]
     MalformedArguments,
     #[error("the arguments of a tool call do not match the tool's schema")]
@@ -59,7 +63,10 @@ pub fn validation_is_slow(request: &Request, output_bytes: usize) -> bool {
     let schemas = schemas(request).map(|(_, json)| json);
     // Each call is looked up among the tools.
     let lookups = request.tools.len().saturating_mul(output_bytes);
+    // The schema of a called tool is read for its types, even if it is not strict.
+    let mut parameters = request.tools.iter().flat_map(|tool| &tool.parameters);
     (is_parsed && bytes > QUICK_OUTPUT_BYTES_MAX)
+        || (output_bytes > 0 && parameters.any(|it| it.0.len() > QUICK_PARAMETER_BYTES_MAX))
         || lookups > QUICK_TOOLS_TIMES_BYTES_MAX
         || schema::are_slow(schemas, request.choices, bytes)
 }
@@ -69,7 +76,7 @@ pub fn schema_memory_bytes(request: &Request) -> usize {
     schema::compiling_bytes(schemas(request).map(|(_, json)| json))
 }
 
-/// Checks one choice, and drops the calls that `parallel_tool_calls: false` forbids.
+/// Checks one choice. It mends arguments, and drops the calls that `parallel_tool_calls: false` forbids.
 /// Output that was cut short passes as it is.
 pub fn validate(
     request: &Request,
@@ -87,7 +94,10 @@ pub fn validate(
     }
     let mut validator = SchemaValidator::for_one_of(request.choices);
     if !ending.calls.is_empty() {
-        return check_calls(request, &ending.calls, &mut validator);
+        return check_calls(request, &mut ending.calls, &mut validator);
+    }
+    if ending.reason == FinishReason::ToolCalls {
+        return Err(Invalid::LostOutput);
     }
     if request.must_call() {
         return Err(Invalid::MissingCall);
@@ -123,20 +133,20 @@ fn text_bytes(message: &Message) -> usize {
 
 fn check_calls(
     request: &Request,
-    calls: &[ToolCall],
+    calls: &mut [ToolCall],
     validator: &mut SchemaValidator,
 ) -> Result<(), Invalid> {
     // The calls of a strict tool are checked together, so that its schema is compiled once.
     let mut strict_calls = Vec::new();
     for call in calls {
         let position = called_tool(request, call).ok_or(Invalid::UnknownTool)?;
-        let arguments = call.arguments.decode();
-        if !json::is_object(&arguments) {
-            return Err(Invalid::MalformedArguments);
-        }
         let tool = &request.tools[position];
+        let mended = arguments::mend(&call.arguments.decode(), tool.parameters.as_ref());
+        if let Some(mended) = mended.map_err(|_| Invalid::MalformedArguments)? {
+            call.arguments = Text::encode(&mended);
+        }
         if let Some(schema) = tool.parameters.as_ref().filter(|_| tool.strict) {
-            strict_calls.push((position, schema, arguments));
+            strict_calls.push((position, schema, call.arguments.decode()));
         }
     }
     strict_calls.sort_by_key(|&(position, ..)| position);

@@ -69,7 +69,7 @@ fn every_call_needs_a_declared_name_and_an_object() {
         calling(&auto, &[("strict", "{}")]),
         Err(Invalid::ArgumentsOffSchema)
     );
-    for arguments in ["{", "[]", "{}{}", "\"{}\"", "{'k':1}"] {
+    for arguments in ["{", "[]", "{}{}", "\"[]\"", "{'k':one}"] {
         assert_eq!(
             calling(&auto, &[("loose", arguments)]),
             Err(Invalid::MalformedArguments)

@@ -4,6 +4,7 @@
 mod calls;
 mod endings;
 mod framing;
+mod markup;
 mod reasoning;
 mod running;
 mod seam;

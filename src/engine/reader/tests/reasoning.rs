@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::canonical::{Effort, OutputFormat, Thinking};
+use crate::repair::{Markers, THINK_MARKERS};
 
 /// However `text` is cut into deltas, it gives this trace and answer, and each delta counts once.
 #[track_caller]
@@ -65,7 +66,10 @@ fn a_pre_opened_model_does_not_lose_its_answer() {
         pre_opened().answer([trace("hm"), content("ok")]).texts(),
         ["hm", "ok"]
     );
-    check(&pre_opened(), "no tag", ["no tag", "no tag"]);
+    check(&pre_opened(), "no tag", ["", "no tag"]);
+    let long = "word ".repeat(20_000);
+    let read = pre_opened().read_pieces([(content(&long) + DONE).as_bytes()]);
+    assert_eq!(read.texts(), ["", &long]);
     assert_eq!(
         pre_opened()
             .read(content("cut") + &finish("length"))
@@ -81,6 +85,57 @@ fn a_pre_opened_model_does_not_lose_its_answer() {
     constrained.request.format = OutputFormat::JsonObject;
     check(&constrained, "{}", ["", "{}"]);
     check(&constrained, "hm</think>{}", ["hm", "{}"]);
+}
+
+#[test]
+fn a_pre_opened_block_is_held_only_until_the_route_has_shown_where_its_traces_go() {
+    let so_far = |case: &Case| case.read_pieces([content("hm").as_bytes()]);
+    let (closing, splitting) = (pre_opened(), pre_opened());
+    assert_eq!(so_far(&closing).texts(), ["", ""]);
+    closing.answer([content("hm</think>ok")]);
+    assert_eq!(so_far(&closing).texts(), ["hm", ""]);
+    assert_eq!(closing.answer([content("hm")]).texts(), ["hm", ""]);
+    splitting.answer([trace("hm"), content("ok")]);
+    assert_eq!(so_far(&splitting).texts(), ["", "hm"]);
+
+    let mut capped = pre_opened();
+    capped.request.max_tokens = Some(2);
+    let past_cap = content("a").repeat(3);
+    assert_eq!(capped.read_pieces([past_cap.as_bytes()]).reasoning, "aaa");
+}
+
+#[test]
+fn the_markers_of_every_family_are_read_as_think_is() {
+    for [opener, closer] in THINK_MARKERS {
+        let text = format!("{opener}hm{closer}\nok");
+        check(&Case::plain(), &text, ["hm", "ok"]);
+        let quoted = format!("See {text}");
+        check(&Case::plain(), &quoted, ["", &quoted]);
+    }
+    check(
+        &Case::plain(),
+        "[THINK]a</think>[/THINK]b",
+        ["a</think>", "b"],
+    );
+    let kimi = "hm<|close|>think<|sep|><|open|>response<|sep|>ok<|close|>response<|sep|>";
+    check(&pre_opened(), kimi, ["hm", "ok"]);
+
+    for (mut case, text) in [(Case::plain(), "BEGIN hm END"), (pre_opened(), "hm END")] {
+        let think = Some(["BEGIN ".into(), " END".into()]);
+        case.target.markers = Markers {
+            think,
+            ..Markers::default()
+        }
+        .into();
+        check(&case, &format!("{text}\nok"), ["hm", "ok"]);
+    }
+}
+
+#[test]
+fn the_line_breaks_after_a_resumed_trace_are_dropped() {
+    let mut case = pre_opened();
+    case.resume = Some(["hm".into(), "".into()]);
+    assert_eq!(case.answer([content("\n\n")]).texts(), ["", ""]);
 }
 
 #[test]
