@@ -296,7 +296,61 @@ fn costly_bodies() -> Vec<(&'static str, Api, String)> {
             bodies.push((name, api, body));
         }
     }
+    for (name, history, more) in costly_messages_bodies(&code, &quotes) {
+        let body = format!(r#"{{"model":"m","max_tokens":1,"messages":{history}{more}}}"#);
+        bodies.push((name, Api::Messages, body));
+    }
     bodies
+}
+
+/// The name, the history and the other fields of each costly request of the Messages API.
+fn costly_messages_bodies(code: &str, quotes: &str) -> Vec<(&'static str, String, String)> {
+    let said = |role: &str, blocks: &str| format!(r#"[{{"role":"{role}","content":{blocks}}}]"#);
+    let image = |data: &str| {
+        format!(
+            r#"{{"type":"image","source":{{"type":"base64","media_type":"a","data":"{data}"}}}}"#
+        )
+    };
+    let reference =
+        r#"{"type":"tool_result","content":[{"type":"tool_reference","tool_name":"f"}]}"#;
+    let hits = list(MANY, r#"{"title":"a","url":"b"}"#);
+    let histories = [
+        ("images", said("user", &list(MANY, &image("")))),
+        ("a large image", said("user", &image(code))),
+        ("references", said("user", &list(MANY, reference))),
+        (
+            "calls",
+            said(
+                "assistant",
+                &list(MANY, r#"{"type":"tool_use","name":"f"},"a""#),
+            ),
+        ),
+        (
+            "a large call",
+            said(
+                "assistant",
+                &format!(r#"{{"type":"tool_use","name":"f","input":{{"a":"{quotes}"}}}}"#),
+            ),
+        ),
+        (
+            "search results",
+            said(
+                "assistant",
+                &format!(r#"{{"type":"web_search_tool_result","content":{hits}}}"#),
+            ),
+        ),
+    ];
+    let tools = [
+        ("tools", list(1024, r##"{"name":"#"}"##)),
+        (
+            "examples",
+            format!(r#"[{{"name":"f","description":"{code}","input_examples":["{quotes}"]}}]"#),
+        ),
+    ];
+    let histories = histories.map(|(name, history)| (name, history, String::new()));
+    let tools =
+        tools.map(|(name, it)| (name, said("user", r#""Hi""#), format!(r#","tools":{it}"#)));
+    histories.into_iter().chain(tools).collect()
 }
 
 /// Decodes a body and starts its reply, and checks that no memory was taken before it was asked

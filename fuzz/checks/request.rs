@@ -1,4 +1,4 @@
-//! Any body, through both decoders and on to an engine's request and the client's reply.
+//! Any body, through every decoder and on to an engine's request and the client's reply.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -21,7 +21,7 @@ const MESSAGE_KEYS: &str =
 const INERT_HEADER_BYTES_MAX: usize = 1100;
 
 pub fn check(data: &[u8]) {
-    for api in [Api::Chat, Api::Responses] {
+    for api in [Api::Chat, Api::Responses, Api::Messages, Api::MessagesCount] {
         match api::decode(api, Bytes::copy_from_slice(data)) {
             Ok((request, encoder)) => {
                 let json = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
@@ -31,17 +31,17 @@ pub fn check(data: &[u8]) {
                 if let Ok(body) = serde_json::from_slice(json) {
                     check_text_is_preserved(api, &body, &messages);
                 }
-                check_reply(&request, encoder);
+                check_reply(api, &request, encoder);
             }
-            Err(error) => check_refusal(&error),
+            Err(error) => check_refusal(api, &error),
         }
     }
 }
 
-fn check_refusal(error: &Error) {
+fn check_refusal(api: Api, error: &Error) {
     assert!(matches!(api::status(error.code).as_u16(), 400 | 413));
     assert!(error.message.len() < 400, "an error quotes no input");
-    let body: Value = serde_json::from_slice(&api::error_body(error, None)).unwrap();
+    let body: Value = serde_json::from_slice(&api.error_body(RequestId(1), error, None)).unwrap();
     assert_eq!(body["error"]["code"], error.code.as_str());
 }
 
@@ -88,10 +88,10 @@ fn check_upstream_body(request: &Request, seed: usize) -> Vec<Value> {
 
 /// What the user wrote, as another parser reads it, reaches the engine in the same order.
 fn check_text_is_preserved(api: Api, body: &Value, messages: &[Value]) {
-    let input = &body[if api == Api::Chat {
-        "messages"
-    } else {
+    let input = &body[if api == Api::Responses {
         "input"
+    } else {
+        "messages"
     }];
     let is_users = |item: &&Value| {
         item["role"] == "user" && (item["type"].is_null() || item["type"] == "message")
@@ -120,9 +120,10 @@ fn texts(content: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// Nothing that a reply echoes can break its JSON or its event framing.
-fn check_reply(request: &Request, mut encoder: Box<dyn Encoder>) {
+fn check_reply(api: Api, request: &Request, mut encoder: Box<dyn Encoder>) {
     let (answer, choice) = (Text::encode("an \"answer\"\n"), 0);
     let mut out = Vec::new();
+    encoder.prepare(request, 1);
     for event in [
         Event::Admitted {
             id: RequestId(1),
@@ -149,11 +150,12 @@ fn check_reply(request: &Request, mut encoder: Box<dyn Encoder>) {
         serde_json::from_str::<&RawValue>(&reply).expect("a JSON reply");
         return;
     }
-    let lines = reply
-        .strip_suffix("data: [DONE]\n\n")
-        .unwrap()
-        .split(['\r', '\n']);
-    for line in lines.filter(|line| !line.is_empty() && !line.starts_with("event: response.")) {
+    let ending = match api {
+        Api::Chat | Api::Responses => "data: [DONE]\n\n",
+        Api::Messages | Api::MessagesCount => "data: {\"type\":\"message_stop\"}\n\n",
+    };
+    let lines = reply.strip_suffix(ending).unwrap().split(['\r', '\n']);
+    for line in lines.filter(|line| !line.is_empty() && !line.starts_with("event: ")) {
         let data = line.strip_prefix("data: ").expect("one line of data");
         serde_json::from_str::<&RawValue>(data).expect("a JSON event");
     }

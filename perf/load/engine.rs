@@ -168,8 +168,10 @@ impl Connection {
                 .read_body(&head, |piece| request.scan(piece))
                 .await?;
             match head.subject.as_str() {
-                // A plain proxy passes a Responses request on as it is.
-                "/v1/chat/completions" | "/v1/responses" => self.answer(&request).await?,
+                // A plain proxy passes the other APIs' requests on as they are.
+                "/v1/chat/completions" | "/v1/responses" | "/v1/messages" => {
+                    self.answer(&request).await?
+                }
                 "/v1/models" => {
                     let model = json!({"id": MODEL, "object": "model", "owned_by": "vllm", "max_model_len": CONTEXT_LENGTH});
                     self.put_whole(

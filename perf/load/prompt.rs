@@ -36,6 +36,7 @@ pub enum Api {
     Chat,
     ChatNotStreamed,
     Responses,
+    Messages,
 }
 
 #[derive(Clone)]
@@ -64,6 +65,13 @@ impl Prompt {
             Api::Responses => (
                 "responses",
                 json!({"model": MODEL, "input": messages, "stream": true}),
+            ),
+            Api::Messages => (
+                "messages",
+                json!({
+                    "model": MODEL, "system": messages[0]["content"], "messages": messages[1..],
+                    "max_tokens": 4096, "stream": true,
+                }),
             ),
         };
         let body = body.to_string();

@@ -189,10 +189,17 @@ impl<'a> Reply<'a> {
     }
 
     fn read_lines(&mut self, length: usize) {
-        static TEXTS: LazyLock<[Finder; 2]> =
-            LazyLock::new(|| [r#""content":""#, r#""delta":""#].map(Finder::new));
-        static ENDINGS: LazyLock<[Finder; 2]> =
-            LazyLock::new(|| [r#""finish_reason":"stop""#, "response.completed"].map(Finder::new));
+        static TEXTS: LazyLock<[Finder; 3]> = LazyLock::new(|| {
+            [r#""content":""#, r#""delta":""#, r#"_delta","text":""#].map(Finder::new)
+        });
+        static ENDINGS: LazyLock<[Finder; 3]> = LazyLock::new(|| {
+            [
+                r#""finish_reason":"stop""#,
+                "response.completed",
+                "end_turn",
+            ]
+            .map(Finder::new)
+        });
 
         let before = self.tokens;
         let lines = &self.unread[..length];

@@ -24,6 +24,8 @@ pub enum Workload {
     Open,
     /// `short` through the Responses API
     Responses,
+    /// `short` through the Messages API
+    Messages,
     /// `agent` with a context small enough to force the token count
     Counted,
     /// `short` with ten times the tokens
@@ -109,6 +111,10 @@ impl Workload {
             },
             Self::Responses => Shape {
                 api: Api::Responses,
+                ..Self::Short.shape()
+            },
+            Self::Messages => Shape {
+                api: Api::Messages,
                 ..Self::Short.shape()
             },
             Self::Counted => Shape {

@@ -6,9 +6,11 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
+use crate::api::Api;
 use crate::billing::HoldStatus;
 use crate::canonical::{Error, InertFields, Money};
 use crate::catalog::Catalog;
+use crate::json::Text;
 
 /// The shard that a request has arrived on.
 #[expect(async_fn_in_trait, reason = "a request never leaves its thread")]
@@ -17,6 +19,9 @@ pub trait Host {
 
     /// Lends the catalog as it is now.
     fn with_catalog<T>(&self, read: impl FnOnce(&Arc<Catalog>) -> T) -> T;
+
+    /// What the request's headers call its conversation. It is asked before the body is read.
+    fn conversation(&self, api: Api) -> Option<Text>;
 
     /// Reads the body. `reserve` is told the memory that it is about to take, and may refuse.
     async fn read_body(

@@ -8,6 +8,7 @@ use crate::api::{Api, Encoder};
 use crate::billing::RoundSize;
 use crate::canonical::{Error, InertFields};
 use crate::catalog::{Catalog, ServedModel};
+use crate::json::Text;
 
 /// Is told the total of bytes that is about to be held, and may refuse it.
 pub type Reserve<'a> = dyn FnMut(usize) -> Result<(), Error> + 'a;
@@ -18,6 +19,9 @@ pub trait RequestKind: Sized + Send + 'static {
     type Admitted;
 
     fn decode(api: Api, body: Bytes, reserve: &mut Reserve) -> Result<Self, Error>;
+
+    /// Takes the name that the request's headers give its conversation.
+    fn join_conversation(&mut self, _name: Text) {}
 
     /// The model's name as the client gave it, in lowercase.
     fn model_name(&self) -> &str;

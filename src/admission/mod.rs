@@ -4,6 +4,7 @@
 //! [`Host`]. What differs between kinds of work is behind [`RequestKind`].
 
 mod chat;
+mod count;
 mod host;
 mod kind;
 mod memory;
@@ -13,6 +14,7 @@ mod steps;
 mod tests;
 
 pub use chat::{AdmittedChat, ChatRequest, PromptSize, too_long};
+pub use count::count_tokens;
 pub use host::Host;
 pub use kind::{Estimate, RequestKind};
 pub use memory::RequestMemory;

@@ -23,6 +23,24 @@ pub struct Quotas {
     pub memory: &'static Quota,
 }
 
+impl Quotas {
+    pub(super) fn reserve_connection(self, caller: &Caller) -> Result<QuotaShare, Error> {
+        let mut connection = self.connections.share(caller.workspace());
+        if caller.has_neighbours() {
+            connection.grow_to(1)?;
+        }
+        Ok(connection)
+    }
+}
+
+/// A request that has been read and decoded.
+pub(super) struct Received<K> {
+    pub request: K,
+    pub memory: RequestMemory,
+    pub arrived: Instant,
+    pub is_large: bool,
+}
+
 /// A request that may run, with all that has been reserved for it.
 pub struct Admission<K: RequestKind> {
     pub request: K::Admitted,
@@ -54,30 +72,20 @@ pub async fn admit<K: RequestKind>(
 
     // A request that would be refused whatever it says is refused before its body is read.
     let mut hold = caller.admit(host.now())?;
-    let mut connection = quotas.connections.share(workspace);
-    if caller.has_neighbours() {
-        connection.grow_to(1)?;
-    }
+    let connection = quotas.reserve_connection(caller)?;
     host.wait_for_money(|now, waker| hold.check_funds(now, waker))
         .await?;
 
-    let mut memory = RequestMemory::new(quotas.memory.share(workspace));
-    let body = host
-        .read_body(|bytes| memory.set_request_bytes(bytes))
-        .await?;
-    let (arrived, body_bytes) = (host.now(), body.len());
-    let is_large = body_bytes > INLINE_BODY_BYTES_MAX;
-
-    let decode = move || {
-        let request = K::decode(api, body, &mut |bytes| {
-            memory.set_request_bytes(body_bytes + bytes)
-        })?;
-        Ok::<_, Error>((request, memory))
-    };
-    let (mut request, mut memory) = match is_large {
-        true => Box::pin(host.compute(workspace, decode)).await??,
-        false => decode()?,
-    };
+    let conversation = host.conversation(api);
+    let Received::<K> {
+        mut request,
+        mut memory,
+        arrived,
+        is_large,
+    } = receive(host, quotas, workspace, api).await?;
+    if let Some(name) = conversation {
+        request.join_conversation(name);
+    }
 
     let model = screen(host, &mut request)?;
     let estimate = request.estimate(&model);
@@ -132,8 +140,43 @@ pub async fn admit<K: RequestKind>(
     })
 }
 
+/// Reads and decodes the body, with memory reserved for each before it is taken.
+pub(super) async fn receive<K: RequestKind>(
+    host: &mut impl Host,
+    quotas: Quotas,
+    workspace: u64,
+    api: Api,
+) -> Result<Received<K>, Error> {
+    let mut memory = RequestMemory::new(quotas.memory.share(workspace));
+    let body = host
+        .read_body(|bytes| memory.set_request_bytes(bytes))
+        .await?;
+    let (arrived, body_bytes) = (host.now(), body.len());
+    let is_large = body_bytes > INLINE_BODY_BYTES_MAX;
+
+    let decode = move || {
+        let request = K::decode(api, body, &mut |bytes| {
+            memory.set_request_bytes(body_bytes + bytes)
+        })?;
+        Ok::<_, Error>((request, memory))
+    };
+    let (request, memory) = match is_large {
+        true => Box::pin(host.compute(workspace, decode)).await??,
+        false => decode()?,
+    };
+    Ok(Received {
+        request,
+        memory,
+        arrived,
+        is_large,
+    })
+}
+
 /// Finds the model, and checks that it has the abilities that the request needs.
-fn screen(host: &mut impl Host, request: &mut impl RequestKind) -> Result<Arc<ServedModel>, Error> {
+pub(super) fn screen(
+    host: &mut impl Host,
+    request: &mut impl RequestKind,
+) -> Result<Arc<ServedModel>, Error> {
     let (model, screened) = host.with_catalog(|catalog| {
         let model = catalog.find(request.model_name())?;
         Ok::<_, Error>((model.clone(), request.screen(catalog, model)))

@@ -16,6 +16,7 @@ use crate::billing::{HoldStatus, Ledger};
 use crate::canonical::{Error, ErrorCode, InertFields, Money, Prices};
 use crate::catalog::Catalog;
 use crate::engine::Engine;
+use crate::json::Text;
 use crate::routing::{Learner, RouteSpec};
 use crate::store::{Database, NewKey, Store, WorkspaceSettings};
 use crate::testing::{MODEL, served_model};
@@ -36,6 +37,10 @@ impl Host for Recorder {
 
     fn with_catalog<T>(&self, read: impl FnOnce(&Arc<Catalog>) -> T) -> T {
         read(&self.catalog)
+    }
+
+    fn conversation(&self, _: Api) -> Option<Text> {
+        None
     }
 
     async fn read_body(

@@ -7,6 +7,9 @@ pub type Decoded = (Request, Box<dyn Encoder>);
 
 /// Writes the body of one reply. A collected reply writes nothing until `Done`.
 pub trait Encoder: Send {
+    /// Is shown the request as it was admitted, and its prompt's counted or estimated tokens.
+    fn prepare(&mut self, _request: &Request, _prompt_tokens: u32) {}
+
     fn encode(&mut self, event: Event<'_>, out: &mut Vec<u8>);
 
     /// How many copies of the whole output there are at the end of the reply, for the memory limit.

@@ -33,6 +33,12 @@ pub fn status(code: ErrorCode) -> StatusCode {
     }
 }
 
+/// Whether the same request would only be refused again.
+pub fn is_final(code: ErrorCode) -> bool {
+    let status = status(code);
+    status.is_client_error() && !matches!(status.as_u16(), 408 | 409 | 429)
+}
+
 /// The `type` of the error object.
 fn kind(code: ErrorCode) -> &'static str {
     match status(code).as_u16() {

@@ -5,9 +5,18 @@ use http::header::AUTHORIZATION;
 
 use crate::canonical::{Error, ErrorCode};
 
-pub(super) fn from_authorization(headers: &HeaderMap) -> Result<&[u8], Error> {
-    bearer_token(headers).ok_or_else(|| {
-        let message = "Send your API key in the header `Authorization: Bearer sk-keln-...`.";
+const KEY_PREFIX: &[u8] = b"sk-keln-";
+
+/// The key in either header. Anthropic's clients fill both if they also have a key for Anthropic.
+pub fn api_key(headers: &HeaderMap) -> Result<&[u8], Error> {
+    let bearer = bearer_token(headers);
+    let plain = || Some(headers.get("x-api-key")?.as_bytes().trim_ascii());
+    let key = (bearer.filter(|key| key.starts_with(KEY_PREFIX)))
+        .or_else(plain)
+        .or(bearer);
+    key.ok_or_else(|| {
+        let message = "Send your API key in the header `Authorization: Bearer sk-keln-...`, or in \
+                       `x-api-key`.";
         Error::new(ErrorCode::InvalidApiKey, message)
     })
 }

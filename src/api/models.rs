@@ -1,4 +1,4 @@
-//! `GET /v1/models`.
+//! `GET /v1/models`, with the fields of both OpenAI's and Anthropic's lists.
 
 use serde_json::{Value, json};
 
@@ -7,6 +7,7 @@ use crate::json::serialize;
 
 /// This is the same for every model, so that no client sorts or filters by it; `added` is the real date.
 const CREATED: u64 = 1_700_000_000;
+const CREATED_AT: &str = "2023-11-14T22:13:20Z";
 
 /// The abilities that are listed as a parameter of the same name.
 const LISTED_BY_NAME: Abilities = Abilities::all().difference(
@@ -66,7 +67,10 @@ pub struct ListedPerformance {
 
 pub fn list(listings: &[Listing]) -> Vec<u8> {
     let data: Vec<_> = listings.iter().map(entry).collect();
-    body(&json!({"object": "list", "data": data}))
+    let [first, last] = [listings.first(), listings.last()].map(|it| it.map(|it| it.id));
+    body(&json!({
+        "object": "list", "data": data, "has_more": false, "first_id": first, "last_id": last,
+    }))
 }
 
 pub fn one(listing: &Listing) -> Vec<u8> {
@@ -91,6 +95,12 @@ fn entry(listing: &Listing) -> Value {
         "object": "model",
         "created": CREATED,
         "owned_by": "keln",
+        "type": "model",
+        "display_name": listing.id,
+        "created_at": CREATED_AT,
+        "lifecycle": "active",
+        "max_input_tokens": listing.context_length,
+        "max_tokens": listing.context_length,
         "added": listing.added,
         "context_length": listing.context_length,
         "input_modalities": inputs,
@@ -150,12 +160,14 @@ mod tests {
         let body: Value = serde_json::from_slice(&list(&[plain()])).unwrap();
         let expected = json!({"object": "list", "data": [{
             "id": "acme/small", "object": "model", "created": CREATED, "owned_by": "keln",
+            "type": "model", "display_name": "acme/small", "created_at": CREATED_AT,
+            "lifecycle": "active", "max_input_tokens": 8192, "max_tokens": 8192,
             "added": 1_790_000_000, "context_length": 8192,
             "input_modalities": ["text"], "output_modalities": ["text"],
             "supported_parameters":
                 ["max_tokens", "max_completion_tokens", "stop", "seed", "response_format"],
             "pricing": {"prompt": "0.0000003", "completion": "0", "input_cache_read": "0.000000003"},
-        }]});
+        }], "has_more": false, "first_id": "acme/small", "last_id": "acme/small"});
         assert_eq!(body, expected);
     }
 

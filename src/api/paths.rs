@@ -1,6 +1,6 @@
 //! The path table: what is served where on the public listener.
 
-use super::table::{APIS, Api};
+use super::table::{APIS, Api, ApiRow};
 use crate::canonical::{Error, ErrorCode};
 
 const MODELS_PATH: &str = "/v1/models";
@@ -8,6 +8,7 @@ const MODELS_PATH: &str = "/v1/models";
 #[derive(Debug, PartialEq, Eq)]
 pub enum Resource {
     Completions(Api),
+    TokenCount(Api),
     Models,
     Model(String),
     Dashboard,
@@ -30,7 +31,7 @@ impl Resource {
     /// Letter case and doubled or trailing slashes make no difference.
     pub fn at(path: &str) -> Self {
         if let Some(row) = APIS.iter().find(|row| row.path == path) {
-            return Self::Completions(row.api);
+            return Self::of(row);
         }
         let path = percent_encoding::percent_decode_str(path)
             .decode_utf8_lossy()
@@ -42,7 +43,7 @@ impl Resource {
                 .eq(segments(known))
         };
         if let Some(row) = APIS.iter().find(|row| is_at(row.path)) {
-            Self::Completions(row.api)
+            Self::of(row)
         } else if is_at(MODELS_PATH) {
             Self::Models
         } else if is_under(MODELS_PATH) {
@@ -52,6 +53,13 @@ impl Resource {
             Self::Dashboard
         } else {
             Self::Unknown
+        }
+    }
+
+    fn of(row: &ApiRow) -> Self {
+        match row.only_counts {
+            true => Self::TokenCount(row.api),
+            false => Self::Completions(row.api),
         }
     }
 }
@@ -66,7 +74,8 @@ mod tests {
 
     #[test]
     fn an_unknown_path_is_told_the_known_ones() {
-        let known = "POST /v1/chat/completions, POST /v1/responses and GET /v1/models.";
+        let known = "POST /v1/chat/completions, POST /v1/responses, POST /v1/messages, \
+                     POST /v1/messages/count_tokens and GET /v1/models.";
         assert!(Resource::not_found().message.ends_with(known));
     }
 

@@ -4,15 +4,17 @@ use http::HeaderMap;
 
 use super::encoder::Decoded;
 use super::refusal::DecodeError;
-use super::{chat, error, key, responses};
-use crate::canonical::{Error, Usage};
-use crate::json::Object;
+use super::{chat, error, messages, responses};
+use crate::canonical::{Error, RequestId, Usage};
+use crate::json::{Object, Text};
 
 /// Each variant is the position of its row in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
     Chat,
     Responses,
+    Messages,
+    MessagesCount,
 }
 
 pub(super) struct ApiRow {
@@ -20,36 +22,89 @@ pub(super) struct ApiRow {
     /// Where its requests are posted, in lowercase.
     pub path: &'static str,
     pub decode: fn(Object) -> Result<Decoded, DecodeError>,
-    key: fn(&HeaderMap) -> Result<&[u8], Error>,
-    error_body: fn(&Error, Option<&Usage>) -> Vec<u8>,
+    /// It answers with the size of the prompt, and is not charged for.
+    pub only_counts: bool,
+    clients: &'static ClientFamily,
 }
+
+/// What the clients of one vendor's APIs send and expect, whatever the path.
+struct ClientFamily {
+    error_body: fn(RequestId, &Error, Option<&Usage>) -> Vec<u8>,
+    /// Where they look for the request's id, if not in `x-request-id`.
+    id_header: Option<&'static str>,
+    /// The headers that together name a conversation.
+    conversation_headers: &'static [&'static str],
+}
+
+const OPENAI: ClientFamily = ClientFamily {
+    error_body: |_, error, usage| error::error_body(error, usage),
+    id_header: None,
+    conversation_headers: &[],
+};
+
+const ANTHROPIC: ClientFamily = ClientFamily {
+    error_body: messages::error_body,
+    id_header: Some("request-id"),
+    conversation_headers: &["x-claude-code-session-id", "x-claude-code-agent-id"],
+};
 
 pub(super) static APIS: &[ApiRow] = &[
     ApiRow {
         api: Api::Chat,
         path: "/v1/chat/completions",
         decode: chat::decode,
-        key: key::from_authorization,
-        error_body: error::error_body,
+        only_counts: false,
+        clients: &OPENAI,
     },
     ApiRow {
         api: Api::Responses,
         path: "/v1/responses",
         decode: responses::decode,
-        key: key::from_authorization,
-        error_body: error::error_body,
+        only_counts: false,
+        clients: &OPENAI,
+    },
+    ApiRow {
+        api: Api::Messages,
+        path: "/v1/messages",
+        decode: messages::decode,
+        only_counts: false,
+        clients: &ANTHROPIC,
+    },
+    ApiRow {
+        api: Api::MessagesCount,
+        path: "/v1/messages/count_tokens",
+        decode: messages::decode_for_count,
+        only_counts: true,
+        clients: &ANTHROPIC,
     },
 ];
 
 impl Api {
-    /// The API key, from the header in which this API's clients send it.
-    pub fn key(self, headers: &HeaderMap) -> Result<&[u8], Error> {
-        (self.row().key)(headers)
+    /// The API whose errors a client expects, on a path that belongs to none.
+    pub fn of_client(headers: &HeaderMap) -> Self {
+        match headers.contains_key("anthropic-version") {
+            true => Self::Messages,
+            false => Self::Chat,
+        }
     }
 
     /// The body of a reply with an error status. `usage` is given for a failure that was charged.
-    pub fn error_body(self, error: &Error, usage: Option<&Usage>) -> Vec<u8> {
-        (self.row().error_body)(error, usage)
+    pub fn error_body(self, id: RequestId, error: &Error, usage: Option<&Usage>) -> Vec<u8> {
+        (self.row().clients.error_body)(id, error, usage)
+    }
+
+    /// A header that repeats `x-request-id` for this API's clients.
+    pub fn id_header(self) -> Option<&'static str> {
+        self.row().clients.id_header
+    }
+
+    /// What the headers call the conversation that a request belongs to.
+    pub fn conversation(self, headers: &HeaderMap) -> Option<Text> {
+        let names = self.row().clients.conversation_headers.iter();
+        let ids: String = names
+            .filter_map(|&name| headers.get(name)?.to_str().ok())
+            .collect();
+        (!ids.is_empty()).then(|| Text::encode(&ids))
     }
 
     pub(super) fn row(self) -> &'static ApiRow {

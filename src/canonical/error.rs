@@ -10,7 +10,16 @@ pub struct Error {
     pub code: ErrorCode,
     pub message: Cow<'static, str>,
     pub param: Option<Cow<'static, str>>,
+    pub overflow: Option<Overflow>,
     retry_after: Option<Duration>,
+}
+
+/// The figures of a prompt that is too long, for an API that words this error in its own way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overflow {
+    /// It is an estimate if nothing has counted the prompt.
+    pub prompt_tokens: u32,
+    pub context_length: u32,
 }
 
 impl Error {
@@ -21,6 +30,7 @@ impl Error {
             code,
             message: message.into(),
             param: None,
+            overflow: None,
             retry_after: code.is_transient().then_some(Self::RETRY_AFTER_DEFAULT),
         }
     }
@@ -57,6 +67,11 @@ impl Error {
 
     pub fn with_param(mut self, param: impl Into<Cow<'static, str>>) -> Self {
         self.param = Some(param.into());
+        self
+    }
+
+    pub fn with_overflow(mut self, overflow: Overflow) -> Self {
+        self.overflow = Some(overflow);
         self
     }
 

@@ -2,6 +2,7 @@
 
 mod ability;
 mod attempt;
+mod conventions;
 mod error;
 mod event;
 mod fields;
@@ -15,7 +16,8 @@ mod usage;
 
 pub use ability::{Abilities, Capability, Demand};
 pub use attempt::{ErrorReport, Fault, Purpose};
-pub use error::{Error, ErrorCode};
+pub use conventions::Conventions;
+pub use error::{Error, ErrorCode, Overflow};
 pub use event::{Citation, Ending, Event, FinishReason, SearchOutcome, SearchResult};
 pub use fields::{FieldNames, InertFields};
 pub use id::RequestId;

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::ability::{Abilities, Demand};
+use super::conventions::Conventions;
 use super::fields::{FieldNames, InertFields};
 use crate::json::{RawJson, Text};
 
@@ -28,12 +29,14 @@ pub struct Request {
     pub parallel_tool_calls: bool,
     pub format: OutputFormat,
     pub thinking: Thinking,
+    /// Requests with the same key are parts of one conversation.
     pub cache_key: Option<Text>,
     /// The field in which the client forbade routes that retain data.
     pub zero_retention: Option<&'static str>,
     pub search: Option<SearchOptions>,
     pub inert: InertFields,
     pub names: &'static FieldNames,
+    pub conventions: Conventions,
 }
 
 impl Request {
@@ -57,6 +60,7 @@ impl Request {
             search: None,
             inert: InertFields::default(),
             names: &FieldNames::CANONICAL,
+            conventions: Conventions::empty(),
         }
     }
 
@@ -357,4 +361,5 @@ pub struct SearchOptions {
     pub searches_max: Option<u32>,
     /// Empty for any domain.
     pub allowed_domains: Vec<String>,
+    pub blocked_domains: Vec<String>,
 }

@@ -6,8 +6,6 @@ use crate::json::{Escaped, Text};
 
 /// The template's tokens around each further message or call count as this many bytes.
 const FRAME_BYTES: usize = 16;
-/// An image's encoded size says little of its tokens. Common models take about this many.
-const IMAGE_TOKENS: u32 = 1024;
 /// The most that a template adds to a prompt, and to each message and tool.
 const TEMPLATE_TOKENS_MAX: usize = 2048;
 const FRAME_TOKENS_MAX: usize = 64;
@@ -20,10 +18,6 @@ pub fn decoded_bytes(request: &Request) -> usize {
     let messages = request.messages.iter().map(message_bytes);
     let tools = request.tools.iter().map(tool_bytes);
     messages.chain(tools).sum::<usize>() + FRAME_BYTES * frames.sum::<usize>().saturating_sub(1)
-}
-
-pub fn image_tokens(request: &Request) -> u32 {
-    IMAGE_TOKENS.saturating_mul(request.images().count() as u32)
 }
 
 /// Whether the prompt could have this many tokens, with `resent_bytes` of output after it.

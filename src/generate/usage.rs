@@ -187,7 +187,7 @@ impl RoundUsage {
         }
         if let Some(tokens) = self
             .final_prompt()
-            .filter(|_| prompt::image_tokens(&self.request) == 0)
+            .filter(|_| tokens::estimate_images(&self.request) == 0)
         {
             rates.learn_prompt(prompt::decoded_bytes(&self.request), tokens);
         }
@@ -208,7 +208,7 @@ impl RoundUsage {
         if let Some(tokens) = self.engines_prompt() {
             return Figure::exact(tokens);
         }
-        let images = prompt::image_tokens(&self.request);
+        let images = tokens::estimate_images(&self.request);
         let counted = match self.prompt {
             PromptSize::Counted(tokens) => Some(tokens),
             _ => counts.prompt,

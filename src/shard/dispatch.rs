@@ -15,8 +15,8 @@ use super::handle::ConnectionHandle;
 use super::local::ShardState;
 use super::pages::Listener;
 use super::response::ResponseHeaders;
-use super::{page_request, paid_request};
-use crate::api::{self, Resource};
+use super::{count_request, page_request, paid_request};
+use crate::api::{self, Api, Resource};
 use crate::canonical::{Error, ErrorCode};
 use crate::generate::Generate;
 use crate::net::{self, RequestHead, ResponseMode};
@@ -81,8 +81,14 @@ async fn dispatch(
         return Box::pin(page_request::serve(connection, listener, *head, response)).await;
     }
     response.allow_any_origin();
-    if let (&Resource::Completions(api), &Method::POST) = (&resource, &head.parts.method) {
-        return paid_request::serve::<Generate>(connection, api, head, response).await;
+    match (&resource, &head.parts.method) {
+        (&Resource::Completions(api), &Method::POST) => {
+            return paid_request::serve::<Generate>(connection, api, head, response).await;
+        }
+        (&Resource::TokenCount(api), &Method::POST) => {
+            return Box::pin(count_request::serve(connection, api, head, response)).await;
+        }
+        _ => response.set_api(Api::of_client(&head.parts.headers)),
     }
     response.mode.keep_alive &= connection.reader.skip_body(head.framing);
     let bytes = describe(resource, &head, response);
@@ -96,7 +102,7 @@ fn describe(resource: Resource, head: &RequestHead, response: &mut ResponseHeade
     let found = match resource {
         Resource::Unknown | Resource::Dashboard => Err(Resource::not_found()),
         _ if method == Method::OPTIONS => return preflight(head, response),
-        Resource::Completions(_) => Err(wrong_method(response, "POST")),
+        Resource::Completions(_) | Resource::TokenCount(_) => Err(wrong_method(response, "POST")),
         _ if method != Method::GET && method != Method::HEAD => Err(wrong_method(response, "GET")),
         Resource::Models => Ok(api::models::list(&catalog.listings(Instant::now()))),
         Resource::Model(name) => catalog

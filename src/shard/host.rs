@@ -1,21 +1,25 @@
 //! Gives admission its clock, its client's body and its threads.
 
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures_lite::FutureExt;
 
-use super::connection::{Connection, ReadFailure};
+use super::connection::{AfterRequest, Connection, ReadFailure};
 use super::driver::HOLD_POLL_INTERVAL;
 use super::response::ResponseHeaders;
 use super::shared::Shared;
 use crate::admission::Host;
-use crate::api;
-use crate::billing::HoldStatus;
+use crate::api::{self, Api};
+use crate::billing::{Caller, HoldStatus};
 use crate::canonical::{Error, InertFields, Money};
 use crate::catalog::Catalog;
+use crate::json::Text;
 use crate::net::RequestHead;
 
 pub struct AdmissionHost<'a, 'b> {
@@ -33,6 +37,39 @@ pub enum BodyState {
 }
 
 impl AdmissionHost<'_, '_> {
+    /// Checks the key and runs the steps of admission. The reply then tells of the caller's limits.
+    pub async fn run_for_caller<T>(
+        &mut self,
+        steps: impl AsyncFnOnce(&mut Self, &Caller) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let shard = self.response.shard;
+        let BodyState::Unread(head) = &self.body else {
+            unreachable!("admission begins before the body");
+        };
+        let key = api::api_key(&head.parts.headers)?;
+        let caller = shard.shared.ledger.authenticate(key)?;
+        let outcome = {
+            let running = pin!(steps(self, &caller));
+            let outcome = AssertUnwindSafe(running).catch_unwind().await;
+            outcome.inspect_err(|_| shard.note_panic())
+        };
+        self.response.add_limits(caller.allowances(Instant::now()));
+        outcome.map_err(|_| Error::internal())?
+    }
+
+    pub async fn refuse(self, error: Error) -> AfterRequest {
+        let (connection, response) = (self.connection, self.response);
+        connection.handle.end_request();
+        response.mode.keep_alive &= match self.body {
+            BodyState::Unread(head) => connection.reader.skip_body(head.framing),
+            BodyState::Read => true,
+            BodyState::Refused => false,
+            BodyState::ClientGone => return AfterRequest::Close,
+        };
+        let bytes = response.error(&error, None);
+        connection.answer(bytes, response.mode).await
+    }
+
     fn shared(&self) -> &Shared {
         &self.connection.handle.shard.shared
     }
@@ -45,6 +82,13 @@ impl Host for AdmissionHost<'_, '_> {
 
     fn with_catalog<T>(&self, read: impl FnOnce(&Arc<Catalog>) -> T) -> T {
         read(&self.shared().catalog.load())
+    }
+
+    fn conversation(&self, api: Api) -> Option<Text> {
+        match &self.body {
+            BodyState::Unread(head) => api.conversation(&head.parts.headers),
+            _ => None,
+        }
     }
 
     async fn read_body(

@@ -8,6 +8,7 @@ mod buffer_pool;
 mod cell;
 mod connection;
 mod connections;
+mod count_request;
 mod dispatch;
 mod driver;
 mod handle;

@@ -1,13 +1,9 @@
 //! A request that is charged for: its admission, and then its exchange.
 
 use std::cell::Cell;
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::time::Instant;
-
-use futures_lite::FutureExt;
 
 use super::cell::ExchangeCell;
 use super::connection::{AfterRequest, CLIENT_WAIT_MAX, Connection};
@@ -42,7 +38,7 @@ pub async fn serve<W: Work>(
     // Admission is boxed, or an open stream would keep room for all of its steps.
     let request = match Box::pin(admit::<W>(&mut host, api)).await {
         Ok(request) => request,
-        Err(error) => return Box::pin(refuse(host, error)).await,
+        Err(error) => return Box::pin(host.refuse(error)).await,
     };
 
     // The read that notices the client leaving is also the read of its next request.
@@ -92,20 +88,12 @@ async fn admit<W: Work>(
     api: Api,
 ) -> Result<Box<RunningRequest<W>>, Error> {
     let shard = host.response.shard;
-    let BodyState::Unread(head) = &host.body else {
-        unreachable!("admission begins before the body");
-    };
-    let key = api.key(&head.parts.headers)?;
-    let caller = shard.shared.ledger.authenticate(key)?;
-
-    let admitted = {
-        let quotas = shard.shared.quotas;
-        let admitting = pin!(admission::admit::<W::Request>(host, quotas, &caller, api));
-        let admitted = AssertUnwindSafe(admitting).catch_unwind().await;
-        admitted.inspect_err(|_| shard.note_panic())
-    };
-    host.response.add_limits(caller.allowances(Instant::now()));
-    let admission = admitted.map_err(|_| Error::internal())??;
+    let quotas = shard.shared.quotas;
+    let admission = host
+        .run_for_caller(async |host, caller| {
+            admission::admit::<W::Request>(host, quotas, caller, api).await
+        })
+        .await?;
 
     let (id, admitted) = (host.response.id, admission.admitted);
     let outbox = Outbox::new(admission.encoder, admitted.streams, shard.buffers.clone());
@@ -114,17 +102,4 @@ async fn admit<W: Work>(
         cell: ExchangeCell::new(Exchange::new(id, admitted, work), outbox, admission.hold),
         _connection: admission.connection,
     }))
-}
-
-async fn refuse(host: AdmissionHost<'_, '_>, error: Error) -> AfterRequest {
-    let (connection, response) = (host.connection, host.response);
-    connection.handle.end_request();
-    response.mode.keep_alive &= match host.body {
-        BodyState::Unread(head) => connection.reader.skip_body(head.framing),
-        BodyState::Read => true,
-        BodyState::Refused => false,
-        BodyState::ClientGone => return AfterRequest::Close,
-    };
-    let bytes = response.error(&error, None);
-    connection.answer(bytes, response.mode).await
 }

@@ -29,9 +29,7 @@ impl<'a> ResponseHeaders<'a> {
     pub fn new(shard: &'a ShardState, listener: Listener, mode: ResponseMode) -> Self {
         let id = shard.new_request_id();
         let mut lines = Vec::with_capacity(128);
-        for part in [&b"x-request-id: req_"[..], &id.hex(), b"\r\n"] {
-            lines.extend_from_slice(part);
-        }
+        add_id(&mut lines, "x-request-id", id);
         Self {
             id,
             mode,
@@ -44,6 +42,9 @@ impl<'a> ResponseHeaders<'a> {
 
     pub fn set_api(&mut self, api: Api) {
         self.api = api;
+        if let Some(name) = api.id_header() {
+            add_id(&mut self.lines, name, self.id);
+        }
     }
 
     pub fn allow_any_origin(&mut self) {
@@ -110,10 +111,17 @@ impl<'a> ResponseHeaders<'a> {
         if error.code == ErrorCode::InvalidApiKey {
             self.add("www-authenticate", b"Bearer");
         }
-        if usage.is_some() {
-            // OpenAI's SDKs would otherwise pay for it twice more without being asked.
+        // SDKs would otherwise pay for a charged failure twice more without being asked.
+        if usage.is_some() || api::is_final(error.code) {
             self.add("x-should-retry", b"false");
         }
-        self.json(api::status(error.code), &self.api.error_body(error, usage))
+        let body = self.api.error_body(self.id, error, usage);
+        self.json(api::status(error.code), &body)
+    }
+}
+
+fn add_id(lines: &mut Vec<u8>, name: &str, id: RequestId) {
+    for part in [name.as_bytes(), b": req_", &id.hex(), b"\r\n"] {
+        lines.extend_from_slice(part);
     }
 }

@@ -19,6 +19,8 @@ pub use source::TokenizerSource;
 use template::Template;
 
 const BYTES_PER_TOKEN_ESTIMATE: usize = 3;
+/// An image's encoded size says little of its tokens. Common models take about this many.
+const IMAGE_TOKENS: u32 = 1024;
 /// The tokenizer needs many times the size of its text, so a longer text is counted in pieces.
 const PIECE_BYTES_MAX: usize = 256 << 10;
 /// The most text that a shard counts by itself.
@@ -29,6 +31,11 @@ const QUICK_ITEMS_MAX: usize = 64;
 /// The count of a prompt for a model with no tokenizer.
 pub fn estimate_prompt(request: &Request) -> u32 {
     saturate(request.prompt_bytes() / BYTES_PER_TOKEN_ESTIMATE).max(1)
+}
+
+/// The tokens of a prompt's images, which no count includes.
+pub fn estimate_images(request: &Request) -> u32 {
+    IMAGE_TOKENS.saturating_mul(saturate(request.images().count()))
 }
 
 /// Whether [`Tokenizer::count_prompt`] could hold up a shard.

@@ -19,6 +19,7 @@ macro_rules! run_on {
 mod charges;
 mod engine;
 mod failover;
+mod messages;
 mod parameters;
 mod parsers;
 mod replies;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::support::*;
 
-const FORECAST: &str = "sun in Oslo, sun in Rome";
+pub const FORECAST: &str = "sun in Oslo, sun in Rome";
 
 #[test]
 fn openai_gets_the_same_greedy_text_as_from_llama_cpp_itself() {
@@ -190,7 +190,7 @@ fn the_ai_sdk_completes_a_tool_loop_as_if_with_openrouter() {
 }
 
 /// Asks for the weather in two cities, and then answers with the results that it was given.
-fn forecaster(request: &Recorded) -> Script {
+pub fn forecaster(request: &Recorded) -> Script {
     let messages = request.json["messages"].as_array().unwrap();
     let results = messages.iter().filter(|message| message["role"] == "tool");
     let results: Vec<_> = results.filter_map(|it| it["content"].as_str()).collect();
@@ -209,12 +209,12 @@ fn forecaster(request: &Recorded) -> Script {
         .end("tool_calls")
 }
 
-fn python(gateway: &Gateway, script: &str, arguments: &[&str]) -> Value {
+pub fn python(gateway: &Gateway, script: &str, arguments: &[&str]) -> Value {
     run(gateway, tools::python(), script, arguments)
 }
 
 /// The client is told nothing but the base URL and the key.
-fn run(gateway: &Gateway, interpreter: PathBuf, script: &str, arguments: &[&str]) -> Value {
+pub fn run(gateway: &Gateway, interpreter: PathBuf, script: &str, arguments: &[&str]) -> Value {
     let mut command = Command::new(interpreter);
     command
         .arg(tools::repository().join("tests/clients").join(script))

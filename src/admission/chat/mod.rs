@@ -2,6 +2,7 @@
 
 mod abilities;
 mod images;
+mod notes;
 mod prompt_size;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use super::kind::{Estimate, RequestKind, Reserve};
 use crate::api::{self, Api, Encoder};
 use crate::canonical::{Error, InertFields, Request};
 use crate::catalog::{Catalog, SearchService, ServedModel};
+use crate::json::Text;
 use crate::net::download::Downloader;
 use crate::repair::Stop;
 use crate::{engine, repair, tokens};
@@ -21,7 +23,7 @@ use crate::{engine, repair, tokens};
 /// What each choice takes in the transcript and the readers before it has any output.
 const CHOICE_BYTES: usize = 2048;
 /// Counting a prompt takes this many times its size.
-const COUNT_BYTES_PER_BYTE: usize = 8;
+pub(super) const COUNT_BYTES_PER_BYTE: usize = 8;
 /// A hedge is written while the first attempt may still be being sent.
 const LIVE_ATTEMPTS_MAX: usize = 2;
 /// The hold that precedes a count is for the estimate divided by this. The count may come out far
@@ -60,11 +62,16 @@ impl RequestKind for ChatRequest {
         })
     }
 
+    fn join_conversation(&mut self, name: Text) {
+        self.request.cache_key.get_or_insert(name);
+    }
+
     fn model_name(&self) -> &str {
         &self.request.model
     }
 
     fn screen(&mut self, catalog: &Catalog, model: &ServedModel) -> Result<(), Error> {
+        notes::add(model, &mut self.request, catalog.search.is_some());
         abilities::screen(model, &mut self.request, catalog.search.is_some())?;
         self.search = (self.request.search.as_ref()).and_then(|_| catalog.search.clone());
         Ok(())
@@ -123,10 +130,11 @@ impl RequestKind for ChatRequest {
     }
 
     fn into_admitted(
-        self,
+        mut self,
         model: Arc<ServedModel>,
         is_large: bool,
     ) -> (AdmittedChat, Box<dyn Encoder>) {
+        self.encoder.prepare(&self.request, self.prompt.tokens());
         let admitted = AdmittedChat {
             model,
             request: self.request,

@@ -1,10 +1,10 @@
 //! A prompt's size in tokens, and what follows from how well it is known.
 
 use crate::billing::RoundSize;
-use crate::canonical::{Demand, Error, ErrorCode, Money, Request};
+use crate::canonical::{Demand, Error, ErrorCode, Money, Overflow, Request};
 use crate::catalog::ServedModel;
-use crate::engine;
 use crate::routing::Unmet;
+use crate::{engine, tokens};
 
 /// An estimate is a token for three bytes, and text such as digits can take one for each byte.
 const UNDERCOUNT_PER_TOKEN_MAX: u32 = 2;
@@ -136,5 +136,11 @@ pub fn too_long(request: &Request, prompt_tokens: Option<u32>, context_length: u
         "This model's maximum context length is {context_length} tokens, and the prompt {size}. \
          Shorten the {messages} or send fewer tools."
     );
-    Error::new(ErrorCode::ContextLengthExceeded, message).with_param(messages)
+    let estimate = || tokens::estimate_prompt(request).max(context_length.saturating_add(1));
+    Error::new(ErrorCode::ContextLengthExceeded, message)
+        .with_param(messages)
+        .with_overflow(Overflow {
+            prompt_tokens: prompt_tokens.unwrap_or_else(estimate),
+            context_length,
+        })
 }

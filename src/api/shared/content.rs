@@ -81,10 +81,7 @@ fn add_part(message: &mut Message, part: Value) -> Result<(), DecodeError> {
             add_text(message, fields.required("text")?.text()?, budget)?;
         }
         "refusal" => add_text(message, fields.required("refusal")?.text()?, budget)?,
-        "image_url" | "input_image" => {
-            budget.make_room(&mut message.content, 1)?;
-            message.content.push(Part::Image(image(fields)?));
-        }
+        "image_url" | "input_image" => add_image_part(message, fields)?,
         "thinking" | "reasoning" if message.role == Role::Assistant => {
             let trace = fields.get("thinking").or_else(|| fields.get("text"));
             // A user's message has no such parts, so this recurses only once.
@@ -132,7 +129,7 @@ pub fn joined<'a>(
     Ok(Some(Text::trusted(whole.into())))
 }
 
-fn image(part: Object) -> Result<Image, DecodeError> {
+fn add_image_part(message: &mut Message, part: Object) -> Result<(), DecodeError> {
     if let Some(file) = part.get("file_id") {
         return Err(file.unsupported("is not supported; send the image as `image_url`"));
     }
@@ -143,16 +140,27 @@ fn image(part: Object) -> Result<Image, DecodeError> {
         (source, part)
     };
     let detail = options.optional("detail", |field| field.keyword(&DETAILS))?;
-    let detail = detail.map(Text::from_static);
-    let url = field.text()?;
+    add_image(message, field, field.text()?, detail.map(Text::from_static))
+}
+
+/// `field` is named if the URL cannot be used.
+pub fn add_image(
+    message: &mut Message,
+    field: Value,
+    url: Text,
+    detail: Option<Text>,
+) -> Result<(), DecodeError> {
     let head = &url.as_bytes()[..url.len().min(DATA_URL_HEAD_BYTES_MAX)];
     let head = String::from_utf8_lossy(head).replace(r"\/", "/");
     let head = head.to_ascii_lowercase();
-    if head.starts_with("data:") && head.contains(";base64,") {
-        Ok(Image::Inline { url, detail })
+    let image = if head.starts_with("data:") && head.contains(";base64,") {
+        Image::Inline { url, detail }
     } else if head.starts_with("https://") || head.starts_with("http://") {
-        Ok(Image::Remote { url, detail })
+        Image::Remote { url, detail }
     } else {
-        Err(field.invalid("must be an http or https URL, or a base64 `data:` URL"))
-    }
+        return Err(field.invalid("must be an http or https URL, or a base64 `data:` URL"));
+    };
+    field.budget().make_room(&mut message.content, 1)?;
+    message.content.push(Part::Image(image));
+    Ok(())
 }

@@ -82,7 +82,7 @@ fn logit_bias(field: Value) -> Result<Option<RawJson>, DecodeError> {
     Ok(has_effect.then(|| field.raw_object()).transpose()?)
 }
 
-fn stop(field: Value) -> Result<Vec<Text>, DecodeError> {
+pub fn stop(field: Value) -> Result<Vec<Text>, DecodeError> {
     let strings: Option<Vec<Text>> = if field.is_array() {
         let elements = field.array()?.take(STOPS_MAX + 1);
         elements.map(|element| element.text().ok()).collect()

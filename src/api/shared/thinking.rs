@@ -18,6 +18,13 @@ pub fn read(body: Object) -> Result<Thinking, DecodeError> {
     Ok(first(spellings).unwrap_or(Thinking::ModelDefault))
 }
 
+/// Applies the `effort` of Anthropic's `output_config`, unless thinking has been switched off.
+pub fn apply_effort(thinking: &mut Thinking, config: Object) -> Result<(), DecodeError> {
+    let level = config.optional("effort", effort)?;
+    *thinking = level.filter(|_| *thinking != OFF).unwrap_or(*thinking);
+    Ok(())
+}
+
 fn reasoning(field: Value) -> Result<Option<Thinking>, DecodeError> {
     let reasoning = field.object()?;
     let enabled = reasoning.optional("enabled", switch)?;
@@ -33,7 +40,12 @@ fn thinking(field: Value) -> Result<Thinking, DecodeError> {
     let thinking = field.object()?;
     let budget = thinking.optional("budget_tokens", budget)?;
     let on = budget.unwrap_or(Thinking::On);
-    let kinds = [("enabled", on), ("adaptive", on), ("disabled", OFF)];
+    let kinds = [
+        ("enabled", on),
+        ("adaptive", on),
+        ("between_tools", on),
+        ("disabled", OFF),
+    ];
     Ok(thinking.required("type")?.keyword(&kinds)?)
 }
 

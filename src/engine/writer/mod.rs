@@ -11,7 +11,7 @@ use super::{
     template_switches,
 };
 use crate::canonical::{
-    Abilities, Effort, Message, OutputFormat, Request, Thinking, Tool, ToolChoice,
+    Abilities, Conventions, Effort, Message, OutputFormat, Request, Thinking, Tool, ToolChoice,
 };
 use crate::json::{ObjectWriter, Splice, Text};
 
@@ -133,7 +133,8 @@ fn write_sampling(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Requ
 fn write_stop(body: &mut ObjectWriter<'_>, target: &Target, request: &Request) {
     let may_reason =
         target.reasoning.is_some() || ThinkingSetting::new(None, request.thinking).on == Some(true);
-    if target.dialect.send_stop && !may_reason && (1..=STOPS_MAX).contains(&request.stop.len()) {
+    let is_left_to_us = may_reason || request.conventions.contains(Conventions::NAMES_STOP);
+    if target.dialect.send_stop && !is_left_to_us && (1..=STOPS_MAX).contains(&request.stop.len()) {
         body.array("stop", |stops| {
             for stop in &request.stop {
                 stop.escaped().write_quoted(stops.item().tail());

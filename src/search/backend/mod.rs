@@ -110,13 +110,14 @@ impl Backend {
             .unwrap_or(RESULTS_DEFAULT)
             .clamp(1, RESULTS_MAX);
         let query = within_sites(query, domains);
+        let keeps_all = domains.is_empty() && options.blocked_domains.is_empty();
         let hits = match &self.provider {
             Provider::Searxng => self.ask_searxng(&query)?,
-            Provider::Brave { key } if domains.is_empty() => self.ask_brave(&query, key, wanted)?,
+            Provider::Brave { key } if keeps_all => self.ask_brave(&query, key, wanted)?,
             Provider::Brave { key } => self.ask_brave(&query, key, RESULTS_MAX)?,
         };
         let mut sources = Vec::<SearchResult>::new();
-        for source in hits.into_iter().filter_map(|hit| hit.into_result(domains)) {
+        for source in hits.into_iter().filter_map(|hit| hit.into_result(options)) {
             if sources.len() < wanted as usize && sources.iter().all(|seen| seen.url != source.url)
             {
                 sources.push(source);
@@ -250,16 +251,18 @@ struct Hit {
 }
 
 impl Hit {
-    fn into_result(self, domains: &[String]) -> Option<SearchResult> {
+    fn into_result(self, options: &SearchOptions) -> Option<SearchResult> {
         let url = Url::parse(&self.url.filter(|url| url.len() <= URL_BYTES_MAX)?).ok()?;
         let host = url.host_str()?;
         let covers = |domain: &String| {
             let subdomain = host.strip_suffix(domain.as_str());
             subdomain.is_some_and(|subdomain| subdomain.is_empty() || subdomain.ends_with('.'))
         };
+        let allowed = &options.allowed_domains;
         let usable = matches!(url.scheme(), "http" | "https")
             && url.as_str().len() <= URL_BYTES_MAX
-            && (domains.is_empty() || domains.iter().any(covers));
+            && (allowed.is_empty() || allowed.iter().any(covers))
+            && !options.blocked_domains.iter().any(covers);
         let extra = self.extra_snippets.into_iter().flat_map(|list| list.0);
         let snippets: Vec<_> = self
             .content
