@@ -1,10 +1,11 @@
 //! Finding and parsing message heads, and deciding how their bodies are framed.
 
+use std::mem::MaybeUninit;
+
 use bytes::BytesMut;
-use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, StatusCode, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use monoio_codec::{Decoded, Decoder};
-use monoio_http::h1::codec::decoder::{RequestHeadDecoder, ResponseHeadDecoder};
+use monoio_http::h1::codec::decoder::RequestHeadDecoder;
 
 use super::{BodyFraming, Malformed};
 
@@ -55,13 +56,18 @@ pub struct RequestHead {
 
 impl RequestHead {
     pub fn parse(head: &[u8]) -> Result<Self, Malformed> {
-        let parts = decode(RequestHeadDecoder, head)?;
+        let Ok(Decoded::Some(parts)) = RequestHeadDecoder.decode(&mut BytesMut::from(head)) else {
+            return Err(Malformed::Head);
+        };
         let is_http_1_1 = parts.version == Version::HTTP_11;
+        let headers = parts.headers.iter();
+        let declared = Declared::by(headers.map(|(name, value)| (name.as_str(), value.as_bytes())));
         Ok(Self {
-            framing: declared_framing(&parts.headers, is_http_1_1)?
+            framing: declared
+                .framing(is_http_1_1)?
                 .unwrap_or(BodyFraming::Length(0)),
-            keep_alive: is_http_1_1 && !has_token(&parts.headers, CONNECTION, "close"),
-            expects_continue: is_http_1_1 && has_token(&parts.headers, EXPECT, "100-continue"),
+            keep_alive: is_http_1_1 && !declared.closes,
+            expects_continue: is_http_1_1 && declared.expects_continue,
             parts,
         })
     }
@@ -69,6 +75,7 @@ impl RequestHead {
 
 pub struct ResponseHead {
     pub status: StatusCode,
+    /// They are kept only for a failure, since nothing reads those of a success.
     pub headers: HeaderMap,
     pub framing: BodyFraming,
     pub keep_alive: bool,
@@ -76,62 +83,92 @@ pub struct ResponseHead {
 
 impl ResponseHead {
     pub fn parse(head: &[u8]) -> Result<Self, Malformed> {
-        let parts = decode(ResponseHeadDecoder, head)?;
-        let is_http_1_1 = parts.version == Version::HTTP_11;
-        let framing = match parts.status.as_u16() {
+        let mut room = [const { MaybeUninit::uninit() }; HEADERS_MAX];
+        let mut response = httparse::Response::new(&mut []);
+        let parser = httparse::ParserConfig::default();
+        let parsed = parser.parse_response_with_uninit_headers(&mut response, head, &mut room);
+        let code = response
+            .code
+            .filter(|_| parsed.is_ok_and(|it| it.is_complete()));
+        let status = code.and_then(|code| StatusCode::from_u16(code).ok());
+        let (status, is_http_1_1) = (status.ok_or(Malformed::Head)?, response.version == Some(1));
+
+        let headers = response.headers.iter().map(|it| (it.name, it.value));
+        let declared = Declared::by(headers.clone());
+        let framing = match status.as_u16() {
             100..200 | 204 | 304 => BodyFraming::Length(0),
-            _ => declared_framing(&parts.headers, is_http_1_1)?.unwrap_or(BodyFraming::UntilClose),
+            _ => declared
+                .framing(is_http_1_1)?
+                .unwrap_or(BodyFraming::UntilClose),
         };
-        let closes =
-            framing == BodyFraming::UntilClose || has_token(&parts.headers, CONNECTION, "close");
+        let owned = |(name, value): (&str, &[u8])| {
+            Some((
+                HeaderName::try_from(name).ok()?,
+                HeaderValue::from_bytes(value).ok()?,
+            ))
+        };
         Ok(Self {
-            status: parts.status,
-            headers: parts.headers,
+            status,
+            headers: match status.is_success() {
+                true => HeaderMap::new(),
+                false => headers.filter_map(owned).collect(),
+            },
             framing,
-            keep_alive: is_http_1_1 && !closes,
+            keep_alive: is_http_1_1 && framing != BodyFraming::UntilClose && !declared.closes,
         })
     }
 }
 
-fn decode<D: Decoder>(mut decoder: D, head: &[u8]) -> Result<D::Item, Malformed> {
-    match decoder.decode(&mut BytesMut::from(head)) {
-        Ok(Decoded::Some(parts)) => Ok(parts),
-        _ => Err(Malformed::Head),
+/// What a head's headers say of its body and its connection.
+#[derive(Default)]
+struct Declared<'a> {
+    length: Option<&'a [u8]>,
+    coding: Option<&'a [u8]>,
+    /// How many headers give a length or a coding.
+    framing_headers: usize,
+    closes: bool,
+    expects_continue: bool,
+}
+
+impl<'a> Declared<'a> {
+    fn by(headers: impl Iterator<Item = (&'a str, &'a [u8])>) -> Self {
+        let mut declared = Self::default();
+        for (name, value) in headers {
+            if name.eq_ignore_ascii_case("content-length") {
+                declared.length = Some(value.trim_ascii());
+                declared.framing_headers += 1;
+            } else if name.eq_ignore_ascii_case("transfer-encoding") {
+                declared.coding = Some(value.trim_ascii());
+                declared.framing_headers += 1;
+            } else if name.eq_ignore_ascii_case("connection") {
+                declared.closes |= has_token(value, "close");
+            } else if name.eq_ignore_ascii_case("expect") {
+                declared.expects_continue |= has_token(value, "100-continue");
+            }
+        }
+        declared
+    }
+
+    /// Refuses anything that two parsers could read differently.
+    fn framing(&self, is_http_1_1: bool) -> Result<Option<BodyFraming>, Malformed> {
+        match (self.framing_headers, self.length, self.coding) {
+            (0, ..) => Ok(None),
+            (1, Some(digits), _) if digits.iter().all(u8::is_ascii_digit) => {
+                let length = str::from_utf8(digits).ok().and_then(|n| n.parse().ok());
+                length
+                    .map(|n| Some(BodyFraming::Length(n)))
+                    .ok_or(Malformed::Framing)
+            }
+            (1, _, Some(coding)) if is_http_1_1 && coding.eq_ignore_ascii_case(b"chunked") => {
+                Ok(Some(BodyFraming::Chunked))
+            }
+            _ => Err(Malformed::Framing),
+        }
     }
 }
 
-/// Refuses anything that two parsers could read differently.
-fn declared_framing(
-    headers: &HeaderMap,
-    is_http_1_1: bool,
-) -> Result<Option<BodyFraming>, Malformed> {
-    let mut lengths = headers.get_all(CONTENT_LENGTH).iter();
-    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
-    let declared = [
-        lengths.next(),
-        lengths.next(),
-        codings.next(),
-        codings.next(),
-    ];
-    match declared.map(|value| value.map(|value| value.as_bytes().trim_ascii())) {
-        [None, _, None, _] => Ok(None),
-        [Some(digits), None, None, _] if digits.iter().all(u8::is_ascii_digit) => {
-            let length = str::from_utf8(digits).ok().and_then(|n| n.parse().ok());
-            length
-                .map(|n| Some(BodyFraming::Length(n)))
-                .ok_or(Malformed::Framing)
-        }
-        [None, _, Some(coding), None] if is_http_1_1 && coding.eq_ignore_ascii_case(b"chunked") => {
-            Ok(Some(BodyFraming::Chunked))
-        }
-        _ => Err(Malformed::Framing),
-    }
-}
-
-fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
-    let values = headers.get_all(name).iter();
-    values
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
+fn has_token(list: &[u8], token: &str) -> bool {
+    list.split(|&byte| byte == b',')
         .any(|listed| listed.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
 }
 
