@@ -1,7 +1,6 @@
 //! Exact money.
 
 use std::fmt;
-use std::io::Write;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::str::FromStr;
@@ -27,8 +26,14 @@ impl Money {
         Self::rounded_up(i128::from(self.0) * i128::from(count), 1_000)
     }
 
+    #[inline]
     pub(super) fn rounded_up(numerator: i128, denominator: i128) -> Self {
-        Self(i64::try_from((numerator + denominator - 1) / denominator).unwrap_or(i64::MAX))
+        let total = numerator + denominator - 1;
+        // A division of 128 bits is slow, and nearly every amount fits into 64.
+        Self(match i64::try_from(total) {
+            Ok(total) => total / denominator as i64,
+            Err(_) => i64::try_from(total / denominator).unwrap_or(i64::MAX),
+        })
     }
 }
 
@@ -79,26 +84,35 @@ impl serde::Serialize for Money {
 /// An exact decimal number of USD.
 impl Put for Money {
     fn put(&self, out: &mut Vec<u8>) {
-        write!(out, "{self}").expect("writing to a vector cannot fail");
+        Decimal(self.0, Self::DECIMALS).put(out);
     }
 }
 
 /// Digits and how many of them follow the point.
 struct Decimal(i64, u32);
 
+impl Put for Decimal {
+    fn put(&self, out: &mut Vec<u8>) {
+        let (magnitude, unit) = (self.0.unsigned_abs(), 10u64.pow(self.1));
+        let mut digits = itoa::Buffer::new();
+        if self.0 < 0 {
+            out.push(b'-');
+        }
+        out.extend_from_slice(digits.format(magnitude / unit).as_bytes());
+        if magnitude % unit > 0 {
+            // The leading 1 of `unit` keeps the fraction's leading zeros.
+            let fraction = &digits.format(unit + magnitude % unit)[1..];
+            out.push(b'.');
+            out.extend_from_slice(fraction.trim_end_matches('0').as_bytes());
+        }
+    }
+}
+
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (magnitude, unit) = (self.0.unsigned_abs(), 10u64.pow(self.1));
-        let sign = if self.0 < 0 { "-" } else { "" };
-        write!(f, "{sign}{}", magnitude / unit)?;
-        let (mut fraction, mut places) = (magnitude % unit, self.1 as usize);
-        if fraction == 0 {
-            return Ok(());
-        }
-        while fraction % 10 == 0 {
-            (fraction, places) = (fraction / 10, places - 1);
-        }
-        write!(f, ".{fraction:0places$}")
+        let mut text = Vec::new();
+        self.put(&mut text);
+        f.write_str(&String::from_utf8_lossy(&text))
     }
 }
 

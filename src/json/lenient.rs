@@ -39,7 +39,9 @@ pub struct LenientValue<'a>(Option<(&'a LenientDocument<'a>, usize)>);
 
 impl<'a> LenientValue<'a> {
     /// The named members, or `None` unless this is an object.
-    #[inline]
+    ///
+    /// Once it is inlined the names are constants, which are compared without a call.
+    #[inline(always)]
     pub fn try_pick<const N: usize>(self, names: [&str; N]) -> Option<[Self; N]> {
         let (document, index) = self.0.filter(|_| self.is_object())?;
         let mut picked = [Self::default(); N];
@@ -52,11 +54,12 @@ impl<'a> LenientValue<'a> {
         Some(picked)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
         self.try_pick(names).unwrap_or([Self::default(); N])
     }
 
+    #[inline(always)]
     pub fn get(self, name: &str) -> Self {
         self.pick([name])[0]
     }
@@ -83,13 +86,20 @@ impl<'a> LenientValue<'a> {
         })
     }
 
+    #[inline]
     pub fn or(self, other: Self) -> Self {
         if self.is_blank() { other } else { self }
     }
 
     /// Whether the value is absent, `null`, `false` or empty.
+    #[inline]
     pub fn is_blank(self) -> bool {
-        matches!(self.raw(), "" | "\"\"" | "[]" | "{}" | "false")
+        self.0.is_none() || is_blank(self.raw())
+    }
+
+    pub fn is_number(self) -> bool {
+        self.node()
+            .is_some_and(|node| node.kind == NodeKind::Number)
     }
 
     pub fn is_array(self) -> bool {
@@ -141,7 +151,12 @@ impl<'a> LenientValue<'a> {
         number.is_finite().then_some(number)
     }
 
+    #[inline]
     pub fn count(self) -> Option<u32> {
+        self.0.and_then(|_| self.present_count())
+    }
+
+    fn present_count(self) -> Option<u32> {
         let whole = |number: f64| (f64::from(number as u32) == number).then_some(number as u32);
         self.raw().parse().ok().or_else(|| whole(self.number()?))
     }
@@ -155,6 +170,10 @@ impl<'a> LenientValue<'a> {
         let (document, index) = self.0?;
         document.tape.nodes.get(index)
     }
+}
+
+fn is_blank(json: &str) -> bool {
+    matches!(json, "" | "\"\"" | "[]" | "{}" | "false")
 }
 
 /// Whether a text is one valid JSON object. No depth of nesting makes this recurse.

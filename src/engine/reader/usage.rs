@@ -38,9 +38,9 @@ impl<'a> ChunkFigures<'a> {
         let details = self.usage.get("completion_tokens_details");
         let members = [self.usage, details, self.timings].into_iter();
         let members = members.flat_map(LenientValue::entries);
-        let changes = |name: &str| !name.starts_with("prompt") && !name.contains("cache");
+        let changes = |name: &str| !name.starts_with("prompt") && !name.starts_with("cache");
         members
-            .filter(move |(name, value)| changes(name) && value.raw().parse::<f64>().is_ok())
+            .filter(move |(name, value)| value.is_number() && changes(name))
             .map(|(_, value)| value)
     }
 }

@@ -73,8 +73,8 @@ impl<'a> Value<'a> {
     /// The meaning of a string that must be one of a few words, in any letter case.
     pub fn keyword<T: Copy>(self, meanings: &[(&str, T)]) -> Result<T, JsonError> {
         let typed = self.string().unwrap_or_default();
-        let mut known = meanings.iter();
-        let found = known.find(|(word, _)| word.eq_ignore_ascii_case(typed.trim()));
+        let (typed, mut known) = (typed.trim(), meanings.iter());
+        let found = known.find(|(word, _)| word.eq_ignore_ascii_case(typed));
         found.map(|&(_, meaning)| meaning).ok_or_else(|| {
             let words: Vec<_> = meanings.iter().map(|&(word, _)| word).collect();
             self.error(&format!("must be one of: {}", words.join(", ")))

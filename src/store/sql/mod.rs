@@ -88,12 +88,17 @@ impl Sql {
     pub fn insert(&mut self, table: &str, columns: &[&str], mut values: &[SqlValue]) -> Result<()> {
         let (width, columns) = (columns.len(), columns.join(", "));
         let row = format!("(?{}),", ",?".repeat(width - 1));
+        // A failure ends the transaction, so SQLite need not copy pages to undo one statement.
+        let insert = match self.kind() {
+            DatabaseKind::Sqlite => "INSERT OR FAIL",
+            DatabaseKind::Postgres => "INSERT",
+        };
         while values.len() >= width {
             // Powers of two keep the prepared statements few.
             let count = 1 << (values.len() / width).min(ROWS_PER_INSERT_MAX).ilog2();
             let rows = row.repeat(count);
             let rows = rows.trim_end_matches(',');
-            let statement = format!("INSERT INTO {table} ({columns}) VALUES {rows}");
+            let statement = format!("{insert} INTO {table} ({columns}) VALUES {rows}");
             let (these, rest) = values.split_at(count * width);
             self.execute(&statement, these)?;
             values = rest;
