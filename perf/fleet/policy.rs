@@ -1,5 +1,6 @@
 //! What decides where attempts go: keln's own race and routing, or a baseline.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use keln::catalog::{Route, RouteSet};
 use keln::engine::{Engine, Target};
 use keln::exchange::{AttemptId, AttemptStart, Lead, Race, RaceCommand, ResumeOptions};
 use keln::net::Endpoint;
-use keln::routing::{AttemptEnd, Learner, Load, Routable, RouteSpec};
+use keln::routing::{AttemptEnd, Learner, Load, Routable, RouteId, RouteSpec};
 
 use crate::engine::{Attempt, Token};
 use crate::parameters::*;
@@ -70,6 +71,7 @@ pub struct Keln {
     learner: Learner,
     routes: RouteSet,
     races: Vec<Option<Race>>,
+    trials: BTreeSet<RouteId>,
     errors: Vec<(f64, f64)>,
     /// Without it, the router is shown a prompt that shares nothing with any other.
     pub affinity: bool,
@@ -105,6 +107,7 @@ impl Keln {
             routes,
             learner,
             races: Vec::new(),
+            trials: BTreeSet::new(),
             errors: Vec::new(),
             affinity: true,
             hedging: true,
@@ -185,7 +188,7 @@ impl Policy for Keln {
         let commands = match race.handle_tokens(now, AttemptId(number), 1) {
             Lead::Stale => return None,
             Lead::Taken(_) => self.poll(now, turn),
-            Lead::Kept => Vec::new(),
+            Lead::Kept | Lead::Behind => Vec::new(),
         };
         if let Some(tokens) = token.usage {
             let verdict = AttemptEnd::Finished {
@@ -213,5 +216,10 @@ impl Policy for Keln {
         let (now, route) = (self.instant(now), self.routes.current()[route].id());
         self.learner.observe_alive(now, route);
         self.learner.observe_load(now, route, load);
+        // A trial is a request like any other, so it passes once its engine has no queue.
+        self.trials.extend(self.learner.trials_due(now));
+        if load.waiting == Some(0) && self.trials.remove(&route) {
+            self.learner.trial_ended(now, route, Ok(()));
+        }
     }
 }

@@ -44,6 +44,9 @@ pub enum Fault {
     Silent,
     #[error("the reply had no answer")]
     Empty,
+    /// The route usually names a finish reason, so the reply was cut.
+    #[error("the reply ended with no finish reason")]
+    Unfinished,
     #[error("it keeps losing races")]
     Outrun,
 }

@@ -78,7 +78,9 @@ fn record(attempt: &EndedAttempt, prompt_tokens: u32) -> AttemptRecord {
     };
     let (outcome, tokens) = match attempt.end {
         AttemptEnd::Finished { tokens, .. } => (AttemptOutcome::Finished, tokens),
-        AttemptEnd::Lost | AttemptEnd::Abandoned => (AttemptOutcome::Cancelled, worked),
+        AttemptEnd::Lost | AttemptEnd::Outrun | AttemptEnd::Abandoned => {
+            (AttemptOutcome::Cancelled, worked)
+        }
         AttemptEnd::Failed(fault) if fault != Fault::Silent && attempt.tokens_received == 0 => {
             (AttemptOutcome::Failed, Tokens::default())
         }

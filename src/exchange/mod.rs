@@ -16,7 +16,9 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 pub use pacing::ClientBacklog;
-pub use race::{AttemptId, AttemptStart, Lead, Race, RaceCommand, ResumeFrom, ResumeOptions};
+pub use race::{
+    AttemptId, AttemptStart, Lead, Race, RaceCommand, ReplyReview, ResumeFrom, ResumeOptions,
+};
 pub use work::{
     AttemptProgress, AttemptSpec, Delta, EventSink, ReaderOf, ReplyReader, RoundEnd, RoundResult,
     Step, Task, TaskCost, Validity, Work, WorkStatus,
@@ -258,17 +260,31 @@ impl<W: Work> Exchange<W> {
             AttemptProgress::Failed(fault) => {
                 return self.handle_fault(now, attempt, fault, client);
             }
-            AttemptProgress::AwaitingUsage | AttemptProgress::Finished => {
-                (race.handle_output_end(now, attempt), 0)
+            // Any other attempt takes the lead only once its reply has been judged.
+            AttemptProgress::AwaitingUsage if !race.leads(attempt) => return,
+            AttemptProgress::AwaitingUsage => (race.handle_output_end(now, attempt), 0),
+            AttemptProgress::Finished => {
+                let work = &self.work;
+                let review = work.review(attempt, race.leads(attempt), &delta);
+                match review.and_then(|it| race.judge(attempt, it, || work.resume_options())) {
+                    Some(fault) => return self.handle_fault(now, attempt, fault, client),
+                    None => (race.handle_output_end(now, attempt), 0),
+                }
             }
         };
         match lead {
             Lead::Stale => return,
             Lead::Kept => {}
+            Lead::Behind => {
+                if !self.work.set_aside(attempt, delta) {
+                    race.end_probation(attempt);
+                }
+                return;
+            }
             Lead::Taken(from) => {
                 self.meter.note_token(now);
                 let route = race.leader().expect("the attempt has just taken the lead");
-                self.work.change_leader(from, route);
+                self.work.change_leader(attempt, from, route, client);
             }
         }
         self.memory.end_attempts();

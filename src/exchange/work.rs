@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-use super::race::{AttemptStart, ResumeFrom, ResumeOptions};
+use super::race::{AttemptId, AttemptStart, ReplyReview, ResumeFrom, ResumeOptions};
 use crate::admission::RequestKind;
 use crate::billing::RoundSize;
 use crate::canonical::{Demand, Error, ErrorReport, Event, Fault, Money, RequestId, Tokens};
@@ -48,8 +48,25 @@ pub trait Work: 'static {
     /// What an attempt is to be sent.
     fn attempt(&self, start: &AttemptStart) -> Self::Attempt;
 
-    /// Makes way for an attempt that has just won the race.
-    fn change_leader(&mut self, from: ResumeFrom, route: &Route);
+    /// Makes way for an attempt that has just won the race, and accepts what was set aside of it.
+    fn change_leader(
+        &mut self,
+        attempt: AttemptId,
+        from: ResumeFrom,
+        route: &Route,
+        client: &mut EventSink,
+    );
+
+    /// Keeps the output of a rival on probation. False if there is no room for more.
+    fn set_aside(&mut self, attempt: AttemptId, delta: Delta<'_, Self>) -> bool;
+
+    /// Looks at the reply that this delta finishes, before the delta is accepted.
+    fn review(
+        &self,
+        attempt: AttemptId,
+        leads: bool,
+        last: &Delta<'_, Self>,
+    ) -> Option<ReplyReview>;
 
     /// Takes the leading attempt's output. True if the round needs no more.
     fn accept(&mut self, delta: Delta<'_, Self>, client: &mut EventSink) -> bool;

@@ -14,6 +14,7 @@ mod registry;
 mod remote;
 mod schedule;
 pub mod status;
+mod trial;
 mod upstream;
 mod verdict;
 pub mod verification;

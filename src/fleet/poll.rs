@@ -13,17 +13,17 @@ use super::handle::RouteHandle;
 use super::lock;
 use super::registry::Fleet;
 use super::schedule::{PollSchedule, Probing};
+use super::trial;
 use super::upstream::PollError;
-use crate::canonical::{Fault, Message, Request, Role};
 use crate::config::ability_names;
-use crate::engine::{Dialect, Engine, UpstreamRequest};
-use crate::routing::RouteId;
+use crate::engine::{Dialect, Engine};
 
 /// A route is polled this often while it is down, or has requests of ours.
 const POLL_BUSY: Duration = Duration::from_secs(1);
 /// An idle route is polled just often enough for its load to count as fresh.
 const POLL_IDLE: Duration = Duration::from_millis(2500);
-/// Health is checked only this often while metrics show life, or if the engine has no health page.
+/// Health is checked only this often while an idle engine's metrics show life, or if it has no
+/// health page.
 const HEALTH_INTERVAL_MAX: Duration = Duration::from_secs(15);
 const METRICS_RETRY: Duration = Duration::from_secs(60);
 const DNS_INTERVAL: Duration = Duration::from_secs(30);
@@ -40,7 +40,7 @@ pub fn tick(fleet: &Arc<Fleet>, now: Instant) {
         let fleet = fleet.clone();
         // If the thread cannot start, the learner asks for the trial again later.
         let named = thread::Builder::new().name("keln-trial".into());
-        named.spawn(move || run_trial(&fleet, route)).ok();
+        named.spawn(move || trial::run(&fleet, route)).ok();
     }
 }
 
@@ -96,7 +96,10 @@ impl RoutePoll<'_> {
         let was_up = self.route.remote.discovered().outage.is_none();
         let has_load = was_up && self.read_load(&dialect);
         let has_health_page = dialect.health_path.is_some();
-        if !was_up || now >= self.schedule.health_at || (has_health_page && !has_load) {
+        let is_in_use = (self.fleet.registry().learner).is_in_use(now, self.route.id());
+        // A draining engine says so only on its health page.
+        let needs_page = has_health_page && (is_in_use || !has_load);
+        if !was_up || now >= self.schedule.health_at || needs_page {
             self.schedule.health_at = now + HEALTH_INTERVAL_MAX;
             if !self.check_health(&dialect) {
                 // The engine may have moved to another address.
@@ -107,8 +110,7 @@ impl RoutePoll<'_> {
         if !self.route.config.drain {
             self.advance_probing();
         }
-        let is_idle = self.fleet.registry().learner.in_flight(self.route.id()) == 0;
-        if is_idle { POLL_IDLE } else { POLL_BUSY }
+        if is_in_use { POLL_BUSY } else { POLL_IDLE }
     }
 
     fn check_health(&mut self, dialect: &Dialect) -> bool {
@@ -119,6 +121,9 @@ impl RoutePoll<'_> {
         match &outage {
             None => learner.observe_alive(Instant::now(), id),
             Some(error @ PollError::Slow) => learner.observe_slow(id, error.to_string()),
+            Some(error @ PollError::Status(503)) if dialect.health_path.is_some() => {
+                learner.observe_not_ready(id, error.to_string());
+            }
             Some(error) => learner.observe_unreachable(id, error.to_string()),
         }
         let (model, route) = self.route.names();
@@ -220,20 +225,4 @@ fn detect_and_probe(fleet: &Fleet, handle: &RouteHandle) -> bool {
         "route ready"
     );
     true
-}
-
-fn run_trial(fleet: &Fleet, id: RouteId) {
-    let Some(route) = fleet.route(id) else {
-        return;
-    };
-    let mut request = Request::new(&*route.model.id, vec![Message::text(Role::User, "Hi")]);
-    request.max_tokens = Some(1);
-    let (upstream, target) = (&route.remote.upstream, route.profile().target());
-    let result = match upstream.complete(&target, &UpstreamRequest::new(&request)) {
-        // An engine that is merely full passes its health check. One that is loading does not.
-        Err(Fault::Busy { .. }) if route.remote.is_down() => Err(Fault::Broken),
-        result => result.map(drop),
-    };
-    let learner = &mut fleet.registry().learner;
-    learner.trial_ended(Instant::now(), id, result);
 }

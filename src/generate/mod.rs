@@ -8,7 +8,9 @@ mod check;
 mod choice;
 mod prompt;
 mod refusal;
+mod review;
 mod search_rounds;
+mod set_aside;
 mod tally;
 mod task;
 #[cfg(test)]
@@ -28,8 +30,8 @@ use crate::canonical::{
 use crate::catalog::{Route, ServedModel};
 use crate::engine::{Delta, PromptUsage, ReportedUsage};
 use crate::exchange::{
-    AttemptStart, EventSink, ResumeFrom, ResumeOptions, RoundEnd, RoundResult, Step, Work,
-    WorkStatus,
+    AttemptId, AttemptStart, EventSink, ReplyReview, ResumeFrom, ResumeOptions, RoundEnd,
+    RoundResult, Step, Work, WorkStatus,
 };
 use crate::json::Text;
 use crate::memory::prefetch;
@@ -38,6 +40,7 @@ use crate::routing::Routable;
 use attempt::ChatAttempt;
 use check::RoundCheck;
 use search_rounds::SearchRounds;
+use set_aside::SetAside;
 use task::{ChatTask, TaskOutput};
 use transcript::{Shown, Transcript};
 use usage::{CacheSource, RoundUsage, RunningPrompt};
@@ -61,6 +64,7 @@ pub struct Generate {
     /// The client has seen text that `transcript` no longer tells of.
     has_shown_text: bool,
     search: Option<Box<SearchRounds>>,
+    set_aside: Option<Box<SetAside>>,
 }
 
 /// How far the present round has come.
@@ -239,6 +243,7 @@ impl Work for Generate {
             prompt_source: None,
             has_shown_text: false,
             search,
+            set_aside: None,
             request: Arc::new(request),
         }
     }
@@ -316,7 +321,7 @@ impl Work for Generate {
         let context_length = route.capability().context_length;
         let room = context_length.saturating_sub(route.target.prompt_surplus);
         // Engines refuse a cap of 0, or take it for none. The one token is cut when it comes.
-        let cap = self.transcript.cap_left().map(|cap| cap.max(1));
+        let cap = self.transcript.cap_left(start.from).map(|cap| cap.max(1));
         let cap = cap.filter(|_| start.sends_cap);
         let salt = route.target.dialect.cache_salt;
         let round_and_attempt = (self.request.messages.len() as u64) << 8 | u64::from(start.id.0);
@@ -332,8 +337,14 @@ impl Work for Generate {
         }
     }
 
-    fn change_leader(&mut self, from: ResumeFrom, route: &Route) {
-        if self.transcript.shown() == Shown::Nothing {
+    fn change_leader(
+        &mut self,
+        attempt: AttemptId,
+        from: ResumeFrom,
+        route: &Route,
+        client: &mut EventSink,
+    ) {
+        if self.transcript.is_discarded_by(from) {
             self.running_prompt = None;
             self.transcript.set_room(match self.prompt {
                 PromptSize::Counted(tokens) => {
@@ -346,6 +357,28 @@ impl Work for Generate {
         self.prompt_source = counts_prompt.then(|| CacheSource::of(route));
         self.transcript
             .change_leader(from, route.token_rates().output());
+        if let Some(output) = self.set_aside.take().filter(|it| it.attempt == attempt) {
+            for delta in output.deltas() {
+                self.accept(delta, client);
+            }
+        }
+    }
+
+    fn set_aside(&mut self, attempt: AttemptId, delta: Delta<'_>) -> bool {
+        self.set_aside.take_if(|it| it.attempt != attempt);
+        let new = || Box::new(SetAside::new(attempt));
+        self.set_aside.get_or_insert_with(new).push(delta)
+    }
+
+    fn review(&self, attempt: AttemptId, leads: bool, last: &Delta<'_>) -> Option<ReplyReview> {
+        let Delta::Finished(completion) = last else {
+            return None;
+        };
+        let set_aside = self.set_aside.as_deref().filter(|it| it.attempt == attempt);
+        Some(match leads {
+            true => review::of_leader(&self.transcript, completion),
+            false => review::of_rival(set_aside, completion),
+        })
     }
 
     fn accept(&mut self, delta: Delta<'_>, client: &mut EventSink) -> bool {
@@ -385,6 +418,7 @@ impl Work for Generate {
     }
 
     fn end_round(&mut self, end: RoundEnd, route: Option<Arc<Route>>, client: &mut EventSink) {
+        self.set_aside = None;
         if end == RoundEnd::Cut {
             self.transcript.cut();
         }
@@ -446,7 +480,8 @@ impl Work for Generate {
             output_tokens: self.transcript.tokens_to_hold(),
             prompt_tokens: self.running_prompt.map(|it| it.usage.tokens),
             has_shown_output: self.has_shown_text || self.transcript.shown() != Shown::Nothing,
-            memory_bytes: self.transcript.memory_bytes(),
+            memory_bytes: self.transcript.memory_bytes()
+                + self.set_aside.as_ref().map_or(0, |it| it.bytes),
             searches: self.search.as_ref().map(|search| search.bill()),
         }
     }

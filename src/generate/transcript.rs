@@ -25,6 +25,8 @@ pub struct Transcript {
     call_bytes: usize,
     /// The most text that the leader's reader can be holding back.
     held_bytes: usize,
+    /// Text that follows a call waits with it. Shown alone, it would have to be continued without it.
+    after_calls: Vec<TextAfterCall>,
     inherited: Inherited,
     /// The leading route's rate.
     rate: OutputRate,
@@ -32,6 +34,13 @@ pub struct Transcript {
     last_estimate: u32,
     chunk_tokens_max: u32,
     tokens_at_last_fault: u32,
+}
+
+struct TextAfterCall {
+    choice: u32,
+    text: Text,
+    logprobs: Vec<u8>,
+    tokens: ChunkTokens,
 }
 
 /// What the request says of its output.
@@ -44,6 +53,7 @@ struct Rules {
     /// Each choice has a clone, and all of them share its tables.
     stop: Option<Stop>,
     streams: bool,
+    offers_tools: bool,
     /// How many copies of the output the client's API makes beyond a stream's own events.
     output_copies: usize,
 }
@@ -102,6 +112,7 @@ impl Transcript {
             room: context_length,
             stop: (!request.stop.is_empty()).then(|| Stop::new(&request.stop)),
             streams: request.stream,
+            offers_tools: request.offers_tools(),
             output_copies,
         };
         Self::empty(rules, request.choices as usize)
@@ -126,6 +137,14 @@ impl Transcript {
         tokenizer: Option<&Tokenizer>,
         client: &mut EventSink,
     ) {
+        if self.call_bytes > 0
+            && self.rules.offers_tools
+            && let Piece::Answer(text, logprobs) = piece
+            && (self.choices.get(index as usize))
+                .is_some_and(|it| it.held_calls != Tally::default())
+        {
+            return self.hold_after_call(index, text, logprobs, tokens);
+        }
         let fitting = match tokens {
             ChunkTokens::AtLeast(chunks) if self.rules.cap.is_some() => {
                 self.trim_to_cap(index, piece, chunks, tokenizer)
@@ -169,6 +188,10 @@ impl Transcript {
     /// Ends every open choice as its engine did. Text that our own count put past the cap is
     /// released if the engine kept to the cap by its count.
     pub fn finish(&mut self, completion: Completion, client: &mut EventSink) {
+        for held in std::mem::take(&mut self.after_calls) {
+            let piece = Piece::Answer(held.text.escaped(), &held.logprobs);
+            self.append(held.choice, piece, held.tokens.spent(), client);
+        }
         let cap = self.rules.cap.unwrap_or(u32::MAX);
         let allowed = cap.saturating_mul(self.choices.len() as u32);
         let allowed = allowed.saturating_sub(self.inherited.tokens);
@@ -226,10 +249,11 @@ impl Transcript {
         for choice in &mut self.choices {
             (choice.held_text, choice.held_calls) = Default::default();
         }
+        self.after_calls.clear();
         (self.call_bytes, self.held_bytes, self.last_estimate) = (0, 0, self.estimate());
         let tokens = self.written_tokens();
         let before = std::mem::replace(&mut self.tokens_at_last_fault, tokens);
-        self.shown != Shown::Nothing && tokens > before
+        (self.shown != Shown::Nothing || self.inherited.resent) && tokens > before
     }
 
     /// Opens the choices again, for a redo.
@@ -242,18 +266,32 @@ impl Transcript {
 
     pub fn resume_options(&self) -> ResumeOptions {
         use ResumeFrom::{Answer, Fresh, Trace};
+        let is_unseen = self.shown == Shown::Nothing;
+        let is_full = !is_unseen && self.cap_left(Fresh) == Some(0);
         let points: &[ResumeFrom] = match (self.shown, &self.choices[..]) {
-            (Shown::Nothing, _) => &[Fresh],
             (Shown::Answer, [_]) => &[Answer],
-            (Shown::Trace, [only]) if only.content.is_empty() => &[Trace, Fresh],
-            (Shown::Trace, [_]) => &[Answer, Fresh],
-            _ => &[],
+            (Shown::Answer, _) => &[],
+            (_, [only]) if !only.content.is_empty() => &[Answer, Fresh],
+            (_, [only]) if !only.trace.is_empty() => &[Trace, Fresh],
+            _ if is_full => &[],
+            _ => &[Fresh],
         };
         ResumeOptions {
             points,
             output_tokens: self.written_tokens() - self.written.abandoned_tokens,
-            is_full: self.choices.len() == 1 && self.cap_left() == Some(0),
+            is_full: is_full && self.choices.len() == 1,
+            is_unseen,
+            may_buffer: self.rules.offers_tools,
         }
+    }
+
+    /// Whether an attempt that begins here leaves nothing of the output so far.
+    pub fn is_discarded_by(&self, from: ResumeFrom) -> bool {
+        self.shown == Shown::Nothing && from == ResumeFrom::Fresh
+    }
+
+    pub fn has_text_after_calls(&self) -> bool {
+        !self.after_calls.is_empty()
     }
 
     pub fn resume_text(&self, from: ResumeFrom) -> Option<ResumeText> {
@@ -266,7 +304,7 @@ impl Transcript {
 
     /// Makes way for an attempt that has won the race, on a route that writes at this rate.
     pub fn change_leader(&mut self, from: ResumeFrom, rate: OutputRate) {
-        if self.shown != Shown::Nothing {
+        if !self.is_discarded_by(from) {
             self.inherit(from);
         } else if self.estimate() > 0 || self.written.text_bytes + self.written.logprob_bytes > 0 {
             self.start_over(self.rules.cap);
@@ -275,14 +313,15 @@ impl Transcript {
     }
 
     /// How much a new attempt may write.
-    pub fn cap_left(&self) -> Option<u32> {
-        if self.shown == Shown::Nothing {
+    pub fn cap_left(&self, from: ResumeFrom) -> Option<u32> {
+        if self.is_discarded_by(from) {
             return self.rules.cap;
         }
         // The cap has taken each uncounted chunk for one token.
         let tally = self.written.tally;
         let unseen = tally.estimate(self.rate) - tally.least();
-        Some(self.choices[0].cap.left()?.saturating_sub(unseen))
+        let left = self.choices.iter().filter_map(|it| it.cap.left()).min();
+        Some(left?.saturating_sub(unseen))
     }
 
     pub fn is_over(&self) -> bool {
@@ -352,22 +391,25 @@ impl Transcript {
         self.inherited.tokens.saturating_add(leader)
     }
 
-    /// Closes the count of what the client has seen, for another attempt to go on from.
+    /// Closes the count of the output so far, for another attempt to go on from.
     fn inherit(&mut self, from: ResumeFrom) {
         self.lose_leader();
-        let (tokens, cap_left) = (self.estimate(), self.cap_left());
-        let (choice, written) = (&mut self.choices[0], &mut self.written);
+        let (tokens, cap_left) = (self.estimate(), self.cap_left(from));
+        let written = &mut self.written;
         let is_estimated = self.inherited.is_estimated || !written.tally.is_exact();
         (written.tally, self.tokens_at_last_fault) = (Tally::default(), tokens);
         written.last_trace_piece = None;
-        choice.cap.hand_over(cap_left);
+        self.choices[0].cap.hand_over(cap_left);
         if from == ResumeFrom::Fresh {
-            let trace = std::mem::take(&mut choice.trace);
-            *choice = ChoiceOutput::new(self.rules.stop.as_ref(), cap_left);
-            (choice.trace_start, choice.trace) = (trace.len(), trace);
+            for choice in &mut self.choices {
+                let trace = std::mem::take(&mut choice.trace);
+                *choice = ChoiceOutput::new(self.rules.stop.as_ref(), cap_left);
+                (choice.trace_start, choice.trace) = (trace.len(), trace);
+            }
             (written.trace_tokens, written.abandoned_tokens) = (tokens, tokens);
             written.unsent_logprob_bytes = 0;
         }
+        let choice = &self.choices[0];
         self.inherited = Inherited {
             tokens,
             abandoned_tokens: written.abandoned_tokens,
@@ -378,6 +420,27 @@ impl Transcript {
             resent_trace_tokens: written.trace_tokens - written.abandoned_tokens,
             resent_content_tokens: tokens - written.trace_tokens,
         };
+    }
+
+    #[cold]
+    fn hold_after_call(
+        &mut self,
+        choice: u32,
+        text: Escaped<'_>,
+        logprobs: &[u8],
+        tokens: ChunkTokens,
+    ) {
+        let bytes = text.len() + logprobs.len();
+        self.push_held(choice, HeldOutput::Text { bytes }, tokens);
+        if self.held_bytes > TEXT_BYTES_MAX {
+            return self.choices[choice as usize].cut(FinishReason::Length);
+        }
+        self.after_calls.push(TextAfterCall {
+            choice,
+            text: text.into(),
+            logprobs: logprobs.to_vec(),
+            tokens,
+        });
     }
 
     /// The part of an uncounted piece that fits the cap, unless all of it does.

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::CacheEstimate;
+use super::capacity::Asker;
 use super::counters::{SampleState, Snapshot};
 use super::id::RouteId;
 use super::index::PrefixMatch;
+use super::pace::{Pace, TYPICAL_COMPLETION_TOKENS};
 use super::predictor::{Prediction, Workload};
-use super::request::{PickOptions, RoutedRequest};
+use super::request::{PickOptions, Reach, RoutedRequest};
 use super::route::{Routable, RouteCore};
 use super::time::Micros;
 use crate::canonical::{Demand, Money, Purpose, Tokens};
@@ -27,8 +29,6 @@ const EVICTION_SECONDS_MAX: f32 = 4.0;
 const HIT_LIKELY: f32 = 0.5;
 /// The hedge window counts on a cache hit only from this hit rate up.
 const HIT_SURE: f32 = 0.9;
-/// The length of answer by which routes' costs are compared.
-const TYPICAL_COMPLETION_TOKENS: u32 = 256;
 /// Measuring a route is costly if the request gives up more cached tokens than this.
 const MEASURING_TOKENS_MAX: u32 = 256;
 /// Measuring a route is costly if its prefill takes this much longer than the best route's. A
@@ -43,10 +43,9 @@ const COSTLY_PICKS: u32 = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
     Good,
-    FailedThisRequest,
     /// The route may hold another model, which verification has yet to rule out.
     Unchecked,
-    /// Errors have taken the route out, for this workspace or for all.
+    /// Errors have taken the route out, for this workspace or for all, or its engine is draining.
     LastResort,
 }
 
@@ -60,7 +59,8 @@ pub(super) struct Candidate {
     pub prediction: Prediction,
     pub window: f32,
     pub stall_window: f32,
-    /// The prediction, plus allowances for errors, signs of a hang and what it would evict.
+    pace: Pace,
+    /// The prediction, plus allowances for errors, signs of a hang, what it would evict and slow output.
     expected: f32,
     tier: Tier,
     overflow: bool,
@@ -108,9 +108,11 @@ impl Chooser<'_> {
             let tier = self.tier(core, &snapshot);
             let own_slot = u32::from(self.granted == Some(id));
             let in_flight = counters.in_flight().saturating_sub(own_slot);
-            if let Some(until) = counters.cooling_until(self.now) {
+            let asker = Asker::Workspace(self.request.workspace);
+            let allowance = counters.allowance(self.now, asker, spec.max_concurrent);
+            if let Some(until) = allowance.paused_until {
                 cooling.push((tier, until));
-            } else if own_slot == 0 && spec.max_concurrent.is_some_and(|max| in_flight >= max) {
+            } else if own_slot == 0 && allowance.limit.is_some_and(|max| in_flight >= max) {
                 full.push((tier, id));
             } else {
                 let matched = matches.iter().find(|matched| matched.route == id);
@@ -124,10 +126,11 @@ impl Chooser<'_> {
         let tiers = (open.iter().map(|(_, candidate)| candidate.tier))
             .chain(full.iter().map(|&(tier, _)| tier))
             .chain(soon.map(|&(tier, _)| tier));
-        let best = tiers.min().unwrap_or(Tier::LastResort);
+        let Some(best) = tiers.min().or(cooling.iter().map(|&(tier, _)| tier).min()) else {
+            return Decision::NoRoute;
+        };
         // While an attempt is live, a doubtful route is neither used nor waited for.
-        let needless = self.options.racing && best >= Tier::Unchecked;
-        if needless || (open.is_empty() && full.is_empty() && cooling.is_empty()) {
+        if best >= Tier::Unchecked && (self.options.racing || self.options.reach != Reach::Any) {
             return Decision::NoRoute;
         }
         open.retain(|(_, it)| it.tier == best);
@@ -157,13 +160,10 @@ impl Chooser<'_> {
 
     fn tier(&self, core: &RouteCore, snapshot: &Snapshot) -> Tier {
         let (route, workspace) = (&core.counters, self.request.workspace);
-        if snapshot.avoided_by.contains(workspace) || route.strikes.avoided_by().contains(workspace)
-        {
+        if route.is_failing(snapshot, workspace) || snapshot.is_draining {
             Tier::LastResort
         } else if core.spec.unchecked {
             Tier::Unchecked
-        } else if self.options.failed.contains(&route.id) {
-            Tier::FailedThisRequest
         } else {
             Tier::Good
         }
@@ -218,7 +218,8 @@ impl Chooser<'_> {
                 ..mean
             },
             window: forecast.window(forecast.predict(&cautious_workload).first_token + overdue),
-            stall_window: forecast.stall_window(),
+            stall_window: snapshot.pace.stall_window(self.request.workspace),
+            pace: snapshot.pace,
             expected,
             tier,
             overflow: spec.overflow,
@@ -235,8 +236,18 @@ impl Chooser<'_> {
         if let Some(granted) = open.iter().find(|(_, it)| Some(it.route) == self.granted) {
             return Some(*granted);
         }
+        let has_failed = |it: &Candidate| self.options.failed.contains(&it.route);
+        if open.iter().any(|(_, it)| !has_failed(it)) {
+            open.retain(|(_, it)| !has_failed(it));
+        }
         if open.iter().any(|(_, it)| !it.overflow && !it.saturated) {
             open.retain(|(_, it)| !it.overflow);
+        }
+        let speeds = open.iter().filter_map(|(_, it)| it.pace.token_seconds);
+        if let Some(fastest) = speeds.reduce(f32::min) {
+            for (_, candidate) in &mut open {
+                candidate.expected += candidate.pace.seconds_lost(fastest);
+            }
         }
         let lowest = open.iter().map(|(_, it)| it.expected).reduce(f32::min)?;
         let near_max = lowest * NEAR_RATIO + NEAR_SECONDS;

@@ -1,19 +1,22 @@
 //! What all shards share of one route: atomics that they write, and the learner's snapshot.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use arc_swap::ArcSwap;
 
 use super::cache::CacheModel;
+use super::capacity::{Allowance, Asker, LearnedCapacity};
+use super::ending::FinishReasons;
 use super::health::{Strikes, Workspaces};
 use super::id::RouteId;
+use super::pace::Pace;
 use super::predictor::Forecast;
 use super::pressure::Pressure;
 use super::rates::TokenRates;
 use super::status::Totals;
-use super::time::{Micros, micros, seconds};
+use super::time::{Micros, seconds};
+use super::trial::TrialRequests;
 
 /// What the learner last published.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,12 +24,15 @@ pub(super) struct Snapshot {
     /// The newest limit, which may be lower than the one under which a slot was taken.
     pub max_concurrent: Option<u32>,
     pub avoided_by: Workspaces,
+    /// The engine says that it wants no new requests.
+    pub is_draining: bool,
     pub error_rate: f32,
     /// The workspaces whose errors make up `error_rate`.
     pub errors_of: Workspaces,
     pub sample_state: SampleState,
     pub pressure: Pressure,
     pub forecast: Forecast,
+    pub pace: Pace,
     pub cache: CacheModel,
 }
 
@@ -45,19 +51,22 @@ pub(super) struct RouteCounters {
     pub backlog: PrefillQueue,
     pub totals: Totals<AtomicU64>,
     pub rates: TokenRates,
+    pub capacity: LearnedCapacity,
+    pub trials: TrialRequests,
+    pub finish_reasons: FinishReasons,
+    /// The engine has no trace of attempts that have been silent since before this time.
+    pub forgotten_before: AtomicU64,
+    /// An attempt that may be loading the engine's model awaits its answer.
+    pub has_loader: AtomicBool,
     in_flight: AtomicU32,
     /// The prompt tokens that the route has been sent. The count wraps around.
     tokens_sent: AtomicU32,
-    cooling_until: AtomicU64,
     penalized_until: AtomicU64,
     last_token: AtomicU64,
     last_health_answer: AtomicU64,
 }
 
 impl RouteCounters {
-    const COOLING_DEFAULT: Duration = Duration::from_millis(500);
-    const COOLING_MIN: Duration = Duration::from_millis(50);
-    const COOLING_MAX: Duration = Duration::from_secs(600);
     /// A silence counts against a route for this many times its length.
     const SILENCE_PENALTY_FACTOR: u64 = 10;
     const SILENCE_PENALTY_MAX: Micros = 30_000_000;
@@ -73,9 +82,13 @@ impl RouteCounters {
             backlog: PrefillQueue::default(),
             totals: Totals::default(),
             rates: TokenRates::default(),
+            capacity: LearnedCapacity::default(),
+            trials: TrialRequests::default(),
+            finish_reasons: FinishReasons::default(),
+            forgotten_before: AtomicU64::new(0),
+            has_loader: AtomicBool::new(false),
             in_flight: AtomicU32::new(0),
             tokens_sent: AtomicU32::new(0),
-            cooling_until: AtomicU64::new(0),
             penalized_until: AtomicU64::new(0),
             last_token: AtomicU64::new(0),
             last_health_answer: AtomicU64::new(now),
@@ -103,19 +116,26 @@ impl RouteCounters {
         self.tokens_sent.fetch_add(tokens, Relaxed);
     }
 
-    pub fn cool(&self, now: Micros, retry_after: Option<Duration>) {
-        let pause = retry_after.unwrap_or(Self::COOLING_DEFAULT);
-        let pause = pause.clamp(Self::COOLING_MIN, Self::COOLING_MAX);
-        self.cooling_until.fetch_max(now + micros(pause), Relaxed);
+    /// What the engine's refusals allow, with the limit held to the `configured` one.
+    pub fn allowance(&self, now: Micros, asker: Asker, configured: Option<u32>) -> Allowance {
+        let learned = self.capacity.allowance(now, asker);
+        let limit = learned.limit.into_iter().chain(configured).min();
+        Allowance { limit, ..learned }
     }
 
-    pub fn cooling_until(&self, now: Micros) -> Option<Micros> {
-        Some(self.cooling_until.load(Relaxed)).filter(|&until| until > now)
+    /// Whether errors have taken the route out for this workspace.
+    pub fn is_failing(&self, snapshot: &Snapshot, workspace: u64) -> bool {
+        snapshot.avoided_by.contains(workspace) || self.strikes.avoided_by().contains(workspace)
+    }
+
+    /// Whether the route has given nobody a token since then.
+    pub fn is_silent_since(&self, since: Micros) -> bool {
+        self.last_token.load(Relaxed) <= since
     }
 
     /// Notes a lost race. If nobody had a token meanwhile, the whole route may be hanging.
     pub fn note_silence(&self, now: Micros, since: Micros) {
-        if self.last_token.load(Relaxed) <= since {
+        if self.is_silent_since(since) {
             let penalty = now.saturating_sub(since) * Self::SILENCE_PENALTY_FACTOR;
             let until = now + penalty.min(Self::SILENCE_PENALTY_MAX);
             self.penalized_until.fetch_max(until, Relaxed);

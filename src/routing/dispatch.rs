@@ -8,15 +8,21 @@ use std::time::{Duration, Instant};
 use super::cache::CacheEstimate;
 use super::chooser::Candidate;
 use super::counters::RouteCounters;
+use super::ending::ReplyTraits;
+use super::hedge_budget::HedgePool;
 use super::predictor::Workload;
-use super::report::{AttemptReport, FinishedAttempt, Observation};
+use super::report::{FinishedAttempt, Observation};
 use super::request::{PickOptions, RoutedRequest};
 use super::route::Routable;
 use super::time::{Micros, micros, seconds};
 use crate::canonical::{Fault, Purpose, Tokens};
 
-/// A stream that has already had a gap is allowed one this many times as long.
-const OWN_GAP_FACTOR: u64 = 2;
+/// A stream that has outlasted a stall is allowed a gap this many times as long.
+const OWN_GAP_FACTOR: f32 = 2.0;
+/// A running stream reports its speed when it is this old, and each time that its age has doubled.
+const SPEED_REPORT_AGE: Micros = 1 << 20;
+/// A pause longer than this is put to a trial, since it may be meant for one request alone.
+const UNTRIED_PAUSE_MAX: Duration = Duration::from_secs(10);
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +34,8 @@ pub enum AttemptEnd {
     },
     /// It lost a race, so it was at least this slow.
     Lost,
+    /// It was overdue, and lost to an attempt that began later on another route.
+    Outrun,
     /// It ended for reasons that say nothing of the route.
     Abandoned,
     InvalidOutput,
@@ -47,6 +55,7 @@ pub struct Dispatch<R: Routable> {
     window: f32,
     stall_window: f32,
     resends_text: bool,
+    traits: Option<ReplyTraits>,
     phase: DispatchPhase,
 }
 
@@ -54,7 +63,7 @@ enum DispatchPhase {
     Waiting {
         /// The attempt's part of the route's backlog.
         work: Micros,
-        racing: bool,
+        racing: Option<HedgePool>,
     },
     Streaming(StreamTiming),
 }
@@ -77,6 +86,7 @@ impl<R: Routable> Dispatch<R> {
         route: Arc<R>,
         options: &PickOptions,
         chosen: &Candidate,
+        racing: Option<HedgePool>,
     ) -> Self {
         let started = request.epoch().micros(now);
         let counters = &route.core().counters;
@@ -91,7 +101,6 @@ impl<R: Routable> Dispatch<R> {
             Purpose::Resume => count(&counters.totals.failovers, 1),
             Purpose::Redo => count(&counters.totals.redos, 1),
         }
-        let racing = options.racing;
         Self {
             request,
             route,
@@ -103,6 +112,7 @@ impl<R: Routable> Dispatch<R> {
             window: chosen.window,
             stall_window: chosen.stall_window,
             resends_text: options.extra_tokens > 0,
+            traits: None,
             phase: DispatchPhase::Waiting { work, racing },
         }
     }
@@ -119,9 +129,32 @@ impl<R: Routable> Dispatch<R> {
 
     /// How long a gap between tokens may last before another route should race.
     pub fn stall_window(&self) -> Duration {
-        let own_gap = self.stream().map_or(0, |stream| stream.longest_gap);
-        let own_window = Duration::from_micros(own_gap * OWN_GAP_FACTOR);
-        Duration::from_secs_f32(self.stall_window).max(own_window)
+        Duration::from_secs_f32(self.stall_window)
+    }
+
+    /// The seconds from its first token to its last.
+    pub fn streamed_seconds(&self) -> f32 {
+        let span = |stream: &StreamTiming| seconds(stream.last.saturating_sub(stream.first));
+        self.stream().map_or(0.0, span)
+    }
+
+    /// Whether errors have taken the route out for this request's workspace.
+    pub fn is_route_failing(&self) -> bool {
+        let route = self.counters();
+        route.is_failing(&route.snapshot.load(), self.request.workspace)
+    }
+
+    /// Whether the engine's own figures show that it is not working on an attempt so long silent.
+    pub fn is_forgotten(&self, silent_since: Instant) -> bool {
+        self.request.epoch().micros(silent_since) < self.counters().forgotten_before.load(Relaxed)
+    }
+
+    /// Asks for a trial if the route has given nobody a token since then.
+    pub fn try_route_if_silent(&self, now: Instant, since: Instant) {
+        let (route, epoch) = (self.counters(), self.request.epoch());
+        if route.is_silent_since(epoch.micros(since)) && !self.is_route_failing() {
+            route.trials.ask(epoch.micros(now));
+        }
     }
 
     /// When the route last gave anyone a token, or answered a health check.
@@ -132,7 +165,7 @@ impl<R: Routable> Dispatch<R> {
 
     pub fn first_token(&mut self, now: Instant) {
         let DispatchPhase::Waiting { work, racing } = self.phase else {
-            return self.progress(now);
+            return;
         };
         let now = self.request.epoch().micros(now);
         let (route, model) = (self.counters(), &self.request.model);
@@ -141,8 +174,8 @@ impl<R: Routable> Dispatch<R> {
         route.note_token(now);
         let index = &model.router.index;
         index.insert(now, &self.request.prefix, route.id, route.tokens_sent());
-        if racing {
-            model.hedge_budget.end_race();
+        if let Some(pool) = racing {
+            model.hedge_budget.end_race(pool, self.request.workspace);
         }
         let awaits_usage = self.cache_estimate.is_large();
         if !awaits_usage {
@@ -157,14 +190,34 @@ impl<R: Routable> Dispatch<R> {
         });
     }
 
-    /// Notes a later read that held tokens.
-    pub fn progress(&mut self, now: Instant) {
+    /// Notes a later read that held tokens. `tokens` counts all of the attempt's so far.
+    pub fn progress(&mut self, now: Instant, tokens: u32) {
         let now = self.request.epoch().micros(now);
-        if let DispatchPhase::Streaming(stream) = &mut self.phase {
-            stream.longest_gap = stream.longest_gap.max(now.saturating_sub(stream.last));
-            stream.last = now;
-        }
         self.counters().note_token(now);
+        let DispatchPhase::Streaming(stream) = &mut self.phase else {
+            return;
+        };
+        let (gap, age) = (
+            now.saturating_sub(stream.last),
+            now.saturating_sub(stream.first),
+        );
+        stream.last = now;
+        if gap > stream.longest_gap {
+            stream.longest_gap = gap;
+            if seconds(gap) >= self.stall_window {
+                self.stall_window = OWN_GAP_FACTOR * seconds(gap);
+            }
+        }
+        let has_doubled = || age.leading_zeros() < age.saturating_sub(gap).leading_zeros();
+        if age >= SPEED_REPORT_AGE && has_doubled() {
+            self.report_speed(tokens);
+        }
+    }
+
+    /// Notes what the reply was like, once its engine has ended it.
+    pub fn note_traits(&mut self, traits: ReplyTraits) {
+        self.counters().finish_reasons.note(traits.ending);
+        self.traits = Some(traits);
     }
 
     /// Notes that reading had been paused until now, so that the gap is not the route's.
@@ -184,6 +237,7 @@ impl<R: Routable> Dispatch<R> {
                 cached_reported,
             } => self.finish(now, tokens, cached_reported),
             AttemptEnd::Lost => self.lose(now),
+            AttemptEnd::Outrun => self.lose_when_overdue(now),
             AttemptEnd::Abandoned => {}
             AttemptEnd::InvalidOutput => count(&self.counters().totals.invalid_outputs, 1),
             AttemptEnd::Failed(fault) => self.fail(now, fault),
@@ -206,13 +260,17 @@ impl<R: Routable> Dispatch<R> {
             index.insert_count(now, &self.request.prefix, route.id, tokens.prompt);
         }
         let stream = self.stream();
-        let each_choice = tokens.completion as f32 / self.request.demand.choices.max(1) as f32;
+        let each_choice = self.of_each_choice(tokens.completion);
         self.report(Observation::Finished(FinishedAttempt {
+            workspace: self.request.workspace,
             started: self.request.epoch().instant(self.started),
             cache_estimate: self.cache_estimate,
             cached_share: cached_reported.then_some(cached_share),
             longest_gap: (stream.filter(|it| it.last > it.first)).map(|it| seconds(it.longest_gap)),
             tokens_per_second: stream.and_then(|it| it.speed(self.started, each_choice)),
+            token_seconds: stream.and_then(|it| it.token_seconds(each_choice)),
+            reply_tokens: (!self.resends_text).then_some(each_choice),
+            traits: self.traits,
         }));
     }
 
@@ -226,33 +284,63 @@ impl<R: Routable> Dispatch<R> {
                 if waited >= self.window {
                     route.note_silence(now, self.started);
                 }
-                if racing {
-                    self.request.model.hedge_budget.note_waste(now);
+                if let Some(pool) = racing {
+                    let budget = &self.request.model.hedge_budget;
+                    budget.note_waste(now, pool, self.request.workspace);
                 }
-                self.report(Observation::Lost { workload, waited });
+                self.report(Observation::Lost {
+                    workload,
+                    waited,
+                    was_silent: route.is_silent_since(self.started),
+                });
             }
         }
     }
 
+    /// A late first token is no fault of a route that is giving others theirs.
+    fn lose_when_overdue(&self, now: Micros) {
+        self.lose(now);
+        let route = self.counters();
+        if self.stream().is_some() || route.is_silent_since(self.started) {
+            self.request.strike(route, Fault::Outrun);
+        }
+    }
+
     fn fail(&self, now: Micros, fault: Fault) {
-        let (route, workspace) = (self.counters(), self.request.workspace);
+        let route = self.counters();
         match fault {
-            Fault::Rejected(_) | Fault::ContextOverflow { .. } => {}
+            Fault::ContextOverflow { .. } => {}
+            Fault::Rejected(refusal) if refusal.is_the_requests() => {}
+            Fault::Rejected(_) | Fault::Empty => {
+                route.trials.ask(now);
+                self.report(Observation::Doubted);
+            }
             Fault::Busy { retry_after } => {
                 count(&route.totals.busy, 1);
-                route.cool(now, retry_after);
+                let (workspace, others) = (self.request.workspace, route.in_flight() - 1);
+                (route.capacity).note_refusal(now, Some(workspace), others, retry_after);
+                if retry_after > Some(UNTRIED_PAUSE_MAX) {
+                    route.trials.ask(now);
+                }
             }
-            Fault::Unreachable
-            | Fault::Broken
-            | Fault::Misconfigured { .. }
-            | Fault::Silent
-            | Fault::Empty
-            | Fault::Outrun => {
-                count(&route.totals.errors, 1);
-                route.strikes.add(workspace, fault);
-                self.report(Observation::Failed { workspace, fault });
+            Fault::Unfinished => {
+                route.trials.ask(now);
+                self.request.blame(route, fault);
             }
+            _ => self.request.blame(route, fault),
         }
+    }
+
+    #[cold]
+    fn report_speed(&self, tokens: u32) {
+        let each_choice = self.of_each_choice(tokens);
+        if let Some(token_seconds) = self.stream().and_then(|it| it.token_seconds(each_choice)) {
+            self.report(Observation::Flowing { token_seconds });
+        }
+    }
+
+    fn of_each_choice(&self, tokens: u32) -> f32 {
+        tokens as f32 / self.request.demand.choices.max(1) as f32
     }
 
     fn report_first_token(&self, at: Micros) {
@@ -264,8 +352,7 @@ impl<R: Routable> Dispatch<R> {
     }
 
     fn report(&self, observation: Observation) {
-        let (route, reports) = (self.counters().id, &self.request.model.router.reports);
-        _ = reports.push(AttemptReport { route, observation });
+        self.request.report(self.counters().id, observation);
     }
 
     fn stream(&self) -> Option<&StreamTiming> {
@@ -286,8 +373,8 @@ impl<R: Routable> Drop for Dispatch<R> {
         match self.phase {
             DispatchPhase::Waiting { work, racing } => {
                 route.backlog.withdraw(self.ended, self.started, work);
-                if racing {
-                    model.hedge_budget.end_race();
+                if let Some(pool) = racing {
+                    model.hedge_budget.end_race(pool, self.request.workspace);
                 }
             }
             DispatchPhase::Streaming(stream) if stream.awaits_usage => {
@@ -295,11 +382,18 @@ impl<R: Routable> Drop for Dispatch<R> {
             }
             DispatchPhase::Streaming(_) => {}
         }
-        model.queue.release(route);
+        model.queue.release(self.ended, route);
     }
 }
 
 impl StreamTiming {
+    /// The longest gap is left out, since it may be the model's own silence.
+    fn token_seconds(&self, tokens: f32) -> Option<f32> {
+        let span = (self.last.saturating_sub(self.first)).saturating_sub(self.longest_gap);
+        let gaps = tokens - 2.0;
+        (!self.was_paused && gaps >= 1.0 && span > 0).then(|| seconds(span) / gaps)
+    }
+
     fn speed(&self, started: Micros, tokens: f32) -> Option<f32> {
         // Tokens that came all at once were made at some time since the start.
         let (tokens, span) = match self.last.saturating_sub(self.first) {

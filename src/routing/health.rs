@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use crate::canonical::Fault;
 
-const STRIKES_MAX: u32 = 3;
+pub(super) const STRIKES_MAX: u32 = 3;
+/// So many errors with nothing served between them flag a route that is still in rotation.
+const ERRORS_FLAGGED: u32 = 2;
 const ERROR_RATE_MAX: f32 = 0.5;
 /// The weight of one attempt in the error rate. From a rate of 0, it takes 11 errors to pass the
 /// limit.
@@ -18,7 +20,7 @@ const BACK_OFF_MAX: Duration = Duration::from_secs(30);
 /// A route that has stayed in this long starts again from the shortest back-off.
 const BACK_OFF_MEMORY: Duration = Duration::from_secs(60);
 /// A trial whose result never came is asked for again.
-const TRIAL_WAIT_MAX: Duration = Duration::from_secs(120);
+pub(super) const TRIAL_WAIT_MAX: Duration = Duration::from_secs(120);
 
 /// A set that holds no workspace, exactly one, or all. A second workspace makes it all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,10 +61,10 @@ pub(super) struct Strikes {
 
 impl Strikes {
     pub fn add(&self, workspace: u64, fault: Fault) {
-        // A broken reply can be bad luck. The other faults will meet the next request too.
+        // These faults will meet the next request too. The others can be bad luck.
         let weight = match fault {
-            Fault::Broken | Fault::Empty | Fault::Outrun => 1,
-            _ => STRIKES_MAX,
+            Fault::Unreachable | Fault::Misconfigured { .. } | Fault::Silent => STRIKES_MAX,
+            _ => 1,
         };
         Workspaces::add_to(&self.of, Workspaces::only(workspace));
         let more = |count| (count < STRIKES_MAX).then_some(count + weight);
@@ -94,6 +96,8 @@ pub(super) struct RouteHealth {
     pub error_rate: f32,
     pub errors_of: Workspaces,
     pub last_fault: Option<Fault>,
+    /// The errors since the route last served a reply or a trial. An outage counts as enough.
+    errors_in_a_row: u32,
     outage: Option<Outage>,
     back_off: Duration,
     readmitted: Instant,
@@ -115,6 +119,7 @@ impl RouteHealth {
             error_rate: 0.0,
             errors_of: Workspaces::NONE,
             last_fault: None,
+            errors_in_a_row: 0,
             outage: None,
             back_off: Duration::ZERO,
             readmitted: now,
@@ -125,6 +130,11 @@ impl RouteHealth {
 
     pub fn awaits_trial(&self) -> bool {
         self.outage.is_some()
+    }
+
+    /// Whether the route has failed, and served nothing since.
+    pub fn is_unproven(&self) -> bool {
+        self.errors_in_a_row >= ERRORS_FLAGGED
     }
 
     pub fn is_ejected(&self) -> bool {
@@ -139,12 +149,16 @@ impl RouteHealth {
     pub fn note_error(&mut self, workspace: u64, fault: Fault) {
         self.error_rate += (1.0 - self.error_rate) * ERROR_RATE_WEIGHT;
         self.errors_of = self.errors_of.and(Workspaces::only(workspace));
+        self.errors_in_a_row = self.errors_in_a_row.saturating_add(1);
         self.last_fault = Some(fault);
     }
 
     /// A reply that began during an ejection and finished is as good as a trial.
     pub fn note_success(&mut self, now: Instant, started: Instant, strikes: &Strikes) {
         self.error_rate *= 1.0 - ERROR_RATE_WEIGHT;
+        if self.outage.is_none_or(|outage| started >= outage.since) {
+            self.errors_in_a_row = 0;
+        }
         if self.is_ejected() && self.outage.is_some_and(|outage| started >= outage.since) {
             self.readmit(now, strikes);
         }
@@ -187,15 +201,18 @@ impl RouteHealth {
     }
 
     pub fn end_trial(&mut self, now: Instant, result: Result<(), Fault>, strikes: &Strikes) {
-        let Some(outage) = &mut self.outage else {
-            return;
-        };
         match result {
-            // An engine that refuses the trial's wording is still answering.
-            Ok(()) | Err(Fault::Rejected(_) | Fault::ContextOverflow { .. }) => {
-                self.readmit(now, strikes);
+            Ok(()) => {
+                self.errors_in_a_row = 0;
+                if self.outage.is_some() {
+                    self.readmit(now, strikes);
+                }
             }
-            Err(Fault::Busy { .. }) => outage.next_trial = now + BACK_OFF_MIN,
+            Err(Fault::Busy { .. }) => {
+                if let Some(outage) = &mut self.outage {
+                    outage.next_trial = now + BACK_OFF_MIN;
+                }
+            }
             Err(fault) => {
                 self.last_fault = Some(fault);
                 self.take_out(now, Workspaces::ALL, true);
@@ -206,6 +223,9 @@ impl RouteHealth {
     fn take_out(&mut self, now: Instant, avoided_by: Workspaces, trials: bool) {
         if self.outage.is_none() && now >= self.readmitted + BACK_OFF_MEMORY {
             self.back_off = Duration::ZERO;
+        }
+        if avoided_by != Workspaces::NONE {
+            self.errors_in_a_row = self.errors_in_a_row.max(ERRORS_FLAGGED);
         }
         let mut next_trial = now;
         if avoided_by == Workspaces::ALL || !trials {

@@ -11,13 +11,14 @@ use twox_hash::XxHash3_64;
 use super::history::RouteHistory;
 use super::id::RouteId;
 use super::index::PrefixIndex;
+use super::oddity::Oddity;
 use super::recent::RecentSpeed;
 use super::report::{AttemptReport, Observation, REPORTS_MAX};
 use super::route::{RouteCore, RouteSpec};
 use super::route_set::RouteSet;
-use super::shared::{ModelNumber, ModelPerformance, ModelShared, RouterShared};
+use super::shared::{ModelNumber, ModelPerformance, ModelShared, QUEUE_WAIT_DEFAULT, RouterShared};
 use super::status::{Load, RouteStatus};
-use super::time::Epoch;
+use super::time::{Epoch, micros};
 use crate::canonical::Fault;
 
 /// How often [`Learner::tick`] should be called.
@@ -71,6 +72,7 @@ impl Learner {
                 router: self.shared.clone(),
                 prefix_salt: XxHash3_64::oneshot(salt.as_ref()),
                 queue: Default::default(),
+                queue_wait: micros(QUEUE_WAIT_DEFAULT).into(),
                 hedge_budget: Default::default(),
                 passed_over: Default::default(),
                 performance: Default::default(),
@@ -167,6 +169,33 @@ impl Learner {
             history.health_check_error = Some(reason);
             history.health.note_missed_health_check();
         }
+    }
+
+    /// Notes a health page that says that the engine is not ready. If the engine has answered before,
+    /// it is draining or restarting, and gets nothing new even if it would still serve it.
+    pub fn observe_not_ready(&mut self, route: RouteId, reason: String) {
+        self.observe_unreachable(route, reason);
+        if let Some(history) = self.routes.get_mut(&route) {
+            history.is_draining = history.has_answered;
+            history.publish(self.last_tick);
+        }
+    }
+
+    /// A sudden change in the route's replies since the last call.
+    pub fn take_oddity(&mut self, route: RouteId) -> Option<Oddity> {
+        self.routes.get_mut(&route)?.oddities.take()
+    }
+
+    /// Whether the route has attempts now, or has had one in the last seconds.
+    pub fn is_in_use(&self, now: Instant, route: RouteId) -> bool {
+        let history = self.routes.get(&route);
+        history.is_some_and(|history| history.is_in_use(now))
+    }
+
+    /// Whether a reply of this route's that names no finish reason has been cut.
+    pub fn expects_finish_reasons(&self, route: RouteId) -> bool {
+        let history = self.routes.get(&route);
+        history.is_some_and(|history| history.core.counters.finish_reasons.are_usual())
     }
 
     /// How many of the route's replies have failed validation since the last call.

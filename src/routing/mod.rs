@@ -9,15 +9,20 @@
 //! has to contain a [`RouteCore`], and a dispatch hands that route back.
 
 mod cache;
+mod capacity;
 mod chooser;
 mod counters;
 mod dispatch;
+mod ending;
 mod health;
 mod hedge_budget;
 mod history;
 mod id;
+mod idleness;
 mod index;
 mod learner;
+mod oddity;
+mod pace;
 mod placement;
 mod predictor;
 mod prefix;
@@ -34,15 +39,19 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod time;
+mod trial;
 
 pub use dispatch::{AttemptEnd, Dispatch};
+pub use ending::{FinishReasons, ReplyEnding, ReplyTraits};
 pub use id::RouteId;
 pub use learner::{Learner, TICK};
+pub use oddity::Oddity;
 pub use placement::{Pick, Placement};
 pub use prefix::Prefix;
 pub use rates::{OutputRate, TokenRates};
-pub use request::PickOptions;
-pub use route::{Routable, RouteCore, RouteSpec};
+pub use request::{PickOptions, Reach};
+pub use route::{LoadingClaim, Routable, RouteCore, RouteSpec};
 pub use route_set::{RouteSet, Unmet};
-pub use shared::ModelPerformance;
+pub use shared::{ModelPerformance, QUEUE_WAIT_DEFAULT};
 pub use status::{Load, Quantiles, RouteState, RouteStatus, Totals};
+pub use trial::TrialResult;

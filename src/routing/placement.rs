@@ -1,6 +1,7 @@
 //! Picks a route for each attempt of one request, and queues the request when there is no room.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -9,16 +10,19 @@ use smallvec::SmallVec;
 use super::chooser::{Candidate, Chooser, Decision};
 use super::counters::RouteCounters;
 use super::dispatch::Dispatch;
+use super::hedge_budget::HedgePool;
 use super::id::RouteId;
 use super::index::PrefixMatch;
-use super::queue::{WaitEnd, WaiterId};
-use super::request::{PickOptions, RoutedRequest};
+use super::queue::{Urgency, WaitEnd, WaiterId};
+use super::request::{PickOptions, Reach, RoutedRequest};
 use super::route::{CurrentRoutes, Routable};
 use super::time::{Micros, micros, seconds};
-use crate::canonical::{Demand, Purpose};
+use super::trial::TrialResult;
+use crate::canonical::{Abilities, Demand, Fault, Purpose};
 use crate::memory::prefetch;
 
-pub(super) const QUEUE_WAIT_MAX: Duration = Duration::from_secs(30);
+/// A resume waits this much longer than a new request for a full route, whose attempts will end.
+pub(super) const RESUME_WAIT_MAX: Duration = Duration::from_secs(600);
 /// A waiter looks again this often, since a route may have been readmitted.
 const QUEUE_RECHECK: Duration = Duration::from_millis(250);
 /// A hedge starts no sooner than this share of its own predicted time after the attempt before it.
@@ -32,7 +36,7 @@ pub enum Pick<R: Routable> {
     Wait {
         until: Instant,
     },
-    /// The queue is full, or the wait would pass its bound.
+    /// The queue is full, or the wait would pass its bound, or the pick was not to wait.
     Overloaded,
     /// No route can take this attempt.
     NoRoute,
@@ -41,12 +45,14 @@ pub enum Pick<R: Routable> {
 pub struct Placement<R> {
     routes: Arc<CurrentRoutes<R>>,
     request: Arc<RoutedRequest>,
+    last_pick: Micros,
     last_dispatch: Option<Micros>,
     waiter: Option<WaiterId>,
     /// The route on which the queue has handed this request a slot.
     granted: Option<Arc<RouteCounters>>,
-    /// When the present wait for room must end.
+    /// When the wait for room must end. An engine that turns out to be full does not reset it.
     deadline: Option<Micros>,
+    is_displaced: bool,
     seen: SmallVec<[SeenPrompt; 1]>,
 }
 
@@ -62,10 +68,12 @@ impl<R: Routable> Placement<R> {
         Self {
             routes,
             request: Arc::new(request),
+            last_pick: 0,
             last_dispatch: None,
             waiter: None,
             granted: None,
             deadline: None,
+            is_displaced: false,
             seen: SmallVec::new(),
         }
     }
@@ -73,6 +81,7 @@ impl<R: Routable> Placement<R> {
     /// A refusal keeps the request's place in the queue, since a pick with wider options may
     /// follow.
     pub fn pick(&mut self, now: Instant, options: &PickOptions, waker: &Waker) -> Pick<R> {
+        self.last_pick = self.request.epoch().micros(now);
         let pick = match options.racing {
             true => self.pick_rival(now, options),
             false => self.pick_or_queue(now, options, waker),
@@ -83,6 +92,39 @@ impl<R: Routable> Placement<R> {
             Pick::Overloaded | Pick::NoRoute => {}
         }
         pick
+    }
+
+    /// Says that an engine had room for the request, so that a later wait starts afresh.
+    pub fn end_wait(&mut self) {
+        (self.deadline, self.is_displaced) = (None, false);
+    }
+
+    /// Counts a refusal or an empty reply against its route, now that it is known to be the route's.
+    pub fn blame(&self, route: &R, fault: Fault) {
+        self.request.blame(&route.core().counters, fault);
+    }
+
+    pub fn trial_result(&self, route: &R, since: Instant) -> TrialResult {
+        let (core, since) = (route.core(), self.request.epoch().micros(since));
+        match core.spec.takes_trials() {
+            true => core.counters.trials.result_since(since),
+            false => TrialResult::Unavailable,
+        }
+    }
+
+    /// Whether a route that is open could take the request, with these further abilities.
+    pub fn has_route_with(&self, needs: Abilities) -> bool {
+        let is_able = |route: &Arc<R>| {
+            let spec = &route.core().spec;
+            let lacks = spec.capability.lacks(&self.request.demand);
+            !spec.is_closed() && lacks.is_empty() && spec.capability.abilities.contains(needs)
+        };
+        self.routes.load().iter().any(is_able)
+    }
+
+    pub fn has_route_beside(&self, route: RouteId) -> bool {
+        let routes = self.routes.load();
+        (routes.iter()).any(|it| it.id() != route && it.is_in_rotation())
     }
 
     pub fn prefetch(&self) {
@@ -122,18 +164,20 @@ impl<R: Routable> Placement<R> {
     }
 
     fn pick_rival(&mut self, now: Instant, options: &PickOptions) -> Pick<R> {
-        let at = self.request.epoch().micros(now);
+        let (at, workspace) = (self.last_pick, self.request.workspace);
         let (routes, budget) = (self.routes.load(), &self.request.model.hedge_budget);
         match self.chooser(at, options).choose(&routes) {
             Decision::NoRoute => return Pick::NoRoute,
             Decision::Take(_, candidate) if self.is_too_early(at, options, &candidate) => {}
-            Decision::Take(route, candidate) if budget.begin_race(at) => {
-                if route.core().take_slot() {
-                    return self.dispatch(now, options, route, &candidate);
+            Decision::Take(route, candidate) => {
+                if let Some(pool) = budget.begin_race(at, workspace) {
+                    if route.core().take_slot(at, workspace) {
+                        return self.dispatch(now, options, route, &candidate, Some(pool));
+                    }
+                    budget.end_race(pool, workspace);
                 }
-                budget.end_race();
             }
-            Decision::Take(..) | Decision::Wait { .. } => {}
+            Decision::Wait { .. } => {}
         }
         let until = now + RACE_RECHECK;
         Pick::Wait { until }
@@ -147,14 +191,13 @@ impl<R: Routable> Placement<R> {
     }
 
     fn pick_or_queue(&mut self, now: Instant, options: &PickOptions, waker: &Waker) -> Pick<R> {
-        let epoch = self.request.epoch();
-        let at = epoch.micros(now);
+        let (epoch, at, workspace) = (self.request.epoch(), self.last_pick, self.request.workspace);
         let queue = &self.request.model.queue;
         if let Some(end) = self.waiter.and_then(|waiter| queue.take_end(waiter)) {
             self.waiter = None;
             match end {
                 WaitEnd::Slot(route) => self.granted = Some(route),
-                WaitEnd::Displaced => self.deadline = Some(at),
+                WaitEnd::Displaced => self.is_displaced = true,
             }
         }
         // The loop repeats only when another shard took the slot first, or after joining the queue.
@@ -166,24 +209,36 @@ impl<R: Routable> Placement<R> {
                 Decision::Wait { full, cooled } => (full, cooled),
                 Decision::Take(route, candidate) => {
                     let granted = self.granted.take_if(|granted| granted.id == route.id());
-                    if granted.is_some() || route.core().take_slot() {
-                        return self.dispatch(now, options, route, &candidate);
+                    if granted.is_some() || route.core().take_slot(at, workspace) {
+                        return self.dispatch(now, options, route, &candidate, None);
                     }
                     continue;
                 }
             };
-            let cooled = cooled.unwrap_or(Micros::MAX);
-            if at >= deadline || (full.is_empty() && cooled > deadline) {
+            let (cooled, resumes) = (
+                cooled.unwrap_or(Micros::MAX),
+                options.purpose == Purpose::Resume,
+            );
+            let last = match resumes && !full.is_empty() {
+                true => deadline + micros(RESUME_WAIT_MAX),
+                false => deadline,
+            };
+            let is_in_vain = at >= last || (full.is_empty() && cooled > last);
+            if is_in_vain || self.is_displaced || options.reach == Reach::Free {
                 return Pick::Overloaded;
             }
-            let (queue, workspace) = (&self.request.model.queue, self.request.workspace);
+            let queue = &self.request.model.queue;
             if let Some(waiter) = self.waiter {
                 queue.set_wanted(workspace, waiter, full, waker);
-                let until = epoch.instant(cooled.min(deadline).min(at + micros(QUEUE_RECHECK)));
+                let until = epoch.instant(cooled.min(last).min(at + micros(QUEUE_RECHECK)));
                 return Pick::Wait { until };
             }
-            let has_waited = options.purpose != Purpose::First || self.deadline.is_some();
-            let Some(waiter) = queue.join(workspace, has_waited, waker) else {
+            let urgency = match options.purpose {
+                Purpose::Resume => Urgency::Resume,
+                Purpose::First if self.deadline.is_none() => Urgency::New,
+                _ => Urgency::Again,
+            };
+            let Some(waiter) = queue.join(workspace, urgency, waker) else {
                 return Pick::Overloaded;
             };
             queue.set_wanted(workspace, waiter, full, waker);
@@ -192,12 +247,14 @@ impl<R: Routable> Placement<R> {
     }
 
     fn chooser<'a>(&'a self, now: Micros, options: &'a PickOptions) -> Chooser<'a> {
+        let wait = || self.request.model.queue_wait.load(Relaxed);
+        let deadline = self.deadline.filter(|_| !options.racing);
         Chooser {
             now,
             request: &self.request,
             options,
             granted: self.granted.as_ref().map(|route| route.id),
-            deadline: self.deadline.unwrap_or(now + micros(QUEUE_WAIT_MAX)),
+            deadline: deadline.unwrap_or_else(|| now + wait()),
         }
     }
 
@@ -207,8 +264,9 @@ impl<R: Routable> Placement<R> {
         options: &PickOptions,
         route: &Arc<R>,
         candidate: &Candidate,
+        racing: Option<HedgePool>,
     ) -> Pick<R> {
-        self.last_dispatch = Some(self.request.epoch().micros(now));
+        self.last_dispatch = Some(self.last_pick);
         self.seen.retain(|seen| seen.route != route.id());
         self.seen.push(SeenPrompt {
             route: route.id(),
@@ -216,13 +274,14 @@ impl<R: Routable> Placement<R> {
             matched: candidate.matched,
         });
         let (request, route) = (self.request.clone(), route.clone());
-        Pick::Go(Dispatch::new(now, request, route, options, candidate))
+        Pick::Go(Dispatch::new(
+            now, request, route, options, candidate, racing,
+        ))
     }
 }
 
 impl<R> Placement<R> {
     fn leave_queue(&mut self) {
-        self.deadline = None;
         let queue = &self.request.model.queue;
         if let Some(waiter) = self.waiter.take()
             && let Some(WaitEnd::Slot(route)) = queue.leave(self.request.workspace, waiter)
@@ -234,7 +293,7 @@ impl<R> Placement<R> {
 
     fn release_granted_slot(&mut self) {
         if let Some(route) = self.granted.take() {
-            self.request.model.queue.release(&route);
+            self.request.model.queue.release(self.last_pick, &route);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Predicts a route's first-token time and token gaps, and learns both from its traffic.
+//! Predicts a route's first-token time, and learns it from its traffic.
 //!
 //! The time is a sum of terms, each a measure of the workload times a rate. A Kalman filter tracks
 //! the rates' logarithms, so they stay positive and an error counts by its ratio.
@@ -43,9 +43,6 @@ const WINDOW_MIN: f32 = 0.25;
 const WINDOW_DEVIATIONS: f32 = 2.5;
 const WINDOW_RATIO_MIN: f32 = 1.5;
 const WINDOW_RATIO_MAX: f32 = 4.0;
-const STALL_WINDOW_MIN: f32 = 2.0;
-const STALL_GAPS: f32 = 3.0;
-const GAP_PRIOR: f32 = 0.3;
 
 type Terms = [f32; TERMS];
 
@@ -106,8 +103,6 @@ impl Workload {
 pub(super) struct Forecast {
     rates: Terms,
     window_ratio: f32,
-    /// A high estimate of a stream's longest gap between tokens.
-    gap: f32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -131,10 +126,6 @@ impl Forecast {
         WINDOW_MIN + predicted * self.window_ratio
     }
 
-    pub fn stall_window(&self) -> f32 {
-        STALL_WINDOW_MIN + self.gap * STALL_GAPS
-    }
-
     fn terms(&self, workload: &Workload) -> Terms {
         let mut terms = workload.measures();
         for (term, rate) in terms.iter_mut().zip(&self.rates) {
@@ -153,7 +144,6 @@ pub(super) struct Predictor {
     /// The count is positive for a run of slow surprises, negative for fast ones.
     surprises: i32,
     last_sample: Instant,
-    streams: u32,
 }
 
 impl Predictor {
@@ -162,13 +152,11 @@ impl Predictor {
             forecast: Forecast {
                 rates: PRIOR_RATES,
                 window_ratio: WINDOW_RATIO_MAX,
-                gap: GAP_PRIOR,
             },
             covariance: prior_covariance(),
             noise: NOISE_PRIOR,
             surprises: 0,
             last_sample: now,
-            streams: 0,
         }
     }
 
@@ -211,15 +199,6 @@ impl Predictor {
         }
         let ratio = (WINDOW_DEVIATIONS * self.noise.sqrt()).exp();
         self.forecast.window_ratio = ratio.clamp(WINDOW_RATIO_MIN, WINDOW_RATIO_MAX);
-    }
-
-    /// Follows a stream's longest gap: quickly at first, then more readily up than down.
-    pub fn learn_gap(&mut self, longest: f32) {
-        self.streams = self.streams.saturating_add(1);
-        let longest = longest.min(self.forecast.stall_window());
-        let gap = &mut self.forecast.gap;
-        let weight: f32 = if longest > *gap { 0.1 } else { 0.02 };
-        *gap += (longest - *gap) * weight.max(1.0 / self.streams as f32);
     }
 
     /// Each rate's covariance with the prediction, and the variance of a sample around it.

@@ -8,8 +8,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
 
+use super::capacity::Asker;
 use super::counters::RouteCounters;
 use super::id::RouteId;
+use super::time::Micros;
 
 pub(super) const QUEUE_REQUESTS_MAX: usize = 1024;
 
@@ -21,6 +23,15 @@ pub(super) enum WaitEnd {
     Slot(Arc<RouteCounters>),
     /// It made room for a workspace with fewer waiting.
     Displaced,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    New,
+    /// It has had its turn before, so it goes to the head of its workspace's lane.
+    Again,
+    /// It continues a reply that has begun, so it goes before all workspaces' turns.
+    Resume,
 }
 
 #[derive(Default)]
@@ -47,6 +58,7 @@ struct Lane {
 
 struct Waiter {
     id: WaiterId,
+    urgency: Urgency,
     wanted: Vec<RouteId>,
     waker: Waker,
 }
@@ -56,14 +68,14 @@ impl WaitQueue {
         self.len.load(SeqCst)
     }
 
-    /// Joins the workspace's lane, at its head if `urgent`. `None` if there is no room.
-    pub fn join(&self, workspace: u64, urgent: bool, waker: &Waker) -> Option<WaiterId> {
+    /// Joins the workspace's lane. `None` if there is no room.
+    pub fn join(&self, workspace: u64, urgency: Urgency, waker: &Waker) -> Option<WaiterId> {
         let (id, displaced) = self.locked(|lanes| {
             let displaced = match lanes.len {
                 ..QUEUE_REQUESTS_MAX => None,
-                _ => Some(lanes.displace_for(workspace)?),
+                _ => Some(lanes.displace_for(workspace, urgency)?),
             };
-            Some((lanes.push(workspace, urgent, waker.clone()), displaced))
+            Some((lanes.push(workspace, urgency, waker.clone()), displaced))
         })?;
         if let Some(waker) = displaced {
             waker.wake();
@@ -98,15 +110,9 @@ impl WaitQueue {
     }
 
     /// Hands a slot to the next waiter that can use it, or else frees it.
-    pub fn release(&self, route: &Arc<RouteCounters>) {
-        // A reload may have lowered the limit.
-        let within_limit = || {
-            let limit = route.snapshot.load().max_concurrent;
-            limit.is_none_or(|limit| route.in_flight() <= limit)
-        };
+    pub fn release(&self, now: Micros, route: &Arc<RouteCounters>) {
         if self.len() > 0
-            && within_limit()
-            && let Some(waker) = self.locked(|lanes| lanes.grant_slot(route))
+            && let Some(waker) = self.locked(|lanes| lanes.grant_slot(now, route))
         {
             waker.wake();
         } else {
@@ -132,7 +138,7 @@ impl WaitQueue {
 }
 
 impl Lanes {
-    fn push(&mut self, workspace: u64, urgent: bool, waker: Waker) -> WaiterId {
+    fn push(&mut self, workspace: u64, urgency: Urgency, waker: Waker) -> WaiterId {
         let lane = self.lane(workspace).unwrap_or_else(|| {
             let waiters = VecDeque::new();
             self.turns.push_back(Lane { workspace, waiters });
@@ -142,33 +148,49 @@ impl Lanes {
         self.len += 1;
         let waiter = Waiter {
             id: self.last_id,
+            urgency,
             wanted: Vec::new(),
             waker,
         };
-        match urgent {
-            true => self.turns[lane].waiters.push_front(waiter),
-            false => self.turns[lane].waiters.push_back(waiter),
-        }
+        let waiters = &mut self.turns[lane].waiters;
+        let place = match urgency {
+            Urgency::New => waiters.len(),
+            // Those that came back earlier stay ahead.
+            _ => waiters.partition_point(|it| it.urgency != Urgency::New),
+        };
+        waiters.insert(place, waiter);
         self.last_id
     }
 
-    fn grant_slot(&mut self, route: &Arc<RouteCounters>) -> Option<Waker> {
-        let wants = |waiter: &Waiter| waiter.wanted.contains(&route.id);
-        let mut lanes = self.turns.iter().enumerate();
-        let (lane, place) =
-            lanes.find_map(|(at, lane)| Some((at, lane.waiters.iter().position(wants)?)))?;
+    fn grant_slot(&mut self, now: Micros, route: &Arc<RouteCounters>) -> Option<Waker> {
+        // A reload or a refusal may have lowered the limit.
+        let configured = route.snapshot.load().max_concurrent;
+        let admits = |lane: &Lane| {
+            let allowance = route.allowance(now, Asker::Workspace(lane.workspace), configured);
+            allowance.paused_until.is_none()
+                && allowance.limit.is_none_or(|max| route.in_flight() <= max)
+        };
+        let next = |only_resumes: bool| {
+            let wants = |waiter: &Waiter| {
+                waiter.wanted.contains(&route.id)
+                    && (!only_resumes || waiter.urgency == Urgency::Resume)
+            };
+            let mut lanes = self.turns.iter().enumerate().filter(|(_, it)| admits(it));
+            lanes.find_map(|(at, lane)| Some((at, lane.waiters.iter().position(wants)?)))
+        };
+        let (lane, place) = next(true).or_else(|| next(false))?;
         let served = self.turns.remove(lane)?;
         self.turns.push_back(served);
         self.end_wait(self.turns.len() - 1, place, WaitEnd::Slot(route.clone()))
     }
 
     /// Removes the last waiter of the longest lane, unless that lane is about as short as the
-    /// newcomer's.
-    fn displace_for(&mut self, workspace: u64) -> Option<Waker> {
+    /// newcomer's. A resume always gets a place.
+    fn displace_for(&mut self, workspace: u64, urgency: Urgency) -> Option<Waker> {
         let len = |lane: usize| self.turns[lane].waiters.len();
         let longest = (0..self.turns.len()).max_by_key(|&lane| len(lane))?;
         let last = len(longest) - 1;
-        if last <= self.lane(workspace).map_or(0, len) {
+        if urgency != Urgency::Resume && last <= self.lane(workspace).map_or(0, len) {
             return None;
         }
         self.end_wait(longest, last, WaitEnd::Displaced)

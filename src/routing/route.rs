@@ -1,13 +1,17 @@
 //! What routing needs of a route.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 
+use super::capacity::Asker;
 use super::counters::RouteCounters;
+use super::ending::FinishReasons;
 use super::health::Workspaces;
 use super::id::RouteId;
 use super::rates::TokenRates;
+use super::time::Micros;
 use crate::canonical::{Capability, Prices};
 
 /// A route type that a [`RouteSet`](super::RouteSet) can hold.
@@ -35,10 +39,15 @@ pub trait Routable {
         &self.core().counters.rates
     }
 
+    fn finish_reasons(&self) -> &FinishReasons {
+        &self.core().counters.finish_reasons
+    }
+
     /// Whether the route takes requests from everyone, and no other has to be full first.
     fn is_in_rotation(&self) -> bool {
         let RouteCore { spec, counters } = self.core();
-        let is_healthy = counters.snapshot.load().avoided_by == Workspaces::NONE;
+        let snapshot = counters.snapshot.load();
+        let is_healthy = snapshot.avoided_by == Workspaces::NONE && !snapshot.is_draining;
         is_healthy && !spec.is_closed() && !spec.overflow && !spec.unchecked
     }
 }
@@ -51,8 +60,25 @@ pub struct RouteCore {
 }
 
 impl RouteCore {
-    pub(super) fn take_slot(&self) -> bool {
-        self.counters.take_slot(self.spec.max_concurrent)
+    /// Makes the caller the one attempt that may outlive its race, unless there is one already.
+    pub fn claim_loading(&self) -> Option<LoadingClaim> {
+        let is_taken = self.counters.has_loader.swap(true, Relaxed);
+        (!is_taken).then(|| LoadingClaim(self.counters.clone()))
+    }
+
+    pub(super) fn take_slot(&self, now: Micros, workspace: u64) -> bool {
+        let (counters, asker) = (&self.counters, Asker::Workspace(workspace));
+        let allowance = counters.allowance(now, asker, self.spec.max_concurrent);
+        counters.take_slot(allowance.limit)
+    }
+}
+
+/// The place of the attempt for which an engine may be loading its model. Dropping it frees it.
+pub struct LoadingClaim(Arc<RouteCounters>);
+
+impl Drop for LoadingClaim {
+    fn drop(&mut self) {
+        self.0.has_loader.store(false, Relaxed);
     }
 }
 
@@ -104,6 +130,10 @@ impl RouteSpec {
             excluded: None,
             unchecked: false,
         }
+    }
+
+    pub(super) fn takes_trials(&self) -> bool {
+        self.trials && !self.drained
     }
 
     pub(super) fn is_closed(&self) -> bool {

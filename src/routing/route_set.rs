@@ -1,6 +1,7 @@
 //! One model's routes, as the shards see them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ring::hmac;
@@ -11,6 +12,7 @@ use super::prefix::Prefix;
 use super::request::RoutedRequest;
 use super::route::{CurrentRoutes, Routable};
 use super::shared::{ModelPerformance, ModelShared};
+use super::time::micros;
 use crate::canonical::{Abilities, Capability, Demand, Request};
 
 const PERFORMANCE_AGE_MAX: Duration = Duration::from_secs(300);
@@ -45,6 +47,11 @@ impl<R: Routable> RouteSet<R> {
     pub fn replace(&self, routes: Vec<Arc<R>>) {
         self.routes.store(Arc::new(routes));
         self.model.queue.wake_all();
+    }
+
+    /// Says how long requests may wait for a route. One that is already waiting keeps its deadline.
+    pub fn set_queue_wait(&self, wait: Duration) {
+        self.model.queue_wait.store(micros(wait), Relaxed);
     }
 
     pub fn current(&self) -> Arc<Vec<Arc<R>>> {

@@ -1,7 +1,7 @@
 //! The state that the shards and the learner share, for each model and for all models.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
@@ -13,6 +13,9 @@ use super::index::PrefixIndex;
 use super::queue::WaitQueue;
 use super::report::AttemptReport;
 use super::time::Epoch;
+
+/// How long a request waits for a route, unless its model says otherwise.
+pub const QUEUE_WAIT_DEFAULT: Duration = Duration::from_secs(30);
 
 pub(super) struct RouterShared {
     pub epoch: Epoch,
@@ -29,6 +32,8 @@ pub(super) struct ModelShared {
     pub router: Arc<RouterShared>,
     pub prefix_salt: u64,
     pub queue: WaitQueue,
+    /// How long a request may wait in the queue, in microseconds.
+    pub queue_wait: AtomicU64,
     pub hedge_budget: HedgeBudget,
     /// How many picks in a row have passed over a route that needs measuring.
     pub passed_over: AtomicU32,

@@ -31,11 +31,11 @@ pub enum RouteState {
     Healthy,
     /// The route is new or has recovered, and is given traffic so that its speed becomes known.
     Measuring,
-    /// The route is at `max_concurrent`.
+    /// The route is at `max_concurrent`, or at the limit that its refusals have shown.
     Full,
     /// The engine has asked us to wait.
     Cooling,
-    /// The route failed for one workspace, or missed a health check. A trial request decides.
+    /// The route failed for one workspace, missed a health check, or has served nothing since it failed.
     Suspected,
     /// The route awaits verification, and serves only if no other can.
     Checking,

@@ -137,6 +137,7 @@ impl ChunkReader {
         {
             return Err(Fault::Broken);
         }
+        let lacks_reason = !self.all_finished();
         let mut ids = fastrand::Rng::with_seed(self.call_id_seed);
         let is_alone = self.choices.len() == 1;
         let tokens = self.usage.reported().completion.filter(|_| is_alone);
@@ -150,6 +151,7 @@ impl ChunkReader {
         });
         Ok(Completion {
             choices: endings.collect(),
+            lacks_reason,
             usage: self.reported(),
         })
     }

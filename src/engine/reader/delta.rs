@@ -70,5 +70,7 @@ pub enum HeldOutput {
 pub struct Completion {
     /// There is one for each requested choice.
     pub choices: Vec<Ending>,
+    /// The engine named no finish reason for some choice, so the end of its stream stood in for one.
+    pub lacks_reason: bool,
     pub usage: ReportedUsage,
 }

@@ -7,12 +7,14 @@ use crate::canonical::Purpose;
 use crate::catalog::Dispatch;
 
 /// An overdue attempt is dead once its route has shown no sign of life for this long.
-const SILENCE_MAX: Duration = Duration::from_secs(60);
+pub(super) const SILENCE_MAX: Duration = Duration::from_secs(60);
 /// How overdue a first token must be before it is raced on its own route. This is long, because a
 /// second copy of a long prompt would only slow the first.
 const SAME_ROUTE_DELAY_FIRST_TOKEN: Duration = Duration::from_secs(30);
 /// How overdue a stalled stream must be before it is raced on its own route.
 const SAME_ROUTE_DELAY_STALL: Duration = Duration::from_secs(2);
+/// A rival on probation has to get this far past the stalled leader, or finish.
+const PROBATION_TOKENS: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttemptId(pub u32);
@@ -129,6 +131,9 @@ pub(super) struct LiveAttempt {
     pub has_cap: bool,
     /// All of its request has been written to the engine.
     pub is_sent: bool,
+    pub has_answered: bool,
+    /// The leader's silence may be the model's own, so this attempt's first token proves nothing.
+    pub is_on_probation: bool,
     /// The output of earlier attempts that it was sent to go on from.
     pub tokens_resent: u32,
     pub tokens_received: u32,
@@ -143,15 +148,44 @@ impl LiveAttempt {
         Some(self.active_at + self.window?)
     }
 
-    pub fn dead_at(&self) -> Option<Instant> {
+    /// Counts output. False if it came in the same read as the last.
+    #[inline]
+    pub fn note_tokens(&mut self, now: Instant, tokens: u32, stall_factor: u32) -> bool {
+        self.tokens_received = self.tokens_received.saturating_add(tokens);
+        let is_same_read = std::mem::replace(&mut self.active_at, now) == now;
+        match std::mem::replace(&mut self.has_answered, true) {
+            false => self.dispatch.first_token(now),
+            true if is_same_read => return false,
+            true => self.dispatch.progress(now, self.tokens_received),
+        }
+        let stall_window = |_| self.dispatch.stall_window() * stall_factor;
+        self.window = self.window.map(stall_window);
+        true
+    }
+
+    /// How many tokens of the reply it has got to.
+    pub fn position(&self) -> u32 {
+        self.tokens_resent.saturating_add(self.tokens_received)
+    }
+
+    /// Whether it would still be on probation with so many more tokens.
+    pub fn stays_behind(&self, leader: &Self, tokens: u32) -> bool {
+        let goal = leader.position().saturating_add(PROBATION_TOKENS);
+        self.is_on_probation && self.position().saturating_add(tokens) < goal
+    }
+
+    /// Whether an overdue attempt's route shows no life, or its engine is not working on it.
+    pub fn is_dead(&self, now: Instant) -> bool {
         let alive_at = self.active_at.max(self.dispatch.last_sign_of_life());
-        Some(self.overdue_at()?.max(alive_at + SILENCE_MAX))
+        now >= alive_at + SILENCE_MAX || self.is_sent && self.dispatch.is_forgotten(self.active_at)
     }
 
     /// When a rival may be started on this attempt's own route.
-    pub fn own_route_open_at(&self, leads: bool) -> Option<Instant> {
+    pub fn own_route_open_at(&self) -> Option<Instant> {
         let delay = match self.from {
-            ResumeFrom::Fresh if !leads => SAME_ROUTE_DELAY_FIRST_TOKEN.max(4 * self.window?),
+            ResumeFrom::Fresh if !self.has_answered => {
+                SAME_ROUTE_DELAY_FIRST_TOKEN.max(4 * self.window?)
+            }
             _ => SAME_ROUTE_DELAY_STALL.max(self.window?),
         };
         Some(self.overdue_at()? + delay)

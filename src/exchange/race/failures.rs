@@ -14,15 +14,27 @@ const STALE_CONNECTIONS_MAX: u32 = 3;
 const BACK_OFF_FIRST: Duration = Duration::from_millis(50);
 const BACK_OFF_MAX: Duration = Duration::from_secs(30);
 
+/// What a route has shown this request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mark {
+    /// It has failed since the reply last grew.
+    Failed,
+    /// It had no room, which is no failure.
+    Full,
+    /// It cannot take this request at all.
+    Barred,
+    /// It refused to go on from the output so far, and may still start over.
+    RefusesResume,
+}
+
 #[derive(Default)]
 pub(super) struct Failures {
-    /// The routes that have failed since the reply last grew, once for each failure.
-    pub recent: Vec<RouteId>,
+    marks: Vec<(RouteId, Mark)>,
     repeats: u32,
-    last: Option<(Instant, Fault)>,
+    failed_at: Option<Instant>,
+    /// The fault that the client is told of if the race is given up.
+    pub last_fault: Option<Fault>,
     stale_connections: u32,
-    /// The routes that cannot take this request at all.
-    pub barred: Vec<RouteId>,
     /// By how much an engine's overflow error showed the prompt to exceed our own figure.
     pub unseen_tokens: u32,
     /// An engine found no room for the cap beside the prompt, so no more attempts are told the cap.
@@ -30,16 +42,25 @@ pub(super) struct Failures {
 }
 
 impl Failures {
-    pub fn add(&mut self, now: Instant, route: RouteId, fault: Fault) {
-        self.repeats += u32::from(self.recent.contains(&route));
-        self.recent.push(route);
-        self.last = Some((now, fault));
+    pub fn add(&mut self, now: Instant, route: RouteId) {
+        self.repeats += u32::from(self.marks.contains(&(route, Mark::Failed)));
+        self.marks.push((route, Mark::Failed));
+        self.failed_at = Some(now);
+    }
+
+    pub fn mark(&mut self, route: RouteId, mark: Mark) {
+        self.marks.push((route, mark));
+    }
+
+    pub fn routes(&self, mark: Mark) -> impl Iterator<Item = RouteId> {
+        let marked = self.marks.iter().filter(move |&&(_, it)| it == mark);
+        marked.map(|&(route, _)| route)
     }
 
     /// Forgets the failures in a row. What is known of the request itself stays.
     pub fn start_over(&mut self) {
-        self.recent.clear();
-        (self.repeats, self.last) = (0, None);
+        self.marks.retain(|&(_, mark)| mark != Mark::Failed);
+        (self.repeats, self.failed_at, self.last_fault) = (0, None, None);
     }
 
     /// Counts a pooled connection that was found closed. False if there have been too many.
@@ -48,12 +69,8 @@ impl Failures {
         self.stale_connections <= STALE_CONNECTIONS_MAX
     }
 
-    pub fn last_fault(&self) -> Option<Fault> {
-        self.last.map(|(_, fault)| fault)
-    }
-
     pub fn are_too_many(&self) -> bool {
-        self.recent.len() >= FAILURES_IN_A_ROW_MAX
+        self.routes(Mark::Failed).count() >= FAILURES_IN_A_ROW_MAX
     }
 
     pub fn are_too_many_repeats(&self) -> bool {
@@ -63,6 +80,6 @@ impl Failures {
     /// When a route that has failed may be tried again.
     pub fn back_off_ends_at(&self) -> Option<Instant> {
         let back_off = BACK_OFF_FIRST.saturating_mul(4u32.saturating_pow(self.repeats));
-        self.last.map(|(at, _)| at + back_off.min(BACK_OFF_MAX))
+        self.failed_at.map(|at| at + back_off.min(BACK_OFF_MAX))
     }
 }

@@ -4,8 +4,10 @@
 //! answers with what to start or cancel. It ignores news of an attempt that it has cancelled.
 
 mod attempt;
+mod doubts;
 mod failures;
 mod resume;
+mod search;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,17 +18,22 @@ pub use attempt::AttemptId;
 pub use resume::{ResumeFrom, ResumeOptions};
 
 use crate::canonical::{Fault, Purpose};
-use crate::catalog::{Dispatch, Pick, Placement, Route};
-use crate::routing::{AttemptEnd, PickOptions, Routable};
-use attempt::{LiveAttempt, State};
-use failures::Failures;
+use crate::catalog::{Dispatch, Placement, Route};
+use crate::routing::{AttemptEnd, ReplyEnding, ReplyTraits, Routable, RouteId};
+use attempt::{LiveAttempt, SILENCE_MAX, State};
+use doubts::{Doubts, Inquiry, Prospect};
+use failures::{Failures, Mark};
+use search::{RouteSearch, SearchEnd};
 
 /// This bounds a request whose attempts keep dying after a little output.
 const ATTEMPTS_MAX: usize = 64;
-/// A silence can be the model's own, as when an engine buffers a long call. Each attempt that
-/// starts over then meets it again, so each restart makes the stall window this many times longer.
+/// Each takeover that throws work away makes the stall window this many times longer, in case every
+/// attempt meets the same silence.
 const STALL_FACTOR_STEP: u32 = 4;
 const STALL_FACTOR_MAX: u32 = 1024;
+/// A silence that may be the model's own is raced twice, and then sat out until it is this long.
+const OWN_SILENCE_MAX: Duration = Duration::from_secs(600);
+const TRIAL_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// How often to look for a route while an attempt is overdue and no route is free.
 const PICK_INTERVAL: Duration = Duration::from_millis(250);
 /// A pooled connection that closes later than this after a request was not closed for being idle.
@@ -39,6 +46,9 @@ pub struct Race {
     /// Why the next attempt starts, if none is live then.
     purpose: Purpose,
     failures: Failures,
+    doubts: Doubts,
+    /// The seconds that earlier leaders took to write the output so far.
+    written_seconds: f32,
     /// The rivals that were replaced since the last token. Each doubles the next one's window.
     rivals_replaced: u32,
     /// This multiplies the routes' stall windows.
@@ -79,9 +89,19 @@ pub struct AttemptStart {
 pub enum Lead {
     /// The attempt has been cancelled.
     Stale,
-    /// This is the attempt's first token, with which it becomes the leader.
+    /// With this token the attempt becomes the leader.
     Taken(ResumeFrom),
     Kept,
+    /// The attempt is a rival on probation. Its output counts only if it takes the lead later.
+    Behind,
+}
+
+/// What can be said at a glance of a reply that its engine has ended.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyReview {
+    /// The attempt added no answer, though nothing cut it short.
+    pub is_empty: bool,
+    pub traits: ReplyTraits,
 }
 
 #[derive(Debug)]
@@ -92,13 +112,6 @@ pub struct EndedAttempt {
     pub tokens_received: u32,
 }
 
-/// The answer to the search for a route.
-enum PickOutcome {
-    Found(Dispatch, ResumeFrom),
-    RetryAt(Instant),
-    Hopeless,
-}
-
 impl Race {
     pub fn new(placement: Placement) -> Self {
         Self {
@@ -107,6 +120,8 @@ impl Race {
             timer: Timer::WhenOverdue,
             purpose: Purpose::First,
             failures: Failures::default(),
+            doubts: Doubts::default(),
+            written_seconds: 0.0,
             rivals_replaced: 0,
             stall_factor: 1,
             commands: VecDeque::new(),
@@ -120,32 +135,40 @@ impl Race {
         }
     }
 
-    /// Reports real tokens. The attempt that gives one leads, and any other is cancelled.
+    /// Reports real tokens. The attempt that gives one leads, and any other is cancelled, unless
+    /// it is a rival on probation.
     pub fn handle_tokens(&mut self, now: Instant, id: AttemptId, tokens: u32) -> Lead {
-        let lead = match &self.state {
-            State::Streaming(leader) if leader.id == id => Lead::Kept,
-            _ => self.decide_for(now, id),
+        let (lead, is_new_read) = match &mut self.state {
+            State::Streaming(leader) if leader.id == id => (
+                Lead::Kept,
+                leader.note_tokens(now, tokens, self.stall_factor),
+            ),
+            State::Resuming { leader, rival }
+                if rival.id == id && rival.stays_behind(leader, tokens) =>
+            {
+                rival.note_tokens(now, tokens, self.stall_factor);
+                self.set_timer(Timer::WhenOverdue);
+                return Lead::Behind;
+            }
+            _ => (self.decide_for(now, id, tokens), true),
         };
-        let (Lead::Kept | Lead::Taken(_), State::Streaming(leader)) = (lead, &mut self.state)
-        else {
-            return Lead::Stale;
-        };
-        leader.tokens_received = leader.tokens_received.saturating_add(tokens);
-        let is_same_read = std::mem::replace(&mut leader.active_at, now) == now;
-        match lead {
-            Lead::Taken(_) => leader.dispatch.first_token(now),
-            _ if is_same_read => return lead,
-            _ => leader.dispatch.progress(now),
+        if is_new_read && lead != Lead::Stale {
+            self.rivals_replaced = 0;
+            self.set_timer(Timer::WhenOverdue);
         }
-        let stall_window = |_| leader.dispatch.stall_window() * self.stall_factor;
-        leader.window = leader.window.map(stall_window);
-        self.rivals_replaced = 0;
-        self.set_timer(Timer::WhenOverdue);
         lead
     }
 
-    /// Reports that an attempt's output is complete, so that its silence is no stall.
+    /// Lets a rival take the lead with its next token.
+    pub fn end_probation(&mut self, id: AttemptId) {
+        for attempt in self.state.live_mut() {
+            attempt.is_on_probation &= attempt.id != id;
+        }
+    }
+
+    /// Reports that an attempt's output is complete, so that it leads and its silence is no stall.
     pub fn handle_output_end(&mut self, now: Instant, id: AttemptId) -> Lead {
+        self.end_probation(id);
         let lead = self.handle_tokens(now, id, 0);
         if let State::Streaming(leader) = &mut self.state
             && leader.id == id
@@ -155,44 +178,81 @@ impl Race {
         lead
     }
 
+    /// Judges a reply that its engine has ended. If it does not stand, its attempt has this fault.
+    pub fn judge(
+        &mut self,
+        id: AttemptId,
+        review: ReplyReview,
+        resume_options: impl FnOnce() -> ResumeOptions,
+    ) -> Option<Fault> {
+        let attempt = self.state.live_mut().find(|attempt| attempt.id == id)?;
+        let route = attempt.dispatch.route();
+        if review.traits.ending == ReplyEnding::Unstated && route.finish_reasons().are_usual() {
+            // With no other route to finish its replies, what is usual for this one has to follow it.
+            if attempt.from == ResumeFrom::Fresh && !self.placement.has_route_beside(route.id()) {
+                route.finish_reasons().note(ReplyEnding::Unstated);
+            }
+            return Some(Fault::Unfinished);
+        }
+        if review.is_empty {
+            let can_take_over = |from: &ResumeFrom| self.placement.has_route_with(from.needs());
+            if !self
+                .doubts
+                .confirm(route.id(), Fault::Empty, &self.placement)
+                && resume_options().points.iter().any(can_take_over)
+            {
+                return Some(Fault::Empty);
+            }
+            self.doubts.excuse_empty_replies();
+        }
+        self.doubts.refute_empty_replies(&self.placement);
+        attempt.dispatch.note_traits(review.traits);
+        None
+    }
+
     /// `has_grown` says that the reply has grown for good since the last failure.
     pub fn handle_fault(&mut self, now: Instant, id: AttemptId, fault: Fault, has_grown: bool) {
         let Some(attempt) = self.remove_failed(id) else {
             return;
         };
-        let (route, is_fresh) = (
-            attempt.dispatch.route().id(),
-            attempt.from == ResumeFrom::Fresh,
-        );
+        let route = attempt.dispatch.route().clone();
+        let is_fresh = attempt.from == ResumeFrom::Fresh;
         let refuses_cap = attempt.has_cap && prompt_alone_fits(fault);
+        // A failing route's 503 is more likely an outage than a full queue.
+        let is_full = matches!(fault, Fault::Busy { .. })
+            && !(attempt.has_answered || attempt.dispatch.is_route_failing());
+        let was_silent_before = (self.log.iter())
+            .any(|it| it.end == AttemptEnd::Failed(Fault::Silent) && it.route.id() == route.id());
         self.cancel(now, attempt, AttemptEnd::Failed(fault));
-        if refuses_cap {
-            self.failures.cap_refused = true;
-            return;
-        }
         if has_grown {
             self.failures.start_over();
+            self.doubts.refute_empty_replies(&self.placement);
         }
-        self.failures.add(now, route, fault);
-
-        let would_fail_anywhere = match fault {
-            Fault::Rejected(_) => is_fresh,
-            Fault::ContextOverflow {
-                prompt_tokens,
-                context_length,
-            } => match prompt_tokens.max(context_length) {
-                Some(tokens) if is_fresh => {
-                    let assumed = self.placement.demand().prompt_tokens;
-                    self.failures.unseen_tokens = tokens.saturating_sub(assumed);
-                    false
+        if !is_full {
+            self.placement.end_wait();
+        }
+        match fault {
+            _ if refuses_cap => self.failures.cap_refused = true,
+            Fault::Rejected(_) | Fault::ContextOverflow { .. } if !is_fresh => {
+                self.failures.mark(route.id(), Mark::RefusesResume);
+            }
+            Fault::Rejected(_) | Fault::Empty => {
+                self.doubts.add(now, route, fault, &self.placement)
+            }
+            _ => {
+                self.failures.last_fault = Some(fault);
+                match fault {
+                    _ if is_full => self.failures.mark(route.id(), Mark::Full),
+                    Fault::ContextOverflow {
+                        prompt_tokens,
+                        context_length,
+                    } => self.handle_overflow(route.id(), prompt_tokens.max(context_length)),
+                    Fault::Silent if was_silent_before => {
+                        self.failures.mark(route.id(), Mark::Barred)
+                    }
+                    _ => self.failures.add(now, route.id()),
                 }
-                _ => is_fresh,
-            },
-            _ => return,
-        };
-        self.failures.barred.push(route);
-        if would_fail_anywhere && !self.is_running() {
-            self.give_up();
+            }
         }
     }
 
@@ -249,8 +309,11 @@ impl Race {
     /// Throws out the leader's output and tries again, on another route if there is one.
     pub fn redo(&mut self, now: Instant) {
         self.failures.start_over();
-        let leader = self.leader().map(|route| route.id());
-        self.failures.recent.extend(leader);
+        self.placement.end_wait();
+        if let Some(leader) = self.leader().map(|route| route.id()) {
+            self.failures.mark(leader, Mark::Failed);
+        }
+        self.written_seconds = 0.0;
         self.conclude(now, AttemptEnd::InvalidOutput);
         (self.state, self.purpose) = (State::Unplaced, Purpose::Redo);
     }
@@ -341,33 +404,58 @@ impl Race {
         }
     }
 
-    /// Leaves an attempt that has given a token as the only one, and as the leader.
-    fn decide_for(&mut self, now: Instant, id: AttemptId) -> Lead {
+    /// Only routes with a longer context are tried from now on, and none if the engine named no size.
+    fn handle_overflow(&mut self, route: RouteId, tokens: Option<u32>) {
+        self.failures.mark(route, Mark::Barred);
+        match tokens {
+            Some(tokens) => {
+                let assumed = self.placement.demand().prompt_tokens;
+                self.failures.unseen_tokens = tokens.saturating_sub(assumed);
+            }
+            None if self.is_running() => {}
+            None => self.give_up(),
+        }
+    }
+
+    /// Leaves an attempt that has given tokens as the only one, and as the leader.
+    fn decide_for(&mut self, now: Instant, id: AttemptId, tokens: u32) -> Lead {
         let led = self.leads(id);
-        let Some(winner) = self.state.remove(id) else {
+        let Some(mut winner) = self.state.remove(id) else {
             return Lead::Stale;
         };
-        if let Some(leader) = self.state.leader()
-            && winner.tokens_resent < leader.tokens_resent + leader.tokens_received
-        {
-            self.stall_factor = (self.stall_factor * STALL_FACTOR_STEP).min(STALL_FACTOR_MAX);
+        if let Some(leader) = self.state.leader() {
+            self.written_seconds += leader.dispatch.streamed_seconds();
+            if winner.tokens_resent < leader.position() {
+                self.stall_factor = (self.stall_factor * STALL_FACTOR_STEP).min(STALL_FACTOR_MAX);
+            }
         }
-        let lead = match led {
-            true => Lead::Kept,
-            false => Lead::Taken(winner.from),
-        };
+        if winner.from == ResumeFrom::Fresh {
+            self.written_seconds = 0.0;
+        }
+        let bar = |route| self.failures.mark(route, Mark::Barred);
+        self.doubts.refute_refusals(&self.placement, bar);
+        winner.note_tokens(now, tokens, self.stall_factor);
+        let (from, route) = (winner.from, winner.dispatch.route().id());
         if let State::Waiting(loser) | State::Streaming(loser) =
             std::mem::replace(&mut self.state, State::Streaming(winner))
         {
-            self.cancel(now, loser, AttemptEnd::Lost);
+            let end = match loser.id.0 < id.0 && loser.dispatch.route().id() != route {
+                true => AttemptEnd::Outrun,
+                false => AttemptEnd::Lost,
+            };
+            self.cancel(now, loser, end);
         }
-        lead
+        match led {
+            true => Lead::Kept,
+            false => Lead::Taken(from),
+        }
     }
 
     fn remove_failed(&mut self, id: AttemptId) -> Option<LiveAttempt> {
         let led = self.leads(id);
         let attempt = self.state.remove(id)?;
         if led {
+            self.written_seconds += attempt.dispatch.streamed_seconds();
             self.purpose = Purpose::Resume;
         } else if self.purpose == Purpose::First {
             self.purpose = Purpose::Retry;
@@ -378,64 +466,78 @@ impl Race {
 
     /// Starts the first attempt, or a rival of those that are overdue, if a route can be had.
     fn add_attempt(&mut self, now: Instant, options: ResumeOptions, waker: &Waker) {
-        let is_dead = |it: &&LiveAttempt| it.dead_at().is_some_and(|at| at <= now);
-        let dead = self.state.live().find(is_dead).map(|attempt| attempt.id);
+        let dead = self.state.live().find(|it| it.is_dead(now)).map(|it| it.id);
         if let Some(id) = dead {
             return self.handle_fault(now, id, Fault::Silent, false);
         }
-        let search = match self.failures.are_too_many() || self.log.len() >= ATTEMPTS_MAX {
-            true => PickOutcome::Hopeless,
-            false => self.find_route(now, options, waker),
-        };
+        for attempt in self
+            .state
+            .live()
+            .filter(|it| now >= it.active_at + SILENCE_MAX)
+        {
+            attempt.dispatch.try_route_if_silent(now, now - SILENCE_MAX);
+        }
+        let leader = self.state.leader();
+        let leader_seconds = leader.map_or(0.0, |it| it.dispatch.streamed_seconds());
+        let options = options.after_writing_for(self.written_seconds + leader_seconds);
         let soon = now + PICK_INTERVAL;
-        match (search, self.is_running()) {
-            (PickOutcome::Found(dispatch, from), _) => self.start(now, dispatch, from, options),
-            (PickOutcome::RetryAt(at), true) => self.timer = Timer::At(at.min(soon)),
-            (PickOutcome::RetryAt(at), false) => self.timer = Timer::At(at),
-            (PickOutcome::Hopeless, true) => self.timer = Timer::At(soon),
-            (PickOutcome::Hopeless, false) => self.give_up(),
+        match (self.find_route(now, options, waker), self.is_running()) {
+            (SearchEnd::Found(dispatch, from), _) => self.start(now, dispatch, from, options),
+            (SearchEnd::RetryAt(at), true) => self.timer = Timer::At(at.min(soon)),
+            (SearchEnd::RetryAt(at), false) => self.timer = Timer::At(at),
+            (SearchEnd::Hopeless, true) => self.timer = Timer::At(soon),
+            (SearchEnd::Hopeless, false) => self.give_up(),
         }
     }
 
-    /// Routes that this request has not tried come first, wherever they would have to resume from.
-    /// Only then, and after a pause, is a route given another chance.
-    fn find_route(&mut self, now: Instant, options: ResumeOptions, waker: &Waker) -> PickOutcome {
-        let busy = self.state.live().map(|it| it.dispatch.route().id());
-        let busy: Vec<_> = busy.collect();
-        let tried = [&busy[..], &self.failures.recent].concat();
-        let points = |repeats| options.points.iter().map(move |&from| (repeats, from));
-        for (repeats, from) in points(false).chain(points(true)) {
-            let avoided = match (repeats, self.failures.back_off_ends_at()) {
-                (false, _) => &tried[..],
-                _ if busy.is_empty() && self.failures.are_too_many_repeats() => break,
-                (true, Some(at)) if now < at => return PickOutcome::RetryAt(at),
-                _ if self.may_race_on_own_routes(now) => &[],
-                _ => &busy[..],
-            };
-            let resent_tokens = options.resent_tokens(from);
-            let pick_options = PickOptions {
+    fn find_route(&mut self, now: Instant, options: ResumeOptions, waker: &Waker) -> SearchEnd {
+        let is_spent = self.failures.are_too_many() || self.log.len() >= ATTEMPTS_MAX;
+        if is_spent || options.may_buffer && self.sits_out_silence(now) {
+            return SearchEnd::Hopeless;
+        }
+        // Each turn decides one doubt.
+        while self.doubts.upheld_refusal().is_none() {
+            let live = || self.state.live();
+            let is_open = |it: &LiveAttempt| it.own_route_open_at().is_some_and(|at| at <= now);
+            let search = RouteSearch {
                 purpose: self.next_purpose(),
-                racing: !busy.is_empty(),
-                needs: from.needs(),
-                extra_tokens: self.failures.unseen_tokens.saturating_add(resent_tokens),
+                options,
+                live: live().map(|it| it.dispatch.route().id()).collect(),
+                may_race_on_own_routes: live().all(is_open),
                 writer: self.last_writer().map(|route| route.capability()),
-                failed: &tried,
-                barred: &[&self.failures.barred, avoided].concat(),
+                failures: &self.failures,
+                doubts: &self.doubts,
             };
-            match self.placement.pick(now, &pick_options, waker) {
-                Pick::Go(dispatch) => return PickOutcome::Found(dispatch, from),
-                Pick::Wait { until } => return PickOutcome::RetryAt(until),
-                Pick::Overloaded | Pick::NoRoute => {}
+            match search.run(now, &mut self.placement, waker) {
+                SearchEnd::Hopeless => {}
+                end => return end,
+            }
+            let prospect = self.prospect();
+            let bar = |route| self.failures.mark(route, Mark::Barred);
+            match self.doubts.inquire(now, prospect, &self.placement, bar) {
+                Inquiry::NothingToDecide => break,
+                Inquiry::Pending => return SearchEnd::RetryAt(now + TRIAL_CHECK_INTERVAL),
+                Inquiry::Decided => {}
             }
         }
-        PickOutcome::Hopeless
+        SearchEnd::Hopeless
     }
 
-    fn may_race_on_own_routes(&self, now: Instant) -> bool {
-        self.state.live().all(|attempt| {
-            let open_at = attempt.own_route_open_at(self.leads(attempt.id));
-            open_at.is_some_and(|at| at <= now)
-        })
+    fn prospect(&self) -> Prospect {
+        let is_stuck = |it: &LiveAttempt| it.has_answered || it.dispatch.is_route_failing();
+        match self.is_running() {
+            false => Prospect::None,
+            true if self.state.live().all(is_stuck) => Prospect::Poor,
+            true => Prospect::Good,
+        }
+    }
+
+    /// Whether two rivals have met the same silence, on routes that nothing else speaks against.
+    fn sits_out_silence(&self, now: Instant) -> bool {
+        let is_plausible = |it: &LiveAttempt| {
+            now < it.active_at + OWN_SILENCE_MAX && !it.dispatch.is_route_failing()
+        };
+        self.rivals_replaced > 0 && self.state.live().filter(|it| is_plausible(it)).count() == 2
     }
 
     /// The route that wrote the output so far.
@@ -474,6 +576,8 @@ impl Race {
             from,
             has_cap: start.sends_cap,
             is_sent: false,
+            has_answered: false,
+            is_on_probation: options.may_buffer,
             tokens_resent: options.resent_tokens(from),
             tokens_received: 0,
             active_at: now,
@@ -489,8 +593,8 @@ impl Race {
 
     fn give_up(&mut self) {
         self.state = State::Ended { leader: None };
-        let command = RaceCommand::GiveUp(self.failures.last_fault());
-        self.commands.push_back(command);
+        let fault = self.doubts.upheld_refusal().or(self.failures.last_fault);
+        self.commands.push_back(RaceCommand::GiveUp(fault));
     }
 
     fn cancel(&mut self, now: Instant, attempt: LiveAttempt, end: AttemptEnd) {

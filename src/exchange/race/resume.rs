@@ -2,6 +2,9 @@
 
 use crate::canonical::Abilities;
 
+/// The most writing that starting over may waste.
+const RESTART_SECONDS_MAX: f32 = 3.0;
+
 /// What an attempt is sent beside the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ResumeFrom {
@@ -31,6 +34,10 @@ pub struct ResumeOptions {
     pub output_tokens: u32,
     /// The output has reached its cap, so another attempt could add nothing.
     pub is_full: bool,
+    /// The client has seen none of the output, so starting over costs only time.
+    pub is_unseen: bool,
+    /// An engine may hold back part of this reply while the model writes it, as with a tool call.
+    pub may_buffer: bool,
 }
 
 impl ResumeOptions {
@@ -38,12 +45,24 @@ impl ResumeOptions {
         points: &[ResumeFrom::Fresh],
         output_tokens: 0,
         is_full: false,
+        is_unseen: false,
+        may_buffer: false,
     };
 
     pub const NONE: Self = Self {
         points: &[],
         ..Self::FRESH
     };
+
+    /// A continuation is never quite what the model would have written, so output that nobody has
+    /// seen is continued only if it took a while to write.
+    pub(super) fn after_writing_for(self, seconds: f32) -> Self {
+        let points = match self.is_unseen && seconds < RESTART_SECONDS_MAX {
+            true => Self::FRESH.points,
+            false => self.points,
+        };
+        Self { points, ..self }
+    }
 
     pub fn resent_tokens(self, from: ResumeFrom) -> u32 {
         match from {

@@ -13,6 +13,8 @@ pub struct Story {
     pub content: Vec<String>,
     /// The pieces of the arguments of one call of `f`.
     pub call: Vec<String>,
+    /// The content that follows the call.
+    pub after_call: Vec<String>,
 }
 
 impl Story {
@@ -20,7 +22,7 @@ impl Story {
         Self {
             trace: pieces(trace),
             content: pieces(content),
-            call: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -61,6 +63,12 @@ pub enum Mishap {
     ErrorEvent,
     StallMs(u64),
     Status(u16),
+    /// The model seems to have ended its turn.
+    Stop,
+    /// The turn ends after its trace.
+    NoAnswer,
+    /// The stream ends in good order, but with no finish reason.
+    Done,
     /// Its pooled connection closes, when the first token is due, with no answer at all.
     Stale,
 }
@@ -116,9 +124,13 @@ impl Conduct {
             return vec![(self.first_token_ms, Wire::Stale)];
         }
         let (resent, mut deltas) = remainder(self.story.as_ref().unwrap_or(story), request);
-        let calls = deltas
-            .last()
-            .is_some_and(|delta| delta["tool_calls"].is_array());
+        match self.mishap {
+            Some((tokens, Mishap::Stop)) => deltas.truncate(tokens),
+            Some((_, Mishap::NoAnswer)) => deltas.retain(|delta| delta["reasoning"].is_string()),
+            _ => {}
+        }
+        let calls = deltas.iter().any(|delta| delta["tool_calls"].is_array());
+        let choices = request.request.choices as usize;
         let cap = request
             .max_tokens
             .filter(|_| self.obeys_cap)
@@ -130,7 +142,7 @@ impl Conduct {
         };
         deltas.truncate(cap);
         let usage = self.usage.clone().unwrap_or_else(
-            || json!({"prompt_tokens": PROMPT_TOKENS + resent, "completion_tokens": deltas.len()}),
+            || json!({"prompt_tokens": PROMPT_TOKENS + resent, "completion_tokens": choices * deltas.len()}),
         );
 
         let chunk = |(delta, count): (Value, usize)| {
@@ -146,12 +158,11 @@ impl Conduct {
                 }
                 false => String::new(),
             };
-            format!("data: {{\"choices\":[{{\"index\":0,\"delta\":{delta}}}]{usage}}}\n\n")
+            for_each_choice(choices, &format!("\"delta\":{delta}"), &usage)
         };
-        let ending = format!(
-            "data: {{\"choices\":[{{\"index\":0,\"delta\":{{}},\"finish_reason\":\"{reason}\"}}]}}\n\n\
-             data: {{\"choices\":[],\"usage\":{usage}}}\n\ndata: [DONE]\n\n"
-        );
+        let finish = format!(r#""delta":{{}},"finish_reason":"{reason}""#);
+        let ending = for_each_choice(choices, &finish, "")
+            + &format!("data: {{\"choices\":[],\"usage\":{usage}}}\n\ndata: [DONE]\n\n");
         let role = chunk((json!({"role": "assistant", "content": ""}), 0));
         let mut wire = vec![(1, Wire::Head(200)), (1, Wire::Bytes(role + ": hello\n\n"))];
         let mut at = self.first_token_ms;
@@ -162,7 +173,11 @@ impl Conduct {
             .enumerate()
         {
             let last = match self.mishap.filter(|&(after, _)| after == sent) {
-                None | Some((_, Mishap::Status(_) | Mishap::Stale)) => None,
+                None
+                | Some((_, Mishap::Status(_) | Mishap::Stale | Mishap::Stop | Mishap::NoAnswer)) => {
+                    None
+                }
+                Some((_, Mishap::Done)) => Some(Wire::Bytes("data: [DONE]\n\n".into())),
                 Some((_, Mishap::StallMs(ms))) => {
                     at += ms;
                     None
@@ -186,6 +201,13 @@ impl Conduct {
         }
         wire
     }
+}
+
+/// Every choice says the same, each in an event of its own.
+fn for_each_choice(choices: usize, members: &str, usage: &str) -> String {
+    let event =
+        |index| format!("data: {{\"choices\":[{{\"index\":{index},{members}}}]{usage}}}\n\n");
+    (0..choices).map(event).collect()
 }
 
 /// Joins runs of content into chunks. Each comes with the number of tokens up to its end.
@@ -236,14 +258,17 @@ fn remainder(story: &Story, request: &UpstreamRequest) -> (usize, Vec<Value>) {
         &story.trace[traced..]
     };
     let trace = trace.iter().map(|token| json!({"reasoning": token}));
-    let content = story.content[said..]
-        .iter()
-        .map(|token| json!({"content": token}));
+    let text = |token| json!({"content": token});
+    let content = story.content[said..].iter().map(text);
     let call = story.call.iter().map(|piece| {
         let function = json!({"name": "f", "arguments": piece});
         json!({"tool_calls": [{"index": 0, "id": "a", "function": function}]})
     });
-    (traced + said, trace.chain(content).chain(call).collect())
+    let deltas = trace.chain(content).chain(call);
+    (
+        traced + said,
+        deltas.chain(story.after_call.iter().map(text)).collect(),
+    )
 }
 
 fn whole_tokens(tokens: &[String], prefill: &str) -> usize {

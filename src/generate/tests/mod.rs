@@ -3,6 +3,7 @@
 mod charges;
 mod engine;
 mod invariance;
+mod judging;
 mod simulation;
 mod timelines;
 mod world;

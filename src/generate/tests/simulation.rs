@@ -4,47 +4,79 @@ use fastrand::Rng;
 
 use super::engine::{Conduct, Mishap, PROMPT_TOKENS, Story};
 use super::world::{CONTINUES, CONTINUES_ALL, Report, World, request};
-use crate::canonical::{Abilities, ErrorCode, Request, Tokens};
+use crate::canonical::{Abilities, ErrorCode, Fault, Refusal, Request, Tokens};
 
 const WORLDS: u64 = 200;
 const REQUESTS_PER_WORLD: usize = 500;
+/// A gray route turns bad and good again after each so many requests.
+const REQUESTS_PER_SPELL: usize = 50;
 const STOP: &str = "<end>";
 const STOP_TOKENS: usize = 3;
 
 #[test]
 fn a_hundred_thousand_requests_lose_and_repeat_nothing() {
-    let (mut disturbed, mut resumed, mut failed) = (0, 0, 0);
+    let (mut disturbed, mut resumed, mut failed, mut misled) = (0, 0, 0, 0);
     for seed in 0..WORLDS {
         let mut random = Rng::with_seed(seed);
-        let routes: Vec<_> = (0..random.usize(1..=4))
+        let mut routes: Vec<_> = (0..random.usize(1..=4))
             .map(|_| route(&mut random))
             .collect();
-        let abilities: Vec<_> = routes.iter().map(|route| route.abilities).collect();
         let is_safe =
             |route: &Route| route.fault_rate == 0.0 && route.abilities.contains(CONTINUES);
         let must_succeed = routes.iter().any(is_safe);
+        // Beside a good route there is a gray one. It is the quickest, and sound while it is good.
+        let gray = must_succeed.then(|| {
+            routes.push(Route {
+                abilities: CONTINUES_ALL,
+                fault_rate: 0.0,
+                counts: random.bool(),
+            });
+            routes.len() - 1
+        });
+        let abilities: Vec<_> = routes.iter().map(|route| route.abilities).collect();
         let mut world = World::new(&abilities);
+        let mut vice = None;
 
         for number in 0..REQUESTS_PER_WORLD {
-            let (request, story) = scenario(&mut random);
+            if let Some(gray) = gray.filter(|_| number % REQUESTS_PER_SPELL == 0) {
+                let is_bad = number / REQUESTS_PER_SPELL % 2 == 1;
+                let spell = is_bad.then(|| gray_failure(&mut random));
+                vice = spell.map(|(mishap, _)| mishap);
+                // Some routes fail only for real requests.
+                world.trial_faults[gray] = spell.map(|it| it.1).filter(|_| random.bool());
+            }
+            let (request, story) = scenario(&mut random, vice.is_some());
             world.late_events = random.bool();
             let report = world.run(request.clone(), &story, |id| {
-                conduct(&mut random, &routes[id])
+                let usual = conduct(&mut random, &routes[id]);
+                match Some(id) == gray {
+                    true => Conduct {
+                        first_token_ms: 2,
+                        mishap: vice,
+                        ..usual
+                    },
+                    false => usual,
+                }
             });
             let context = || format!("seed {seed}, request {number}: {report:?}");
             let all_count = report.starts.iter().all(|it| routes[it.route].counts);
             let checked = check(&request, &story, &report, must_succeed);
-            if let Err(broken) = checked.and_then(|()| check_charge(&story, &report, all_count)) {
+            if let Err(broken) =
+                checked.and_then(|()| check_charge(&request, &story, &report, all_count))
+            {
                 panic!("{broken}; {}", context());
             }
             disturbed += usize::from(report.starts.len() > 1);
             resumed += usize::from(report.starts.iter().any(|start| start.prefill.is_some()));
+            misled += usize::from(vice.is_some() && Some(report.starts[0].route) == gray);
             failed += usize::from(report.error().is_some());
         }
     }
-    println!("{disturbed} disturbed, {resumed} resumed, {failed} failed");
+    println!(
+        "{disturbed} disturbed, {resumed} resumed, {failed} failed, {misled} met a gray route"
+    );
     assert!(
-        disturbed > 10_000 && resumed > 2_000 && failed > 100,
+        disturbed > 10_000 && resumed > 2_000 && failed > 100 && misled > 1_000,
         "the faults were too mild"
     );
 }
@@ -65,7 +97,22 @@ fn route(random: &mut Rng) -> Route {
     }
 }
 
-fn scenario(random: &mut Rng) -> (Request, Story) {
+/// How a gray route answers, and how its trials then fail.
+fn gray_failure(random: &mut Rng) -> ((usize, Mishap), Fault) {
+    let retry_after = None;
+    let failures = [
+        ((0, Mishap::Status(400)), Fault::Rejected(Refusal::Unknown)),
+        ((0, Mishap::Stop), Fault::Empty),
+        ((0, Mishap::NoAnswer), Fault::Empty),
+        ((random.usize(1..5), Mishap::Done), Fault::Unfinished),
+        ((0, Mishap::StallMs(3_600_000)), Fault::Silent),
+        ((0, Mishap::Status(429)), Fault::Busy { retry_after }),
+    ];
+    random.choice(failures).unwrap()
+}
+
+/// A reply with no answer is left out while a route is bad, since that route might agree by chance.
+fn scenario(random: &mut Rng, needs_answer: bool) -> (Request, Story) {
     let words = |random: &mut Rng, letter, most| -> Vec<String> {
         let word = |n| format!("{}{letter}{n}", [" ", "\"", "é", "<"][n % 4]);
         (0..random.usize(..=most)).map(word).collect()
@@ -73,11 +120,19 @@ fn scenario(random: &mut Rng) -> (Request, Story) {
     let mut story = Story {
         trace: words(random, 't', 3),
         content: words(random, 'c', 5),
-        call: Vec::new(),
+        ..Story::default()
     };
+    if needs_answer && story.content.is_empty() {
+        story.content.push(" c".into());
+    }
     let mut request = request(random.u8(..4) > 0);
+    request.choices = if random.u8(..8) == 0 { 2 } else { 1 };
     match random.u8(..5) {
-        0 => story = story.calling(r#"{"k"|:1}"#),
+        0 => {
+            story = story.calling(r#"{"k"|:1}"#);
+            story.after_call = words(random, 'c', 2);
+        }
+        2 | 3 => request.tools.clear(),
         1 => {
             request.stop = vec![STOP.into()];
             story
@@ -101,7 +156,7 @@ fn conduct(random: &mut Rng, route: &Route) -> Conduct {
     Conduct {
         first_token_ms: random.u64(2..200),
         gap_ms: random.u64(..30),
-        mishap: (random.f32() < route.fault_rate).then(|| (random.usize(..7), mishap)),
+        mishap: (random.f32() < route.fault_rate).then(|| (random.usize(..9), mishap)),
         counts: route.counts,
         ..Conduct::healthy()
     }
@@ -113,7 +168,7 @@ fn check(
     report: &Report,
     must_succeed: bool,
 ) -> Result<(), &'static str> {
-    let said = story.content.concat();
+    let said = story.content.concat() + &story.after_call.concat();
     let content = said.split(STOP).next().unwrap();
     let trace = story.trace.concat();
     ensure(report.endings.len() == 1, "it must end once")?;
@@ -144,8 +199,10 @@ fn check(
         } else {
             ErrorCode::NoCapacity
         };
+        // Several choices cannot be continued, so their stream ends in an error if it breaks.
+        let is_lost = request.choices > 1 && !report.content.is_empty();
         ensure(
-            !must_succeed,
+            !must_succeed || is_lost,
             "it failed although a healthy route could continue it",
         )?;
         ensure(
@@ -167,11 +224,20 @@ fn check(
         report.calls.concat() == story.call.concat(),
         "the call was lost or repeated",
     )?;
+    ensure(
+        request.choices == 1 || report.second_choice == content.to_owned() + &story.call.concat(),
+        "the second choice was lost or repeated",
+    )?;
     ensure(usage.is_some(), "it was not charged")
 }
 
 /// The charge is the prompt once and each token that was accepted, but for a trace begun anew.
-fn check_charge(story: &Story, report: &Report, all_count: bool) -> Result<(), &'static str> {
+fn check_charge(
+    request: &Request,
+    story: &Story,
+    report: &Report,
+    all_count: bool,
+) -> Result<(), &'static str> {
     let Some(charge) = report.charges.first() else {
         return Ok(());
     };
@@ -189,7 +255,8 @@ fn check_charge(story: &Story, report: &Report, all_count: bool) -> Result<(), &
         (Some(_), true) => told + 1..=told + STOP_TOKENS - 1,
     };
     ensure(
-        output.contains(&(completion as usize)),
+        completion.is_multiple_of(request.choices)
+            && output.contains(&((completion / request.choices) as usize)),
         "the output was miscounted",
     )?;
     ensure(

@@ -124,7 +124,9 @@ fn a_stream_is_resumed_from_its_transcript_more_than_once() {
 #[test]
 fn a_stall_starts_a_race_and_kills_nothing() {
     let stalled = Conduct::after(2, StallMs(HOUR_MS));
-    let report = World::new(&[CONTINUES; 2]).play(request(true), &story(), &[stalled]);
+    let mut plain = request(true);
+    plain.tools.clear();
+    let report = World::new(&[CONTINUES; 2]).play(plain, &story(), &[stalled]);
     whole(&report);
     let rescue = &report.starts[1];
     assert_eq!(rescue.prefill, prefill("", "One, two,"));
@@ -151,8 +153,9 @@ fn a_silence_that_every_attempt_meets_is_soon_sat_out() {
 #[test]
 fn a_resume_that_loses_nothing_leaves_the_next_stall_as_short() {
     let stalled = Conduct::after(1, StallMs(HOUR_MS));
-    let report =
-        World::new(&[CONTINUES; 3]).play(request(true), &story(), &[stalled.clone(), stalled]);
+    let mut request = request(true);
+    request.tools.clear();
+    let report = World::new(&[CONTINUES; 3]).play(request, &story(), &[stalled.clone(), stalled]);
     whole(&report);
     assert_eq!(report.starts[2].at_ms, 2 * report.starts[1].at_ms);
 }
@@ -296,17 +299,20 @@ fn json_is_validated_whole_across_a_seam() {
 
 #[test]
 fn a_bad_request_does_not_tour_the_pool() {
-    let report = World::new(&[CONTINUES; 3])
-        .run(request(true), &story(), |_| Conduct::after(0, Status(400)));
-    assert_eq!(
-        (report.error(), report.starts.len()),
-        (Some(ErrorCode::InvalidRequest), 1)
-    );
+    let mut world = World::new(&[CONTINUES; 3]);
+    for _ in 0..20 {
+        let report = world.run(request(true), &story(), |_| Conduct::after(0, Status(400)));
+        assert_eq!(
+            (report.error(), report.starts.len()),
+            (Some(ErrorCode::InvalidRequest), 2)
+        );
+    }
+    assert!((0..3).all(|route| world.status(route).totals.errors == 0));
 }
 
 #[test]
 fn fruitless_attempts_are_bounded_and_never_show_an_upstreams_status() {
-    for mishap in [Reset, Status(401), Status(404), Status(429), Status(500)] {
+    for mishap in [Reset, Status(401), Status(404), Status(500)] {
         let report =
             World::new(&[CONTINUES; 2]).run(request(true), &story(), |_| Conduct::after(0, mishap));
         assert_eq!(report.error(), Some(ErrorCode::NoCapacity), "{mishap:?}");

@@ -18,7 +18,7 @@ use crate::exchange::{
     Action, AttemptId, AttemptSpec, ClientBacklog, Exchange, Task, TaskCost, Work,
 };
 use crate::generate::Generate;
-use crate::routing::{Learner, Routable, RouteSpec};
+use crate::routing::{Learner, Load, Routable, RouteSpec, RouteStatus};
 use crate::store::Charge;
 use crate::testing::{MODEL, served_model};
 use crate::tokens::estimate_prompt;
@@ -41,8 +41,10 @@ pub struct World {
     ticked_at: Instant,
     model: Arc<ServedModel>,
     pub memory: &'static Quota,
-    /// Every trial fails.
-    has_outage: bool,
+    /// How each route's trials fail, if they do.
+    pub trial_faults: Vec<Option<Fault>>,
+    /// What every engine's metrics show.
+    pub load: Option<Load>,
     /// Routes answer health checks.
     pub alive: bool,
     /// Routes accept connections.
@@ -76,6 +78,8 @@ pub struct Report {
     pub trace: String,
     pub content: String,
     pub calls: Vec<String>,
+    /// The content and the calls of a second choice.
+    pub second_choice: String,
     pub holds: usize,
     pub keep_alives: usize,
     pub finish: Option<FinishReason>,
@@ -127,7 +131,8 @@ impl World {
             ticked_at: now,
             model: Arc::new(model),
             memory: Quota::new(1 << 30, 1),
-            has_outage: false,
+            trial_faults: vec![None; routes.len()],
+            load: None,
             alive: true,
             connects: true,
             late_events: true,
@@ -143,10 +148,16 @@ impl World {
 
     /// Takes a route out of rotation for good.
     pub fn eject(&mut self, route: usize) {
-        self.has_outage = true;
+        self.trial_faults[route] = Some(Fault::Unreachable);
         let route = self.model.routes.current()[route].id();
         self.learner.observe_unreachable(route, "refused".into());
         self.advance(self.now + Duration::from_secs(1));
+    }
+
+    pub fn status(&mut self, route: usize) -> RouteStatus {
+        self.learner.tick(self.now);
+        let route = self.model.routes.current()[route].id();
+        self.learner.status(self.now, route).unwrap()
     }
 
     /// Attempts go as listed, in the order in which they start, and after that well.
@@ -320,12 +331,17 @@ impl World {
             return;
         }
         self.ticked_at = to;
-        for route in self.model.routes.current().iter().filter(|_| self.alive) {
+        let routes = self.model.routes.current();
+        for route in routes.iter().filter(|_| self.alive) {
             self.learner.observe_alive(to, route.id());
+            if let Some(load) = self.load {
+                self.learner.observe_load(to, route.id(), load);
+            }
         }
         self.learner.tick(to);
         for trial in self.learner.trials_due(to) {
-            let fault = self.has_outage.then_some(Fault::Unreachable);
+            let route = routes.iter().position(|route| route.id() == trial);
+            let fault = self.trial_faults[route.unwrap()];
             self.learner
                 .trial_ended(to, trial, fault.map_or(Ok(()), Err));
         }
@@ -389,6 +405,13 @@ impl Report {
     fn see(&mut self, event: Event<'_>) {
         assert!(self.endings.is_empty(), "an event after the ending");
         match event {
+            Event::Content {
+                choice: 1, text, ..
+            } => self.second_choice += &text.decode(),
+            Event::Calls { choice: 1, calls } => {
+                (self.second_choice).extend(calls.iter().map(|call| call.arguments.decode()));
+            }
+            Event::Reasoning { choice: 1, .. } | Event::Finish { choice: 1, .. } => {}
             Event::Reasoning { text, .. } => self.trace += &text.decode(),
             Event::Content { text, .. } => self.content += &text.decode(),
             Event::Calls { calls, .. } => {

@@ -186,6 +186,7 @@ fn retry_after_is_honoured_and_is_no_error() {
     let retry_after = Some(ms(5000));
     let mut rig = Rig::new(2).taught(&[50, 200]);
     rig.fail(0, 1, Fault::Busy { retry_after });
+    rig.fail(0, 3, Fault::Busy { retry_after });
     assert_eq!(rig.route_for(2), 1);
     rig.pass(4999);
     assert_eq!((rig.state(0), rig.route_for(2)), (RouteState::Cooling, 1));
@@ -246,4 +247,30 @@ fn invalid_outputs_are_counted_for_the_verifier_and_exclude_nothing() {
     assert_eq!((rig.state(0), rig.route_for(1)), (RouteState::Healthy, 0));
     assert_eq!(rig.learner.take_invalid_outputs(id(0)), 30);
     assert_eq!(rig.learner.take_invalid_outputs(id(0)), 0);
+}
+
+#[test]
+fn a_route_that_failed_stays_flagged_until_it_has_served() {
+    let mut rig = Rig::with(1, |specs| specs[0].trials = false).taught(&[50]);
+    rig.eject(0);
+    rig.pass(600_000);
+    assert_eq!(rig.state(0), RouteState::Suspected);
+    assert!(rig.status(0).reason.ends_with("could not connect"));
+    (0..3).for_each(|_| rig.round(|_| 50));
+    assert_eq!(rig.state(0), RouteState::Healthy);
+}
+
+#[test]
+fn a_draining_engine_gets_nothing_new_though_it_passes_its_trial() {
+    let mut rig = Rig::with(2, |specs| specs[1].overflow = true).taught(&[50, 200]);
+    rig.learner.observe_alive(rig.now, id(0));
+    rig.learner.observe_not_ready(id(0), "HTTP 503".into());
+    rig.pass(100);
+    let trial = only_trial(&mut rig);
+    rig.learner.trial_ended(rig.now, trial, Ok(()));
+    assert_eq!((rig.state(0), rig.route_for(1)), (RouteState::Drained, 1));
+
+    rig.learner.observe_alive(rig.now, id(0));
+    rig.pass(100);
+    assert_eq!(rig.route_for(1), 0);
 }

@@ -58,7 +58,7 @@ fn a_hanging_route_is_avoided_at_once_until_it_gives_a_token() {
     assert_eq!((hung.index(), rig.route_for(1)), (0, 1));
     hung.end(rig.now, AttemptEnd::Lost);
     assert_eq!(rig.route_for(1), 1);
-    other_stream.progress(rig.now);
+    other_stream.progress(rig.now, 2);
     assert_eq!(rig.route_for(1), 0);
 }
 
@@ -123,7 +123,7 @@ fn a_stall_is_judged_by_the_routes_own_gaps_and_our_pauses_are_none() {
             if paused {
                 dispatch.resume_clock(rig.now);
             }
-            dispatch.progress(rig.now);
+            dispatch.progress(rig.now, 2);
             dispatch.end(rig.now, finished(10, None));
         }
     }
@@ -154,4 +154,57 @@ fn a_hedge_that_would_be_slow_itself_starts_later() {
     assert!(waits(rig.pick(&mut placement, &hedge(&[id(0)]))));
     rig.pass(3000);
     assert_eq!(go(rig.pick(&mut placement, &hedge(&[id(0)]))).index(), 1);
+}
+
+#[test]
+fn a_route_that_keeps_losing_in_silence_yields_to_overflow_and_its_window_stops_growing() {
+    let mut rig = Rig::with(2, |specs| specs[1].overflow = true).taught(&[50, 50]);
+    let mut windows = Vec::new();
+    for losses in 0..8 {
+        assert_eq!(rig.route_for(1), usize::from(losses >= 3));
+        let hung = rig.send_to(0, 1, 10);
+        windows.push(hung.window());
+        rig.now += hung.window() + ms(50);
+        hung.end(rig.now, AttemptEnd::Outrun);
+        rig.pass(0);
+    }
+    assert_eq!(windows[3], windows[7]);
+    assert!(rig.status(0).reason.contains("losing races"));
+}
+
+#[test]
+fn a_route_that_serves_others_is_not_failing_for_its_lost_races() {
+    let mut rig = Rig::with(2, |specs| specs[1].overflow = true).taught(&[50, 50]);
+    let mut other_stream = rig.send(2, 10);
+    other_stream.first_token(rig.now);
+    for token in 2..10 {
+        let late = rig.send(1, 10);
+        rig.pass(500);
+        other_stream.progress(rig.now, token);
+        late.end(rig.now, AttemptEnd::Outrun);
+    }
+    assert_eq!(rig.route_for(1), 0);
+}
+
+#[test]
+fn one_workspace_cannot_use_up_the_races_of_the_others() {
+    let barred = [id(0)];
+    let resume = PickOptions {
+        purpose: Purpose::Resume,
+        ..hedge(&barred)
+    };
+    for wastes in [false, true] {
+        let mut rig = Rig::new(2);
+        let (mut greedy, mut other) = (rig.place(1, 10), rig.place(2, 10));
+        let mut running = Vec::new();
+        while let Pick::Go(race) = rig.pick(&mut greedy, &resume) {
+            match wastes {
+                true => race.end(rig.now, AttemptEnd::Lost),
+                false => running.push(race),
+            }
+        }
+        let races: Vec<_> = (0..3).map(|_| go(rig.pick(&mut other, &resume))).collect();
+        assert!(waits(rig.pick(&mut other, &resume)));
+        drop(races);
+    }
 }

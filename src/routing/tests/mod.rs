@@ -1,8 +1,10 @@
 //! Routing through its public interface, on a virtual clock.
 
 mod affinity;
+mod capacity;
 mod health;
 mod hedging;
+mod output;
 mod pick;
 mod queue;
 mod reload;
@@ -158,7 +160,7 @@ impl Rig {
         self.now += ms(first_token);
         dispatch.first_token(self.now);
         self.now += ms(20);
-        dispatch.progress(self.now);
+        dispatch.progress(self.now, 2);
         dispatch.end(self.now, end);
         self.pass(0);
     }

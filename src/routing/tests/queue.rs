@@ -1,6 +1,6 @@
 //! Waiting when every route is full.
 
-use super::super::placement::QUEUE_WAIT_MAX;
+use super::super::placement::RESUME_WAIT_MAX;
 use super::super::queue::QUEUE_REQUESTS_MAX;
 use super::*;
 
@@ -55,7 +55,7 @@ fn a_full_queue_refuses_its_heaviest_user_and_admits_others() {
 fn the_wait_is_bounded_even_between_refused_asks() {
     let (mut rig, _held) = full(1);
     let mut placement = waiter(&mut rig, 1);
-    rig.now += QUEUE_WAIT_MAX - ms(1);
+    rig.now += QUEUE_WAIT_DEFAULT - ms(1);
     let elsewhere = PickOptions {
         barred: &[id(0)],
         ..PickOptions::new(Purpose::Retry)
@@ -86,14 +86,28 @@ fn a_slot_skips_waiters_that_cannot_use_it_or_have_left() {
 }
 
 #[test]
-fn a_broken_stream_goes_ahead_of_its_workspaces_new_requests() {
+fn a_broken_stream_goes_ahead_of_every_workspaces_new_requests() {
     let (mut rig, held) = full(1);
-    let (mut new, mut broken) = (waiter(&mut rig, 1), rig.place(1, 10));
+    let (mut new, mut broken) = (waiter(&mut rig, 2), rig.place(1, 10));
     let resume = PickOptions::new(Purpose::Resume);
     assert!(waits(rig.pick(&mut broken, &resume)));
     drop(held);
     assert!(waits(rig.first_pick(&mut new)));
     go(rig.pick(&mut broken, &resume));
+}
+
+#[test]
+fn a_broken_stream_outwaits_the_queues_own_bound() {
+    let (mut rig, _held) = full(1);
+    rig.routes.set_queue_wait(ms(5000));
+    let (mut new, mut broken) = (waiter(&mut rig, 1), rig.place(1, 10));
+    let resume = PickOptions::new(Purpose::Resume);
+    assert!(waits(rig.pick(&mut broken, &resume)));
+    rig.pass(5000);
+    assert!(matches!(rig.first_pick(&mut new), Pick::Overloaded));
+    assert!(waits(rig.pick(&mut broken, &resume)));
+    rig.now += RESUME_WAIT_MAX;
+    assert!(matches!(rig.pick(&mut broken, &resume), Pick::Overloaded));
 }
 
 #[test]

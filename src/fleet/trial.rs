@@ -1,0 +1,42 @@
+//! A trial: one small, plain request of our own, which shows whether a route works.
+
+use std::time::Instant;
+
+use super::registry::Fleet;
+use crate::canonical::{Fault, FinishReason, Message, Request, Role};
+use crate::engine::{Answer, UpstreamRequest};
+use crate::routing::RouteId;
+
+const PROMPT: &str = "Hi";
+/// Some hosts refuse a lower cap, and a route that breaks off needs a few tokens to show it.
+const TOKENS_MAX: u32 = 16;
+
+pub fn run(fleet: &Fleet, id: RouteId) {
+    let Some(route) = fleet.route(id) else {
+        return;
+    };
+    let mut request = Request::new(&*route.model.id, vec![Message::text(Role::User, PROMPT)]);
+    request.max_tokens = Some(TOKENS_MAX);
+    let (upstream, target) = (&route.remote.upstream, route.profile().target());
+    let answer = match upstream.complete(&target, &UpstreamRequest::new(&request)) {
+        // An engine that is merely full passes its health check. One that is loading does not.
+        Err(Fault::Busy { .. }) if route.remote.is_down() => Err(Fault::Broken),
+        answer => answer,
+    };
+    let learner = &mut fleet.registry().learner;
+    let result = answer.and_then(|it| judge(&it, learner.expects_finish_reasons(id)));
+    learner.trial_ended(Instant::now(), id, result);
+}
+
+fn judge(answer: &Answer, expects_finish_reason: bool) -> Result<(), Fault> {
+    let ended_itself = answer
+        .ending()
+        .is_some_and(|it| it.reason == FinishReason::Stop);
+    if answer.completion.lacks_reason && expects_finish_reason {
+        Err(Fault::Unfinished)
+    } else if ended_itself && answer.content.trim().is_empty() {
+        Err(Fault::Empty)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! A first look at a reply that its engine has ended: is there an answer, and does it look usual?
+
+use super::choice::ChoiceOutput;
+use super::set_aside::SetAside;
+use super::transcript::Transcript;
+use crate::canonical::FinishReason;
+use crate::engine::{Completion, Delta};
+use crate::exchange::ReplyReview;
+use crate::json::Escaped;
+use crate::routing::{ReplyEnding, ReplyTraits};
+
+/// Only so much of an answer's end is looked at for repetition.
+const TAIL_BYTES: usize = 96;
+const REPEATS_MIN: usize = 3;
+
+/// The reply of the attempt that wrote the transcript's latest part.
+pub fn of_leader(transcript: &Transcript, completion: &Completion) -> ReplyReview {
+    let inherited = transcript.inherited().content_bytes;
+    let has_answer = |choice: &ChoiceOutput| {
+        let is_cut = choice.is_cut || choice.cap.has_excess() || choice.cap.left() == Some(0);
+        is_cut || !is_blank(Escaped::trusted(&choice.content[inherited..]))
+    };
+    let has_answer = transcript.has_text_after_calls() || transcript.choices.iter().any(has_answer);
+    review(
+        completion,
+        has_answer,
+        repeats(&transcript.choices[0].content),
+    )
+}
+
+/// The reply of an attempt that has not had the lead, and whose output, if any, was set aside.
+pub fn of_rival(output: Option<&SetAside>, completion: &Completion) -> ReplyReview {
+    let is_answer = |delta| matches!(delta, Delta::Content { text, .. } if !is_blank(text));
+    let has_answer = output.is_some_and(|it| it.deltas().any(is_answer));
+    review(completion, has_answer, false)
+}
+
+fn review(completion: &Completion, has_answer: bool, repeats: bool) -> ReplyReview {
+    let reasons = || completion.choices.iter().map(|ending| ending.reason);
+    let is_natural = reasons().all(|reason| reason == FinishReason::Stop);
+    let ending = match is_natural {
+        _ if completion.lacks_reason => ReplyEnding::Unstated,
+        true => ReplyEnding::Natural,
+        false if reasons().any(|reason| reason == FinishReason::Length) => ReplyEnding::Capped,
+        false => ReplyEnding::Other,
+    };
+    ReplyReview {
+        is_empty: is_natural && !has_answer,
+        traits: ReplyTraits { ending, repeats },
+    }
+}
+
+fn is_blank(text: Escaped<'_>) -> bool {
+    text.chars().all(|(it, _)| it.is_whitespace())
+}
+
+fn repeats(text: &[u8]) -> bool {
+    let tail = &text[text.len().saturating_sub(TAIL_BYTES)..];
+    (1..=tail.len() / REPEATS_MIN)
+        .any(|period| tail[0] == tail[period] && tail.starts_with(&tail[period..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_text_that_ends_in_a_loop_repeats() {
+        let looping = format!("It is {}", "so very, ".repeat(20));
+        for (text, expected) in [
+            ("!!!", true),
+            (&looping, true),
+            ("", false),
+            ("No, no.", false),
+            ("Well!!!", false),
+        ] {
+            assert_eq!(repeats(text.as_bytes()), expected, "{text}");
+        }
+    }
+}
