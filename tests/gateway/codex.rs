@@ -105,6 +105,40 @@ fn codex_applies_a_patch_through_a_custom_tool() {
     assert!(results_of(&engine.request(1))[0].contains("Success"));
 }
 
+#[test]
+fn codex_hands_a_task_to_a_sub_agent() {
+    const TASK: &str = "Count the otters.";
+    let engine = Engine::new(|request| {
+        let messages = request.json["messages"].as_array().unwrap();
+        let is_task = |it: &Value| it["role"] == "user" && it["content"].to_string().contains(TASK);
+        let call = |name: &str, arguments: Value| {
+            let tools = request.json["tools"].as_array().unwrap().iter();
+            let mut names = tools.filter_map(|tool| tool["function"]["name"].as_str());
+            let name = names.find(|it| it.ends_with(name)).expect(name);
+            Script::stream()
+                .call(0, name, &arguments.to_string())
+                .end("tool_calls")
+        };
+        match results_of(request).len() {
+            _ if messages.iter().any(is_task) => Script::answer("Seven otters."),
+            _ if request.contains("Seven otters.") => Script::answer("It saw seven."),
+            0 => call(
+                "spawn_agent",
+                json!({"task_name": "count", "message": TASK}),
+            ),
+            _ => call("wait_agent", json!({})),
+        }
+    });
+    let model = Model::new("qwen/qwen3-32b", [Route::new("a", engine.url())]);
+    let gateway = Gateway::start(Config::new([model.with("context_length = 131072")]));
+
+    let arguments = ["-c", "features.multi_agent_v2=true", "Ask a sub-agent."];
+    let events = codex_exec(&gateway, &Home::empty(), &arguments);
+
+    let has_answer = |event: &Value| event["item"]["text"] == "It saw seven.";
+    assert!(events.iter().any(has_answer), "{events:?}");
+}
+
 /// The model's side of the task. The first route to give the final answer dies in it.
 fn next_step(request: &Recorded, has_died: &AtomicBool) -> Script {
     let turn = Script::stream().role();

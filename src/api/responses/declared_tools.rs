@@ -36,6 +36,7 @@ pub struct DeclaredTools {
     pub client_tools: ClientTools,
     /// The elements of the response's `tools`.
     pub echo: Vec<u8>,
+    has_inert_tools: bool,
     entries: Vec<(ClientTool, Tool)>,
     /// The engine's name for each tool, by the client's namespace and name.
     engine_names: HashMap<(Option<Text>, Text), Text>,
@@ -60,10 +61,14 @@ impl DeclaredTools {
             for item in body.elements("input")? {
                 let item = item.object()?;
                 let kind = item.optional("type", Value::string)?;
-                if let Some("additional_tools" | "tool_search_output") = kind.as_deref() {
-                    for tool in item.elements("tools")? {
-                        declared.declare(tool.object()?, request)?;
-                    }
+                let (holder, field) = match kind.as_deref() {
+                    Some("additional_tools" | "tool_search_output") => (Some(item), "tools"),
+                    Some("configuration_update") => (item.optional("tools", Value::object)?, "add"),
+                    _ => continue,
+                };
+                let tools = holder.map(|holder| holder.elements(field)).transpose()?;
+                for tool in tools.into_iter().flatten() {
+                    declared.declare(tool.object()?, request)?;
                 }
             }
         }
@@ -95,8 +100,30 @@ impl DeclaredTools {
     pub fn referred_to(&self, reference: Object) -> Result<Option<Text>, DecodeError> {
         match reference.optional("type", Value::string)? {
             Some(kind) if is_search(&kind) => Ok(None),
+            // No tool has an empty name, so `allowed_tools` gains nothing by it.
+            Some(kind) if is_hosted(&kind, reference) => {
+                reference.close();
+                Ok(Some(Text::default()))
+            }
             _ => self.engine_name(reference).map(Some),
         }
+    }
+
+    /// Refuses a `tool_choice` that only an inert tool could satisfy.
+    pub fn check_choice(&self, choice: Value, request: &Request) -> Result<(), DecodeError> {
+        let forces_inert_tool = if choice.is_object() {
+            let choice = choice.object()?;
+            let kind = choice.optional("type", Value::string)?;
+            kind.is_some_and(|kind| kind != "allowed_tools" && is_hosted(&kind, choice))
+        } else {
+            let has_no_other = request.tools.is_empty() && request.search.is_none();
+            self.has_inert_tools && has_no_other && choice.bytes() == br#""required""#
+        };
+        if forces_inert_tool {
+            let problem = "forces a hosted tool that this gateway lacks; offer it as a function";
+            return Err(choice.unsupported(problem));
+        }
+        Ok(())
     }
 
     fn declare(&mut self, tool: Object, request: &mut Request) -> Result<Declaration, DecodeError> {
@@ -107,10 +134,10 @@ impl DeclaredTools {
                 request.search = Some(search::options(tool, "web_search")?);
                 Ok(Declaration::Other)
             }
-            // Every declared tool is shown to the model, so none needs finding.
-            Some("tool_search") => {
+            Some(kind) if is_hosted(kind, tool) => {
                 tool.close();
-                request.inert.add("tool_search");
+                request.inert.add(kind);
+                self.has_inert_tools = true;
                 Ok(Declaration::Inert)
             }
             _ => self.declare_callable(tool, None, None),
@@ -248,6 +275,13 @@ fn copy(text: &Text) -> Text {
 /// This also matches the preview and dated names.
 fn is_search(kind: &str) -> bool {
     kind.starts_with("web_search")
+}
+
+/// Whether it is one of OpenAI's own tools that the gateway lacks, now or in a later version of the
+/// API. One with parameters is a function whose type is misspelt.
+fn is_hosted(kind: &str, tool: Object) -> bool {
+    let is_known = matches!(kind, "function" | "custom" | "namespace") || is_search(kind);
+    !is_known && (kind == "tool_search" || tool.peek("parameters").is_none())
 }
 
 /// Engines cannot constrain one argument to a grammar, so the model is shown it instead.

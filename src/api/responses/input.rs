@@ -2,12 +2,35 @@
 
 use super::declared_tools::{CUSTOM_ARGUMENT, DeclaredTools};
 use crate::api::refusal::{DecodeError, Refuse};
-use crate::api::shared::content;
 use crate::api::shared::history::{self, History};
-use crate::canonical::{ErrorCode, Message, Role, ToolCall};
+use crate::api::shared::{content, options, thinking};
+use crate::canonical::{ErrorCode, Message, Request, Role, ToolCall};
 use crate::json::{Object, Text, Value};
 
-pub fn read(body: Object, declared: &DeclaredTools) -> Result<Vec<Message>, DecodeError> {
+/// Items that only the service which made them could read or act on.
+const OPAQUE_ITEMS: [&str; 14] = [
+    "code_interpreter_call",
+    "compaction",
+    "compaction_summary",
+    "compaction_trigger",
+    "context_compaction",
+    "current_time_reminder",
+    "file_search_call",
+    "image_generation_call",
+    "mcp_approval_request",
+    "mcp_approval_response",
+    "mcp_call",
+    "mcp_list_tools",
+    "other",
+    "reasoning_deadline",
+];
+
+/// Gives the request its messages. An item may also change the options that were read before.
+pub fn read(
+    body: Object,
+    declared: &DeclaredTools,
+    request: &mut Request,
+) -> Result<(), DecodeError> {
     let mut history = History::new(body.budget());
     let instructions = body.optional("instructions", Value::text)?;
     if let Some(instructions) = instructions.filter(|text| !text.is_empty()) {
@@ -18,17 +41,22 @@ pub fn read(body: Object, declared: &DeclaredTools) -> Result<Vec<Message>, Deco
         history.push(content::message(Role::User, Some(input))?)?;
     } else if input.is_array() {
         for element in input.array()? {
-            if let Some(message) = item(element.object()?, declared)? {
+            if let Some(message) = item(element.object()?, declared, request)? {
                 history.push(message)?;
             }
         }
     } else {
         return Err(input.invalid("must be a string or an array of items"));
     }
-    history.finish(input)
+    request.messages = history.finish(input)?;
+    Ok(())
 }
 
-fn item(item: Object, declared: &DeclaredTools) -> Result<Option<Message>, DecodeError> {
+fn item(
+    item: Object,
+    declared: &DeclaredTools,
+    request: &mut Request,
+) -> Result<Option<Message>, DecodeError> {
     item.skip(&["id", "status", "phase"]);
     let is_bare_id = item.peek("role").is_none() && item.peek("id").is_some();
     let implied = if is_bare_id {
@@ -43,20 +71,37 @@ fn item(item: Object, declared: &DeclaredTools) -> Result<Option<Message>, Decod
             reasoning: trace(item)?,
             ..Message::new(Role::Assistant, Vec::new())
         },
-        "function_call" => call(item, declared, history::arguments(item.get("arguments"))?)?,
+        "agent_message" => agent_message(item)?,
+        "function_call" => {
+            let arguments = history::arguments(item.get("arguments"))?;
+            call(item, declared.engine_name(item)?, arguments)?
+        }
         "custom_tool_call" => {
             let input = item.optional("input", Value::escaped)?.unwrap_or_default();
             item.budget().before_rewriting(input.len())?;
             let arguments = history::one_argument(CUSTOM_ARGUMENT, &input.decode());
-            call(item, declared, arguments)?
+            call(item, declared.engine_name(item)?, arguments)?
         }
-        "function_call_output" | "custom_tool_call_output" => Message {
+        "local_shell_call" => built_in_call(item, "local_shell", "action")?,
+        "shell_call" => built_in_call(item, "shell", "action")?,
+        "apply_patch_call" => built_in_call(item, "apply_patch", "operation")?,
+        "function_call_output"
+        | "custom_tool_call_output"
+        | "local_shell_call_output"
+        | "shell_call_output"
+        | "apply_patch_call_output" => Message {
             call_id: item.optional("call_id", Value::text)?,
             ..content::message(Role::Tool, item.get("output"))?
         },
         // A replayed search has no results to show, and the tools in the others are already read.
         "web_search_call" | "tool_search_call" | "tool_search_output" | "additional_tools" => {
             item.close();
+            return Ok(None);
+        }
+        "configuration_update" => return update_options(item, request).map(|()| None),
+        kind if OPAQUE_ITEMS.contains(&kind) => {
+            item.close();
+            request.inert.add(kind);
             return Ok(None);
         }
         "item_reference" => {
@@ -67,7 +112,7 @@ fn item(item: Object, declared: &DeclaredTools) -> Result<Option<Message>, Decod
                 .refuse(ErrorCode::ItemReferenceNotSupported, advice));
         }
         _ => {
-            let problem = "must be a message, reasoning, a function or custom call, or its output";
+            let problem = "must be a message, reasoning, a tool call, or its output";
             return Err(item.value().unsupported(problem));
         }
     }))
@@ -89,11 +134,51 @@ fn trace(item: Object) -> Result<Option<Text>, DecodeError> {
     Ok(text_of("content")?.or(summary))
 }
 
-fn call(item: Object, declared: &DeclaredTools, arguments: Text) -> Result<Message, DecodeError> {
+/// What another agent wrote. Only OpenAI encrypts its parts, so here they are plain text.
+fn agent_message(item: Object) -> Result<Message, DecodeError> {
+    item.skip(&["author", "recipient"]);
+    let mut message = Message::new(Role::User, []);
+    for part in item.elements("content")? {
+        let part = part.object()?;
+        part.skip(&["type"]);
+        let text = part.get("encrypted_content");
+        let text = text.map_or_else(|| part.required("text"), Ok)?;
+        content::add_text(&mut message, text.text()?, item.budget())?;
+    }
+    Ok(message)
+}
+
+fn update_options(item: Object, request: &mut Request) -> Result<(), DecodeError> {
+    if item.peek("reasoning").is_some() {
+        request.thinking = thinking::read(item)?;
+    }
+    read_format(item, request)
+}
+
+/// Reads `text.format`, from the body or from an item.
+pub fn read_format(fields: Object, request: &mut Request) -> Result<(), DecodeError> {
+    if let Some(text) = fields.optional("text", Value::object)?
+        && let Some(format) = text.optional("format", options::output_format)?
+    {
+        request.format = format;
+    }
+    Ok(())
+}
+
+/// A call to one of OpenAI's own tools is shown as a call to a function of that name.
+fn built_in_call(item: Object, name: &'static str, field: &str) -> Result<Message, DecodeError> {
+    call(
+        item,
+        Text::from_static(name),
+        history::arguments(item.get(field))?,
+    )
+}
+
+fn call(item: Object, name: Text, arguments: Text) -> Result<Message, DecodeError> {
     item.budget().keep(size_of::<ToolCall>())?;
     let call = ToolCall {
         id: item.optional("call_id", Value::text)?.unwrap_or_default(),
-        name: declared.engine_name(item)?,
+        name,
         arguments,
     };
     Ok(Message {

@@ -4,7 +4,7 @@ use super::declared_tools::{ClientTools, DeclaredTools};
 use super::{echo, input};
 use crate::api::refusal::{DecodeError, Refuse};
 use crate::api::shared::{options, tools};
-use crate::canonical::{ErrorCode, FieldNames, OutputFormat, Request};
+use crate::canonical::{ErrorCode, FieldNames, Request};
 use crate::json::{Object, Value};
 
 const FIELD_NAMES: FieldNames = FieldNames {
@@ -57,8 +57,10 @@ pub fn read(body: Object) -> Result<(Request, ReplySettings), DecodeError> {
     }
 
     let mut declared = DeclaredTools::read(body, &mut request)?;
-    request.messages = input::read(body, &declared)?;
+    input::read_format(body, &mut request)?;
+    input::read(body, &declared, &mut request)?;
     if let Some(choice) = body.get("tool_choice") {
+        declared.check_choice(choice, &request)?;
         tools::choose(&mut request, choice, |tool| declared.referred_to(tool))?;
     }
     if let Some(search) = &mut request.search {
@@ -66,10 +68,6 @@ pub fn read(body: Object) -> Result<(Request, ReplySettings), DecodeError> {
     }
 
     request.max_tokens = body.optional("max_output_tokens", Value::limit)?;
-    if let Some(text) = body.optional("text", Value::object)? {
-        let format = text.optional("format", options::output_format)?;
-        request.format = format.unwrap_or(OutputFormat::Text);
-    }
     if body
         .peek("truncation")
         .is_some_and(|mode| mode.bytes() == br#""disabled""#)

@@ -59,7 +59,7 @@ fn options_have_the_same_meaning_as_in_chat() {
 }
 
 #[test]
-fn state_and_hosted_tools_are_refused_by_name() {
+fn state_and_forced_hosted_tools_are_refused_by_name() {
     let cases = json!([
         ["store_not_supported", "store", {"store": true}],
         ["previous_response_id_not_supported", "previous_response_id", {"previous_response_id": "r"}],
@@ -69,8 +69,10 @@ fn state_and_hosted_tools_are_refused_by_name() {
         ["unsupported_parameter", "background", {"background": true}],
         ["unsupported_parameter", "max_tokens", {"max_tokens": 5}],
         ["unsupported_parameter", "n", {"n": 2}],
-        ["unsupported_parameter", "tools[0].type", {"tools": [{"type": "file_search"}]}],
-        ["unsupported_parameter", "input[0]", {"input": [{"type": "compaction"}]}],
+        ["unsupported_parameter", "tools[0].type", {"tools": [{"type": "func", "parameters": {}}]}],
+        ["unsupported_parameter", "tool_choice", {"tool_choice": {"type": "file_search"}}],
+        ["unsupported_parameter", "tool_choice", {"tools": [{"type": "mcp"}], "tool_choice": "required"}],
+        ["unsupported_parameter", "input[0]", {"input": [{"type": "massage"}]}],
         ["invalid_request", "input", {"input": null}],
         ["invalid_request", "input", {"input": []}],
         ["invalid_request", "max_output_tokens", {"max_output_tokens": 0}],
@@ -184,4 +186,61 @@ fn tool_choice_governs_search_too() {
     );
     assert_eq!(forced(both.clone(), function("f")), None);
     assert_eq!(forced(both, allowed), None);
+}
+
+#[test]
+fn a_hosted_tool_is_inert() {
+    let hosted = [
+        json!({"type": "image_generation", "output_format": "png"}),
+        json!({"type": "mcp", "server_label": "a"}),
+    ];
+    let tools = json!([hosted[0], hosted[1], function("f"), function("g")]);
+    let allowed = json!({"type": "allowed_tools", "tools": [hosted[1], function("g")]});
+    let request = request(json!({"tools": tools, "tool_choice": allowed}));
+    assert_eq!(tool_names(&request), ["g"]);
+    assert_eq!(inert(&request), ["image_generation", "mcp"]);
+}
+
+#[test]
+fn the_items_of_sub_agents_and_built_in_tools_are_taken() {
+    let request = request(json!({"input": [
+        {"type": "compaction", "encrypted_content": "gAAAA"},
+        {"type": "agent_message", "author": "/root", "recipient": "/root/a", "content": [
+            {"type": "input_text", "text": "Task:"},
+            {"type": "encrypted_content", "encrypted_content": "List files."},
+        ]},
+        {"type": "image_generation_call", "id": "i", "result": "AAAA"},
+        {"type": "local_shell_call", "call_id": "a", "action": {"command": ["ls"]}},
+        {"type": "function_call_output", "call_id": "a", "output": "note"},
+        {"type": "shell_call", "call_id": "b", "action": {"commands": ["pwd"]}},
+        {"type": "apply_patch_call", "call_id": "c", "operation": {"path": "note"}},
+        {"type": "shell_call_output", "call_id": "b", "output": [{"stdout": "/"}]},
+        {"type": "apply_patch_call_output", "call_id": "c", "status": "completed", "output": "ok"},
+    ]}));
+    let expected = [
+        "user Task:|List files.",
+        r#"assistant a=local_shell({"command":["ls"]})"#,
+        "tool note for a",
+        r#"assistant b=shell({"commands":["pwd"]}) c=apply_patch({"path":"note"})"#,
+        r#"tool [{"stdout":"/"}] for b"#,
+        "tool ok for c",
+    ];
+    assert_eq!(transcript(&request), expected);
+    assert_eq!(inert(&request), ["compaction", "image_generation_call"]);
+}
+
+#[test]
+fn a_configuration_update_replaces_the_requests_options() {
+    let update = json!({
+        "type": "configuration_update", "reasoning": {"effort": "low"},
+        "text": {"format": {"type": "json_object"}}, "tools": {"add": [function("f")]},
+    });
+    let request = request(json!({
+        "input": [update, {"role": "user", "content": "hi"}],
+        "reasoning": {"effort": "high"}, "text": {"format": {"type": "text"}},
+    }));
+    assert_eq!(request.thinking, Thinking::Effort(Effort::Low));
+    assert_eq!(request.format, OutputFormat::JsonObject);
+    assert_eq!(tool_names(&request), ["f"]);
+    assert!(inert(&request).is_empty());
 }
