@@ -140,6 +140,7 @@ mod tests {
             outcomes: vec![(Probe::Tools, Outcome::Yes), (Probe::Logprobs, Outcome::No)],
             reasons: false,
             splits_trace: true,
+            is_disturbed: false,
         };
         let discovered = Discovered {
             server: Some(server),

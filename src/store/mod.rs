@@ -16,6 +16,7 @@ mod keys;
 mod leases;
 mod nodes;
 mod reports;
+mod routes;
 mod schema;
 mod sql;
 mod tables;
@@ -41,6 +42,7 @@ pub(crate) use keys::{KeyHash, hash_key};
 pub(crate) use leases::{Availability, FundsOwner, Lease, LeaseTransaction};
 pub(crate) use nodes::{LEASE_TERM, NodeId};
 pub use reports::{ReportGroup, RevenueBy, RevenueRow, UsageBy, UsageRow};
+pub use routes::RouteEvidence;
 use sql::Sql;
 pub use workspaces::{
     SettingsChange, Workspace, WorkspaceKind, WorkspaceLimits, WorkspaceSettings,
@@ -96,26 +98,6 @@ impl Store {
                 &[id.into(), Timestamp::now().into()],
             )?;
             sql.value(FIND, &[id.into()])
-        })
-    }
-
-    /// Each route with what [`Self::set_verdict`] last stored for it.
-    pub fn verdicts(&mut self) -> Result<Vec<(String, String)>> {
-        self.sql.query(
-            "SELECT route, verdict FROM route_verdicts ORDER BY route",
-            &[],
-            |row| Ok((row.take()?, row.take()?)),
-        )
-    }
-
-    pub fn set_verdict(&mut self, route: &str, json: &str) -> Result<()> {
-        self.sql.write(|sql| {
-            sql.execute(
-                "INSERT INTO route_verdicts (route, verdict) VALUES (?1, ?2)
-                 ON CONFLICT (route) DO UPDATE SET verdict = excluded.verdict",
-                &[route.into(), json.into()],
-            )
-            .map(drop)
         })
     }
 }

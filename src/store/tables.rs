@@ -8,7 +8,7 @@ pub struct Table {
 }
 
 /// Each table comes after those that it refers to.
-pub const DURABLE: [Table; 9] = [
+pub const DURABLE: [Table; 10] = [
     LEDGER,
     WORKSPACES,
     KEYS,
@@ -18,6 +18,7 @@ pub const DURABLE: [Table; 9] = [
     DAILY_ROUTES,
     MODELS,
     ROUTE_VERDICTS,
+    ROUTE_EVIDENCE,
 ];
 
 const LEDGER: Table = Table {
@@ -140,6 +141,12 @@ const MODELS: Table = Table {
 const ROUTE_VERDICTS: Table = Table {
     name: "route_verdicts",
     columns: &["route", "verdict"],
+    key_width: 1,
+};
+
+const ROUTE_EVIDENCE: Table = Table {
+    name: "route_evidence",
+    columns: &["route", "probes", "answers", "updated_at"],
     key_width: 1,
 };
 

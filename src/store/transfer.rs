@@ -42,7 +42,9 @@ impl Store {
                     let advice = "the target already has workspaces or keys: use an empty database";
                     return Err(StoreError::Conflict(advice.into()));
                 }
-                to.script("DELETE FROM ledger; DELETE FROM models; DELETE FROM route_verdicts")?;
+                for table in ["ledger", "models", "route_verdicts", "route_evidence"] {
+                    to.script(&format!("DELETE FROM {table}"))?;
+                }
                 for table in &tables::DURABLE {
                     copy_table(from, to, table)?;
                 }

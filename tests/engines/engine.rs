@@ -37,6 +37,7 @@ pub const VLLM: RealEngine = RealEngine {
 pub const SGLANG: RealEngine = RealEngine {
     name: "sglang",
     ready_path: "/ready",
+    ignores: &["seed"],
     ..VLLM
 };
 

@@ -6,12 +6,12 @@ use crate::support::*;
 run_on! {
     penalties_and_bias_change_the_text_as_on_the_engine: vllm sglang llamacpp ollama;
     the_narrowest_samplers_give_greedy_text: vllm sglang llamacpp ollama;
-    a_seed_repeats_a_sample: vllm llamacpp ollama;
+    a_seed_repeats_a_sample: vllm sglang llamacpp ollama;
     two_choices_are_both_charged: vllm sglang llamacpp ollama;
     logprobs_are_the_engines_own: vllm sglang llamacpp ollama;
     stop_ends_the_text: vllm sglang llamacpp ollama;
     json_output_follows_its_format: vllm sglang llamacpp ollama;
-    an_image_is_refused: vllm sglang llamacpp;
+    an_image_is_refused: vllm sglang llamacpp ollama;
 }
 
 /// The reply to a request with this parameter, unless the engine lacks it and keln says so.
@@ -66,10 +66,10 @@ fn the_narrowest_samplers_give_greedy_text(session: &Session) {
 fn a_seed_repeats_a_sample(session: &Session) {
     let [first, again, other] = [7, 7, 8].map(|seed| {
         let request = with(greedy(STORY, 8), json!({"temperature": 1.5, "seed": seed}));
-        session.keln.chat(&request).content()
+        reply_if_supported(session, "seed", &request).map(|it| content(&it).to_owned())
     });
     assert_eq!(first, again);
-    assert_ne!(first, other);
+    assert!(first.is_none() || first != other);
 }
 
 fn two_choices_are_both_charged(session: &Session) {

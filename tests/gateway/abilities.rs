@@ -97,7 +97,7 @@ fn llama_cpp_on_the_models_own_template_has_all_but_tools() {
     let expected = json!({
         "tools": "no", "tool_choice": "no", "json_object": "yes", "json_schema": "yes",
         "logprobs": "yes", "n": "yes", "logit_bias": "yes", "images": "no", "late_system": "yes",
-        "continuation": "yes", "cached_tokens": "yes",
+        "continuation": "yes", "cached_tokens": "yes", "seed": "yes",
     });
     assert_eq!(
         (&checkup["engine"], &checkup["probes"]),
@@ -116,9 +116,11 @@ fn llama_cpp_with_a_fuller_template_calls_tools_and_continues_a_trace() {
     let model =
         Model::new(MODEL, [probed(llama.route("a"))]).with("reasoning = { family = 'qwen3' }");
     let probes = checkup(model)["probes"].take();
-    for probe in ["tools", "tool_choice", "continuation", "trace_continuation"] {
+    for probe in ["tools", "continuation", "trace_continuation"] {
         assert_eq!(probes[probe], "yes", "{probes}");
     }
+    // This template makes the model call unasked, which can hide that a call is enforced.
+    assert_ne!(probes["tool_choice"], "no", "{probes}");
 
     let gateway = Gateway::start(Config::routes([llama.route("a")]));
     let mut request = weather_question();

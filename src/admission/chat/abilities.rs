@@ -18,6 +18,9 @@ pub fn screen(model: &ServedModel, request: &mut Request, can_search: bool) -> R
     if lacks(Abilities::REPETITION_PENALTY) && sampling.repetition_penalty.take().is_some() {
         inert.add("repetition_penalty");
     }
+    if lacks(Abilities::SEED) && sampling.seed.take().is_some() {
+        inert.add("seed");
+    }
     if let Some(search) = request.search.take_if(|_| !can_search) {
         inert.add(search.field);
     }

@@ -4,11 +4,14 @@ mod prober;
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Answer, Engine, Reasoning, Target, UpstreamRequest};
 use crate::canonical::{Abilities, Fault};
 use prober::Prober;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Probe {
     Tools,
     ForcedTool,
@@ -17,6 +20,7 @@ pub enum Probe {
     Logprobs,
     Choices,
     LogitBias,
+    Seed,
     Images,
     LateSystem,
     Continuation,
@@ -24,7 +28,7 @@ pub enum Probe {
     CachedTokens,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Yes,
@@ -33,20 +37,31 @@ pub enum Outcome {
     Inconclusive,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// Findings are stored, so a field that is added needs a default.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Findings {
     pub outcomes: Vec<(Probe, Outcome)>,
     /// A plain question brought a trace.
     pub reasons: bool,
     /// See [`super::Dialect::splits_trace`].
     pub splits_trace: bool,
+    /// Some probe is inconclusive only because the route had a bad moment.
+    #[serde(skip)]
+    pub is_disturbed: bool,
 }
 
 /// Runs every probe through `complete`. Fails if the route cannot answer a plain question.
 pub fn run(
     target: &Target,
-    complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>,
+    mut complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>,
 ) -> Result<Findings, Fault> {
+    // An empty answer is a fault of the route, and no evidence about an ability.
+    let complete = |target: &Target, request: &UpstreamRequest<'_>| {
+        let answer = Some(complete(target, request)?);
+        answer
+            .filter(|it| !prober::is_empty(it))
+            .ok_or(Fault::Broken)
+    };
     let mut prober = Prober::begin(target, complete)?;
     let reasons = prober.saw_trace();
     let applies =
@@ -56,6 +71,7 @@ pub fn run(
         outcomes: probes.map(|probe| (probe, prober.run(probe))).collect(),
         reasons,
         splits_trace: prober.splits_trace,
+        is_disturbed: prober.is_disturbed,
     })
 }
 
@@ -80,6 +96,24 @@ impl Findings {
         }
     }
 
+    /// Takes the former outcome of each probe that showed nothing this time.
+    pub fn fill_in(&mut self, former: &Self) {
+        if self.outcome(Probe::TraceContinuation) == Outcome::Inconclusive {
+            self.splits_trace = former.splits_trace;
+        }
+        for (probe, outcome) in &mut self.outcomes {
+            if *outcome == Outcome::Inconclusive {
+                *outcome = former.outcome(*probe);
+            }
+        }
+    }
+
+    pub fn is_conclusive(&self) -> bool {
+        self.outcomes
+            .iter()
+            .all(|(_, it)| *it != Outcome::Inconclusive)
+    }
+
     pub fn outcome(&self, probe: Probe) -> Outcome {
         let found = self.outcomes.iter().find(|(run, _)| *run == probe);
         found.map_or(Outcome::Inconclusive, |&(_, outcome)| outcome)
@@ -87,7 +121,7 @@ impl Findings {
 }
 
 impl Probe {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Tools,
         Self::ForcedTool,
         Self::JsonObject,
@@ -95,6 +129,7 @@ impl Probe {
         Self::Logprobs,
         Self::Choices,
         Self::LogitBias,
+        Self::Seed,
         Self::Images,
         Self::LateSystem,
         Self::Continuation,
@@ -122,6 +157,7 @@ impl Probe {
             }
             (Self::CachedTokens, Engine::Vllm) => "start vLLM with --enable-prompt-tokens-details",
             (Self::CachedTokens, Engine::Sglang) => "start SGLang with --enable-cache-report",
+            (Self::Seed, Engine::Sglang) => "start SGLang with --enable-deterministic-inference",
             (Self::Choices, Engine::LlamaCpp) => "start llama-server with --parallel 2 or more",
             (Self::Images, Engine::LlamaCpp) => {
                 "for a vision model, start llama-server with --mmproj"
@@ -146,6 +182,7 @@ impl Probe {
             Self::Logprobs => Abilities::LOGPROBS | Abilities::TOP_LOGPROBS,
             Self::Choices => Abilities::CHOICES,
             Self::LogitBias => Abilities::LOGIT_BIAS,
+            Self::Seed => Abilities::SEED,
             Self::Images => Abilities::IMAGES,
             Self::Continuation => Abilities::CONTINUATION,
             Self::TraceContinuation => Abilities::TRACE_CONTINUATION,

@@ -11,15 +11,24 @@ use crate::engine::{Answer, Reasoning, Resume, Target, UpstreamRequest};
 use crate::json::{Escaped, RawJson};
 
 const QUESTION: &str = "What is the weather in Paris?";
+/// Neither gives a reason to call the tool, but an eager model takes the first for one.
+const STATEMENT: &str = "I live in Paris.";
+const UNRELATED_TASK: &str = "Write a haiku.";
+const INVENTION: &str = "List ten random words, with no introduction.";
+const COLOUR_QUESTION: &str = "What colour is this image? Answer in one word.";
 const TOOL: &str = "get_weather";
 const CITY_SCHEMA: &[u8] = br#"{"type":"object","properties":{"city":{"type":"string"}},"required":["city"],"additionalProperties":false}"#;
 const RECITAL: &str = "Repeat exactly: one two three four five six seven eight nine ten";
 const RECITED: &str = "one two three four five";
 const RED_SQUARE: &str = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC";
+const BLUE_SQUARE: &str = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEUAAP+KeNJXAAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC";
 
 const FEW_TOKENS: u32 = 4;
 /// A grammar may allow several tokens of whitespace first.
 const JSON_TOKENS: u32 = 16;
+const COLOUR_TOKENS: u32 = 16;
+/// Samples with one seed are compared this far, since long ones stray even on an honest engine.
+const SEEDED_CHARS: usize = 120;
 /// Enough to reach the name of a call.
 const CALL_TOKENS: u32 = 24;
 /// More than switching thinking off adds to a prompt, and less than any tool does.
@@ -35,6 +44,8 @@ pub(super) struct Prober<'a, C> {
     /// Two probes judge the answer to a forced call.
     forced: Option<Result<Answer, Fault>>,
     pub splits_trace: bool,
+    /// A probe has met a fault that says nothing of the ability.
+    pub is_disturbed: bool,
 }
 
 impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Prober<'a, C> {
@@ -46,6 +57,7 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
             plain,
             forced: None,
             splits_trace: true,
+            is_disturbed: false,
         })
     }
 
@@ -62,6 +74,7 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
             Probe::Logprobs => self.logprobs(),
             Probe::Choices => self.choices(),
             Probe::LogitBias => self.logit_bias(),
+            Probe::Seed => self.seed(),
             Probe::Images => self.images(),
             Probe::LateSystem => self.late_system(),
             Probe::Continuation => self.continuation(),
@@ -70,14 +83,24 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
         };
         match judged {
             Ok(Some(true)) => Outcome::Yes,
-            Ok(Some(false)) | Err(Fault::Rejected(_)) => Outcome::No,
-            Ok(None) | Err(_) => Outcome::Inconclusive,
+            Ok(Some(false)) => Outcome::No,
+            Ok(None) => Outcome::Inconclusive,
+            Err(Fault::Rejected(_)) if self.is_answering() => Outcome::No,
+            Err(_) => {
+                self.is_disturbed = true;
+                Outcome::Inconclusive
+            }
         }
+    }
+
+    /// A route that fails a plain question too has not failed for lack of an ability.
+    fn is_answering(&mut self) -> bool {
+        self.send(&ask(QUESTION, 1)).is_ok()
     }
 
     /// A model is free not to call, so without a call the prompt's size tells if tools were shown.
     fn tools(&mut self) -> Judgement {
-        let answer = self.send(&self.with_tool(ToolChoice::Auto))?;
+        let answer = self.send(&self.with_tool(QUESTION, ToolChoice::Auto))?;
         if has_call(&answer) {
             return Ok(Some(true));
         }
@@ -85,28 +108,24 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
         if left_unparsed {
             return Ok(Some(false));
         }
-        Ok(
-            match (
-                self.forced_tool(),
-                self.prompt_grew(&answer, TOOL_PROMPT_TOKENS_MIN),
-            ) {
-                (Ok(Some(true)), _) => Some(true),
-                (_, Some(false)) | (Ok(Some(false)), None) => Some(false),
-                _ => None,
-            },
-        )
+        let was_shown = self.prompt_grew(&answer, TOOL_PROMPT_TOKENS_MIN);
+        Ok(match (self.forced_answer(), was_shown) {
+            (Ok(forced), _) if has_call(&forced) => Some(true),
+            (_, Some(false)) => Some(false),
+            (Ok(forced), None) if !was_cut(&forced) => Some(false),
+            _ => None,
+        })
     }
 
-    /// The question gives no reason to call, so only an engine that enforces the choice does.
+    /// Only an engine that enforces the choice calls where the model by itself would not.
     fn forced_tool(&mut self) -> Judgement {
-        let answer = match self.forced.take() {
-            Some(answer) => answer,
-            None => self.send(&Request {
-                messages: vec![Message::text(Role::User, "I live in Paris.")],
-                ..self.with_tool(ToolChoice::Required)
-            }),
-        };
-        let answer = self.forced.insert(answer).clone()?;
+        let mut answer = self.forced_answer()?;
+        if has_call(&answer) && self.calls_unforced(STATEMENT)? {
+            if self.calls_unforced(UNRELATED_TASK)? {
+                return Ok(None);
+            }
+            answer = self.send(&self.with_tool(UNRELATED_TASK, ToolChoice::Required))?;
+        }
         if has_call(&answer) {
             return Ok(Some(true));
         }
@@ -114,6 +133,22 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
         let ignored =
             !was_cut(&answer) || self.prompt_grew(&answer, TOOL_PROMPT_TOKENS_MIN) == Some(false);
         Ok(ignored.then_some(false))
+    }
+
+    fn forced_answer(&mut self) -> Result<Answer, Fault> {
+        let answer = match self.forced.take() {
+            Some(answer) => answer,
+            None => self.send(&self.with_tool(STATEMENT, ToolChoice::Required)),
+        };
+        self.forced.insert(answer).clone()
+    }
+
+    fn calls_unforced(&mut self, prompt: &str) -> Result<bool, Fault> {
+        match self.send(&self.with_tool(prompt, ToolChoice::Auto)) {
+            // An engine with no parser refuses a free choice, and may still enforce a call.
+            Err(Fault::Rejected(_)) => Ok(false),
+            answer => Ok(has_call(&answer?)),
+        }
     }
 
     fn json(&mut self, format: OutputFormat, expected_start: &str) -> Judgement {
@@ -149,8 +184,8 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
         // vLLM refuses several greedy choices.
         request.sampling.temperature = None;
         match self.send(&request) {
-            // A missing choice reads as a broken reply. A sick route also fails without `n`.
-            Err(Fault::Broken) => self.send(&ask(QUESTION, 1)).map(|_| Some(false)),
+            // A missing choice reads as a broken reply.
+            Err(Fault::Broken) if self.is_answering() => Ok(Some(false)),
             answer => answer.map(|_| Some(true)),
         }
     }
@@ -169,14 +204,40 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
         })
     }
 
+    /// An engine may count an image that its model cannot see, so the model must name two colours.
     fn images(&mut self) -> Judgement {
-        let mut request = ask(QUESTION, 1);
-        request.messages[0].content.push(Part::Image(Image::Inline {
-            url: RED_SQUARE.into(),
-            detail: None,
-        }));
-        let answer = self.send(&request)?;
-        Ok(self.prompt_grew(&answer, 1))
+        let counted = self.send(&with_image(ask(QUESTION, 1), RED_SQUARE))?;
+        if self.prompt_grew(&counted, 1) == Some(false) {
+            return Ok(Some(false));
+        }
+        let request = self.answerable(COLOUR_QUESTION, COLOUR_TOKENS);
+        let mut describe = |image| {
+            let answer = self.send(&with_image(request.clone(), image));
+            answer.map(|it| it.content.to_lowercase())
+        };
+        let (red, blue) = (describe(RED_SQUARE)?, describe(BLUE_SQUARE)?);
+        Ok(if red == blue {
+            (!red.is_empty()).then_some(false)
+        } else {
+            (red.contains("red") && blue.contains("blue")).then_some(true)
+        })
+    }
+
+    /// A busy engine's arithmetic varies, so one sample in three may stray.
+    fn seed(&mut self) -> Judgement {
+        let mut request = self.answerable(INVENTION, 2 * FEW_TOKENS);
+        (request.sampling.temperature, request.sampling.seed) = (Some(1.0), Some(7));
+        let mut samples = Vec::new();
+        for _ in 0..3 {
+            let answer = self.send(&request)?;
+            let sample = answer.reasoning + &answer.content;
+            let opening = String::from_iter(sample.chars().take(SEEDED_CHARS));
+            if samples.contains(&opening) {
+                return Ok((!opening.is_empty()).then_some(true));
+            }
+            samples.push(opening);
+        }
+        Ok(Some(false))
     }
 
     /// Some templates refuse a late system message, and some drop it.
@@ -247,7 +308,7 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
         request
     }
 
-    fn with_tool(&self, tool_choice: ToolChoice) -> Request {
+    fn with_tool(&self, prompt: &str, tool_choice: ToolChoice) -> Request {
         Request {
             tools: vec![Tool {
                 name: TOOL.into(),
@@ -256,7 +317,7 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
                 strict: false,
             }],
             tool_choice,
-            ..self.answerable(QUESTION, CALL_TOKENS)
+            ..self.answerable(prompt, CALL_TOKENS)
         }
     }
 
@@ -279,6 +340,14 @@ fn ask(question: &str, max_tokens: u32) -> Request {
     request
 }
 
+fn with_image(mut request: Request, url: &'static str) -> Request {
+    request.messages[0].content.push(Part::Image(Image::Inline {
+        url: url.into(),
+        detail: None,
+    }));
+    request
+}
+
 fn city_format() -> OutputFormat {
     OutputFormat::JsonSchema {
         name: "place".into(),
@@ -295,6 +364,11 @@ fn goes_on(text: &str) -> Option<bool> {
     } else {
         text.starts_with(char::is_alphabetic).then_some(false)
     }
+}
+
+/// The route ended its answer before it had written anything.
+pub(super) fn is_empty(answer: &Answer) -> bool {
+    answer.tokens.is_empty() && !has_call(answer) && !was_cut(answer)
 }
 
 fn has_call(answer: &Answer) -> bool {

@@ -1,8 +1,8 @@
 //! Probes against imagined engines that honour, ignore or refuse what they are asked.
 
 use super::*;
-use crate::canonical::{Ending, FinishReason, OutputFormat, Role, ToolCall};
-use crate::engine::TokenLogprobs;
+use crate::canonical::{Ending, FinishReason, OutputFormat, Refusal, Role, ToolCall, ToolChoice};
+use crate::engine::{TokenLogprobs, write_request};
 
 /// Says the same whatever is asked.
 fn deaf(_: &Target, upstream: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
@@ -10,7 +10,10 @@ fn deaf(_: &Target, upstream: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
         return Err(Fault::Broken);
     }
     let mut answer = Answer::default();
-    answer.content = "Hello there".into();
+    answer.content = match upstream.request.sampling.seed {
+        Some(_) => fastrand::u64(..).to_string(),
+        None => "Hello there".into(),
+    };
     answer.tokens = vec!["Hello".into(), " there".into()];
     answer.completion.usage.prompt = Some(10);
     answer.completion.choices.push(Ending {
@@ -23,12 +26,23 @@ fn deaf(_: &Target, upstream: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
 fn obedient(target: &Target, upstream: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
     let request = upstream.request;
     let mut one_choice = request.clone();
-    one_choice.choices = 1;
+    (one_choice.choices, one_choice.sampling.seed) = (1, None);
     let mut answer = deaf(target, &UpstreamRequest::new(&one_choice))?;
     answer.completion.usage.prompt =
         Some((request.prompt_bytes() + request.images().count()) as u32);
     answer.completion.usage.cached = Some(0);
-    if request.offers_tools() {
+    let body = write_request(target, upstream).to_vec();
+    let mentions = |text| String::from_utf8_lossy(&body).contains(text);
+    if request.images().count() > 0 {
+        // These letters of an image's URL encode a red palette.
+        answer.content = if mentions("BMVEX/AA") {
+            "Red."
+        } else {
+            "Blue."
+        }
+        .into();
+    }
+    if request.must_call() || (request.offers_tools() && mentions("weather in Paris")) {
         answer.completion.choices[0].calls.push(ToolCall {
             id: "a".into(),
             name: request.tools[0].name.clone(),
@@ -99,7 +113,7 @@ fn a_refusal_is_a_no_and_names_the_missing_flag() {
     let (findings, _) = probed(Engine::Vllm, "m", |target, upstream| {
         let late_system = upstream.request.messages.last().unwrap().role == Role::System;
         if upstream.request.offers_tools() || late_system {
-            return Err(Fault::Rejected(crate::canonical::Refusal::Unknown));
+            return Err(Fault::Rejected(Refusal::Unknown));
         }
         obedient(target, upstream)
     });
@@ -182,4 +196,61 @@ fn stop_is_entrusted_only_to_a_route_that_shows_no_trace() {
         Ok(answer)
     });
     assert!(!target.dialect.send_stop && target.reasoning.is_some());
+}
+
+#[test]
+fn an_image_that_is_counted_and_not_seen_is_a_no() {
+    let (findings, _) = probed(Engine::Ollama, "m", |target, upstream| {
+        let mut answer = obedient(target, upstream)?;
+        answer.content = "A person wearing a blue dress".into();
+        Ok(answer)
+    });
+    assert_eq!(findings.outcome(Probe::Images), Outcome::No);
+}
+
+#[test]
+fn an_eager_model_does_not_pass_for_an_enforced_call() {
+    let calling_on = |word: &'static str| {
+        let (findings, _) = probed(Engine::Ollama, "m", |target, upstream| {
+            let mut request = upstream.request.clone();
+            let calls = request.offers_tools()
+                && request.messages[0]
+                    .texts()
+                    .any(|it| it.decode().contains(word));
+            request.tool_choice = if calls {
+                ToolChoice::Required
+            } else {
+                ToolChoice::Auto
+            };
+            obedient(target, &UpstreamRequest::new(&request))
+        });
+        findings.outcome(Probe::ForcedTool)
+    };
+    assert_eq!(calling_on("Paris"), Outcome::No);
+    assert_eq!(calling_on(""), Outcome::Inconclusive);
+}
+
+#[test]
+fn a_moment_of_refusals_or_empty_answers_takes_no_ability_away() {
+    let (former, _) = probed(Engine::Generic, "qwen3", obedient);
+    let mut empty = Answer::default();
+    empty.completion.choices.push(Ending {
+        reason: FinishReason::Stop,
+        calls: Vec::new(),
+    });
+    for bad in [Ok(empty), Err(Fault::Rejected(Refusal::Unknown))] {
+        let mut has_answered = false;
+        let (mut findings, _) =
+            probed(
+                Engine::Generic,
+                "qwen3",
+                |target, upstream| match std::mem::replace(&mut has_answered, true) {
+                    true => bad.clone(),
+                    false => obedient(target, upstream),
+                },
+            );
+        assert!(findings.is_disturbed && !findings.is_conclusive());
+        findings.fill_in(&former);
+        assert_eq!(findings.outcomes, former.outcomes);
+    }
 }

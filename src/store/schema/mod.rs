@@ -8,6 +8,10 @@
 //! their rows in a new table. A new column of `workspaces`, `keys` or `nodes` must allow null or
 //! have a default. The tests run that version's inserts against the current schema.
 //!
+//! A process refuses to open a ledger of a later version, and opens it again for each reload and for
+//! its dashboards. So a table that older processes can do without is an [`ADDITIONS`] entry, which
+//! leaves the version as it is.
+//!
 //! List each new table and column in `tables.rs` too, so that `keln ledger copy` carries it.
 
 use super::sql::{DatabaseKind, Sql};
@@ -25,6 +29,17 @@ const MIGRATIONS: [Migration; 1] = [Migration {
     postgres: include_str!("1-postgres.sql"),
 }];
 
+/// Each table's name, and the statement that makes it if it is missing.
+const ADDITIONS: [(&str, Migration); 1] = [(
+    "route_evidence",
+    Migration {
+        sqlite: "CREATE TABLE IF NOT EXISTS route_evidence (
+            route TEXT PRIMARY KEY, probes TEXT, answers TEXT, updated_at INTEGER NOT NULL) STRICT",
+        postgres: "CREATE TABLE IF NOT EXISTS route_evidence (
+            route TEXT PRIMARY KEY, probes TEXT, answers TEXT, updated_at BIGINT NOT NULL)",
+    },
+)];
+
 const CREATE_VERSION_TABLE: Migration = Migration {
     sqlite: "CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY) STRICT",
     postgres: "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)",
@@ -41,7 +56,7 @@ impl Migration {
 
 pub fn migrate(sql: &mut Sql) -> Result<()> {
     // The usual case takes no write lock, so that a locked ledger can still be read.
-    if version(sql).is_ok_and(|version| version == MIGRATIONS.len()) {
+    if version(sql).is_ok_and(|version| version == MIGRATIONS.len()) && has_additions(sql) {
         return Ok(());
     }
     sql.write(|sql| {
@@ -57,12 +72,22 @@ pub fn migrate(sql: &mut Sql) -> Result<()> {
             migration.run(sql)?;
             sql.insert("migrations", &["version"], &[version.into()])?;
         }
+        for (_, addition) in &ADDITIONS {
+            addition.run(sql)?;
+        }
         if found == 0 {
             let secret = random::<32>();
             let statement = "INSERT INTO ledger (secret, revision) VALUES (?1, 0)";
             sql.execute(statement, &[secret[..].into()])?;
         }
         Ok(())
+    })
+}
+
+fn has_additions(sql: &mut Sql) -> bool {
+    ADDITIONS.iter().all(|(table, _)| {
+        let statement = format!("SELECT 1 FROM {table} LIMIT 0");
+        sql.query(&statement, &[], |_| Ok(())).is_ok()
     })
 }
 
