@@ -381,8 +381,9 @@ impl<W: Work> Exchange<W> {
             let usage = &usage;
             return client(Event::Done { usage, duration });
         };
-        // Once output has been streamed, every failure has the same code.
-        let error = match self.work.status().has_shown_output {
+        // Once output has been streamed, every failure has the same code, unless redos did not help.
+        let stayed_invalid = error.code == ErrorCode::InvalidModelOutput && self.redos == REDOS_MAX;
+        let error = match self.work.status().has_shown_output && !stayed_invalid {
             true => Error::interrupted(),
             false => error,
         };

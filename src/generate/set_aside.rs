@@ -56,7 +56,10 @@ impl SetAside {
                 tokens,
             } => {
                 // The attempt's reader keeps the output itself.
-                let (HeldOutput::Text { bytes } | HeldOutput::Call { bytes }) = output;
+                let bytes = match output {
+                    HeldOutput::Text { bytes } | HeldOutput::Call { bytes } => bytes,
+                    HeldOutput::UncheckedAnswer => 0,
+                };
                 (OwnedDelta::Held(choice, output, tokens), bytes)
             }
             Delta::AwaitingUsage | Delta::Finished(_) | Delta::Failed(_) => return true,

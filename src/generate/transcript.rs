@@ -52,6 +52,8 @@ struct Rules {
     room: u32,
     /// Each choice has a clone, and all of them share its tables.
     stop: Option<Stop>,
+    client_streams: bool,
+    /// Text is sent as it arrives. Otherwise it waits for the round's check.
     streams: bool,
     offers_tools: bool,
     /// How many copies of the output the client's API makes beyond a stream's own events.
@@ -111,6 +113,7 @@ impl Transcript {
             cap: request.max_tokens,
             room: context_length,
             stop: (!request.stop.is_empty()).then(|| Stop::new(&request.stop)),
+            client_streams: request.stream,
             streams: request.stream,
             offers_tools: request.offers_tools(),
             output_copies,
@@ -121,7 +124,15 @@ impl Transcript {
     /// Forgets all output, and takes a new cap.
     pub fn start_over(&mut self, cap: Option<u32>) {
         let rules = std::mem::take(&mut self.rules);
-        *self = Self::empty(Rules { cap, ..rules }, self.choices.len());
+        let streams = rules.client_streams;
+        *self = Self::empty(
+            Rules {
+                cap,
+                streams,
+                ..rules
+            },
+            self.choices.len(),
+        );
     }
 
     /// Says how many tokens the context leaves for each choice.
@@ -174,6 +185,7 @@ impl Transcript {
                 choice.held_calls += Tally::of(tokens, || bytes);
                 self.call_bytes += bytes;
             }
+            HeldOutput::UncheckedAnswer => self.rules.streams &= self.shown != Shown::Nothing,
         }
         self.note_growth();
     }
@@ -228,7 +240,7 @@ impl Transcript {
         }
     }
 
-    /// Gives a client that does not stream the round's text, now that it is final.
+    /// Gives the client the round's text if it was not streamed, now that it is final.
     pub fn replay(&mut self, client: &mut EventSink) {
         if self.rules.streams {
             return;

@@ -4,6 +4,7 @@
 //! the text ends or goes on, and all other text passes at once.
 
 use super::held::HeldText;
+use super::markers::CallMarkup;
 use super::markup::{self, CallRun, Cursor, Forms, Halt, RunEnd, TextCall, tag_len};
 use super::position::TextPosition;
 use super::rules::RepairRules;
@@ -282,9 +283,11 @@ impl MarkupFilter {
         };
         let rest = &text[markers_len..];
         if markers_len > 0 {
-            match (tag_len(rest, [FINAL_HEADER]), end) {
-                (Err(_), None) => return Verdict::Open,
-                (Err(_), Some(_)) if rest.is_empty() => return Verdict::Dropped(text.len()),
+            let is_harmony = rules.markers.calls == Some(CallMarkup::Harmony);
+            let header = (is_harmony && !self.position.is_quoting()).then_some(FINAL_HEADER);
+            match (tag_len(rest, header), end) {
+                (_, Some(_)) if rest.is_empty() => return Verdict::Dropped(text.len()),
+                (header, None) if rest.is_empty() || header.is_err() => return Verdict::Open,
                 (Ok(len @ 1..), _) => return Verdict::Dropped(markers_len + len),
                 _ => {}
             }

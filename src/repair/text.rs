@@ -2,11 +2,10 @@
 
 use super::filter::{Found, MarkupFilter, TextEnd};
 use super::markers::Markers;
-use super::markup::TextCall;
 use super::names::ToolNames;
 use super::rules::RepairRules;
 use super::think::{Piece, ThinkTags};
-use crate::json::{Escaped, Text};
+use crate::json::Escaped;
 
 #[derive(Clone)]
 pub struct TextRepair {
@@ -80,13 +79,13 @@ impl TextRepair {
         (self.tags).release_block(&mut |piece| filters.push(piece, rules, emit));
     }
 
-    /// Emits what is held. Returns the calls that were written as text, and their size as written.
+    /// Emits the text that is held, and returns what turned out to be calls or JSON.
     pub fn finish(
         &mut self,
         is_cut: bool,
         has_calls: bool,
         emit: &mut impl FnMut(Piece<'_>),
-    ) -> (Vec<TextCall>, usize) {
+    ) -> Found {
         let (filters, rules) = (&mut self.filters, &self.rules);
         let needs_answer = !is_cut && !has_calls;
         self.tags.flush(needs_answer, rules, &mut |piece| {
@@ -107,12 +106,12 @@ impl TextRepair {
         if has_calls || !in_trace.calls.is_empty() || in_trace.json.is_some() {
             filters.answer.drop_leading_space();
         }
-        if let Some(json) = in_trace.json {
-            emit(Piece::Answer(Text::encode(&json).escaped(), &[]));
-        }
         filters.finish_answer(end, rules, emit);
-        let bytes = in_trace.call_bytes + in_answer.call_bytes;
-        ([in_trace.calls, in_answer.calls].concat(), bytes)
+        if in_answer.call_bytes > 0 {
+            in_answer
+        } else {
+            in_trace
+        }
     }
 }
 

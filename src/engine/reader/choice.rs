@@ -182,10 +182,15 @@ impl ChoiceReader {
         }
         let (is_cut, has_calls) = (reason != FinishReason::Stop, !self.calls.is_empty());
         let emit = &mut |piece: Piece<'_>| deltas.emit(piece);
-        let (calls, bytes) = self.repairs.finish(is_cut, has_calls, emit);
-        if let Some(tools) = self.repairs.tools().filter(|_| bytes > 0) {
-            self.is_lost |= self.calls.add_written(calls, tools).is_none();
-            deltas.count_written_calls(bytes);
+        let found = self.repairs.finish(is_cut, has_calls, emit);
+        if let Some(tools) = self.repairs.tools().filter(|_| found.call_bytes > 0) {
+            self.is_lost |= self.calls.add_written(found.calls, tools).is_none();
+            let bytes = found.call_bytes;
+            deltas.announce(HeldOutput::Call { bytes });
+        }
+        if let Some(json) = found.json {
+            deltas.announce(HeldOutput::UncheckedAnswer);
+            deltas.emit(Piece::Answer(Text::encode(&json).escaped(), &[]));
         }
     }
 
@@ -322,11 +327,11 @@ impl<'a, S: FnMut(Delta<'_>)> DeltaWriter<'a, S> {
         });
     }
 
-    /// Their tokens were counted while they were held as text.
-    fn count_written_calls(&mut self, bytes: usize) {
+    /// Says what held text has turned out to be. Its tokens were counted while it was held.
+    fn announce(&mut self, output: HeldOutput) {
         (self.sink)(Delta::Held {
             choice: self.choice,
-            output: HeldOutput::Call { bytes },
+            output,
             tokens: self.tokens.spent(),
         });
     }

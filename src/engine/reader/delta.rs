@@ -64,6 +64,8 @@ pub enum HeldOutput {
     Text { bytes: usize },
     /// A fragment of a tool call, with its decoded size.
     Call { bytes: usize },
+    /// The content that follows came as a trace. It is the answer only if it passes validation.
+    UncheckedAnswer,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

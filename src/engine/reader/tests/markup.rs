@@ -493,16 +493,23 @@ fn harmony_channels_become_the_trace_the_answer_and_calls() {
         r#"to=functions.read_file<|channel|>commentary json<|message|>{"path":"a.txt","limit":5}"#;
     let remark = "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant";
     let last = "<|channel|>final<|message|>Five.<|return|>";
+    let markers = Markers {
+        calls: Some(CallMarkup::Harmony),
+        ..Markers::default()
+    };
+    let gpt_oss = with_markers(with_tools(), markers);
     for (rest, expected) in [
         (last.to_owned(), Turn::saying("Five.")),
         (format!(" {call}"), Turn::calling("", &[CALL])),
         (format!("{remark} {call}"), Turn::calling("Wait.", &[CALL])),
         (format!("{remark}{last}"), Turn::saying("Wait.Five.")),
     ] {
-        let turn = turn(&with_tools(), &format!("{analysis}{rest}"));
+        let turn = turn(&gpt_oss, &format!("{analysis}{rest}"));
         assert_eq!(turn, expected.after("Add them."));
     }
     assert_eq!(turn(&Case::plain(), last), Turn::saying("Five."));
+    let quoted = format!("So:\n```\n{analysis}{last}\n```");
+    assert_eq!(turn(&gpt_oss, &quoted), Turn::saying(&quoted));
 }
 
 #[test]
