@@ -3,27 +3,59 @@
 //! The first two bytes choose the route and the request. The rest is read twice: as a reply's body,
 //! and as a model's text that is cut into deltas in different ways.
 
-use keln::canonical::{Fault, FinishReason, Message, OutputFormat, Request, Role, Tool};
+use std::sync::Arc;
+
+use keln::canonical::{
+    Fault, FinishReason, Message, OutputFormat, Request, Role, Tool, ToolChoice,
+};
 use keln::engine::{
     Completion, Delta, Engine, PromptUsage, Reader, Resume, Target, UpstreamRequest,
 };
-use keln::json::{Escaped, Text};
-use keln::repair::{Stop, validate};
+use keln::json::{Escaped, RawJson, Text, is_object};
+use keln::repair::{CallMarkup, END_MARKERS, Markers, Stop, THINK_MARKERS, validate};
 use serde_json::{Value, json};
 
 const STOPS: [&str; 3] = ["END", "\n\n", "é\\"];
 /// Below what the reader holds back at most, past which the cut may matter.
 const TEXT_BYTES_MAX: usize = 512;
+const SCHEMA: &str =
+    r##"{"properties":{"k":{"type":"integer"},"a":{"type":"array","items":{"$ref":"#"}}}}"##;
+/// In a model's text, each byte from 0x80 on stands for one of these, or for a think or end marker.
+/// The fuzzer would not find such long tags by itself.
+const MARKUP: &str = r#"<tool_call> </tool_call> {"name":"f" ,"arguments": {"k":"1"} <function=f>
+    </function> <parameter=k> <parameter=a> </parameter> <seed:tool_call> <arg_key> </arg_key> <arg_value>
+    </arg_value> <|tool_calls_section_begin|> <|tool_call_begin|> functions.f:0 <|tool_call_end|>
+    <|tool_call_argument_begin|> <|open|>tools<|sep|> <|open|>call·tool="f" <|sep|> <|open|>argument·key="k"
+    <|close|>argument<|sep|> <|close|>call<|sep|> <|open|>response<|sep|> <｜tool▁call▁begin｜>
+    <｜tool▁sep｜> <｜tool▁call▁end｜> ```json ``` <｜DSML｜invoke·name="f"> </｜DSML｜invoke>
+    <｜DSML｜parameter·name="k"·string="false"> </｜DSML｜parameter> <minimax:tool_call> <invoke·name="f">
+    </invoke> <parameter·name="k"> ]<]minimax[>[ <item> </item> <|start|>assistant <|channel|>commentary
+    <|channel|>final to=functions.f <|message|> <|tool_call>call:f <|"|> <tool_call|> [TOOL_CALLS] [ARGS]
+    [CALL_ID] <TOOLCALL> <|python_tag|> <|python_start|> <function_calls> f(k= True \u00e9 é 🦀"#;
 
 pub fn check(data: &[u8]) {
     let [options, stride, body @ ..] = data else {
         return;
     };
-    let (case, stride) = (Case::new(*options), usize::from(stride % 16) + 1);
+    let (form, stride) = (stride / 16, usize::from(stride % 16) + 1);
+    let case = Case::new(*options, form);
     bytes_may_be_cut_anywhere(&case, body, stride);
-    let text = String::from_utf8_lossy(&body[..body.len().min(TEXT_BYTES_MAX / 3)]);
-    text_may_be_cut_anywhere(&case, &text, stride);
+    let text = model_text(body);
+    if case.status == 200 {
+        text_may_be_cut_anywhere(&case, &text, stride, form);
+        quoted_text_is_unchanged(&case, &text, stride);
+    }
     stop_agrees_with_a_plain_search(&text, stride);
+}
+
+fn model_text(bytes: &[u8]) -> String {
+    let markers = THINK_MARKERS.into_iter().flatten().chain(END_MARKERS);
+    let tags = Vec::from_iter(MARKUP.split_whitespace().chain(markers));
+    let part = |&byte: &u8| match byte.checked_sub(0x80) {
+        Some(number) => tags[usize::from(number) % tags.len()].replace('·', " "),
+        None => char::from(byte).into(),
+    };
+    bytes.iter().take(TEXT_BYTES_MAX).map(part).collect()
 }
 
 fn bytes_may_be_cut_anywhere(case: &Case, body: &[u8], stride: usize) {
@@ -32,9 +64,12 @@ fn bytes_may_be_cut_anywhere(case: &Case, body: &[u8], stride: usize) {
     let is_same_event = |&before: &u8, &byte: &u8| before != b'\n' || byte == b'\n';
     assert_eq!(case.read(body.chunk_by(is_same_event)), read);
 
-    let Some(Ok(completion)) = read.end else {
-        return;
-    };
+    if let Some(Ok(completion)) = read.end {
+        endings_are_sound(case, completion);
+    }
+}
+
+fn endings_are_sound(case: &Case, completion: Completion) {
     assert_eq!(completion.choices.len(), case.request.choices as usize);
     for mut ending in completion.choices {
         let has_calls = !ending.calls.is_empty();
@@ -47,29 +82,38 @@ fn bytes_may_be_cut_anywhere(case: &Case, body: &[u8], stride: usize) {
         let is_valid = validate(&case.request, Escaped::default(), &mut ending).is_ok();
         if is_valid && ending.reason == FinishReason::ToolCalls {
             assert!(has_calls);
-            assert!(ending.calls.iter().all(|call| call.name.decode() == "f"));
+            for call in &ending.calls {
+                let arguments = plain(call.arguments.escaped());
+                assert!(call.name.decode() == "f" && is_object(&arguments));
+            }
         }
     }
 }
 
-fn text_may_be_cut_anywhere(case: &Case, text: &str, stride: usize) {
-    let read = |stride| {
-        let pieces = cut(text, stride);
-        let chunks = pieces
-            .iter()
-            .map(|piece| json!({"choices": [{"delta": {"content": piece}}]}));
-        let finish = json!({"choices": [{"finish_reason": "length"}]});
-        let body = String::from_iter(chunks.chain([finish]).map(|it| format!("data: {it}\n\n")));
-        let read = case.read([body.as_bytes()]);
-        assert!(read.tokens <= pieces.len());
-        read.texts[0].clone()
-    };
-    let [trace, answer] = read(stride);
-    assert_eq!(read(usize::MAX), [trace.as_str(), answer.as_str()]);
-    assert!(text.contains(&trace) && text.contains(&answer));
-    if !text.contains(['<', '[', '`', '◁']) && case.resume.is_none() && case.status == 200 {
-        assert_eq!(trace + &answer, text);
+fn text_may_be_cut_anywhere(case: &Case, text: &str, stride: usize, form: u8) {
+    let field = ["content", "reasoning"][usize::from(form & 1)];
+    let reason = ["stop", "length"][usize::from(form >> 1 & 1)];
+    let read = case.read_text(text, stride, field, reason);
+    let whole = case.read_text(text, usize::MAX, field, reason);
+    assert_eq!((&read.texts, &read.end), (&whole.texts, &whole.end));
+    // A repair only ever leaves text out.
+    for given in &read.texts[0] {
+        let mut written = text.chars();
+        assert!(given.chars().all(|it| written.any(|other| other == it)));
     }
+    if let Some(Ok(completion)) = read.end {
+        endings_are_sound(case, completion);
+    }
+}
+
+fn quoted_text_is_unchanged(case: &Case, text: &str, stride: usize) {
+    if case.resume.is_some() || case.target.reasoning.is_some() {
+        return;
+    }
+    let quoted = format!("See:\n```\n{}\n```\nOK?", text.replace(['`', '~'], ""));
+    let read = case.read_text(&quoted, stride, "content", "stop");
+    assert_eq!(read.texts[0], ["", &quoted]);
+    assert!(read.end.unwrap().unwrap().choices[0].calls.is_empty());
 }
 
 fn stop_agrees_with_a_plain_search(text: &str, stride: usize) {
@@ -107,9 +151,17 @@ struct Read {
 }
 
 impl Case {
-    fn new(options: u8) -> Self {
-        let [pre_opened, echoes, resumes, two, logprobs, json, refused] =
-            [0, 1, 2, 3, 4, 5, 7].map(|bit| options >> bit & 1 == 1);
+    fn new(options: u8, form: u8) -> Self {
+        let [
+            pre_opened,
+            echoes,
+            resumes,
+            two,
+            logprobs,
+            json,
+            forced,
+            refused,
+        ] = [0, 1, 2, 3, 4, 5, 6, 7].map(|bit| options >> bit & 1 == 1);
         let engine = if echoes {
             Engine::Mistral
         } else {
@@ -121,18 +173,44 @@ impl Case {
         if json {
             request.format = OutputFormat::JsonObject;
         }
+        if forced {
+            request.tool_choice = ToolChoice::Required;
+        }
         request.tools.push(Tool {
             name: "f".into(),
             description: None,
-            parameters: None,
+            parameters: Some(RawJson(SCHEMA.into())),
             strict: false,
         });
+        let mut target = Target::new(if pre_opened { "qwq" } else { "m" }, engine.dialect());
+        let own = Markers {
+            think: Some(["A".into(), "Z".into()]),
+            calls: Some(CallMarkup::Llama),
+            ends: vec!["</s>".into(), "$".into()],
+        };
+        match form >> 2 {
+            1 => target.markers = own.into(),
+            2 => Arc::make_mut(&mut target.markers).calls = Some(CallMarkup::Harmony),
+            _ => {}
+        }
         Self {
-            target: Target::new(if pre_opened { "qwq" } else { "m" }, engine.dialect()),
+            target,
             request,
             resume: resumes.then(|| "It é \n".into()),
             status: if refused { 400 } else { 200 },
         }
+    }
+
+    /// Reads a reply in which the model writes `text`, so many characters to a chunk.
+    fn read_text(&self, text: &str, stride: usize, field: &str, reason: &str) -> Read {
+        let pieces = cut(text, stride);
+        let chunks = (pieces.iter()).map(|piece| json!({"choices": [{"delta": {field: piece}}]}));
+        let ends = [0, 1].map(|index| json!({"index": index, "finish_reason": reason}));
+        let chunks = chunks.chain([json!({"choices": ends})]);
+        let body = String::from_iter(chunks.map(|it| format!("data: {it}\n\n")));
+        let read = self.read([body.as_bytes()]);
+        assert!(read.tokens <= pieces.len());
+        read
     }
 
     fn read<'a>(&self, pieces: impl IntoIterator<Item = &'a [u8]>) -> Read {
@@ -141,7 +219,10 @@ impl Case {
             reasoning: Escaped::default(),
             content: content.escaped(),
         });
-        let (mut reader, mut read) = (Reader::new(&self.target, &upstream, 1), Read::default());
+        // One reading must not teach the next.
+        let mut target = self.target.clone();
+        target.trace_evidence = Default::default();
+        let (mut reader, mut read) = (Reader::new(&target, &upstream, 1), Read::default());
         reader.head(self.status, &Default::default());
         for piece in pieces {
             reader.feed(piece, &mut |delta| read.take(delta));

@@ -42,6 +42,22 @@ fn stream_repair() {
     replay("stream_repair", stream_repair::check);
 }
 
+#[test]
+fn stream_repair_with_seeded_changes() {
+    replay("stream_repair", |input| {
+        for seed in 0..25 {
+            let (mut rng, mut input) = (fastrand::Rng::with_seed(seed), input.to_vec());
+            for _ in 0..rng.usize(1..5) {
+                let at = rng.usize(..input.len());
+                input.splice(at..at + rng.usize(..2), [rng.u8(..)]);
+            }
+            input.truncate(rng.usize(2..2 * input.len()).min(80));
+            (input[0], input[1]) = (rng.u8(..128), rng.u8(..));
+            stream_repair::check(&input);
+        }
+    });
+}
+
 fn replay(target: &str, check: fn(&[u8])) {
     let corpus = fs::read_dir(repository().join("fuzz/corpus").join(target)).unwrap();
     let inputs: Vec<_> = corpus.map(|entry| entry.unwrap().path()).collect();

@@ -1,5 +1,7 @@
 //! Whatever an engine writes, a client gets one shape, streamed or collected.
 
+mod slips;
+
 use crate::support::*;
 
 /// A reply's first choice and usage, in the same form whether it was streamed or not.
