@@ -32,10 +32,20 @@ bitflags::bitflags! {
         const CONTINUATION = 1 << 19;
         /// The route continues a half-written trace.
         const TRACE_CONTINUATION = 1 << 20;
+        /// The route shows the model the trace of a half-written answer.
+        const CONTINUATION_AFTER_TRACE = 1 << 28;
+        /// More tools than [`Self::FEW_TOOLS_MAX`].
+        const MANY_TOOLS = 1 << 29;
+        /// A `top_k` above [`Self::SMALL_TOP_K_MAX`].
+        const LARGE_TOP_K = 1 << 30;
     }
 }
 
 impl Abilities {
+    /// These are the limits of the providers that have any.
+    pub const FEW_TOOLS_MAX: usize = 128;
+    pub const SMALL_TOP_K_MAX: u32 = 100;
+
     /// The one table of names. Configuration, probes, model listings and errors all read it.
     /// Zero retention is not in it, because a route's `retains_data` decides that.
     pub const NAMED: [(&str, Self); 20] = [
@@ -71,7 +81,8 @@ impl Abilities {
     pub fn parameter(self, names: &FieldNames) -> &'static str {
         match self.iter().next().unwrap_or_default() {
             Self::LOGPROBS_WITH_TOOLS => Self::LOGPROBS.parameter(names),
-            Self::TOOLS => names.tools,
+            Self::LARGE_TOP_K => Self::TOP_K.parameter(names),
+            Self::TOOLS | Self::MANY_TOOLS => names.tools,
             Self::JSON_OBJECT | Self::JSON_SCHEMA => names.format,
             Self::IMAGES => names.image,
             Self::ZERO_RETENTION => names.zero_retention,

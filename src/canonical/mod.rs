@@ -28,5 +28,5 @@ pub use request::{
     Effort, Image, Message, OutputFormat, Part, Request, Role, Sampling, SearchOptions, Thinking,
     Tool, ToolCall, ToolChoice,
 };
-pub use turn::{Turn, turns};
+pub use turn::{Turn, TurnRules};
 pub use usage::{TOKEN_CHARS_MAX, Tokens, Usage};

@@ -116,6 +116,10 @@ impl Request {
             ),
             (Abilities::TOP_P, top_p.is_some_and(|it| it != 1.0)),
             (Abilities::TOP_K, top_k.is_some()),
+            (
+                Abilities::LARGE_TOP_K,
+                *top_k > Some(Abilities::SMALL_TOP_K_MAX),
+            ),
             (Abilities::MIN_P, min_p.is_some()),
             (Abilities::REPETITION_PENALTY, repetition_penalty.is_some()),
             (Abilities::FREQUENCY_PENALTY, frequency_penalty.is_some()),
@@ -126,6 +130,10 @@ impl Request {
             (Abilities::LOGPROBS, logprobs),
             (Abilities::TOP_LOGPROBS, self.logprobs > Some(0)),
             (Abilities::TOOLS, tools),
+            (
+                Abilities::MANY_TOOLS,
+                tools && self.tools.len() > Abilities::FEW_TOOLS_MAX,
+            ),
             (Abilities::FORCED_TOOL, self.must_call()),
             (Abilities::LOGPROBS_WITH_TOOLS, tools && logprobs),
             (

@@ -10,32 +10,62 @@ static MESSAGE_SEPARATOR: Text = Text::from_static(r"\n\n");
 #[derive(Clone, Copy, Debug)]
 pub struct Turn<'a> {
     pub role: Role,
-    /// Never empty. Only system and user messages are ever joined.
+    /// Never empty. Only system and user messages ever follow the first.
     pub messages: &'a [Message],
 }
 
-/// The turns of a conversation. The system messages at its start are one turn.
-///
-/// `late_system` says whether the template takes a system message after that. One that does not
-/// may also insist that turns alternate, so the message then joins the user's turn beside it.
-pub fn turns(messages: &[Message], late_system: bool) -> impl Iterator<Item = Turn<'_>> {
-    let leading = messages.iter().take_while(|it| it.role == Role::System);
-    let (leading, rest) = messages.split_at(leading.count());
-    let first = (!leading.is_empty()).then_some(Turn {
-        role: Role::System,
-        messages: leading,
-    });
-    let runs = rest.chunk_by(move |first, second| match (first.role, second.role) {
-        (Role::System | Role::User, Role::System) | (Role::System, Role::User) => !late_system,
-        _ => false,
-    });
-    first.into_iter().chain(runs.map(move |messages| {
-        let role = match messages[0].role {
-            Role::System if !late_system => Role::User,
-            role => role,
+/// Which orders of turns a chat template or a provider takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TurnRules {
+    /// It shows a system message where it stands, even after the conversation has begun.
+    pub late_system: bool,
+    /// It refuses a user's turn unless the assistant spoke last, and the other way round.
+    pub alternating_roles: bool,
+}
+
+impl TurnRules {
+    pub const ANY_ORDER: Self = Self {
+        late_system: true,
+        alternating_roles: false,
+    };
+
+    /// The turns of a conversation. The system messages at its start are one turn.
+    ///
+    /// A late system message that cannot stand alone joins the user's turn or the result before it.
+    /// As a user's turn after a result, it would make templates drop the traces of the tool loop.
+    pub fn turns(self, messages: &[Message]) -> impl Iterator<Item = Turn<'_>> {
+        let mut rest = messages;
+        std::iter::from_fn(move || {
+            let (first, later) = rest.split_first()?;
+            let is_leading = rest.len() == messages.len();
+            let role = match first.role {
+                Role::System if !is_leading && !self.late_system => Role::User,
+                role => role,
+            };
+            let joins = |next: &&Message| match (role, next.role) {
+                (Role::System, Role::System) => is_leading,
+                (Role::User | Role::Tool, Role::System) => !self.late_system,
+                (Role::User, Role::User) => {
+                    self.alternating_roles || (!self.late_system && next.name == first.name)
+                }
+                _ => false,
+            };
+            let messages;
+            (messages, rest) = rest.split_at(1 + later.iter().take_while(joins).count());
+            Some(Turn { role, messages })
+        })
+    }
+
+    /// The message that has to stand between turns of these roles, if any.
+    pub fn filler(self, previous: Role, next: Role) -> Option<Message> {
+        let (role, text) = match (previous, next) {
+            _ if !self.alternating_roles => return None,
+            (Role::User | Role::Tool, Role::User) => (Role::Assistant, "OK."),
+            (Role::System | Role::Assistant, Role::Assistant) => (Role::User, "Continue."),
+            _ => return None,
         };
-        Turn { role, messages }
-    }))
+        Some(Message::text(role, Text::from_static(text)))
+    }
 }
 
 impl<'a> Turn<'a> {
@@ -88,7 +118,11 @@ mod tests {
         ];
         let joined = |late_system| {
             let line = |turn: Turn| format!("{} {}", turn.role.as_str(), turn.plain_text());
-            let lines: Vec<_> = turns(&messages, late_system).map(line).collect();
+            let rules = TurnRules {
+                late_system,
+                ..TurnRules::ANY_ORDER
+            };
+            let lines: Vec<_> = rules.turns(&messages).map(line).collect();
             lines.join("|")
         };
         let apart = "system a\n\nb|user c\nd|system e|assistant f|system g";

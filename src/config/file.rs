@@ -9,6 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use tracing::Level;
 
+use super::family;
 use super::model::{self, ModelTable};
 use super::problem::ConfigProblem;
 use super::values::{Address, AnyCase, Count, FilePath, Size, Usd, WebUrl};
@@ -16,6 +17,7 @@ use super::{
     Config, DatabaseSource, LogFormat, ProcessConfig, SearchBackend, SearchConfig, Secret, Tls,
 };
 use crate::canonical::Money;
+use crate::engine::Family;
 use crate::shard::ServerLimits;
 use crate::store::Database;
 use crate::verify;
@@ -45,6 +47,8 @@ struct ConfigFile {
     tls: Option<TlsTable>,
     search: Option<Spanned<SearchTable>>,
     verify: Option<VerifyTable>,
+    #[serde(default)]
+    families: Vec<Spanned<Family>>,
     #[serde(default)]
     models: Vec<ModelTable>,
 }
@@ -116,6 +120,7 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, ConfigProblem> {
         limits: file.limits.map_or(Ok(ServerLimits::default()), limits)?,
     };
     let cache_dir = file.cache_dir.unwrap_or(FilePath("keln-cache".into()));
+    let families = family::check_all(file.families)?;
     Ok(Config {
         path: path.map(Path::to_owned),
         process,
@@ -127,7 +132,8 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, ConfigProblem> {
         }),
         search: file.search.map(|table| search(table, folder)).transpose()?,
         verify: file.verify.map(verify).unwrap_or_default(),
-        models: model::check_all(file.models, folder)?,
+        models: model::check_all(file.models, &families, folder)?,
+        families,
     })
 }
 

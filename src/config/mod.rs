@@ -1,6 +1,7 @@
 //! `keln.toml`, read into checked settings. `docs/configuration.md` describes every key.
 
 mod access;
+mod family;
 mod file;
 mod model;
 mod problem;
@@ -25,6 +26,7 @@ pub use secret::Secret;
 pub use values::{Address, BaseUrl, ability_names};
 
 use crate::canonical::Money;
+use crate::engine::Family;
 use crate::shard::ServerLimits;
 use crate::store::Database;
 use crate::verify;
@@ -41,6 +43,8 @@ pub struct Config {
     pub tls: Option<Tls>,
     pub search: Option<SearchConfig>,
     pub verify: verify::VerifySettings,
+    /// The operator's own model families.
+    pub families: Vec<Family>,
     pub models: Vec<ModelConfig>,
 }
 

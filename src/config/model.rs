@@ -9,10 +9,11 @@ use toml::Spanned;
 
 use super::Secret;
 use super::access::{self, HeadersTable, ProxySetting, TextOrSecret};
+use super::family::DeclaredReasoning;
 use super::problem::ConfigProblem;
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
 use crate::canonical::{Abilities, Prices};
-use crate::engine::{Engine, Overrides, Reasoning, detect};
+use crate::engine::{Engine, Family, ModelFamily, Overrides, Reasoning, detect};
 use crate::tokens::TokenizerSource;
 
 const NAME_BYTES_MAX: usize = 256;
@@ -28,6 +29,8 @@ pub struct ModelConfig {
     pub context_length: u32,
     pub prices: Prices,
     pub tokenizer: Option<TokenizerSource>,
+    pub family: ModelFamily,
+    /// This replaces what the family says.
     pub reasoning: Option<Reasoning>,
     pub routes: Vec<RouteConfig>,
 }
@@ -35,11 +38,9 @@ pub struct ModelConfig {
 impl ModelConfig {
     /// A model with every optional key left out.
     pub fn new(id: String, context_length: u32, prices: Prices, routes: Vec<RouteConfig>) -> Self {
-        // An id such as `team-chat` says nothing of the family, but an upstream's name for it may.
-        let upstream_names = routes.iter().map(|route| route.model.as_str());
-        let reasoning = upstream_names.chain([&*id]).find_map(Reasoning::infer);
         Self {
-            reasoning,
+            family: family_by_name(&id, &routes, &[]),
+            reasoning: None,
             id,
             aliases: Vec::new(),
             context_length,
@@ -47,6 +48,11 @@ impl ModelConfig {
             tokenizer: None,
             routes,
         }
+    }
+
+    /// Looks for the model's family among the operator's too.
+    pub fn find_family(&mut self, families: &[Family]) {
+        self.family = family_by_name(&self.id, &self.routes, families);
     }
 
     /// The trusted route, if it may be probed.
@@ -58,6 +64,12 @@ impl ModelConfig {
     pub fn is_verifiable(&self) -> bool {
         self.reference().is_some() || self.tokenizer.is_some()
     }
+}
+
+/// An id such as `team-chat` says nothing of the family, but an upstream's name for it may.
+fn family_by_name(id: &str, routes: &[RouteConfig], families: &[Family]) -> ModelFamily {
+    let upstream_names = routes.iter().map(|route| route.model.as_str());
+    ModelFamily::find(upstream_names.chain([id]), families)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -139,7 +151,8 @@ pub struct ModelTable {
     context_length: Count,
     price: PriceTable,
     tokenizer: Option<String>,
-    reasoning: Option<Reasoning>,
+    family: Option<Spanned<String>>,
+    reasoning: Option<DeclaredReasoning>,
     #[serde(default)]
     routes: Vec<RouteTable>,
 }
@@ -179,12 +192,13 @@ struct RouteTable {
 
 pub fn check_all(
     tables: Vec<ModelTable>,
+    families: &[Family],
     folder: &Path,
 ) -> Result<Vec<ModelConfig>, ConfigProblem> {
     let mut taken = HashSet::new();
     let models = tables.into_iter();
     models
-        .map(|table| table.check(&mut taken, folder))
+        .map(|table| table.check(&mut taken, families, folder))
         .collect()
 }
 
@@ -192,6 +206,7 @@ impl ModelTable {
     fn check(
         self,
         taken: &mut HashSet<String>,
+        families: &[Family],
         folder: &Path,
     ) -> Result<ModelConfig, ConfigProblem> {
         let id = model_name(&self.id, taken)?;
@@ -212,16 +227,28 @@ impl ModelTable {
             }
             routes.push(route);
         }
+        let family = match &self.family {
+            Some(name) => family_named(name, families)?,
+            None => family_by_name(&id, &routes, families),
+        };
         let plain = ModelConfig::new(id, self.context_length.0, self.price.into(), routes);
         Ok(ModelConfig {
             aliases,
             tokenizer: self
                 .tokenizer
                 .map(|typed| TokenizerSource::new(&typed, folder)),
-            reasoning: self.reasoning.or(plain.reasoning),
+            family,
+            reasoning: self.reasoning.map(|declared| declared.0),
             ..plain
         })
     }
+}
+
+fn family_named(name: &Spanned<String>, families: &[Family]) -> Result<ModelFamily, ConfigProblem> {
+    let family = ModelFamily::find([name.get_ref().as_str()].into_iter(), families);
+    let message =
+        "unknown `family`; name a built-in one such as \"qwen3\", or add it to [[families]]";
+    (family.is_known().then_some(family)).ok_or_else(|| ConfigProblem::at(name, message))
 }
 
 fn model_name(

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Dialect, Engine};
+use super::{Dialect, Engine, TemplateFamily};
 use crate::canonical::{Abilities, Fault};
 use crate::json::{LenientDocument, LenientValue};
 
@@ -35,6 +35,8 @@ pub struct Server {
     pub slots: Option<u32>,
     pub images: Option<bool>,
     pub tools: Option<bool>,
+    /// What its chat template shows, if it gives that out.
+    pub template: Option<TemplateFamily>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,6 +91,7 @@ pub fn identify(
         slots: None,
         images: None,
         tools: None,
+        template: None,
     };
     match engine {
         Engine::LlamaCpp => server.read_props(LenientDocument::scan(&page("/props")).root()),
@@ -121,6 +124,7 @@ impl Server {
             .get("chat_template_caps")
             .get("supports_tools")
             .boolean();
+        self.template = TemplateFamily::in_config(props.raw());
         let per_slot = length(props.get("default_generation_settings").get("n_ctx"));
         for model in &mut self.models {
             model.context_length = model.context_length.or(per_slot);

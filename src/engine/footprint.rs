@@ -1,16 +1,20 @@
 //! The most memory that one attempt takes before its reply arrives, on any route.
 
 use super::reader::Reader;
+use super::writer::ADAPTED_BYTES_MAX;
 use crate::canonical::{Message, OutputFormat, Part, Request, Role, Tool, ToolChoice};
 use crate::json::{Splice, Text};
+use crate::repair::OUTLINED_BYTES_MAX;
 
 /// The JSON around each item, in the longest form that the writer has for it.
 const ENVELOPE_BYTES: usize = 4 << 10;
 const MESSAGE_BYTES: usize = 160;
 const PART_BYTES: usize = 64;
-/// This includes the result that is made up for a call which has none.
-const CALL_BYTES: usize = 192;
+/// This includes the result that is made up for a call which has none, and rewritten ids.
+const CALL_BYTES: usize = 352;
 const TOOL_BYTES: usize = 128;
+/// The tape of a scan, for JSON that is nothing but the shortest values.
+const SCAN_BYTES_PER_BYTE: usize = 32;
 /// While a buffer doubles, its old and new blocks together are three times its contents.
 const GROWTH: usize = 3;
 
@@ -20,7 +24,10 @@ pub fn body_bytes_max(request: &Request) -> usize {
     let messages: usize = request.messages.iter().map(message_bytes).sum();
     let tools: usize = request.tools.iter().map(tool_bytes).sum();
     let written = ENVELOPE_BYTES + messages + tools + option_bytes(request);
-    GROWTH * written + resume_bytes_max(rewritten_bytes(request)) + Reader::initial_bytes(request)
+    GROWTH * written
+        + schema_work_bytes(request)
+        + resume_bytes_max(rewritten_bytes(request))
+        + Reader::initial_bytes(request)
 }
 
 /// An upper bound on what continuing this much escaped text adds to an attempt.
@@ -38,6 +45,18 @@ fn rewritten_bytes(request: &Request) -> usize {
         .flat_map(|it| it.calls.iter().map(|call| &call.id).chain(&it.call_id));
     let prefill: usize = prefill.map(|text| text.len() + br"\n".len()).sum();
     prefill + ids.map(Text::len).max().unwrap_or(0)
+}
+
+/// Schemas are adapted to a grammar engine one at a time, and the copies are kept. A route that
+/// resumes JSON is sent its schema as text, and its output is followed with an outline of it.
+fn schema_work_bytes(request: &Request) -> usize {
+    let format = request.format.bytes();
+    let tools = request.tools.iter().flat_map(|tool| &tool.parameters);
+    let sizes = tools.map(|json| json.0.len()).chain([format]);
+    let adapted = sizes.filter(|&bytes| bytes <= ADAPTED_BYTES_MAX);
+    let (sum, largest) = adapted.fold((0, 0), |(sum, largest), it| (sum + it, it.max(largest)));
+    let scanned = largest.max(format.min(OUTLINED_BYTES_MAX));
+    2 * sum + SCAN_BYTES_PER_BYTE * scanned + 2 * GROWTH * format
 }
 
 fn message_bytes(message: &Message) -> usize {

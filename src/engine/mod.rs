@@ -3,6 +3,7 @@
 mod answer;
 pub mod detect;
 mod dialect;
+mod family;
 mod footprint;
 mod load;
 mod prefill;
@@ -15,9 +16,10 @@ mod writer;
 
 pub use answer::{Answer, TokenLogprobs};
 pub use dialect::{
-    CapField, Continuation, Dialect, Engine, Gauges, Overrides, ReasoningField, RunningUsage,
-    ThinkingSwitch, TokenizeApi, UnknownEngine,
+    CallIdForm, CapField, Continuation, Dialect, Engine, Gauges, GrammarEngine, Overrides,
+    PrefillTrace, ReasoningField, RunningUsage, ThinkingSwitch, TokenizeApi, UnknownEngine,
 };
+pub use family::{Family, ModelFamily, TemplateFamily};
 pub use footprint::{body_bytes_max, resume_bytes_max};
 pub use load::parse_load;
 pub use reader::{ChunkTokens, Completion, Delta, HeldOutput, PromptUsage, Reader, ReportedUsage};

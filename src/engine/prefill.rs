@@ -41,15 +41,19 @@ impl<'a> PrefillPlan<'a> {
         if prefill.is_in_trace() && !resumes_trace {
             prefill.reasoning.clear();
         }
-        let trimmed = if dialect.trims_prefill {
+        // The engine may join a run of whitespace into other tokens than the model wrote.
+        let mut last_two = prefill.tail().chars().rev().take(2);
+        let resumes_in_run = upstream.resume.is_some() && last_two.all(char::is_whitespace);
+        let trimmed = if dialect.trims_prefill || resumes_in_run {
             prefill.trim()
         } else {
             String::new()
         };
 
-        let may_reason = target.reasoning.is_some() || !prefill.reasoning.is_empty();
-        let past_trace = may_reason && !prefill.is_in_trace();
-        let thinking = if past_trace || (request.must_call() && dialect.forcing_needs_thinking_off)
+        // After a trace the switch stays on, since many templates write it into the prompt.
+        let skips_trace =
+            target.reasoning.is_some() && prefill.reasoning.is_empty() && !prefill.is_in_trace();
+        let thinking = if skips_trace || (request.must_call() && dialect.forcing_needs_thinking_off)
         {
             Thinking::Effort(Effort::None)
         } else {

@@ -15,6 +15,8 @@ pub struct Target {
     pub model: String,
     pub dialect: Dialect,
     pub reasoning: Option<Reasoning>,
+    /// What the template writes before a trace, and between the trace and the answer.
+    pub think: [String; 2],
     /// This is sent when a request has no system message, so that the host adds none of its own.
     pub explicit_system: Option<Text>,
     /// Tokens that the host injects. The reader takes them off the reported prompt.
@@ -24,11 +26,11 @@ pub struct Target {
 }
 
 impl Target {
-    /// A target whose reasoning is inferred from the model's name.
-    pub fn new(model: impl Into<String>, dialect: Dialect) -> Self {
-        let model = model.into();
+    /// A model of which nothing is known.
+    pub(super) fn plain(model: String, dialect: Dialect) -> Self {
         Self {
-            reasoning: Reasoning::infer(&model),
+            reasoning: None,
+            think: ["<think>\n", "</think>\n\n"].map(str::to_owned),
             model,
             dialect,
             explicit_system: None,

@@ -60,6 +60,9 @@ impl Launch {
                 list_models(&route, &mut loader).with_context(|| format!("upstream {url}"))?;
             add_models(&mut config.models, &route, &server);
         }
+        for model in &mut config.models {
+            model.find_family(&config.families);
+        }
         Ok(config)
     }
 }

@@ -21,6 +21,7 @@ use super::remote::{Discovered, RemoteEngine};
 use super::upstream::{Trust, Upstream};
 use crate::catalog::SearchService;
 use crate::config::{Config, ModelConfig, RouteConfig, SearchBackend};
+use crate::engine::TemplateFamily;
 use crate::net;
 use crate::search::Backend;
 use crate::store::Store;
@@ -123,7 +124,13 @@ impl<'a> Loader<'a> {
     }
 
     fn model(&mut self, config: &ModelConfig, former: Option<&ModelHandle>) -> Result<ModelHandle> {
-        let model = Arc::new(config.clone());
+        let tokenizer = config.tokenizer.as_ref().map(|it| self.tokenizer(it));
+        let context = || format!("the tokenizer of model `{}`", config.id);
+        let tokenizer = tokenizer.transpose().with_context(context)?.flatten();
+        let mut model = config.clone();
+        let template = tokenizer.as_deref().and_then(Tokenizer::template);
+        model.family.template = template.map(TemplateFamily::read);
+        let model = Arc::new(model);
         let former_routes = former.map_or(&[][..], |former| &former.routes);
         let matched = identity::match_routes(&config.routes, former_routes, |it| &it.config);
         let routes = config.routes.iter().zip(matched).map(|(route, former)| {
@@ -131,13 +138,11 @@ impl<'a> Loader<'a> {
                 .with_context(|| format!("route `{}` of model `{}`", route.name, model.id))
         });
         let routes = routes.collect::<Result<_>>()?;
-        let tokenizer = config.tokenizer.as_ref().map(|it| self.tokenizer(it));
-        let context = || format!("the tokenizer of model `{}`", config.id);
         Ok(ModelHandle {
             config: model,
             former_id: former.map(|former| former.config.id.clone()),
             added: 0,
-            tokenizer: tokenizer.transpose().with_context(context)?.flatten(),
+            tokenizer,
             verify: self.config.verify,
             routes,
         })
@@ -154,6 +159,7 @@ impl<'a> Loader<'a> {
             None => Arc::new(RemoteEngine::new(upstream, Discovered::default())),
             Some(former)
                 if former.remote.upstream.is_like(&upstream)
+                    && former.model.family == model.family
                     && former.model.reasoning == model.reasoning
                     && former.config.dialect == config.dialect =>
             {

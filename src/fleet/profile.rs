@@ -47,10 +47,17 @@ impl Profile<'_> {
         if let Some(server) = self.discovered.server.as_ref().filter(|_| self.route.probe) {
             server.apply(&mut dialect);
         }
-        let mut target = Target::new(&self.route.model, dialect);
-        target.reasoning.clone_from(&self.model.reasoning);
+        let mut target = self.model.family.target(&self.route.model, dialect);
+        let server = self.discovered.server.as_ref();
+        if let Some(template) = server.and_then(|it| it.template.as_ref()) {
+            template.apply(&mut target);
+        }
         if let Some(findings) = &self.discovered.findings {
             findings.apply(&mut target);
+        }
+        self.model.family.apply_declared(&mut target);
+        if let Some(reasoning) = &self.model.reasoning {
+            target.reasoning = Some(reasoning.clone());
         }
         if let Some(record) = self.verification().record() {
             record.finding.remedy.apply(&mut target);
@@ -135,11 +142,13 @@ mod tests {
             slots: Some(1),
             images: None,
             tools: Some(false),
+            template: None,
         };
         let findings = Findings {
             outcomes: vec![(Probe::Tools, Outcome::Yes), (Probe::Logprobs, Outcome::No)],
             reasons: false,
             splits_trace: true,
+            template: None,
             is_disturbed: false,
         };
         let discovered = Discovered {

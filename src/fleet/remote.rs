@@ -127,5 +127,6 @@ fn unknown_server(engine: Engine) -> Server {
         slots: None,
         images: None,
         tools: None,
+        template: None,
     }
 }

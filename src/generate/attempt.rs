@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
+use super::json_guard::JsonGuard;
 use super::transcript::ResumeText;
 use crate::admission::INLINE_BODY_BYTES_MAX;
 use crate::canonical::{ErrorReport, Request};
@@ -38,7 +39,7 @@ impl ChatAttempt {
 }
 
 impl AttemptSpec for ChatAttempt {
-    type Reader = Reader;
+    type Reader = ChatReader;
 
     const PATH: &'static str = engine::CHAT_PATH;
 
@@ -48,40 +49,54 @@ impl AttemptSpec for ChatAttempt {
         self.is_large || self.resume.as_ref().is_some_and(is_long)
     }
 
-    fn write(&self) -> (Splice, Reader) {
+    fn write(&self) -> (Splice, ChatReader) {
         let (target, request) = (&self.route.target, self.upstream_request());
-        (
-            engine::write_request(target, &request),
-            Reader::new(target, &request, self.call_id_seed),
-        )
+        let guard =
+            (self.resume.as_ref()).and_then(|it| JsonGuard::new(&self.request, &it.content));
+        let reader = ChatReader {
+            reader: Reader::new(target, &request, self.call_id_seed),
+            guard: guard.map(Box::new),
+        };
+        (engine::write_request(target, &request), reader)
     }
 }
 
-impl ReplyReader for Reader {
+pub struct ChatReader {
+    reader: Reader,
+    guard: Option<Box<JsonGuard>>,
+}
+
+impl ReplyReader for ChatReader {
     type Delta<'a> = Delta<'a>;
 
     fn head(&mut self, status: u16, headers: &HeaderMap) {
-        self.head(status, headers);
+        self.reader.head(status, headers);
     }
 
     fn feed(&mut self, body: &[u8], sink: &mut impl FnMut(Delta<'_>)) {
-        self.feed(body, sink);
+        match &mut self.guard {
+            None => self.reader.feed(body, sink),
+            Some(guard) => self.reader.feed(body, &mut |it| guard.pass(it, sink)),
+        }
     }
 
     fn end(&mut self, clean: bool, sink: &mut impl FnMut(Delta<'_>)) {
-        self.end(clean, sink);
+        match &mut self.guard {
+            None => self.reader.end(clean, sink),
+            Some(guard) => self.reader.end(clean, &mut |it| guard.pass(it, sink)),
+        }
     }
 
     fn is_over(&self) -> bool {
-        self.is_over()
+        self.reader.is_over() || self.guard.as_ref().is_some_and(|it| it.has_ended())
     }
 
     fn has_usage(&self) -> bool {
-        self.has_usage()
+        self.reader.has_usage()
     }
 
     fn error_report(&self) -> Option<ErrorReport> {
-        self.error_report()
+        self.reader.error_report()
     }
 
     #[inline]
@@ -100,6 +115,6 @@ impl ReplyReader for Reader {
     }
 
     fn prefetch(&self) {
-        self.prefetch();
+        self.reader.prefetch();
     }
 }

@@ -6,6 +6,7 @@
 mod attempt;
 mod check;
 mod choice;
+mod json_guard;
 mod prompt;
 mod refusal;
 mod review;
@@ -306,7 +307,16 @@ impl Work for Generate {
     }
 
     fn resume_options(&self) -> ResumeOptions {
-        self.transcript.resume_options()
+        use ResumeFrom::{Answer, AnswerAfterTrace, Fresh};
+        let mut options = self.transcript.resume_options();
+        if (self.transcript.choices.first()).is_some_and(|it| !it.current_trace().is_empty()) {
+            options.points = match options.points {
+                [Answer] => &[AnswerAfterTrace],
+                [Answer, Fresh] => &[AnswerAfterTrace, Fresh],
+                points => points,
+            };
+        }
+        options
     }
 
     fn attempt(&self, start: &AttemptStart) -> ChatAttempt {
@@ -447,12 +457,14 @@ impl Work for Generate {
         }));
     }
 
-    /// Calls never reach the client before their check, but streamed JSON does.
+    /// Calls never reach the client before their check, but streamed JSON does. Only a continuation
+    /// of it is stopped while it can still become valid.
     fn reopen_round(&mut self) -> bool {
         let answers_in_json = self.request.format != OutputFormat::Text
             && (self.transcript.choices.iter()).any(|choice| !choice.has_calls());
         let was_seen = answers_in_json && self.transcript.shown() == Shown::Answer;
-        if was_seen || self.resume_options().points.is_empty() {
+        let was_guarded = self.transcript.inherited().content_bytes > 0;
+        if (was_seen && !was_guarded) || self.resume_options().points.is_empty() {
             return false;
         }
         self.transcript.reopen();

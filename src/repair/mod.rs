@@ -5,6 +5,7 @@ mod calls;
 mod cap;
 mod filter;
 mod held;
+mod json_prefix;
 mod markers;
 mod markup;
 mod names;
@@ -20,6 +21,7 @@ mod validate;
 
 pub(crate) use calls::{CallAssembler, CallFragment};
 pub use cap::{Cap, TextCounter};
+pub use json_prefix::{JsonPrefix, OUTLINED_BYTES_MAX};
 pub use markers::{CallMarkup, END_MARKERS, Markers, THINK_MARKERS};
 pub(crate) use rules::RepairRules;
 pub(crate) use seam::EchoFilter;

@@ -1,6 +1,7 @@
 //! Counts tokens with a model's own tokenizer and chat template.
 
 mod bound;
+mod list;
 mod normalizer;
 mod python_json;
 mod source;
@@ -16,7 +17,7 @@ use crate::canonical::Request;
 use bound::Overheads;
 use normalizer::Growth;
 pub use source::TokenizerSource;
-use template::Template;
+pub use template::Template;
 
 const BYTES_PER_TOKEN_ESTIMATE: usize = 3;
 /// An image's encoded size says little of its tokens. Common models take about this many.
@@ -105,6 +106,10 @@ impl Tokenizer {
             }),
             shortfall,
         })
+    }
+
+    pub fn template(&self) -> Option<&Template> {
+        Some(&self.template.as_ref()?.0)
     }
 
     pub fn counts_prompts(&self) -> bool {

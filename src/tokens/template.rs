@@ -10,8 +10,8 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind};
 use serde_json::{Map, Value, json};
 
 use super::variables::{ArgumentForm, ContentForm, Variables};
-use super::{python_json, source};
-use crate::canonical::{Message, Request, Role, Turn};
+use super::{list, python_json, source};
+use crate::canonical::{Message, Request, Role, Turn, TurnRules};
 use crate::json::Text;
 
 /// Some templates take quadratic time. A unit of fuel pays for an instruction, or for 64 bytes.
@@ -31,6 +31,7 @@ const MARKER: &str = "\u{e000}marker\u{e000}";
 
 pub struct Template {
     environment: Environment<'static>,
+    source: String,
     /// `bos_token` and its like.
     special_tokens: Vec<(String, String)>,
     content: ContentForm,
@@ -82,7 +83,10 @@ impl Template {
             let text = token.as_str().or(token["content"].as_str())?;
             Some((name.clone(), text.into()))
         });
+        let preferred = (environment.get_template(WITH_TOOLS))
+            .or_else(|_| environment.get_template(DEFAULT))?;
         let mut template = Self {
+            source: preferred.source().to_owned(),
             environment,
             special_tokens: special_tokens.collect(),
             content: ContentForm::String,
@@ -102,25 +106,74 @@ impl Template {
 
     /// The error may quote the prompt. A prompt that reaches a bound is not tried in another form.
     pub fn render(&self, request: &Request, switches: &[(&str, Value)]) -> Result<String, Error> {
-        let has_late_system = || {
-            let roles = request.messages.iter().map(|it| it.role);
-            roles
-                .skip_while(|&role| role == Role::System)
-                .any(|role| role == Role::System)
+        let (history, prefill) = match request.messages.split_last() {
+            Some((last, history)) if last.role == Role::Assistant && last.calls.is_empty() => {
+                (history, Some(last))
+            }
+            _ => (&request.messages[..], None),
         };
-        let in_either_form = |late_system| {
-            let render = |arguments| self.render_with(request, switches, arguments, late_system);
+        let render = |late_system, alternating_roles| {
+            let rules = TurnRules {
+                late_system,
+                alternating_roles,
+            };
+            self.render_in_either_form(request, history, rules, switches, true)
+        };
+        let mut rendered = render(true, false);
+        for alternating_roles in [false, true] {
+            if is_refusal(&rendered) {
+                rendered = render(false, alternating_roles);
+            }
+        }
+        let mut prompt = rendered?;
+        if let Some(prefill) = prefill {
+            prompt.extend(prefill.reasoning.as_ref().map(Text::decode));
+            prompt.push_str(&Turn::of(prefill).plain_text());
+        }
+        Ok(prompt)
+    }
+
+    /// Gives the template every message as it stands, to show what the template does with it.
+    pub fn render_unchanged(
+        &self,
+        request: &Request,
+        switches: &[(&str, Value)],
+        generation_prompt: bool,
+    ) -> Result<String, Error> {
+        let (history, rules) = (&request.messages, TurnRules::ANY_ORDER);
+        self.render_in_either_form(request, history, rules, switches, generation_prompt)
+    }
+
+    /// The text of the template, or of the one for tools if there are two.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    fn render_in_either_form(
+        &self,
+        request: &Request,
+        history: &[Message],
+        rules: TurnRules,
+        switches: &[(&str, Value)],
+        generation_prompt: bool,
+    ) -> Result<String, Error> {
+        let render = |arguments| {
+            let mut variables = Variables::new(self.content, arguments);
+            let tools = match request.offers_tools() {
+                true => variables.tools(&request.tools)?,
+                false => ().into(),
+            };
+            let conversation = [
+                ("add_generation_prompt", generation_prompt.into()),
+                ("messages", variables.messages(history, rules)?),
+                ("tools", tools),
+            ];
+            self.render_with(request, conversation, switches)
+        };
+        stacker::maybe_grow(STACK_BYTES, STACK_BYTES, || {
             let first = render(ArgumentForm::Object);
             if is_refusal(&first) {
                 render(ArgumentForm::String)
-            } else {
-                first
-            }
-        };
-        stacker::maybe_grow(STACK_BYTES, STACK_BYTES, || {
-            let first = in_either_form(true);
-            if is_refusal(&first) && has_late_system() {
-                in_either_form(false)
             } else {
                 first
             }
@@ -130,26 +183,9 @@ impl Template {
     fn render_with(
         &self,
         request: &Request,
+        conversation: [(&str, minijinja::Value); 3],
         switches: &[(&str, Value)],
-        arguments: ArgumentForm,
-        late_system: bool,
     ) -> Result<String, Error> {
-        let (history, prefill) = match request.messages.split_last() {
-            Some((last, history)) if last.role == Role::Assistant && last.calls.is_empty() => {
-                (history, Some(last))
-            }
-            _ => (&request.messages[..], None),
-        };
-        let mut variables = Variables::new(self.content, arguments);
-        let tools = match request.offers_tools() {
-            true => variables.tools(&request.tools)?,
-            false => ().into(),
-        };
-        let conversation = [
-            ("add_generation_prompt", true.into()),
-            ("messages", variables.messages(history, late_system)?),
-            ("tools", tools),
-        ];
         let tokens = self
             .special_tokens
             .iter()
@@ -168,12 +204,7 @@ impl Template {
             bytes_max: 2 * request.prompt_bytes() + ADDED_BYTES_MAX,
         };
         template.render_captured_to(context, &mut output)?;
-        let mut prompt = String::from_utf8(output.bytes).expect("a template writes text");
-        if let Some(prefill) = prefill {
-            prompt.extend(prefill.reasoning.as_ref().map(Text::decode));
-            prompt.push_str(&Turn::of(prefill).plain_text());
-        }
-        Ok(prompt)
+        Ok(String::from_utf8(output.bytes).expect("a template writes text"))
     }
 
     pub fn default_system(&self) -> Option<String> {
@@ -236,6 +267,7 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.add_test("iterable", |value: &minijinja::Value| {
         !value.is_none() && value.try_iter().is_ok()
     });
+    environment.add_function("namespace", list::namespace);
     environment.add_function("raise_exception", |message: String| {
         Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
     });

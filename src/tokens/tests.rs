@@ -158,7 +158,8 @@ fn the_bound_is_never_below_the_count() {
 #[test]
 fn a_refusal_gives_no_count() {
     let strict = "{% if messages | length > 1 %}{{ raise_exception('One!') }}{% endif %}{{ messages[0].content }}";
-    let request = Request::new("m", vec![Message::text(Role::User, "a"); 2]);
+    let messages = [Role::User, Role::Assistant, Role::User].map(|it| Message::text(it, "a"));
+    let request = Request::new("m", messages.into());
     assert_eq!(
         with_template(strict).unwrap().count_prompt(&request, &[]),
         None

@@ -4,7 +4,7 @@ use minijinja::value::Serde;
 use minijinja::{Error, ErrorKind, Value};
 use serde_json::Value as Json;
 
-use crate::canonical::{Message, Tool, ToolCall, Turn, turns};
+use crate::canonical::{Message, Role, Tool, ToolCall, Turn, TurnRules};
 use crate::json::{JsonSize, Text};
 
 /// A key or a value can take a hundred times the bytes of its JSON, so their number is bounded.
@@ -43,10 +43,17 @@ impl Variables {
         }
     }
 
-    /// `late_system` is as for [`turns`].
-    pub fn messages(&mut self, history: &[Message], late_system: bool) -> Result<Value, Error> {
+    pub fn messages(&mut self, history: &[Message], rules: TurnRules) -> Result<Value, Error> {
         self.spend(history.len() * VALUES_PER_ITEM)?;
-        list(turns(history, late_system).map(|turn| self.turn(turn)))
+        let (mut messages, mut previous) = (Vec::new(), Role::System);
+        for turn in rules.turns(history) {
+            if let Some(filler) = rules.filler(previous, turn.role) {
+                messages.push(self.turn(Turn::of(&filler))?);
+            }
+            messages.push(self.turn(turn)?);
+            previous = turn.role;
+        }
+        Ok(messages.into())
     }
 
     pub fn tools(&mut self, tools: &[Tool]) -> Result<Value, Error> {
@@ -62,13 +69,13 @@ impl Variables {
             }
         };
         let mut fields = vec![("role", turn.role.as_str().into()), ("content", content)];
-        let [message] = turn.messages else {
-            return Ok(Value::from_pairs(fields));
-        };
+        let message = &turn.messages[0];
         for (name, text) in [
             ("name", &message.name),
             ("tool_call_id", &message.call_id),
             ("reasoning_content", &message.reasoning),
+            ("reasoning", &message.reasoning),
+            ("thinking", &message.reasoning),
         ] {
             fields.extend(text.as_ref().map(|text| (name, string(text))));
         }

@@ -1,5 +1,6 @@
 //! Everything that differs between upstreams, as data.
 
+mod history;
 mod overrides;
 mod table;
 
@@ -8,8 +9,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::canonical::{Abilities, Capability};
+use crate::canonical::{Abilities, Capability, Effort, TurnRules};
 
+pub use history::{CallIdForm, PrefillTrace};
 pub use overrides::Overrides;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -125,6 +127,9 @@ pub struct Dialect {
     /// The engine takes only 32-bit seeds, and reads -1 as "random".
     pub short_seeds: bool,
     pub repetition_field: &'static str,
+    /// At a temperature of 0, the engine still takes `n`, and `top_p`.
+    pub greedy_choices: bool,
+    pub greedy_top_p: bool,
     /// `logprobs` is the number of alternatives rather than a switch.
     pub logprobs_is_count: bool,
     pub stream_options: bool,
@@ -134,25 +139,37 @@ pub struct Dialect {
     pub named_tool_choice: bool,
     /// The engine enforces only schemas, so `json_object` is sent as the schema of any object.
     pub json_object_as_schema: bool,
-    /// Call ids must be nine letters or digits.
-    pub short_call_ids: bool,
+    /// What turns a schema into a grammar, where that is known.
+    pub grammar: Option<GrammarEngine>,
+    /// The grammar covers tools that are neither strict nor forced too.
+    pub enforces_every_tool: bool,
+    pub call_ids: CallIdForm,
     /// The engine refuses a replayed call that has no result.
     pub calls_need_results: bool,
     /// The template takes a system message after the conversation has begun.
     pub late_system: bool,
+    /// The user's and the assistant's turns must alternate.
+    pub alternating_roles: bool,
+    /// A message other than a result may have a `name`.
+    pub participant_names: bool,
 
     pub reasoning_field: ReasoningField,
-    /// The engine refuses a replayed turn that has calls and no trace.
+    /// The engine refuses a replayed turn with no trace, once tools are in use.
     pub calls_need_reasoning: bool,
     /// The engine refuses a forced tool while thinking.
     pub forcing_needs_thinking_off: bool,
     pub thinking_switch: ThinkingSwitch,
+    /// The provider may not think by default where the model does, so the switch is always sent.
+    pub has_own_defaults: bool,
+    /// The highest effort that the provider has a name for.
+    pub effort_max: Effort,
     /// A continued trace comes in a reasoning field, rather than as content up to a closing tag.
     pub splits_trace: bool,
     /// This replaces what the model's family says.
     pub pre_opened: Option<bool>,
 
     pub continuation: Continuation,
+    pub prefill_trace: PrefillTrace,
     /// Trailing whitespace may not survive in a prefill.
     pub trims_prefill: bool,
     pub echoes_prefill: bool,
@@ -166,9 +183,26 @@ pub struct Dialect {
 }
 
 impl Dialect {
+    pub fn turn_rules(&self) -> TurnRules {
+        TurnRules {
+            late_system: self.late_system,
+            alternating_roles: self.alternating_roles,
+        }
+    }
+
     pub fn capability(&self, context_length: u32) -> Capability {
         let mut abilities = self.abilities;
         abilities.set(Abilities::ZERO_RETENTION, !self.retains_data);
+        let continues = abilities.contains(Abilities::CONTINUATION);
+        let keeps_trace = match self.prefill_trace {
+            PrefillTrace::Field => self.reasoning_field != ReasoningField::Omitted,
+            PrefillTrace::Tagged => true,
+            PrefillTrace::Dropped => false,
+        };
+        abilities.set(
+            Abilities::CONTINUATION_AFTER_TRACE,
+            continues && keeps_trace,
+        );
         let limit = |ability, max| u32::from(abilities.contains(ability)) * max;
         Capability {
             abilities,
@@ -194,6 +228,15 @@ pub struct Gauges {
 pub enum CapField {
     MaxTokens,
     MaxCompletionTokens,
+}
+
+/// What an engine enforces schemas with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GrammarEngine {
+    XGrammar,
+    /// llguidance takes over a schema that xgrammar cannot enforce.
+    XGrammarOrGuidance,
+    LlamaCpp,
 }
 
 /// How a request asks for token counts in every chunk. Each choice has its own count of output.

@@ -2,7 +2,9 @@
 
 use serde::Deserialize;
 
-use super::{CapField, Continuation, Dialect, ReasoningField, ThinkingSwitch};
+use super::{
+    CallIdForm, CapField, Continuation, Dialect, PrefillTrace, ReasoningField, ThinkingSwitch,
+};
 use crate::canonical::Abilities;
 
 /// Each key replaces the [`Dialect`] field of the same name.
@@ -19,11 +21,13 @@ pub struct Overrides {
     pub named_tool_choice: Option<bool>,
     pub short_call_ids: Option<bool>,
     pub late_system: Option<bool>,
+    pub alternating_roles: Option<bool>,
     pub reasoning_field: Option<ReasoningField>,
     pub thinking_switch: Option<ThinkingSwitch>,
     pub pre_opened: Option<bool>,
     /// Naming a form also vouches that the route continues.
     pub continuation: Option<Continuation>,
+    pub prefill_trace: Option<PrefillTrace>,
     pub trims_prefill: Option<bool>,
     pub echoes_prefill: Option<bool>,
     pub eof_finishes: Option<bool>,
@@ -43,16 +47,22 @@ impl Dialect {
             stream_options,
             send_stop,
             named_tool_choice,
-            short_call_ids,
             late_system,
+            alternating_roles,
             reasoning_field,
             thinking_switch,
             continuation,
+            prefill_trace,
             trims_prefill,
             echoes_prefill,
             eof_finishes
         );
         self.pre_opened = overrides.pre_opened.or(self.pre_opened);
+        self.call_ids = match overrides.short_call_ids {
+            Some(true) => CallIdForm::Short,
+            Some(false) if self.call_ids == CallIdForm::Short => CallIdForm::Any,
+            _ => self.call_ids,
+        };
         if let Some(salted) = overrides.cache_salt {
             self.cache_salt = salted.then_some(self.cache_salt.unwrap_or("cache_salt"));
         }

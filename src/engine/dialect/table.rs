@@ -1,12 +1,17 @@
 //! The dialect of each engine and hosted provider. `docs/engines.md` says how each was learned.
 
 use super::{
-    CapField, Continuation, Dialect, Engine, Gauges, ReasoningField, RunningUsage, ThinkingSwitch,
-    TokenizeApi,
+    CallIdForm, CapField, Continuation, Dialect, Engine, Gauges, GrammarEngine, PrefillTrace,
+    ReasoningField, RunningUsage, ThinkingSwitch, TokenizeApi,
 };
-use crate::canonical::Abilities as A;
+use crate::canonical::{Abilities as A, Effort};
 
-const BASICS: A = A::TEMPERATURE.union(A::TOP_P).union(A::TOOLS);
+/// A route is taken to have no limit unless it is known to.
+const NO_LIMITS: A = A::MANY_TOOLS.union(A::LARGE_TOP_K);
+const BASICS: A = NO_LIMITS
+    .union(A::TEMPERATURE)
+    .union(A::TOP_P)
+    .union(A::TOOLS);
 const PENALTIES: A = A::FREQUENCY_PENALTY.union(A::PRESENCE_PENALTY);
 const OPEN_SAMPLERS: A = A::TOP_K.union(A::MIN_P).union(A::REPETITION_PENALTY);
 const LOGPROBS: A = A::LOGPROBS
@@ -31,6 +36,7 @@ pub(super) fn row(engine: Engine) -> Dialect {
     let hosted = Dialect {
         retains_data: true,
         calls_need_results: true,
+        has_own_defaults: true,
         named_tool_choice: true,
         ..generic.clone()
     };
@@ -50,6 +56,8 @@ pub(super) fn row(engine: Engine) -> Dialect {
             reasoning_field: ReasoningField::Reasoning,
             thinking_switch: ThinkingSwitch::Template,
             continuation: Continuation::Flags,
+            greedy_choices: false,
+            grammar: Some(GrammarEngine::XGrammarOrGuidance),
             clamps_cap: true,
             running_usage: Some(RunningUsage::StreamOption),
             tokenize: Some(TokenizeApi::Messages),
@@ -69,15 +77,15 @@ pub(super) fn row(engine: Engine) -> Dialect {
             named_tool_choice: true,
             thinking_switch: ThinkingSwitch::Template,
             continuation: Continuation::Appended,
+            prefill_trace: PrefillTrace::Tagged,
+            grammar: Some(GrammarEngine::XGrammar),
             running_usage: Some(RunningUsage::StreamOption),
             tokenize: Some(TokenizeApi::Messages),
             trims_prefill: false,
             ..generic
         },
         Engine::LlamaCpp => Dialect {
-            abilities: (EVERY_PARAMETER - A::LOGPROBS_WITH_TOOLS)
-                | A::CONTINUATION
-                | A::TRACE_CONTINUATION,
+            abilities: (EVERY_PARAMETER - A::LOGPROBS_WITH_TOOLS) | A::CONTINUATION,
             // Its default number of slots.
             choices_max: 4,
             health_path: Some("/health"),
@@ -90,6 +98,8 @@ pub(super) fn row(engine: Engine) -> Dialect {
             short_seeds: true,
             repetition_field: "repeat_penalty",
             json_object_as_schema: true,
+            grammar: Some(GrammarEngine::LlamaCpp),
+            enforces_every_tool: true,
             thinking_switch: ThinkingSwitch::Template,
             continuation: Continuation::FieldFlags,
             trims_prefill: false,
@@ -105,6 +115,9 @@ pub(super) fn row(engine: Engine) -> Dialect {
             tokenize: Some(TokenizeApi::OneTokenReply),
             clamps_cap: true,
             health_path: Some("/"),
+            // Most of its templates show only the first system message, or put all at the top.
+            late_system: false,
+            grammar: Some(GrammarEngine::LlamaCpp),
             reasoning_field: ReasoningField::Reasoning,
             ..generic
         },
@@ -122,16 +135,18 @@ pub(super) fn row(engine: Engine) -> Dialect {
             stream_options: false,
             reasoning_field: ReasoningField::Reasoning,
             thinking_switch: ThinkingSwitch::ReasoningEnabled,
+            effort_max: Effort::High,
             ..hosted
         },
         Engine::Fireworks => Dialect {
-            abilities: EVERY_PARAMETER,
+            abilities: EVERY_PARAMETER - A::LARGE_TOP_K,
+            effort_max: Effort::High,
             top_logprobs_max: 5,
             cache_salt: Some("prompt_cache_isolation_key"),
             ..hosted
         },
         Engine::Groq => Dialect {
-            abilities: (COMMON - PENALTIES) | A::IMAGES,
+            abilities: (COMMON - PENALTIES - A::MANY_TOOLS) | A::IMAGES,
             cap_field: CapField::MaxCompletionTokens,
             reasoning_field: ReasoningField::Reasoning,
             thinking_switch: ThinkingSwitch::EffortOrDefault,
@@ -147,7 +162,10 @@ pub(super) fn row(engine: Engine) -> Dialect {
             seed_field: "random_seed",
             short_seeds: true,
             stream_options: false,
-            short_call_ids: true,
+            greedy_top_p: false,
+            call_ids: CallIdForm::Short,
+            alternating_roles: true,
+            participant_names: false,
             late_system: false,
             reasoning_field: ReasoningField::ThinkingPart,
             continuation: Continuation::Prefix,
@@ -180,21 +198,30 @@ fn generic(engine: Engine) -> Dialect {
         seed_field: "seed",
         short_seeds: false,
         repetition_field: "repetition_penalty",
+        greedy_choices: true,
+        greedy_top_p: true,
         logprobs_is_count: false,
         stream_options: true,
         send_stop: false,
         named_tool_choice: false,
         json_object_as_schema: false,
-        short_call_ids: false,
+        grammar: None,
+        enforces_every_tool: false,
+        call_ids: CallIdForm::Any,
         calls_need_results: false,
         late_system: true,
+        alternating_roles: false,
+        participant_names: true,
         reasoning_field: ReasoningField::ReasoningContent,
         calls_need_reasoning: false,
         forcing_needs_thinking_off: false,
         thinking_switch: ThinkingSwitch::Effort,
+        has_own_defaults: false,
+        effort_max: Effort::Max,
         splits_trace: true,
         pre_opened: None,
         continuation: Continuation::Automatic,
+        prefill_trace: PrefillTrace::Field,
         trims_prefill: true,
         echoes_prefill: false,
         running_usage: None,

@@ -1,6 +1,7 @@
 //! Tiny requests that show what a route really does, since engines ignore much at HTTP 200.
 
 mod prober;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Answer, Engine, Reasoning, Target, UpstreamRequest};
 use crate::canonical::{Abilities, Fault};
 use prober::Prober;
+pub use template::TemplateFindings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +47,9 @@ pub struct Findings {
     pub reasons: bool,
     /// See [`super::Dialect::splits_trace`].
     pub splits_trace: bool,
+    /// `None` if the route had a bad moment.
+    #[serde(default)]
+    pub template: Option<TemplateFindings>,
     /// Some probe is inconclusive only because the route had a bad moment.
     #[serde(skip)]
     pub is_disturbed: bool,
@@ -56,23 +61,29 @@ pub fn run(
     mut complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>,
 ) -> Result<Findings, Fault> {
     // An empty answer is a fault of the route, and no evidence about an ability.
-    let complete = |target: &Target, request: &UpstreamRequest<'_>| {
+    let answered = |target: &Target, request: &UpstreamRequest<'_>| {
         let answer = Some(complete(target, request)?);
         answer
             .filter(|it| !prober::is_empty(it))
             .ok_or(Fault::Broken)
     };
-    let mut prober = Prober::begin(target, complete)?;
+    let mut prober = Prober::begin(target, answered)?;
     let reasons = prober.saw_trace();
     let applies =
         |probe: &Probe| *probe != Probe::TraceContinuation || reasons || target.reasoning.is_some();
     let probes = Probe::ALL.into_iter().filter(applies);
-    Ok(Findings {
+    let mut findings = Findings {
         outcomes: probes.map(|probe| (probe, prober.run(probe))).collect(),
         reasons,
         splits_trace: prober.splits_trace,
+        template: None,
         is_disturbed: prober.is_disturbed,
-    })
+    };
+    let mut found = target.clone();
+    findings.apply(&mut found);
+    findings.template = TemplateFindings::find(&found, complete).ok();
+    findings.is_disturbed |= findings.template.is_none();
+    Ok(findings)
 }
 
 impl Findings {
@@ -94,10 +105,14 @@ impl Findings {
         if self.reasons {
             target.reasoning.get_or_insert_with(Reasoning::switched);
         }
+        if let Some(template) = self.template {
+            template.apply(target);
+        }
     }
 
     /// Takes the former outcome of each probe that showed nothing this time.
     pub fn fill_in(&mut self, former: &Self) {
+        self.template = self.template.or(former.template);
         if self.outcome(Probe::TraceContinuation) == Outcome::Inconclusive {
             self.splits_trace = former.splits_trace;
         }

@@ -1,19 +1,25 @@
 //! Splices the upstream request body. Only what is written here can reach an engine.
 
+mod call_ids;
+#[cfg(test)]
+mod family_tests;
 mod messages;
+mod schema;
 #[cfg(test)]
 mod tests;
 
 use super::prefill::PrefillPlan;
 use super::reasoning::ThinkingSetting;
 use super::{
-    CapField, Continuation, Dialect, RunningUsage, Target, ThinkingSwitch, UpstreamRequest,
-    template_switches,
+    CapField, Continuation, Dialect, GrammarEngine, RunningUsage, Target, ThinkingSwitch,
+    UpstreamRequest, template_switches,
 };
 use crate::canonical::{
     Abilities, Conventions, Effort, Message, OutputFormat, Request, Thinking, Tool, ToolChoice,
 };
 use crate::json::{ObjectWriter, Splice, Text};
+
+pub(super) use schema::ADAPTED_BYTES_MAX;
 
 /// The fewest stop strings that any engine takes. The gateway matches all of them itself.
 const STOPS_MAX: usize = 4;
@@ -32,7 +38,7 @@ pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice 
         .reserve(copied + request.messages.len() * MESSAGE_BYTES + ENVELOPE_BYTES);
     ObjectWriter::write(&mut out, |body| {
         body.value("model", &target.model);
-        messages::write(body, target, &plan);
+        messages::write(body, target, upstream, &plan);
         body.raw("stream", b"true");
         write_usage_options(body, dialect);
         let cap_field = match dialect.cap_field {
@@ -60,11 +66,12 @@ pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice 
 
 /// The JSON body that asks an engine to render or count a prompt. It has all that a template reads.
 pub(super) fn write_prompt(target: &Target, request: &Request) -> Splice {
-    let plan = PrefillPlan::new(target, &UpstreamRequest::new(request));
+    let upstream = &UpstreamRequest::new(request);
+    let plan = PrefillPlan::new(target, upstream);
     let mut out = Splice::default();
     ObjectWriter::write(&mut out, |body| {
         body.value("model", &target.model);
-        messages::write(body, target, &plan);
+        messages::write(body, target, upstream, &plan);
         if request.offers_tools() {
             write_tools(body, &target.dialect, request);
         }
@@ -91,15 +98,21 @@ fn write_usage_options(body: &mut ObjectWriter<'_>, dialect: &Dialect) {
 
 fn write_sampling(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request) {
     let sampling = &request.sampling;
+    let is_greedy = sampling.temperature == Some(0.0);
+    let (temperature, top_k) = match is_greedy && request.choices > 1 && !dialect.greedy_choices {
+        // Sampling from the likeliest token alone is the same thing.
+        true => (Some(1.0), Some(1)),
+        false => (sampling.temperature, sampling.top_k),
+    };
     // These two can reach a route that lacks them: a value of 1 needs no ability, and probes
     // always set the temperature.
     if dialect.abilities.contains(Abilities::TEMPERATURE) {
-        body.optional("temperature", sampling.temperature);
+        body.optional("temperature", temperature);
     }
-    if dialect.abilities.contains(Abilities::TOP_P) {
+    if dialect.abilities.contains(Abilities::TOP_P) && (dialect.greedy_top_p || !is_greedy) {
         body.optional("top_p", sampling.top_p);
     }
-    body.optional("top_k", sampling.top_k);
+    body.optional("top_k", top_k);
     body.optional("min_p", sampling.min_p);
     body.optional(dialect.repetition_field, sampling.repetition_penalty);
     body.optional("frequency_penalty", sampling.frequency_penalty);
@@ -151,7 +164,9 @@ fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request
     };
     body.array("tools", |tools| {
         for tool in request.tools.iter().filter(is_offered) {
-            ObjectWriter::write(tools.item(), |entry| write_tool(entry, tool));
+            let is_enforced = dialect.enforces_every_tool || tool.strict || request.must_call();
+            let grammar = dialect.grammar.filter(|_| is_enforced);
+            ObjectWriter::write(tools.item(), |entry| write_tool(entry, tool, grammar));
         }
     });
     match &request.tool_choice {
@@ -169,7 +184,7 @@ fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request
     }
 }
 
-fn write_tool(entry: &mut ObjectWriter<'_>, tool: &Tool) {
+fn write_tool(entry: &mut ObjectWriter<'_>, tool: &Tool, grammar: Option<GrammarEngine>) {
     const NO_PARAMETERS: &[u8] = br#"{"type":"object","properties":{}}"#;
     entry.value("type", "function");
     entry.object("function", |function| {
@@ -180,7 +195,7 @@ fn write_tool(entry: &mut ObjectWriter<'_>, tool: &Tool) {
             tool.description.as_ref().unwrap_or(&Text::default()),
         );
         match &tool.parameters {
-            Some(parameters) => function.json("parameters", parameters),
+            Some(parameters) => function.json("parameters", &schema::adapted(parameters, grammar)),
             None => function.raw("parameters", NO_PARAMETERS),
         }
         if tool.strict {
@@ -210,7 +225,7 @@ fn write_format(body: &mut ObjectWriter<'_>, dialect: &Dialect, format: &OutputF
                 if let Some(description) = description {
                     wrapper.text("description", description);
                 }
-                wrapper.json("schema", schema);
+                wrapper.json("schema", &schema::adapted(schema, dialect.grammar));
                 wrapper.value("strict", strict);
             });
         }),
@@ -222,13 +237,22 @@ fn write_thinking(body: &mut ObjectWriter<'_>, target: &Target, thinking: Thinki
     let ThinkingSetting { on, level } = ThinkingSetting::new(reasoning, thinking);
     // Template variables are harmless, but the other forms are refused where they do not apply.
     let is_safe = switch == ThinkingSwitch::Template || reasoning.is_some();
+    // An answer would be read as a trace if the model were wrongly taken to be thinking.
+    let is_pre_opened = reasoning.is_some_and(|it| it.pre_opened);
     let is_implied = switch != ThinkingSwitch::Template
         && thinking == Thinking::ModelDefault
-        && on != Some(false);
+        && on != Some(false)
+        && !(target.dialect.has_own_defaults && on.is_some() && is_pre_opened);
     if !is_safe || is_implied || (on, level) == (None, None) {
         return;
     }
     let effort = reasoning.map_or(Effort::None, |reasoning| reasoning.effort(thinking));
+    let effort_max = target.dialect.effort_max;
+    // A provider has no name for a higher level, but it may be what the model does unasked.
+    if effort > effort_max && reasoning.is_some_and(|it| it.default == effort) {
+        return;
+    }
+    let (effort, level) = (effort.min(effort_max), level.map(|it| it.min(effort_max)));
     match (switch, on) {
         (ThinkingSwitch::Omitted, _) => {}
         (ThinkingSwitch::EffortOrDefault, Some(true)) if level.is_none() => {

@@ -18,15 +18,15 @@ fn written(target: &Target, upstream: &UpstreamRequest<'_>) -> Value {
     serde_json::from_slice(&write_request(target, upstream).to_vec()).unwrap()
 }
 
-fn sent_to(target: &Target, fields: Value) -> Value {
+pub(super) fn sent_to(target: &Target, fields: Value) -> Value {
     written(target, &UpstreamRequest::new(&request(fields)))
 }
 
-fn sent(engine: Engine, fields: Value) -> Value {
+pub(super) fn sent(engine: Engine, fields: Value) -> Value {
     sent_to(&Target::new("m", engine.dialect()), fields)
 }
 
-fn resumed(engine: Engine, model: &str, fields: Value, so_far: [&str; 2]) -> Value {
+pub(super) fn resumed(engine: Engine, model: &str, fields: Value, so_far: [&str; 2]) -> Value {
     let (request, [reasoning, content]) = (request(fields), so_far.map(Text::encode));
     let mut upstream = UpstreamRequest::new(&request);
     upstream.resume = Some(Resume {
@@ -37,7 +37,7 @@ fn resumed(engine: Engine, model: &str, fields: Value, so_far: [&str; 2]) -> Val
 }
 
 /// The fields beyond those that every request has.
-fn extras(mut body: Value) -> Value {
+pub(super) fn extras(mut body: Value) -> Value {
     let common = [
         "model",
         "messages",
@@ -51,15 +51,15 @@ fn extras(mut body: Value) -> Value {
     body
 }
 
-fn user(text: &str) -> Value {
+pub(super) fn user(text: &str) -> Value {
     json!({"role": "user", "content": text})
 }
 
-fn tools() -> Value {
+pub(super) fn tools() -> Value {
     json!(["f", "g"].map(|name| json!({"type": "function", "function": {"name": name}})))
 }
 
-fn tool_loop(reasoning: Option<&str>, result: Value) -> Value {
+pub(super) fn tool_loop(reasoning: Option<&str>, result: Value) -> Value {
     let call = json!({"id": "call_0123456789ab", "function": {"name": "f", "arguments": ""}});
     json!({"messages": [
         user("Hi"),
@@ -372,7 +372,7 @@ fn a_resumed_turn_must_still_end_in_its_call() {
 }
 
 #[test]
-fn a_resumed_answer_follows_the_clients_prefill_with_no_grammar_or_thinking() {
+fn a_resumed_answer_follows_the_clients_prefill_with_no_grammar() {
     let fields = json!({
         "messages": [user("Hi"), {"role": "assistant", "content": "{"}],
         "response_format": {"type": "json_object"},
@@ -380,7 +380,7 @@ fn a_resumed_answer_follows_the_clients_prefill_with_no_grammar_or_thinking() {
     let body = resumed(Engine::Vllm, "qwen3", fields, ["hm", "\"a\""]);
     let prefill = json!({"role": "assistant", "reasoning": "hm", "content": "{\"a\""});
     assert_eq!(body["messages"], json!([user("Hi"), prefill]));
-    assert_eq!(body["chat_template_kwargs"]["enable_thinking"], false);
+    assert_eq!(body["chat_template_kwargs"]["enable_thinking"], true);
     assert_eq!(body.get("response_format"), None);
 }
 

@@ -14,6 +14,8 @@ pub enum ResumeFrom {
     Trace,
     /// The answer so far.
     Answer,
+    /// The answer so far, and the reasoning that led to it.
+    AnswerAfterTrace,
 }
 
 impl ResumeFrom {
@@ -22,6 +24,7 @@ impl ResumeFrom {
             Self::Fresh => Abilities::empty(),
             Self::Trace => Abilities::TRACE_CONTINUATION,
             Self::Answer => Abilities::CONTINUATION,
+            Self::AnswerAfterTrace => Abilities::CONTINUATION_AFTER_TRACE,
         }
     }
 }
@@ -67,7 +70,7 @@ impl ResumeOptions {
     pub fn resent_tokens(self, from: ResumeFrom) -> u32 {
         match from {
             ResumeFrom::Fresh => 0,
-            ResumeFrom::Trace | ResumeFrom::Answer => self.output_tokens,
+            _ => self.output_tokens,
         }
     }
 }

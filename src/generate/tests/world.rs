@@ -13,11 +13,12 @@ use crate::canonical::{
     RequestId, Role, Tool, Usage,
 };
 use crate::catalog::ServedModel;
-use crate::engine::{Engine, Reader};
+use crate::engine::Engine;
 use crate::exchange::{
-    Action, AttemptId, AttemptSpec, ClientBacklog, Exchange, Task, TaskCost, Work,
+    Action, AttemptId, AttemptSpec, ClientBacklog, Exchange, ReplyReader, Task, TaskCost, Work,
 };
 use crate::generate::Generate;
+use crate::generate::attempt::ChatReader;
 use crate::routing::{Learner, Load, Routable, RouteSpec, RouteStatus};
 use crate::store::Charge;
 use crate::testing::{MODEL, served_model};
@@ -351,12 +352,12 @@ impl World {
 struct Attempt {
     /// The next part last.
     wire: Vec<(Instant, Wire)>,
-    reader: Reader,
+    reader: ChatReader,
     cancelled: bool,
 }
 
 impl Attempt {
-    fn new(now: Instant, wire: Vec<(u64, Wire)>, reader: Reader) -> Self {
+    fn new(now: Instant, wire: Vec<(u64, Wire)>, reader: ChatReader) -> Self {
         let timed = |(ms, part)| (now + Duration::from_millis(ms), part);
         Self {
             wire: wire.into_iter().rev().map(timed).collect(),
