@@ -47,6 +47,7 @@ pub fn served_model(
         context_length: routes.context_length_min(),
         prices,
         reasoning: None,
+        tool_stream: false,
         tokenizer: None,
         routes,
     }

@@ -141,6 +141,7 @@ fn catalog(upstream: &TcpListener) -> Catalog {
             ..Prices::default()
         },
         reasoning: None,
+        tool_stream: false,
         tokenizer: None,
         routes,
     };

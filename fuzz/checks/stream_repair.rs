@@ -261,6 +261,7 @@ impl Read {
             }
             Delta::Held { tokens, .. } => self.tokens += tokens.get() as usize,
             Delta::Prompt(prompt) => self.prompt = Some(prompt),
+            Delta::Calls { .. } => {}
             Delta::AwaitingUsage => assert!(!std::mem::replace(&mut self.awaits_usage, true)),
             Delta::Finished(completion) => self.end = Some(Ok(completion)),
             Delta::Failed(fault) => {

@@ -22,6 +22,7 @@ use crate::store::{Database, NewKey, Store, WorkspaceSettings};
 use crate::testing::{MODEL, served_model};
 
 const DOLLAR: Money = Money(1_000_000_000);
+const CONVERSATION: &str = "session";
 const PLENTY: usize = 1 << 30;
 
 struct Recorder {
@@ -40,7 +41,7 @@ impl Host for Recorder {
     }
 
     fn conversation(&self, _: Api) -> Option<Text> {
-        None
+        Some(CONVERSATION.into())
     }
 
     async fn read_body(
@@ -119,7 +120,10 @@ fn run(
 
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
     let admitted = block_on(admit::<ChatRequest>(&mut host, quotas, &caller, Api::Chat));
-    let reserved = admitted.map(|it| it.admitted.memory.reserved_bytes());
+    let reserved = admitted.map(|it| {
+        assert_eq!(it.request.request.cache_key, Some(CONVERSATION.into()));
+        it.admitted.memory.reserved_bytes()
+    });
     assert_eq!(quotas.memory.used(), 0, "memory was not given back");
     ledger.shutdown().unwrap();
     (host.calls.take(), reserved.map_err(|error| error.code))

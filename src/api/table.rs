@@ -117,6 +117,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_subagent_is_a_conversation_of_its_own() {
+        let mut headers = HeaderMap::new();
+        let names = ANTHROPIC.conversation_headers.iter().map(|&name| {
+            headers.insert(name, "id".parse().unwrap());
+            Api::Messages.conversation(&headers).unwrap()
+        });
+        assert_eq!(names.collect::<Vec<_>>(), ["id", "idid"].map(Text::from));
+        assert_eq!(Api::Messages.conversation(&HeaderMap::new()), None);
+    }
+
+    #[test]
     fn each_api_finds_its_own_row() {
         for row in APIS {
             assert_eq!(row.api.row().path, row.path);

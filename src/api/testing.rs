@@ -118,7 +118,11 @@ pub fn content(text: &str) -> Event<'_> {
 }
 
 pub fn finish(reason: FinishReason) -> Event<'static> {
-    Event::Finish { choice: 0, reason }
+    Event::Finish {
+        choice: 0,
+        reason,
+        stop: None,
+    }
 }
 
 pub fn call(id: &str, name: &str, arguments: &str) -> ToolCall {

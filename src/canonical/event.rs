@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::{Error, RequestId, ToolCall, Usage};
-use crate::json::Escaped;
+use crate::json::{Escaped, Text};
 
 /// One step of a reply.
 ///
-/// A reply is `Admitted`; then text, searches and keep-alives; then for each choice its
-/// citations, calls and `Finish`; then `Done`. `Failed` may stand in for the ending at any point.
+/// A reply is `Admitted`; then text, searches, live calls and keep-alives; then for each choice its
+/// citations, the rest of its calls and `Finish`; then `Done`. `Failed` may stand in for the ending at any point.
 /// Nothing is ever taken back, and a collected reply is made of the same events.
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
@@ -37,7 +37,20 @@ pub enum Event<'a> {
         choice: u32,
         citations: &'a [Citation],
     },
-    /// All of a choice's calls, checked and in order.
+    /// A call that is shown while it is written. A choice's calls are numbered from 0.
+    CallStarted {
+        choice: u32,
+        index: usize,
+        id: &'a Text,
+        name: &'a Text,
+    },
+    /// More of such a call's arguments. They are whole only at the choice's `Finish`.
+    CallArguments {
+        choice: u32,
+        index: usize,
+        text: Escaped<'a>,
+    },
+    /// The calls that follow those which were started, whole, checked and in order.
     Calls {
         choice: u32,
         calls: &'a [ToolCall],
@@ -45,6 +58,8 @@ pub enum Event<'a> {
     Finish {
         choice: u32,
         reason: FinishReason,
+        /// The stop string that ended the answer, if the gateway matched it.
+        stop: Option<Escaped<'a>>,
     },
     /// A stream has been silent for a while.
     KeepAlive,

@@ -27,6 +27,10 @@ pub struct Request {
     pub tools: Vec<Tool>,
     pub tool_choice: ToolChoice,
     pub parallel_tool_calls: bool,
+    /// Whether calls are streamed as they are written; `None` leaves that to the model's settings.
+    pub tool_stream: Option<bool>,
+    /// The tools whose calls are held even then.
+    pub held_tools: Vec<Text>,
     pub format: OutputFormat,
     pub thinking: Thinking,
     /// Requests with the same key are parts of one conversation.
@@ -53,6 +57,8 @@ impl Request {
             tools: Vec::new(),
             tool_choice: ToolChoice::Auto,
             parallel_tool_calls: true,
+            tool_stream: None,
+            held_tools: Vec::new(),
             format: OutputFormat::Text,
             thinking: Thinking::ModelDefault,
             cache_key: None,
@@ -72,6 +78,21 @@ impl Request {
     /// Whether the turn has to end in a call.
     pub fn must_call(&self) -> bool {
         self.offers_tools() && self.tool_choice != ToolChoice::Auto
+    }
+
+    /// Whether `tool_choice` lets the model call this tool.
+    pub fn allows_call_of(&self, tool: &Text) -> bool {
+        match &self.tool_choice {
+            ToolChoice::None => false,
+            ToolChoice::Named(named) => named.decode() == tool.decode(),
+            ToolChoice::Auto | ToolChoice::Required => true,
+        }
+    }
+
+    /// Whether a call may reach the client before the turn has ended.
+    pub fn may_stream_calls(&self) -> bool {
+        let has_idle_limit = self.conventions.contains(Conventions::IDLE_LIMIT);
+        self.stream && (self.tool_stream == Some(true) || has_idle_limit)
     }
 
     pub fn images(&self) -> impl Iterator<Item = &Image> {

@@ -18,6 +18,8 @@ pub struct ServedModel {
     pub context_length: u32,
     pub prices: Prices,
     pub reasoning: Option<Reasoning>,
+    /// Calls are streamed as they are written, unless a request says otherwise.
+    pub tool_stream: bool,
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// All versions of the model share this set, so a request always sees the current routes.
     pub routes: RouteSet,

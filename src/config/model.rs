@@ -32,6 +32,7 @@ pub struct ModelConfig {
     pub family: ModelFamily,
     /// This replaces what the family says.
     pub reasoning: Option<Reasoning>,
+    pub tool_stream: bool,
     pub routes: Vec<RouteConfig>,
 }
 
@@ -46,6 +47,7 @@ impl ModelConfig {
             context_length,
             prices,
             tokenizer: None,
+            tool_stream: false,
             routes,
         }
     }
@@ -154,6 +156,8 @@ pub struct ModelTable {
     family: Option<Spanned<String>>,
     reasoning: Option<DeclaredReasoning>,
     #[serde(default)]
+    tool_stream: bool,
+    #[serde(default)]
     routes: Vec<RouteTable>,
 }
 
@@ -234,6 +238,7 @@ impl ModelTable {
         let plain = ModelConfig::new(id, self.context_length.0, self.price.into(), routes);
         Ok(ModelConfig {
             aliases,
+            tool_stream: self.tool_stream,
             tokenizer: self
                 .tokenizer
                 .map(|typed| TokenizerSource::new(&typed, folder)),

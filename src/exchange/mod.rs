@@ -154,6 +154,7 @@ impl<W: Work> Exchange<W> {
             }
             if self.keep_alive_at().is_some_and(|at| at <= now) {
                 self.pacing.note_output(now);
+                self.work.note_silence();
                 client(Event::KeepAlive);
             }
             return None;

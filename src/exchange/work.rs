@@ -71,6 +71,9 @@ pub trait Work: 'static {
     /// Takes the leading attempt's output. True if the round needs no more.
     fn accept(&mut self, delta: Delta<'_, Self>, client: &mut EventSink) -> bool;
 
+    /// The client has had nothing for a while, and is sent a keep-alive.
+    fn note_silence(&mut self) {}
+
     /// Forgets what only the failed leader had. True if the reply has grown since the last failure.
     fn lose_leader(&mut self) -> bool;
 

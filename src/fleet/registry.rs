@@ -177,6 +177,7 @@ fn served_model(model: &ModelHandle, routes: RouteSet) -> Arc<ServedModel> {
         context_length: model.config.context_length,
         prices: model.config.prices,
         reasoning: routes.current().iter().find_map(reasoning),
+        tool_stream: model.config.tool_stream,
         tokenizer: model.tokenizer.clone(),
         routes,
     })

@@ -107,6 +107,7 @@ impl ReplyReader for ChatReader {
             | Delta::Held { tokens, .. } => AttemptProgress::Output {
                 tokens: tokens.get(),
             },
+            Delta::Calls { .. } => AttemptProgress::Output { tokens: 0 },
             Delta::Prompt(_) => AttemptProgress::PromptCounted,
             Delta::AwaitingUsage => AttemptProgress::AwaitingUsage,
             Delta::Finished(_) => AttemptProgress::Finished,

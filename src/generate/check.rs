@@ -1,5 +1,7 @@
 //! The check of a round: is its output valid, and how many tokens did it use?
 
+use std::mem::take;
+
 use super::choice::ChoiceOutput;
 use super::usage::{ExactCounts, RoundUsage};
 use crate::exchange::{RoundResult, Validity};
@@ -17,11 +19,12 @@ impl RoundCheck {
     pub fn run(&mut self) -> RoundResult {
         let (request, choices) = (&self.usage.request, &mut self.usage.transcript.choices);
         let is_valid = |choice: &mut ChoiceOutput| {
-            let mut ending = choice.ending.take();
-            let checked = ending.as_mut();
-            let checked = checked.map(|end| repair::validate(request, choice.answer(), end));
-            choice.ending = ending;
-            checked.is_none_or(|checked| checked.is_ok())
+            let (mut ending, mut live_calls) = (choice.ending.take(), take(&mut choice.live_calls));
+            let validate = |end: &mut _| repair::validate(request, choice.answer(), end).is_ok();
+            let is_valid =
+                (ending.as_mut()).is_none_or(|end| live_calls.check(request, end, validate));
+            (choice.ending, choice.live_calls) = (ending, live_calls);
+            is_valid
         };
         let validity = match !self.validates || choices.iter_mut().all(is_valid) {
             true => Validity::Valid,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::live_calls::LiveCalls;
 use super::tally::Tally;
 use crate::canonical::{Ending, Event, FinishReason};
 use crate::exchange::EventSink;
@@ -26,6 +27,7 @@ pub struct ChoiceOutput {
     /// What only the leading attempt has: text that may be a tag, and calls that are not whole yet.
     pub held_text: Tally,
     pub held_calls: Tally,
+    pub live_calls: LiveCalls,
     pub ending: Option<Ending>,
     /// The gateway ended the choice, so the engine's count does not describe it.
     pub is_cut: bool,
@@ -54,6 +56,7 @@ impl ChoiceOutput {
             tokens: 0,
             held_text: Tally::default(),
             held_calls: Tally::default(),
+            live_calls: LiveCalls::default(),
             ending: None,
             is_cut: false,
         }
@@ -76,16 +79,23 @@ impl ChoiceOutput {
         self.held_text + self.held_calls
     }
 
+    /// The stop string at which the answer ends.
+    pub fn matched_stop<'a>(&self, stops: &'a [Text]) -> Option<Escaped<'a>> {
+        let rest = self.content.get(self.stop.as_ref()?.passed.len()..)?;
+        let rest = Escaped::trusted(rest).decode();
+        let matching = stops
+            .iter()
+            .filter(|stop| rest.starts_with(&*stop.decode()));
+        matching
+            .map(Text::escaped)
+            .min_by_key(|stop| stop.decoded_len())
+    }
+
     /// The plain content, without what its last chunk had after a stop string.
     pub fn content_through_stop(&self, stops: &[Text]) -> Cow<'_, str> {
         let content = Escaped::trusted(&self.content).decode();
-        let start = self.answer().decoded_len();
-        let rest = content.get(start..).unwrap_or_default();
-        let matching = stops
-            .iter()
-            .map(Text::decode)
-            .filter(|stop| rest.starts_with(&**stop));
-        match matching.map(|stop| start + stop.len()).min() {
+        let stop = self.matched_stop(stops);
+        match stop.map(|stop| self.answer().decoded_len() + stop.decoded_len()) {
             Some(end) if end < content.len() => content[..end].to_owned().into(),
             _ => content,
         }

@@ -1,4 +1,4 @@
-//! Generating text: the kind of work behind chat completions and Responses.
+//! Generating text: the kind of work behind chat completions, Responses and Messages.
 //!
 //! A request is one round, or several with web search. The attempts of a round write one
 //! transcript, which applies the cap and the stop strings, and is checked when the round ends.
@@ -7,6 +7,7 @@ mod attempt;
 mod check;
 mod choice;
 mod json_guard;
+mod live_calls;
 mod prompt;
 mod refusal;
 mod review;
@@ -25,8 +26,8 @@ use std::sync::Arc;
 use crate::admission::{AdmittedChat, ChatRequest, PromptSize, too_long};
 use crate::billing::RoundSize;
 use crate::canonical::{
-    Abilities, Ending, Error, Event, Fault, FinishReason, Money, OutputFormat, Refusal, Request,
-    RequestId, SearchOutcome, Tokens,
+    Abilities, Conventions, Ending, Error, Event, Fault, FinishReason, Money, OutputFormat,
+    Refusal, Request, RequestId, SearchOutcome, Tokens,
 };
 use crate::catalog::{Route, ServedModel};
 use crate::engine::{Delta, PromptUsage, ReportedUsage};
@@ -40,6 +41,7 @@ use crate::repair::Piece;
 use crate::routing::Routable;
 use attempt::ChatAttempt;
 use check::RoundCheck;
+use live_calls::LiveRules;
 use search_rounds::SearchRounds;
 use set_aside::SetAside;
 use task::{ChatTask, TaskOutput};
@@ -48,6 +50,8 @@ use usage::{CacheSource, RoundUsage, RunningPrompt};
 
 /// A prompt is near a limit if an estimate that is larger by one part in so many would reach it.
 const NEAR_LIMIT_SHARE: u32 = 4;
+/// So many keep-alives take three minutes. Claude Code gives up after five.
+const SILENCES_MAX: u8 = 12;
 
 pub struct Generate {
     id: RequestId,
@@ -64,6 +68,8 @@ pub struct Generate {
     prompt_source: Option<CacheSource>,
     /// The client has seen text that `transcript` no longer tells of.
     has_shown_text: bool,
+    /// How many keep-alives the client has been sent.
+    silences: u8,
     search: Option<Box<SearchRounds>>,
     set_aside: Option<Box<SetAside>>,
 }
@@ -243,6 +249,7 @@ impl Work for Generate {
             running_prompt: None,
             prompt_source: None,
             has_shown_text: false,
+            silences: 0,
             search,
             set_aside: None,
             request: Arc::new(request),
@@ -413,6 +420,16 @@ impl Work for Generate {
                 output,
                 tokens,
             } => transcript.push_held(choice, output, tokens),
+            Delta::Calls { choice, calls } => {
+                let has_idle_limit = self.request.conventions.contains(Conventions::IDLE_LIMIT);
+                let rules = LiveRules {
+                    request: &self.request,
+                    is_overdue: has_idle_limit && self.silences >= SILENCES_MAX,
+                    search_tool: self.search.as_deref().map(SearchRounds::tool_name),
+                    id_seed: !(self.id.0 as u64),
+                };
+                transcript.show_calls(choice, calls, &rules, client);
+            }
             Delta::Prompt(usage) => self.accept_prompt(usage),
             Delta::Finished(completion) => {
                 self.stage = Stage::Racing(completion.usage);
@@ -421,6 +438,10 @@ impl Work for Generate {
             Delta::AwaitingUsage | Delta::Failed(_) => {}
         }
         self.transcript.is_over()
+    }
+
+    fn note_silence(&mut self) {
+        self.silences = self.silences.saturating_add(1);
     }
 
     fn lose_leader(&mut self) -> bool {
@@ -457,7 +478,8 @@ impl Work for Generate {
         }));
     }
 
-    /// Calls never reach the client before their check, but streamed JSON does. Only a continuation
+    /// Streamed JSON reaches the client before its check. So does a live call, which leaves no
+    /// point to resume from. Only a continuation
     /// of it is stopped while it can still become valid.
     fn reopen_round(&mut self) -> bool {
         let answers_in_json = self.request.format != OutputFormat::Text
@@ -478,11 +500,12 @@ impl Work for Generate {
             let Some(Ending { reason, calls }) = &ended.ending else {
                 continue;
             };
-            if !calls.is_empty() {
-                client(Event::Calls { choice, calls });
-            }
-            let reason = *reason;
-            client(Event::Finish { choice, reason });
+            ended.live_calls.write_ending(choice, calls, client);
+            client(Event::Finish {
+                choice,
+                reason: *reason,
+                stop: ended.matched_stop(&self.request.stop),
+            });
         }
     }
 

@@ -88,6 +88,10 @@ impl SearchRounds {
         !self.waiting.is_empty()
     }
 
+    pub fn tool_name(&self) -> &Text {
+        &self.tool.name
+    }
+
     pub fn has_calls(&self) -> bool {
         !self.waiting.is_empty()
     }

@@ -62,6 +62,8 @@ impl SetAside {
                 };
                 (OwnedDelta::Held(choice, output, tokens), bytes)
             }
+            // Each of these has all the calls so far, so the next one will do.
+            Delta::Calls { .. } => return true,
             Delta::AwaitingUsage | Delta::Finished(_) | Delta::Failed(_) => return true,
         };
         self.deltas.push(owned);

@@ -1,12 +1,13 @@
 //! The output of one round: what was accepted from attempts, and what the client has been shown.
 
 use super::choice::ChoiceOutput;
+use super::live_calls::LiveRules;
 use super::tally::Tally;
 use crate::canonical::{Event, FinishReason, Request};
 use crate::engine::{ChunkTokens, Completion, HeldOutput};
 use crate::exchange::{EventSink, ResumeFrom, ResumeOptions};
 use crate::json::{Escaped, Text};
-use crate::repair::{Piece, Stop, TextCounter};
+use crate::repair::{CallAssembler, Piece, Stop, TextCounter};
 use crate::routing::OutputRate;
 use crate::tokens::Tokenizer;
 
@@ -190,6 +191,23 @@ impl Transcript {
         self.note_growth();
     }
 
+    /// Shows the client as much of a choice's calls as the rules allow.
+    pub fn show_calls(
+        &mut self,
+        index: u32,
+        calls: &CallAssembler,
+        rules: &LiveRules,
+        client: &mut EventSink,
+    ) {
+        let choice = self.choices.get_mut(index as usize);
+        if let Some(choice) = choice.filter(|it| it.ending.is_none()) {
+            choice.live_calls.show(index, calls, rules, client);
+            if !choice.live_calls.is_empty() {
+                self.shown = Shown::Answer;
+            }
+        }
+    }
+
     /// Ends every open choice with `length`.
     pub fn cut(&mut self) {
         for choice in &mut self.choices {
@@ -281,7 +299,8 @@ impl Transcript {
         let is_unseen = self.shown == Shown::Nothing;
         let is_full = !is_unseen && self.cap_left(Fresh) == Some(0);
         let points: &[ResumeFrom] = match (self.shown, &self.choices[..]) {
-            (Shown::Answer, [_]) => &[Answer],
+            // No engine can continue a call.
+            (Shown::Answer, [only]) if only.live_calls.is_empty() => &[Answer],
             (Shown::Answer, _) => &[],
             (_, [only]) if !only.content.is_empty() => &[Answer, Fresh],
             (_, [only]) if !only.trace.is_empty() => &[Trace, Fresh],

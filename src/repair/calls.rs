@@ -1,5 +1,7 @@
 //! Assembles tool calls from fragments, however an engine numbers and repeats them.
 
+use std::fmt;
+
 use twox_hash::XxHash3_64;
 
 use super::markup::TextCall;
@@ -22,13 +24,13 @@ pub struct CallFragment<'a> {
 }
 
 /// One turn's calls, in order of first sight.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct CallAssembler {
     partials: Vec<PartialCall>,
     bytes: usize,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 struct PartialCall {
     index: Option<i64>,
     /// A hash of the upstream's id, which serves only to tell calls apart.
@@ -38,7 +40,23 @@ struct PartialCall {
     failed_checks: u8,
 }
 
+impl fmt::Debug for CallAssembler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes of calls>", self.bytes)
+    }
+}
+
 impl CallAssembler {
+    pub fn new_id(random: &mut fastrand::Rng) -> Text {
+        let id: String = (0..ID_CHARACTERS).map(|_| random.alphanumeric()).collect();
+        Text::encode(&format!("call_{id}"))
+    }
+
+    /// The name and the arguments of each call, as far as they have come. Their escapes are unchecked.
+    pub fn so_far(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        (self.partials.iter()).map(|it| (&it.name[..], &it.arguments[..]))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.partials.is_empty()
     }
@@ -108,7 +126,6 @@ impl CallAssembler {
         partials.retain(|partial| partial.len() > 0 && !(cut && partial.name.is_empty()));
         let whole = partials.len().saturating_sub(usize::from(cut));
         let calls = partials.into_iter().enumerate().map(|(position, partial)| {
-            let id: String = (0..ID_CHARACTERS).map(|_| ids.alphanumeric()).collect();
             let arguments = match text(partial.arguments) {
                 Some(it) if position < whole && matches!(it.decode().trim(), "" | "null") => {
                     "{}".into()
@@ -118,7 +135,7 @@ impl CallAssembler {
             let name = text(partial.name).unwrap_or_default();
             let declared = tools.and_then(|tools| tools.find(&name.decode()));
             ToolCall {
-                id: Text::encode(&format!("call_{id}")),
+                id: Self::new_id(ids),
                 name: declared.cloned().unwrap_or(name),
                 arguments,
             }

@@ -57,6 +57,7 @@ fn a_count_is_the_engines_and_a_stop_sequence_is_named(session: &Session) {
 
     let request = with(request, json!({"stop_sequences": ["five", "four"]}));
     let reply = session.keln.post(MESSAGES, &request).ok();
+    assert_eq!(reply["stop_sequence"], "four");
     assert_eq!(
         reply["content"][0]["text"],
         content(&own).split("four").next().unwrap()

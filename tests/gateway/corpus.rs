@@ -11,6 +11,8 @@ mod stream_repair;
 
 use std::fs;
 
+use serde_json::Value;
+
 use crate::support::tools::repository;
 
 #[test]
@@ -21,6 +23,39 @@ fn http_framing() {
 #[test]
 fn request() {
     replay("request", request::check);
+}
+
+/// Changing bytes seldom keeps JSON whole, so this puts one value of a body in place of another.
+#[test]
+fn request_with_values_swapped() {
+    for name in ["messages_blocks", "messages_tools", "chat_tools"] {
+        let path = repository().join(format!("fuzz/corpus/request/{name}.json"));
+        let body: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        let places = pointers(&body, String::new());
+        for seed in 0..300 {
+            let (mut random, mut changed) = (fastrand::Rng::with_seed(seed), body.clone());
+            for _ in 0..=seed % 3 {
+                let [from, to] = [(); 2].map(|()| random.choice(&places).unwrap());
+                if let Some(place) = changed.pointer_mut(to) {
+                    place.clone_from(body.pointer(from).unwrap());
+                }
+            }
+            request::check(changed.to_string().as_bytes());
+        }
+    }
+}
+
+/// The JSON pointers to a value and to all that is in it.
+fn pointers(value: &Value, own: String) -> Vec<String> {
+    let members = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, it)| (key.clone(), it));
+    let items = (0..).zip(value.as_array().into_iter().flatten());
+    let inner = members.chain(items.map(|(at, it): (usize, _)| (at.to_string(), it)));
+    let inner = inner.flat_map(|(step, it)| pointers(it, format!("{own}/{step}")));
+    inner.chain([own.clone()]).collect()
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod fixtures;
 mod health;
 mod http_clients;
 mod http_upstreams;
+mod live_calls;
 mod messages;
 mod observability;
 mod overload;

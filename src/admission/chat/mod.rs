@@ -71,6 +71,7 @@ impl RequestKind for ChatRequest {
     }
 
     fn screen(&mut self, catalog: &Catalog, model: &ServedModel) -> Result<(), Error> {
+        self.request.tool_stream.get_or_insert(model.tool_stream);
         notes::add(model, &mut self.request, catalog.search.is_some());
         abilities::screen(model, &mut self.request, catalog.search.is_some())?;
         self.search = (self.request.search.as_ref()).and_then(|_| catalog.search.clone());

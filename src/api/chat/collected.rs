@@ -64,7 +64,7 @@ impl Encoder for CollectingEncoder {
             Event::Calls { choice, calls } => {
                 self.update(choice, |choice| choice.calls = calls.to_vec());
             }
-            Event::Finish { choice, reason } => {
+            Event::Finish { choice, reason, .. } => {
                 self.update(choice, |choice| choice.reason = Some(reason));
             }
             Event::Done { usage, .. } => {
@@ -79,6 +79,8 @@ impl Encoder for CollectingEncoder {
             }
             Event::SearchStarted { .. }
             | Event::SearchEnded(_)
+            | Event::CallStarted { .. }
+            | Event::CallArguments { .. }
             | Event::KeepAlive
             | Event::Failed { .. } => {}
         }

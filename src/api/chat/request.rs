@@ -6,7 +6,8 @@ use crate::api::refusal::{DecodeError, Refuse};
 use crate::api::shared::history::{self, History};
 use crate::api::shared::{content, options, search, tools};
 use crate::canonical::{
-    FieldNames, InertFields, Message, OutputFormat, Request, Role, SearchOptions, Tool, ToolCall,
+    Conventions, FieldNames, InertFields, Message, OutputFormat, Request, Role, SearchOptions,
+    Tool, ToolCall,
 };
 use crate::json::{Object, Text, Value};
 
@@ -44,6 +45,9 @@ pub fn read(body: Object) -> Result<Request, DecodeError> {
     request.format = format.unwrap_or(OutputFormat::Text);
 
     request.tools = tools(body)?;
+    // OpenAI's SDKs parse a strict tool's arguments as soon as the next call begins.
+    let has_strict_tool = request.tools.iter().any(|tool| tool.strict);
+    (request.conventions).set(Conventions::ONE_OPEN_CALL, has_strict_tool);
     request.search = search(body, &mut request.inert)?;
     if let Some(choice) = body.get("tool_choice") {
         tools::choose(&mut request, choice, |reference| {

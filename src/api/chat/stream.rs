@@ -6,8 +6,8 @@ use super::wire::{self, ChatAnnotation, ChatCall, ChoiceLogprobs};
 use crate::api::Encoder;
 use crate::api::error::ErrorObject;
 use crate::api::usage::ChatUsage;
-use crate::canonical::{Citation, Error, Event, FinishReason, Usage};
-use crate::json::{List, Quoted, Raw, put};
+use crate::canonical::{Citation, Error, Event, FinishReason, ToolCall, Usage};
+use crate::json::{List, Quoted, Raw, Text, put};
 
 const UNFINISHED: &str = "},\"finish_reason\":null}]}\n\n";
 const DONE: &str = "data: [DONE]\n\n";
@@ -23,6 +23,8 @@ pub struct StreamEncoder {
     /// These are sent as one list with the finish, since SDKs cannot join two lists. A request
     /// that searches has only one choice.
     citations: Vec<Citation>,
+    /// How many calls each choice has started. It is empty until one has.
+    calls: Vec<usize>,
     /// Otherwise the usage is in the last finish chunk, since most client code reads `choices[0]`.
     has_usage_chunk: bool,
     /// The last choice's finish reason, while it waits for the usage.
@@ -62,20 +64,31 @@ impl Encoder for StreamEncoder {
                 }
             }
             Event::Citations { citations, .. } => self.citations.extend_from_slice(citations),
-            Event::Calls { choice, calls } => {
-                for (index, call) in calls.iter().enumerate() {
-                    let index = Some(index);
-                    self.open_delta(choice, "null", out);
-                    put!(
-                        out,
-                        r#""tool_calls":["#,
-                        ChatCall { index, call },
-                        "]",
-                        UNFINISHED
-                    );
-                }
+            Event::CallStarted {
+                choice, id, name, ..
+            } => {
+                let call = ToolCall {
+                    id: id.clone(),
+                    name: name.clone(),
+                    arguments: Text::default(),
+                };
+                self.start_call(choice, &call, out);
             }
-            Event::Finish { choice, reason } => {
+            Event::CallArguments {
+                choice,
+                index,
+                text,
+            } => {
+                self.open_delta(choice, "null", out);
+                put!(out, r#""tool_calls":[{"index":"#, index);
+                put!(out, r#","function":{"arguments":"#, text, "}}]", UNFINISHED);
+            }
+            Event::Calls { choice, calls } => {
+                calls
+                    .iter()
+                    .for_each(|call| self.start_call(choice, call, out));
+            }
+            Event::Finish { choice, reason, .. } => {
                 if !self.citations.is_empty() {
                     self.open_delta(choice, r#""""#, out);
                     let annotations = List(self.citations.iter().map(ChatAnnotation));
@@ -109,9 +122,22 @@ impl StreamEncoder {
             choices,
             has_role: 0,
             citations: Vec::new(),
+            calls: Vec::new(),
             has_usage_chunk,
             last_finish: None,
         }
+    }
+
+    fn start_call(&mut self, choice: u32, call: &ToolCall, out: &mut Vec<u8>) {
+        self.calls.resize(self.choices as usize, 0);
+        let started = &mut self.calls[choice as usize];
+        let call = ChatCall {
+            index: Some(*started),
+            call,
+        };
+        *started += 1;
+        self.open_delta(choice, "null", out);
+        put!(out, r#""tool_calls":["#, call, "]", UNFINISHED);
     }
 
     /// Writes a finish chunk, up to the end of its choice.

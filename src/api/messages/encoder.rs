@@ -31,6 +31,9 @@ pub struct MessageEncoder<W> {
     /// White space that would open a block. Models write it before a call, and a block that holds
     /// nothing else is refused when a client takes the conversation to Anthropic.
     blank: Vec<u8>,
+    /// The trace and the text that follow a live call. They wait, since its block has to stay open.
+    late_thinking: Vec<u8>,
+    late_text: Vec<u8>,
     /// A search was forced on a gateway that has none, and the reply has yet to say so.
     lacks_search: bool,
     searches: u32,
@@ -61,8 +64,12 @@ impl<W: BlockWriter> Encoder for MessageEncoder<W> {
             Event::SearchStarted { query } => self.start_search(query, out),
             Event::SearchEnded(outcome) => self.end_search(outcome, out),
             Event::Citations { citations, .. } => self.add_citations(citations, out),
+            Event::CallStarted { id, name, .. } => {
+                self.open(OutputBlock::ToolUse { id, name }, out)
+            }
+            Event::CallArguments { text, .. } => self.writer.append(text, out),
             Event::Calls { calls, .. } => calls.iter().for_each(|call| self.add_call(call, out)),
-            Event::Finish { reason, .. } => self.finish(reason, None, out),
+            Event::Finish { reason, stop, .. } => self.finish(reason, stop, out),
             Event::KeepAlive => self.writer.keep_alive(out),
             Event::Done { usage, .. } => self.writer.end(&self.stop, usage, out),
             Event::Failed { error, usage } => self.writer.fail(self.id, error, usage, out),
@@ -78,6 +85,8 @@ impl<W: BlockWriter> MessageEncoder<W> {
             id: RequestId(0),
             prompt_tokens: 0,
             blank: Vec::new(),
+            late_thinking: Vec::new(),
+            late_text: Vec::new(),
             lacks_search: false,
             searches: 0,
             sources: Vec::new(),
@@ -89,19 +98,23 @@ impl<W: BlockWriter> MessageEncoder<W> {
     }
 
     fn add_thinking(&mut self, text: Escaped, out: &mut Vec<u8>) {
-        if self.writer.open_kind() != Some(BlockKind::Thinking) {
-            self.open(OutputBlock::Thinking, out);
+        match self.writer.open_kind() {
+            Some(BlockKind::Thinking) => {}
+            Some(BlockKind::Input) => return self.late_thinking.extend_from_slice(text.as_bytes()),
+            _ => self.open(OutputBlock::Thinking, out),
         }
         self.writer.append(text, out);
     }
 
     fn add_text(&mut self, text: Escaped, out: &mut Vec<u8>) {
-        if self.writer.open_kind() != Some(BlockKind::Text) {
-            let is_blank = text.chars().all(|(it, _)| it.is_whitespace());
-            if is_blank && self.blank.len() + text.len() <= BLANK_BYTES_MAX {
+        let is_blank = || text.chars().all(|(it, _)| it.is_whitespace());
+        match self.writer.open_kind() {
+            Some(BlockKind::Text) => {}
+            Some(BlockKind::Input) => return self.late_text.extend_from_slice(text.as_bytes()),
+            _ if is_blank() && self.blank.len() + text.len() <= BLANK_BYTES_MAX => {
                 return self.blank.extend_from_slice(text.as_bytes());
             }
-            self.open_text(out);
+            _ => self.open_text(out),
         }
         self.writer.append(text, out);
     }
@@ -121,6 +134,15 @@ impl<W: BlockWriter> MessageEncoder<W> {
             self.open(OutputBlock::ToolUse { id, name }, out);
             self.writer.append(call.arguments.escaped(), out);
         }
+    }
+
+    fn add_what_followed_calls(&mut self, out: &mut Vec<u8>) {
+        self.writer.close(out);
+        let (thinking, text) = (take(&mut self.late_thinking), take(&mut self.late_text));
+        if !thinking.is_empty() {
+            self.add_thinking(Escaped::trusted(&thinking), out);
+        }
+        self.add_text(Escaped::trusted(&text), out);
     }
 
     fn start_search(&mut self, query: Escaped, out: &mut Vec<u8>) {
@@ -156,7 +178,9 @@ impl<W: BlockWriter> MessageEncoder<W> {
 
     fn finish(&mut self, reason: FinishReason, stop: Option<Escaped>, out: &mut Vec<u8>) {
         self.report_missing_search(out);
-        if !self.blank.is_empty() {
+        if self.writer.open_kind() == Some(BlockKind::Input) {
+            self.add_what_followed_calls(out);
+        } else if !self.blank.is_empty() {
             self.open_text(out);
         }
         self.writer.close(out);

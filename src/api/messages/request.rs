@@ -21,7 +21,9 @@ const FIELD_NAMES: FieldNames = FieldNames {
 
 const CONVENTIONS: Conventions = Conventions::NAMES_STOP
     .union(Conventions::NOTES_OLD_IMAGES)
-    .union(Conventions::NOTES_MISSING_SEARCH);
+    .union(Conventions::NOTES_MISSING_SEARCH)
+    .union(Conventions::ONE_OPEN_CALL)
+    .union(Conventions::IDLE_LIMIT);
 
 const UNSUPPORTED: &[(&str, &str)] = &[
     ("mcp_servers", "send the servers' tools as `tools`"),

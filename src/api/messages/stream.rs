@@ -126,9 +126,13 @@ impl BlockWriter for StreamedBlocks {
         put!(out, event!("message_stop"), END);
     }
 
+    /// Pings keep Claude Code waiting for only some minutes, so an open block gets an empty delta.
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
         self.start(out);
-        put!(out, event!("ping"), END);
+        match self.open {
+            Some(_) => self.append(Escaped::default(), out),
+            None => put!(out, event!("ping"), END),
+        }
     }
 
     /// The open block stays open, since Claude Code keeps a closed one and runs a closed call.

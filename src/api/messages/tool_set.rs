@@ -24,6 +24,8 @@ struct Entry {
     /// Its place among the tools that the model is shown. One that is loaded later comes last, so
     /// that the prompt keeps as much of its start as it can.
     place: Option<usize>,
+    /// Its `eager_input_streaming`.
+    is_live: Option<bool>,
 }
 
 impl ToolSet {
@@ -96,6 +98,7 @@ impl ToolSet {
         }
         self.entries.retain(|entry| entry.place.is_some());
         self.entries.sort_unstable_by_key(|entry| entry.place);
+        self.choose_live_tools(request);
         request.tools = self.entries.into_iter().map(|entry| entry.tool).collect();
 
         let Some(choice) = choice else {
@@ -144,8 +147,10 @@ impl ToolSet {
             }
         }
         let tool = custom_tool(fields)?;
+        let is_live = fields.optional("eager_input_streaming", Value::boolean)?;
         if let Some(&position) = self.positions.get(&tool.name) {
-            self.entries[position].tool = tool;
+            let entry = &mut self.entries[position];
+            (entry.tool, entry.is_live) = (tool, is_live);
             return Ok(Some(position));
         }
         if self.entries.len() == tools::TOOLS_MAX {
@@ -153,8 +158,24 @@ impl ToolSet {
         }
         fields.budget().keep(BOOKKEEPING_BYTES)?;
         self.positions.insert(tool.name.clone(), self.entries.len());
-        self.entries.push(Entry { tool, place: None });
+        self.entries.push(Entry {
+            tool,
+            place: None,
+            is_live,
+        });
         Ok(Some(self.entries.len() - 1))
+    }
+
+    /// A tool that does not say whether it is live follows `tool_stream`, unless it is other tools
+    /// that ask for that.
+    fn choose_live_tools(&self, request: &mut Request) {
+        let is_asked = self.entries.iter().any(|entry| entry.is_live == Some(true));
+        let others_are_live = !is_asked || request.tool_stream == Some(true);
+        let held = (self.entries.iter()).filter(|entry| !entry.is_live.unwrap_or(others_are_live));
+        request.held_tools = held.map(|entry| entry.tool.name.clone()).collect();
+        if is_asked {
+            request.tool_stream = Some(true);
+        }
     }
 
     fn load_at(&mut self, position: usize) {

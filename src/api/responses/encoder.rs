@@ -7,16 +7,20 @@ use super::item::{CallItem, ItemBody, ItemId, ItemStatus, OutputItem, OutputText
 use super::request::ReplySettings;
 use crate::api::Encoder;
 use crate::api::error::ErrorObject;
-use crate::canonical::{Citation, Error, Event, FinishReason, RequestId, SearchOutcome, Usage};
-use crate::json::{Escaped, List, Put, Quoted, Raw, append_entries, put};
+use crate::canonical::{
+    Citation, Error, Event, FinishReason, RequestId, SearchOutcome, ToolCall, Usage,
+};
+use crate::json::{Escaped, List, Put, Quoted, Raw, Text, append_entries, is_object, put};
 
 pub struct ResponseEncoder {
     settings: ReplySettings,
     id: RequestId,
     model: String,
     sequence_number: u64,
-    /// Only the last item can be in progress.
+    /// Only the last item and the live calls can be in progress.
     items: Vec<OutputItem>,
+    /// Where the live calls are among the items.
+    live_calls: Vec<usize>,
     /// Calls wait for the finish reason, which says whether they are whole.
     calls: Vec<CallItem>,
     incomplete_reason: Option<&'static str>,
@@ -48,6 +52,8 @@ impl Encoder for ResponseEncoder {
             }
             Event::SearchEnded(outcome) => self.end_search(outcome, out),
             Event::Citations { citations, .. } => self.add_citations(citations, out),
+            Event::CallStarted { id, name, .. } => self.start_live_call(id, name, out),
+            Event::CallArguments { index, text, .. } => self.add_arguments(index, text, out),
             Event::Calls { calls, .. } => {
                 let client_tools = &self.settings.client_tools;
                 self.calls = calls
@@ -77,6 +83,7 @@ impl ResponseEncoder {
             model: String::new(),
             sequence_number: 0,
             items: Vec::new(),
+            live_calls: Vec::new(),
             calls: Vec::new(),
             incomplete_reason: None,
             completed_at: None,
@@ -101,6 +108,43 @@ impl ResponseEncoder {
             part.text.extend_from_slice(text.as_bytes());
             append_entries(&mut part.logprobs, logprobs);
             self.emit(out, |events, _| events.text_delta(id, text, logprobs));
+        }
+    }
+
+    fn start_live_call(&mut self, id: &Text, name: &Text, out: &mut Vec<u8>) {
+        let call = ToolCall {
+            id: id.clone(),
+            name: name.clone(),
+            arguments: Text::default(),
+        };
+        let call = CallItem {
+            is_live: true,
+            ..CallItem::new(&call, &self.settings.client_tools)
+        };
+        self.live_calls.push(self.items.len());
+        self.open(ItemBody::Call(call), out);
+    }
+
+    fn add_arguments(&mut self, call: usize, text: Escaped, out: &mut Vec<u8>) {
+        let OutputItem { id, body, .. } = &mut self.items[self.live_calls[call]];
+        if let (id, ItemBody::Call(call)) = (*id, body) {
+            call.payload.extend_from_slice(text.as_bytes());
+            self.emit(out, |events, _| events.arguments_delta(id, text));
+        }
+    }
+
+    fn close_live_calls(&mut self, out: &mut Vec<u8>) {
+        for index in self.live_calls.clone() {
+            let is_whole = matches!(
+                &self.items[index].body,
+                ItemBody::Call(call) if is_object(&Escaped::trusted(&call.payload).decode())
+            );
+            let status = if is_whole {
+                ItemStatus::Completed
+            } else {
+                ItemStatus::Incomplete
+            };
+            self.close_item(index, status, out);
         }
     }
 
@@ -150,16 +194,18 @@ impl ResponseEncoder {
             FinishReason::ContentFilter => Some("content_filter"),
             FinishReason::Stop | FinishReason::ToolCalls => None,
         };
+        self.close_live_calls(out);
         for call in std::mem::take(&mut self.calls) {
             self.open(ItemBody::Call(call), out);
         }
         if self.incomplete_reason.is_some() {
             return self.close(ItemStatus::Incomplete, out);
         }
-        if !matches!(
+        let has_answer = matches!(
             self.in_progress(),
             Some((_, ItemBody::Message(_) | ItemBody::Call(_)))
-        ) {
+        );
+        if !has_answer && self.live_calls.is_empty() {
             self.open(ItemBody::Message(OutputText::default()), out);
         }
         self.close(ItemStatus::Completed, out);
@@ -167,11 +213,7 @@ impl ResponseEncoder {
 
     /// An item that a failure cut gets no `done` event, since Codex would keep it as history.
     fn end(&mut self, error: Option<&Error>, usage: Option<&Usage>, out: &mut Vec<u8>) {
-        if let Some(cut) = self
-            .items
-            .last_mut()
-            .filter(|item| item.status == ItemStatus::InProgress)
-        {
+        for cut in (self.items.iter_mut()).filter(|item| item.status == ItemStatus::InProgress) {
             cut.status = ItemStatus::Incomplete;
         }
         let status = match (error, self.incomplete_reason) {
@@ -206,14 +248,20 @@ impl ResponseEncoder {
 
     fn close(&mut self, status: ItemStatus, out: &mut Vec<u8>) {
         if let Some((ItemId { index, .. }, _)) = self.in_progress() {
-            self.items[index].status = status;
-            self.emit(out, |events, reply| events.item_done(&reply.items[index]));
+            self.close_item(index, status, out);
         }
     }
 
+    fn close_item(&mut self, index: usize, status: ItemStatus, out: &mut Vec<u8>) {
+        self.items[index].status = status;
+        self.emit(out, |events, reply| events.item_done(&reply.items[index]));
+    }
+
+    /// The last item, if it is in progress and the next item would end it.
     fn in_progress(&mut self) -> Option<(ItemId, &mut ItemBody)> {
         let item = self.items.last_mut()?;
-        (item.status == ItemStatus::InProgress).then_some((item.id, &mut item.body))
+        let is_live = matches!(&item.body, ItemBody::Call(call) if call.is_live);
+        (item.status == ItemStatus::InProgress && !is_live).then_some((item.id, &mut item.body))
     }
 
     fn emit_progress(&mut self, name: &str, out: &mut Vec<u8>) {

@@ -83,6 +83,16 @@ impl EventWriter<'_> {
         );
     }
 
+    pub fn arguments_delta(&mut self, id: ItemId, text: Escaped) {
+        event!(
+            self,
+            "function_call_arguments.delta",
+            ItemAddress(id),
+            r#","delta":"#,
+            text
+        );
+    }
+
     pub fn annotation(&mut self, id: ItemId, index: usize, citation: &Citation) {
         self.open("output_text.annotation.added");
         put!(
@@ -144,7 +154,7 @@ impl EventWriter<'_> {
             }
             ItemBody::Search(_) => {}
             ItemBody::Call(call) if call.is_custom => {
-                let input = call.payload.escaped();
+                let input = Escaped::trusted(&call.payload);
                 event!(
                     self,
                     "custom_tool_call_input.delta",
@@ -161,14 +171,10 @@ impl EventWriter<'_> {
                 );
             }
             ItemBody::Call(call) => {
-                let json = call.payload.escaped();
-                event!(
-                    self,
-                    "function_call_arguments.delta",
-                    ItemAddress(id),
-                    r#","delta":"#,
-                    json
-                );
+                let json = Escaped::trusted(&call.payload);
+                if !call.is_live {
+                    self.arguments_delta(id, json);
+                }
                 self.open("function_call_arguments.done");
                 put!(self.out, ItemAddress(id), r#","name":"#, call.name);
                 put!(self.out, r#","arguments":"#, json, "}\n\n");

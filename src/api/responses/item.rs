@@ -56,8 +56,10 @@ pub struct CallItem {
     pub namespace: Option<Text>,
     pub name: Text,
     pub is_custom: bool,
-    /// A function's arguments, or a custom tool's input.
-    pub payload: Text,
+    /// A function's arguments, or a custom tool's input, escaped.
+    pub payload: Vec<u8>,
+    /// The payload is sent as it is written, and the item stays open until the reply ends.
+    pub is_live: bool,
 }
 
 impl CallItem {
@@ -73,7 +75,8 @@ impl CallItem {
                 .map_or(&call.name, |client_tool| &client_tool.name)
                 .clone(),
             is_custom,
-            payload: input.unwrap_or_else(|| call.arguments.clone()),
+            payload: input.as_ref().unwrap_or(&call.arguments).as_bytes().into(),
+            is_live: false,
         }
     }
 
@@ -158,7 +161,7 @@ impl Put for &OutputItem {
                 let payload = if is_new {
                     Escaped::default()
                 } else {
-                    call.payload.escaped()
+                    Escaped::trusted(&call.payload)
                 };
                 put!(out, ",\"", call.payload_field(), "\":", payload);
             }

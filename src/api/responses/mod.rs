@@ -15,6 +15,9 @@ use crate::api::refusal::DecodeError;
 use crate::json::Object;
 
 pub(super) fn decode(body: Object) -> Result<Decoded, DecodeError> {
-    let (request, settings) = request::read(body)?;
+    let (mut request, settings) = request::read(body)?;
+    // A custom tool's input is taken out of its arguments, which have to be whole for that.
+    let custom = settings.client_tools.iter().filter(|(_, it)| it.is_custom);
+    request.held_tools = custom.map(|(name, _)| name.clone()).collect();
     Ok((request, Box::new(encoder::ResponseEncoder::new(settings))))
 }

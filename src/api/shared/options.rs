@@ -19,6 +19,7 @@ pub fn request(body: Object) -> Result<Request, DecodeError> {
         sampling: sampling(body)?,
         stop: body.optional("stop", stop)?.unwrap_or_default(),
         parallel_tool_calls: body.optional("parallel_tool_calls", Value::boolean)? != Some(false),
+        tool_stream: body.optional("tool_stream", Value::boolean)?,
         thinking: super::thinking::read(body)?,
         cache_key: (body.optional("prompt_cache_key", Value::text)?).filter(|key| !key.is_empty()),
         zero_retention: zero_retention(body)?,

@@ -79,6 +79,10 @@ impl ChoiceReader {
         self.reason.is_some()
     }
 
+    pub fn calls(&self) -> &CallAssembler {
+        &self.calls
+    }
+
     pub fn call_bytes(&self) -> usize {
         self.calls.bytes()
     }

@@ -33,6 +33,7 @@ pub(super) struct ChunkReader {
     /// A count in a choice's chunk is known to be of that choice alone.
     counts_by_choice: bool,
     is_resumed: bool,
+    gives_calls: bool,
     top_logprobs: Option<u32>,
     /// If set, logprobs bypass the repairs, which would drop those of the trace.
     pub gives_every_logprob: bool,
@@ -57,6 +58,7 @@ impl ChunkReader {
             usage: UsageReader::new(target, request),
             counts_by_choice: count == 1 || target.dialect.running_usage.is_some(),
             is_resumed: upstream.resume.is_some(),
+            gives_calls: request.may_stream_calls(),
             top_logprobs: request.logprobs,
             gives_every_logprob: false,
             call_id_seed,
@@ -339,6 +341,12 @@ impl ChunkReader {
             choice.finish(reason, &mut deltas);
         }
         deltas.close(&mut choice.counter);
+        if has_calls && self.gives_calls && finish.is_none() {
+            sink(Delta::Calls {
+                choice: index,
+                calls: choice.calls(),
+            });
+        }
 
         let is_plain =
             finish.is_none() && !has_calls && !content.is_array() && self.top_logprobs.is_none();

@@ -3,6 +3,7 @@
 use super::usage::{PromptUsage, ReportedUsage};
 use crate::canonical::{Ending, Fault};
 use crate::json::Escaped;
+use crate::repair::CallAssembler;
 
 /// What a reply has brought so far. The text given up to any point ends on a chunk boundary,
 /// so it is a valid place to resume from.
@@ -27,6 +28,11 @@ pub enum Delta<'a> {
         choice: u32,
         output: HeldOutput,
         tokens: ChunkTokens,
+    },
+    /// A choice's calls so far, after a chunk that added to them. It comes only if they may be shown.
+    Calls {
+        choice: u32,
+        calls: &'a CallAssembler,
     },
     /// Every choice has finished. The caller waits briefly, then calls [`Reader::end`].
     AwaitingUsage,

@@ -4,6 +4,7 @@ mod charges;
 mod engine;
 mod invariance;
 mod judging;
+mod live_calls;
 mod simulation;
 mod timelines;
 mod world;

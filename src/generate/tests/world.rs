@@ -83,6 +83,8 @@ pub struct Report {
     pub second_choice: String,
     pub holds: usize,
     pub keep_alives: usize,
+    /// The arguments of a live call, each piece with the number of keep-alives before it.
+    pub live_arguments: Vec<(usize, String)>,
     pub finish: Option<FinishReason>,
     /// The error, if it failed, and the usage that the client was told.
     pub endings: Vec<(Option<ErrorCode>, Option<Usage>)>,
@@ -420,6 +422,9 @@ impl Report {
                     .extend(calls.iter().map(|call| call.arguments.decode().into()));
             }
             Event::Finish { reason, .. } => assert_eq!(self.finish.replace(reason), None),
+            Event::CallArguments { text, .. } => {
+                (self.live_arguments).push((self.keep_alives, text.decode().into()));
+            }
             Event::KeepAlive => self.keep_alives += 1,
             Event::Done { usage, .. } => self.endings.push((None, Some(*usage))),
             Event::Failed { error, usage } => self.endings.push((Some(error.code), usage.copied())),

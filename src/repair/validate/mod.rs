@@ -8,7 +8,7 @@ mod tests;
 use super::arguments;
 use super::schema::{self, Mismatch, SchemaValidator, WorkBudget};
 use crate::canonical::{
-    Ending, Error, FinishReason, Message, OutputFormat, Request, Role, ToolCall, ToolChoice,
+    Ending, Error, FinishReason, Message, OutputFormat, Request, Role, ToolCall,
 };
 use crate::json::{self, Escaped, RawJson, Text};
 
@@ -164,16 +164,11 @@ fn check_calls(
 /// The position of the tool that `call` names, if `tool_choice` allows it.
 fn called_tool(request: &Request, call: &ToolCall) -> Option<usize> {
     let name = call.name.decode();
-    let is_allowed = match &request.tool_choice {
-        ToolChoice::None => false,
-        ToolChoice::Named(named) => named.decode() == name,
-        ToolChoice::Auto | ToolChoice::Required => true,
-    };
     let position = request
         .tools
         .iter()
         .position(|tool| tool.name.decode() == name);
-    position.filter(|_| is_allowed)
+    position.filter(|_| request.allows_call_of(&call.name))
 }
 
 fn check_format(

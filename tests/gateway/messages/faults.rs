@@ -114,6 +114,25 @@ fn a_call_ends_the_turn_with_tool_use_and_no_empty_text() {
 }
 
 #[test]
+fn a_stop_sequence_is_named_and_cut() {
+    // An engine that matches the string itself does not say which it was.
+    let engine = Engine::new(|request| match request.json.get("stop") {
+        Some(_) => Script::answer("one "),
+        None => Script::stream()
+            .content("one E")
+            .content("N\nD two")
+            .end("stop"),
+    });
+    let stops = json!({"stop_sequences": ["two", "EN\nD tw", "EN\nD"]});
+    let message = message(&Gateway::before([&engine]), stops);
+    assert_eq!(outline(&message), ["text one "]);
+    assert_eq!(
+        [&message["stop_reason"], &message["stop_sequence"]],
+        ["stop_sequence", "EN\nD"]
+    );
+}
+
+#[test]
 fn a_stream_starts_with_an_estimate_of_its_input_and_ends_with_the_count() {
     let engine = Engine::playing([Script::stream()
         .content("a")

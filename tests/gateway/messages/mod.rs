@@ -148,7 +148,7 @@ fn extends(later: &Value, earlier: &Value) -> bool {
         && messages(later).starts_with(&messages(earlier))
 }
 
-fn with_search(config: Config, engine: &Engine) -> Config {
+pub fn with_search(config: Config, engine: &Engine) -> Config {
     let results = json!([
         {"url": "https://a.example/", "title": "A", "content": "Notes are good."},
         {"url": "https://b.example/", "title": "B", "content": "Notes are bad."},

@@ -51,6 +51,7 @@ fn every_event_fits_the_types_of_anthropic() {
     let requests = [
         json!({"tools": search, "stop_sequences": ["STOP"]}),
         json!({"tools": [{"name": "weather", "input_schema": {"type": "object"}}]}),
+        json!({"tools": [{"name": "weather", "input_schema": {}, "eager_input_streaming": true}]}),
         json!({"max_tokens": 1}),
     ];
     let requests = requests.map(|more| request(more).to_string());
@@ -62,8 +63,9 @@ fn every_event_fits_the_types_of_anthropic() {
             "web_search_tool_result",
             "thinking",
             "text",
-            "end_turn"
+            "stop_sequence"
         ],
+        ["thinking", "tool_use", "tool_use", "tool_use"],
         ["thinking", "tool_use", "tool_use", "tool_use"],
         ["thinking", "max_tokens"],
     ]);

@@ -80,7 +80,11 @@ fn a_stream_has_one_role_dense_calls_and_usage_last() {
 #[test]
 fn usage_that_was_not_asked_for_is_in_the_last_finish_chunk() {
     let reason = FinishReason::Stop;
-    let [first, second] = [0, 1].map(|choice| Event::Finish { choice, reason });
+    let [first, second] = [0, 1].map(|choice| Event::Finish {
+        choice,
+        reason,
+        stop: None,
+    });
     for options in [json!(null), json!({}), json!({"include_usage": false})] {
         let more = json!({"n": 2, "stream_options": options});
         let chunks = streamed(more, &[content("a"), first, second, DONE]);

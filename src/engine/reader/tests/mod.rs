@@ -120,6 +120,7 @@ impl Read {
             }
             Delta::Held { tokens, .. } => self.tokens += tokens.get(),
             Delta::Prompt(prompt) => self.prompt = Some(prompt),
+            Delta::Calls { .. } => {}
             Delta::AwaitingUsage => self.awaited_usage = true,
             Delta::Finished(completion) => self.end = Some(Ok(completion)),
             Delta::Failed(fault) => self.end = Some(Err(fault)),
