@@ -79,6 +79,7 @@ impl RouteHandle {
     pub fn probe(&self) -> Result<(), Fault> {
         let mut unproven = self.profile();
         unproven.discovered.findings = None;
+        unproven.discovered.trace_evidence.forget();
         // Once the engine has gone away, the other probes are skipped and no finding counts.
         let mut present = Ok(());
         let findings = probe::run(&unproven.target(), |target, request| {

@@ -62,6 +62,7 @@ impl Profile<'_> {
         if let Some(record) = self.verification().record() {
             record.finding.remedy.apply(&mut target);
         }
+        target.trace_evidence = self.discovered.trace_evidence.clone();
         target.dialect = self.with_overrides(target.dialect);
         target
     }
@@ -145,6 +146,7 @@ mod tests {
             template: None,
         };
         let findings = Findings {
+            calls_as_text: false,
             outcomes: vec![(Probe::Tools, Outcome::Yes), (Probe::Logprobs, Outcome::No)],
             reasons: false,
             splits_trace: true,

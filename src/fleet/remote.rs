@@ -11,6 +11,7 @@ use crate::config::RouteConfig;
 use crate::engine::detect::{self, Path, Server};
 use crate::engine::probe::Findings;
 use crate::engine::{self, Dialect, Engine};
+use crate::repair::TraceEvidence;
 use crate::routing::Load;
 
 const DETECTION_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -33,6 +34,8 @@ pub struct Discovered {
     pub is_stale: bool,
     /// What the probes found.
     pub findings: Option<Findings>,
+    /// It is kept here so that all versions of the route share it.
+    pub trace_evidence: TraceEvidence,
     /// Why the last health check failed, if it did.
     pub outage: Option<PollError>,
 }

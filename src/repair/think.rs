@@ -151,7 +151,7 @@ impl ThinkTags {
         emit: &mut dyn FnMut(Piece<'_>),
     ) {
         match self.state {
-            State::Trace(kind) if self.held.is_empty() && !may_close(text, kind, rules) => {
+            State::Trace(_) if self.held.is_empty() && !may_close(text, rules) => {
                 return self.emit_trace(text, rules, emit);
             }
             State::Undecided(PromptEnd::Closed)
@@ -315,10 +315,18 @@ fn closers(kind: Option<u8>, rules: &RepairRules) -> impl Iterator<Item = &str> 
     blocks.map(|[_, closer]| closer)
 }
 
-fn may_close(text: Escaped<'_>, kind: Option<u8>, rules: &RepairRules) -> bool {
-    // The built-in closers of a pre-opened block all start with `<`.
-    let own = closers(kind, rules).next().and_then(|it| it.chars().next());
-    text.chars().any(|(it, _)| it == '<' || Some(it) == own)
+fn may_close(text: Escaped<'_>, rules: &RepairRules) -> bool {
+    let own = rules
+        .markers
+        .think
+        .as_ref()
+        .and_then(|[_, it]| first_char(it));
+    let mut characters = text.chars().map(|(character, _)| character);
+    characters.any(|it| matches!(it, '<' | '[' | '◁') || Some(it) == own)
+}
+
+fn first_char(tag: &str) -> Option<char> {
+    tag.chars().find(|&it| it != '\n')
 }
 
 fn starts_plainly(text: Escaped<'_>, rules: &RepairRules) -> bool {
@@ -328,5 +336,5 @@ fn starts_plainly(text: Escaped<'_>, rules: &RepairRules) -> bool {
     let mut own = rules.markers.think.iter().flatten();
     first.is_ascii_graphic()
         && !b"<[\\".contains(&first)
-        && own.all(|tag| tag.as_bytes().first() != Some(&first))
+        && own.all(|tag| first_char(tag) != Some(first.into()))
 }

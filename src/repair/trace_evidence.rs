@@ -24,6 +24,11 @@ impl TraceEvidence {
         places.find(|&place| place as u8 == seen)
     }
 
+    /// An engine that is probed again may have been restarted with other parsers.
+    pub fn forget(&self) {
+        self.0.store(0, Relaxed);
+    }
+
     pub fn note(&self, place: TracePlace) {
         // Reading first keeps the cache line shared between the shards.
         if self.0.load(Relaxed) < place as u8 {

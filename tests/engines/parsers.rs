@@ -1,5 +1,7 @@
 //! Traces and tool calls, through each engine's real parsers.
 
+use std::process::Command;
+
 use crate::session::*;
 use crate::support::*;
 
@@ -121,4 +123,29 @@ fn a_named_tool_is_called(session: &Session) {
         json!({"tool_choice": choice, "parallel_tool_calls": false}),
     );
     assert_eq!(cities(&session.keln.stream(&request).finish()), ["Paris"]);
+}
+
+#[test]
+fn vllm_with_no_tool_parser_gives_the_sdk_a_whole_tool_loop() {
+    let server = crate::server::vllm_without_tool_parser();
+    let refusal = server.direct.chat(&with_weather_tool(greedy("Hi", 1)));
+    assert!(refusal.text().contains("--enable-auto-tool-choice"));
+
+    let calls = format!(
+        "I will look.\n{}\n{}",
+        call_text("Paris"),
+        call_text("Oslo")
+    );
+    let script = tools::repository().join("tests/clients/openai_tool_loop.py");
+    let mut sdk = Command::new(tools::python());
+    sdk.arg(script)
+        .args([MODEL, &say(&calls), &say("Both are sunny.")])
+        .env("OPENAI_BASE_URL", server.gateway.url())
+        .env("OPENAI_API_KEY", &server.gateway.key)
+        .env("no_proxy", "127.0.0.1");
+    let turns = json!([
+        {"content": "I will look.\n", "cities": ["Paris", "Oslo"], "reason": "tool_calls"},
+        {"content": "Both are sunny.", "cities": [], "reason": "stop"},
+    ]);
+    assert_eq!(Outcome::of(&mut sdk).json(), json!([turns, turns]));
 }

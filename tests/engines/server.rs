@@ -25,7 +25,7 @@ macro_rules! servers {
     ($($name:ident: $engine:ident, $tokens_per_chunk:literal;)+) => {$(
         pub fn $name() -> ServerTurn {
             static SERVER: LazyLock<Mutex<Server>> = LazyLock::new(|| {
-                Mutex::new(Server::start(stringify!($name), &$engine, $tokens_per_chunk))
+                Mutex::new(Server::start(stringify!($name), &$engine, $tokens_per_chunk, &[]))
             });
             SERVER.lock().unwrap_or_else(PoisonError::into_inner)
         }
@@ -41,6 +41,12 @@ servers! {
     ollama: OLLAMA, 1;
 }
 
+/// Only one test needs it, so it stops with that test.
+pub fn vllm_without_tool_parser() -> Server {
+    let flags = ["--no-enable-auto-tool-choice"];
+    Server::start("vllm_without_tool_parser", &VLLM, 1, &flags)
+}
+
 pub struct Server {
     pub engine: &'static RealEngine,
     pub tokens_per_chunk: u64,
@@ -54,7 +60,12 @@ pub struct Server {
 }
 
 impl Server {
-    fn start(name: &str, engine: &'static RealEngine, tokens_per_chunk: u64) -> Self {
+    fn start(
+        name: &str,
+        engine: &'static RealEngine,
+        tokens_per_chunk: u64,
+        flags: &[&str],
+    ) -> Self {
         let running = env::var(format!("KELN_{}_PORT", name.to_uppercase())).ok();
         let port = running
             .as_ref()
@@ -62,7 +73,7 @@ impl Server {
         let direct = Client::new(SocketAddr::from(([127, 0, 0, 1], port)));
         let mut process = running
             .is_none()
-            .then(|| launch(engine, port, tokens_per_chunk));
+            .then(|| launch(engine, port, tokens_per_chunk, flags));
         wait_until(&format!("{name} to serve"), || {
             let exit = process.as_mut().and_then(Process::exit);
             assert_eq!(exit, None, "{name} exited");
@@ -85,12 +96,15 @@ impl Server {
     }
 }
 
-fn launch(engine: &RealEngine, port: u16, tokens_per_chunk: u64) -> Process {
+fn launch(engine: &RealEngine, port: u16, tokens_per_chunk: u64, flags: &[&str]) -> Process {
     let home = tempfile::tempdir().unwrap().keep();
     remove_at_exit(&home);
     let script = "tests/engines/launch/serve";
     let mut command = Command::new(tools::repository().join(script));
-    command.args([engine.name, &port.to_string()]).arg(home);
+    command
+        .args([engine.name, &port.to_string()])
+        .arg(home)
+        .args(flags);
     if tokens_per_chunk > 1 {
         command.arg(format!("--stream-interval={tokens_per_chunk}"));
     }

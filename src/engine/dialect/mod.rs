@@ -137,6 +137,8 @@ pub struct Dialect {
     pub send_stop: bool,
     /// The engine obeys a `tool_choice` that names a tool.
     pub named_tool_choice: bool,
+    /// The engine has no tool parser and refuses `auto`, but shows the model its tools under `none`.
+    pub calls_as_text: bool,
     /// The engine enforces only schemas, so `json_object` is sent as the schema of any object.
     pub json_object_as_schema: bool,
     /// What turns a schema into a grammar, where that is known.

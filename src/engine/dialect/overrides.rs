@@ -19,6 +19,7 @@ pub struct Overrides {
     pub stream_options: Option<bool>,
     pub send_stop: Option<bool>,
     pub named_tool_choice: Option<bool>,
+    pub calls_as_text: Option<bool>,
     pub short_call_ids: Option<bool>,
     pub late_system: Option<bool>,
     pub alternating_roles: Option<bool>,
@@ -47,6 +48,7 @@ impl Dialect {
             stream_options,
             send_stop,
             named_tool_choice,
+            calls_as_text,
             late_system,
             alternating_roles,
             reasoning_field,
@@ -65,6 +67,9 @@ impl Dialect {
         };
         if let Some(salted) = overrides.cache_salt {
             self.cache_salt = salted.then_some(self.cache_salt.unwrap_or("cache_salt"));
+        }
+        if self.calls_as_text {
+            self.abilities -= Abilities::FORCED_TOOL;
         }
         if overrides.continuation.is_some() {
             self.abilities |= Abilities::CONTINUATION;

@@ -204,6 +204,7 @@ fn generic(engine: Engine) -> Dialect {
         stream_options: true,
         send_stop: false,
         named_tool_choice: false,
+        calls_as_text: false,
         json_object_as_schema: false,
         grammar: None,
         enforces_every_tool: false,

@@ -47,6 +47,9 @@ pub struct Findings {
     pub reasons: bool,
     /// See [`super::Dialect::splits_trace`].
     pub splits_trace: bool,
+    /// See [`super::Dialect::calls_as_text`].
+    #[serde(default)]
+    pub calls_as_text: bool,
     /// `None` if the route had a bad moment.
     #[serde(default)]
     pub template: Option<TemplateFindings>,
@@ -63,8 +66,10 @@ pub fn run(
     // An empty answer is a fault of the route, and no evidence about an ability.
     let answered = |target: &Target, request: &UpstreamRequest<'_>| {
         let answer = Some(complete(target, request)?);
+        // Whether such a route shows its tools is told by the size of the prompt alone.
+        let is_counted = target.dialect.calls_as_text && request.request.offers_tools();
         answer
-            .filter(|it| !prober::is_empty(it))
+            .filter(|it| is_counted || !prober::is_empty(it))
             .ok_or(Fault::Broken)
     };
     let mut prober = Prober::begin(target, answered)?;
@@ -76,6 +81,7 @@ pub fn run(
         outcomes: probes.map(|probe| (probe, prober.run(probe))).collect(),
         reasons,
         splits_trace: prober.splits_trace,
+        calls_as_text: prober.calls_as_text,
         template: None,
         is_disturbed: prober.is_disturbed,
     };
@@ -101,6 +107,7 @@ impl Findings {
             }
         }
         dialect.splits_trace = self.splits_trace;
+        dialect.calls_as_text = self.calls_as_text;
         dialect.send_stop = !self.reasons;
         if self.reasons {
             target.reasoning.get_or_insert_with(Reasoning::switched);
@@ -113,6 +120,9 @@ impl Findings {
     /// Takes the former outcome of each probe that showed nothing this time.
     pub fn fill_in(&mut self, former: &Self) {
         self.template = self.template.or(former.template);
+        if self.outcome(Probe::Tools) == Outcome::Inconclusive {
+            self.calls_as_text = former.calls_as_text;
+        }
         if self.outcome(Probe::TraceContinuation) == Outcome::Inconclusive {
             self.splits_trace = former.splits_trace;
         }
@@ -163,7 +173,7 @@ impl Probe {
     /// What the operator can change on the engine when the outcome is `No`.
     pub fn advice(self, engine: Engine) -> Option<&'static str> {
         Some(match (self, engine) {
-            (Self::Tools, Engine::Vllm) => {
+            (Self::Tools | Self::ForcedTool, Engine::Vllm) => {
                 "start vLLM with --enable-auto-tool-choice and --tool-call-parser"
             }
             (Self::Tools, Engine::Sglang) => "start SGLang with --tool-call-parser",

@@ -7,7 +7,7 @@ use crate::canonical::{
     Effort, Fault, FinishReason, Image, Message, OutputFormat, Part, Request, Role, Thinking, Tool,
     ToolChoice,
 };
-use crate::engine::{Answer, Reasoning, Resume, Target, UpstreamRequest};
+use crate::engine::{Answer, Engine, Reasoning, Resume, Target, UpstreamRequest};
 use crate::json::{Escaped, RawJson};
 
 const QUESTION: &str = "What is the weather in Paris?";
@@ -44,6 +44,7 @@ pub(super) struct Prober<'a, C> {
     /// Two probes judge the answer to a forced call.
     forced: Option<Result<Answer, Fault>>,
     pub splits_trace: bool,
+    pub calls_as_text: bool,
     /// A probe has met a fault that says nothing of the ability.
     pub is_disturbed: bool,
 }
@@ -57,6 +58,7 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
             plain,
             forced: None,
             splits_trace: true,
+            calls_as_text: false,
             is_disturbed: false,
         })
     }
@@ -100,13 +102,14 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
 
     /// A model is free not to call, so without a call the prompt's size tells if tools were shown.
     fn tools(&mut self) -> Judgement {
-        let answer = self.send(&self.with_tool(QUESTION, ToolChoice::Auto))?;
-        if has_call(&answer) {
-            return Ok(Some(true));
-        }
-        let left_unparsed = answer.content.contains(TOOL) && answer.content.contains(['{', '<']);
-        if left_unparsed {
-            return Ok(Some(false));
+        let answer = match self.send(&self.with_tool(QUESTION, ToolChoice::Auto)) {
+            Err(Fault::Rejected(_)) if self.target.dialect.engine == Engine::Vllm => {
+                return self.tools_as_text();
+            }
+            answer => answer?,
+        };
+        if let Some(is_parsed) = call_was_parsed(&answer) {
+            return Ok(Some(is_parsed));
         }
         let was_shown = self.prompt_grew(&answer, TOOL_PROMPT_TOKENS_MIN);
         Ok(match (self.forced_answer(), was_shown) {
@@ -115,6 +118,21 @@ impl<'a, C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> Probe
             (Ok(forced), None) if !was_cut(&forced) => Some(false),
             _ => None,
         })
+    }
+
+    /// vLLM with no tool parser refuses to offer tools, but can still be made to show them.
+    fn tools_as_text(&mut self) -> Judgement {
+        let request = self.with_tool(QUESTION, ToolChoice::Auto);
+        let mut target = self.target.clone();
+        target.dialect.calls_as_text = true;
+        let answer = (self.complete)(&target, &UpstreamRequest::new(&request))?;
+        // The first refusal may have been a bad moment of an engine that has a parser.
+        if !matches!(self.send(&request), Err(Fault::Rejected(_))) {
+            return Err(Fault::Broken);
+        }
+        let was_shown = self.prompt_grew(&answer, TOOL_PROMPT_TOKENS_MIN) == Some(true);
+        self.calls_as_text = call_was_parsed(&answer).unwrap_or(was_shown);
+        Ok(Some(self.calls_as_text))
     }
 
     /// Only an engine that enforces the choice calls where the model by itself would not.
@@ -369,6 +387,12 @@ fn goes_on(text: &str) -> Option<bool> {
 /// The route ended its answer before it had written anything.
 pub(super) fn is_empty(answer: &Answer) -> bool {
     answer.tokens.is_empty() && !has_call(answer) && !was_cut(answer)
+}
+
+/// `None` if the model does not seem to have written a call.
+fn call_was_parsed(answer: &Answer) -> Option<bool> {
+    let is_left = answer.content.contains(TOOL) && answer.content.contains(['{', '<']);
+    (has_call(answer) || is_left).then(|| has_call(answer))
 }
 
 fn has_call(answer: &Answer) -> bool {

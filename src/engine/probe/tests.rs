@@ -130,6 +130,23 @@ fn a_refusal_is_a_no_and_names_the_missing_flag() {
 }
 
 #[test]
+fn vllm_with_no_tool_parser_keeps_its_tools_if_the_model_sees_them() {
+    let probed_with = |model: fn(&Target, &UpstreamRequest<'_>) -> _| {
+        let (_, target) = probed(Engine::Vllm, "m", |target, upstream| {
+            let request = upstream.request;
+            if request.must_call() || (request.offers_tools() && !target.dialect.calls_as_text) {
+                return Err(Fault::Rejected(crate::canonical::Refusal::Unknown));
+            }
+            model(target, upstream)
+        });
+        let abilities = target.dialect.abilities & (Abilities::TOOLS | Abilities::FORCED_TOOL);
+        (target.dialect.calls_as_text, abilities)
+    };
+    assert_eq!(probed_with(obedient), (true, Abilities::TOOLS));
+    assert_eq!(probed_with(deaf), (false, Abilities::empty()));
+}
+
+#[test]
 fn a_route_that_falls_sick_keeps_its_table() {
     let mut answered = false;
     let (findings, target) = probed(Engine::Vllm, "m", |target, upstream| {

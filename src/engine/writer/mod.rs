@@ -177,6 +177,12 @@ fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request
         ToolChoice::Named(_) | ToolChoice::Required => {
             body.value("tool_choice", "required");
         }
+        ToolChoice::Auto if dialect.calls_as_text => {
+            body.value("tool_choice", "none");
+            // Most families' call markup is made of special tokens.
+            body.value("skip_special_tokens", false);
+            body.value("spaces_between_special_tokens", false);
+        }
         ToolChoice::Auto | ToolChoice::None => {}
     }
     if !request.parallel_tool_calls {

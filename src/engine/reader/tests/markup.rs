@@ -493,11 +493,8 @@ fn harmony_channels_become_the_trace_the_answer_and_calls() {
         r#"to=functions.read_file<|channel|>commentary json<|message|>{"path":"a.txt","limit":5}"#;
     let remark = "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant";
     let last = "<|channel|>final<|message|>Five.<|return|>";
-    let markers = Markers {
-        calls: Some(CallMarkup::Harmony),
-        ..Markers::default()
-    };
-    let gpt_oss = with_markers(with_tools(), markers);
+    let mut gpt_oss = with_tools();
+    gpt_oss.target = Target::new("gpt-oss-20b", Engine::Vllm.dialect());
     for (rest, expected) in [
         (last.to_owned(), Turn::saying("Five.")),
         (format!(" {call}"), Turn::calling("", &[CALL])),

@@ -132,6 +132,19 @@ fn the_markers_of_every_family_are_read_as_think_is() {
 }
 
 #[test]
+fn a_model_may_leave_out_what_its_template_writes_around_the_markers() {
+    for (model, text) in [
+        ("gpt-oss", "<|channel|>analysis<|message|>hm<|end|>ok"),
+        ("glm-4.5", "<think>hm</think>ok"),
+        ("seed-oss", "<seed:think>hm</seed:think>ok"),
+        ("kimi-k3", "hm<|close|>think<|sep|>ok"),
+    ] {
+        let case = Case::on(Engine::Vllm, model);
+        check(&case, text, ["hm", "ok"]);
+    }
+}
+
+#[test]
 fn the_line_breaks_after_a_resumed_trace_are_dropped() {
     let mut case = pre_opened();
     case.resume = Some(["hm".into(), "".into()]);
