@@ -56,13 +56,10 @@ pub struct Markers {
 impl Markers {
     /// The model's own think markers, and then the built-in ones.
     pub fn all_think(&self) -> impl Iterator<Item = [&str; 2]> + Clone {
-        // A template also writes line breaks or the answer's header, which a model may leave out.
-        let own = self.think.iter().map(|tags| {
-            let [opener, closer] = tags.each_ref().map(|it| it.trim_matches('\n'));
-            let is_same =
-                |known: &[&str; 2]| known[0].trim() == opener && closer.starts_with(known[1]);
-            (THINK_MARKERS.iter().copied().find(is_same)).unwrap_or([opener, closer])
-        });
+        let own = self
+            .think
+            .iter()
+            .map(|[opener, closer]| [&**opener, closer]);
         own.chain(THINK_MARKERS.iter().copied())
     }
 

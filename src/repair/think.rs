@@ -320,13 +320,9 @@ fn may_close(text: Escaped<'_>, rules: &RepairRules) -> bool {
         .markers
         .think
         .as_ref()
-        .and_then(|[_, it]| first_char(it));
+        .map_or("", |[_, closer]| closer);
     let mut characters = text.chars().map(|(character, _)| character);
-    characters.any(|it| matches!(it, '<' | '[' | '◁') || Some(it) == own)
-}
-
-fn first_char(tag: &str) -> Option<char> {
-    tag.chars().find(|&it| it != '\n')
+    characters.any(|it| matches!(it, '<' | '[' | '◁') || own.starts_with(it))
 }
 
 fn starts_plainly(text: Escaped<'_>, rules: &RepairRules) -> bool {
@@ -336,5 +332,5 @@ fn starts_plainly(text: Escaped<'_>, rules: &RepairRules) -> bool {
     let mut own = rules.markers.think.iter().flatten();
     first.is_ascii_graphic()
         && !b"<[\\".contains(&first)
-        && own.all(|tag| first_char(tag) != Some(first.into()))
+        && own.all(|tag| !tag.starts_with(char::from(first)))
 }
