@@ -140,8 +140,8 @@ impl Family {
             let is_built_in = |[open, close]: &[&str; 2]| {
                 opener == open.trim() && closer.starts_with(close.trim())
             };
-            let is_new = !THINK_MARKERS.iter().any(is_built_in);
-            markers.think = is_new.then(|| [opener, closer].map(str::to_owned));
+            let built_in = THINK_MARKERS.into_iter().find(is_built_in);
+            markers.think = Some(built_in.unwrap_or([opener, closer]).map(str::to_owned));
             target.think = think.clone();
         }
         markers.calls = self.calls.or(markers.calls);

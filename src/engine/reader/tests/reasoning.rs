@@ -145,6 +145,16 @@ fn a_model_may_leave_out_what_its_template_writes_around_the_markers() {
 }
 
 #[test]
+fn a_resumed_trace_ends_at_the_closer_of_its_family() {
+    for (model, closer) in [("gpt-oss", "<|end|>"), ("gemma-4", "<channel|>")] {
+        let mut case = Case::on(Engine::Sglang, model);
+        case.target.dialect.splits_trace = false;
+        case.resume = Some(["Let me".into(), "".into()]);
+        check(&case, &format!(" see{closer}ok"), [" see", "ok"]);
+    }
+}
+
+#[test]
 fn the_line_breaks_after_a_resumed_trace_are_dropped() {
     let mut case = pre_opened();
     case.resume = Some(["hm".into(), "".into()]);
