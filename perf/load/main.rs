@@ -9,6 +9,7 @@ mod dashboard;
 mod engine;
 mod failover;
 mod flood;
+mod gray;
 mod meter;
 mod outage;
 mod peer;
@@ -53,6 +54,8 @@ enum Command {
     Failover(failover::Options),
     /// Memory, and a second workspace, under floods of costly requests
     Flood(flood::Options),
+    /// The replies harmed when one of three routes turns bad but stays up
+    Gray(gray::Options),
     /// Two gateways under load while PostgreSQL is stopped
     Outage(outage::Options),
     /// Many streams through route failures, reloads and an upgrade
@@ -67,6 +70,7 @@ fn main() -> anyhow::Result<()> {
         Command::Dashboard(options) => dashboard::run(&rig, &options),
         Command::Failover(options) => failover::run(&rig, &options),
         Command::Flood(options) => flood::run(&rig, &options),
+        Command::Gray(options) => gray::run(&rig, &options),
         Command::Outage(options) => outage::run(&rig, &options),
         Command::Soak(options) => soak::run(&rig, &options),
     }

@@ -119,6 +119,7 @@ impl UpstreamConnection {
             }
             None => Socket::plain(stream)?,
         };
+        socket.notice_vanished_peer()?;
         Ok(Self {
             socket,
             is_reused: false,
@@ -149,6 +150,24 @@ mod tests {
 
     use super::*;
     use crate::net::proxy::Addresses;
+
+    #[test]
+    fn the_kernel_watches_for_a_peer_that_vanishes() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let endpoint = Endpoint::new(&url.parse().unwrap(), None, None).unwrap();
+        endpoint.resolve().unwrap();
+
+        let builder = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new();
+        builder.enable_timer().build().unwrap().block_on(async {
+            let connection = UpstreamConnection::open(&endpoint).await.unwrap();
+            let descriptor = connection.socket.descriptor();
+            let socket = socket2::SockRef::from(&descriptor);
+            let given_up_after = socket.tcp_user_timeout().unwrap().unwrap();
+            assert!(socket.keepalive().unwrap());
+            assert!(socket.tcp_keepalive_time().unwrap() < given_up_after);
+        });
+    }
 
     #[test]
     fn the_address_that_worked_is_tried_first() {

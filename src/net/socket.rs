@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
 
 use monoio::BufResult;
 use monoio::buf::{IoBuf, IoBufMut};
@@ -19,6 +20,9 @@ const TURN_BYTES_MAX: usize = 512 * 1024;
 const COPIED_BYTES_MAX: usize = 4 * 1024;
 /// Past this, the processor sees the pattern and fetches ahead by itself.
 const PREFETCHED_BYTES_MAX: usize = 8 * 1024;
+/// A silent peer is sent a keep-alive this often, and given up when it has answered nothing for so long.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const PEER_SILENCE_MAX: Duration = Duration::from_secs(30);
 
 pub struct Socket<Plain, Tls> {
     stream: Transport<Plain, Tls>,
@@ -100,9 +104,18 @@ impl<Plain, Tls> Socket<Plain, Tls> {
         socket2::SockRef::from(&self.descriptor()).set_tcp_notsent_lowat(bytes)
     }
 
+    /// Makes a read fail once the peer has vanished without closing, as behind a NAT or a balancer.
+    pub fn notice_vanished_peer(&self) -> io::Result<()> {
+        let descriptor = self.descriptor();
+        let socket = socket2::SockRef::from(&descriptor);
+        let keep_alive = socket2::TcpKeepalive::new().with_time(KEEP_ALIVE_INTERVAL);
+        socket.set_tcp_keepalive(&keep_alive.with_interval(KEEP_ALIVE_INTERVAL))?;
+        socket.set_tcp_user_timeout(Some(PEER_SILENCE_MAX))
+    }
+
     /// monoio's streams do not implement `AsFd`.
     #[allow(unsafe_code)]
-    fn descriptor(&self) -> BorrowedFd<'_> {
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the stream keeps the descriptor open, and outlives this borrow.
         unsafe { BorrowedFd::borrow_raw(self.descriptor) }
     }

@@ -41,7 +41,7 @@ pub(super) enum Asker {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Allowance {
+pub(super) struct RouteAllowance {
     pub paused_until: Option<Micros>,
     pub limit: Option<u32>,
 }
@@ -62,9 +62,9 @@ struct Restriction {
 }
 
 impl LearnedCapacity {
-    pub fn allowance(&self, now: Micros, asker: Asker) -> Allowance {
+    pub fn allowance(&self, now: Micros, asker: Asker) -> RouteAllowance {
         if now >= self.ends.load(Relaxed) {
-            return Allowance::default();
+            return RouteAllowance::default();
         }
         let Restrictions { latest, shared } = **self.restrictions.load();
         let own = latest.filter(|&(refused, _)| match asker {
@@ -74,7 +74,7 @@ impl LearnedCapacity {
         });
         let binding = || own.map(|(_, it)| it).into_iter().chain(shared);
         let paused_until = binding().map(|it| it.paused_until).max();
-        Allowance {
+        RouteAllowance {
             paused_until: paused_until.filter(|&until| until > now),
             limit: binding().filter_map(|it| it.limit_at(now)).min(),
         }

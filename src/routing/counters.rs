@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use arc_swap::ArcSwap;
 
 use super::cache::CacheModel;
-use super::capacity::{Allowance, Asker, LearnedCapacity};
+use super::capacity::{Asker, LearnedCapacity, RouteAllowance};
 use super::ending::FinishReasons;
 use super::health::{Strikes, Workspaces};
 use super::id::RouteId;
@@ -117,10 +117,10 @@ impl RouteCounters {
     }
 
     /// What the engine's refusals allow, with the limit held to the `configured` one.
-    pub fn allowance(&self, now: Micros, asker: Asker, configured: Option<u32>) -> Allowance {
+    pub fn allowance(&self, now: Micros, asker: Asker, configured: Option<u32>) -> RouteAllowance {
         let learned = self.capacity.allowance(now, asker);
         let limit = learned.limit.into_iter().chain(configured).min();
-        Allowance { limit, ..learned }
+        RouteAllowance { limit, ..learned }
     }
 
     /// Whether errors have taken the route out for this workspace.

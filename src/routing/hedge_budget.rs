@@ -19,7 +19,7 @@ const WASTE_BURST: Micros = 10 * WASTE_COST;
 pub(super) struct HedgeBudget {
     active: AtomicU32,
     common: Spending,
-    /// This is open to the others while one workspace takes most of the common pool.
+    /// This is open to the others while one workspace takes over three quarters of the common pool.
     reserve: Spending,
     /// What each workspace has out of the common pool. Only races take this lock.
     shares: Mutex<HashMap<u64, Spending>>,
@@ -60,7 +60,7 @@ impl HedgeBudget {
             return Some(HedgePool::Common);
         }
         let takes_most = |share: &Spending| {
-            2 * share.racing.load(Relaxed) > limit || 2 * share.debt(now) > WASTE_BURST
+            4 * share.racing.load(Relaxed) > 3 * limit || 4 * share.debt(now) > 3 * WASTE_BURST
         };
         let is_crowded_out =
             shares.values().any(takes_most) && !shares.get(&workspace).is_some_and(takes_most);

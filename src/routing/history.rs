@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::cache::CacheModel;
-use super::capacity::{Allowance, Asker};
+use super::capacity::{Asker, RouteAllowance};
 use super::counters::{RouteCounters, SampleState, Snapshot};
 use super::health::{RouteHealth, STRIKES_MAX, TRIAL_WAIT_MAX, Workspaces};
 use super::id::RouteId;
@@ -357,7 +357,7 @@ impl RouteHistory {
             || self.samples > 0 && now < self.last_sample + USE_MEMORY
     }
 
-    fn allowance(&self, now: Instant, asker: Asker) -> Allowance {
+    fn allowance(&self, now: Instant, asker: Asker) -> RouteAllowance {
         let (at, configured) = (self.epoch.micros(now), self.core.spec.max_concurrent);
         self.core.counters.allowance(at, asker, configured)
     }

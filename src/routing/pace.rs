@@ -14,7 +14,7 @@ const SAMPLE_WEIGHT: f32 = 0.2;
 const SPEED_MEMORY: Duration = Duration::from_secs(15);
 /// Hardware and batch sizes make honest routes differ up to this much. Within that the first token
 /// decides, since a slower route with a warm cache spares the whole fleet work.
-const SLOWNESS_TOLERATED: f32 = 6.0;
+const SLOWNESS_TOLERATED: f32 = 8.0;
 
 /// All times are in seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]

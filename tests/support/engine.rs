@@ -60,7 +60,10 @@ impl Engine {
     }
 
     fn listen(tls: Option<Arc<ServerConfig>>, behaviour: Behaviour) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::serve(TcpListener::bind("127.0.0.1:0").unwrap(), tls, behaviour)
+    }
+
+    fn serve(listener: TcpListener, tls: Option<Arc<ServerConfig>>, behaviour: Behaviour) -> Self {
         let address = listener.local_addr().unwrap();
         let state = Arc::new(State {
             tls,
@@ -130,6 +133,15 @@ impl Engine {
             let _wake_the_acceptor = TcpStream::connect(self.address);
             acceptor.join().unwrap();
         }
+    }
+
+    /// A new engine on the port of this one, which has been stopped.
+    pub fn successor(
+        &self,
+        behaviour: impl Fn(&Recorded) -> Script + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind(self.address).unwrap();
+        Self::serve(listener, self.state.tls.clone(), Arc::new(behaviour))
     }
 }
 

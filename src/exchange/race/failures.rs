@@ -16,7 +16,7 @@ const BACK_OFF_MAX: Duration = Duration::from_secs(30);
 
 /// What a route has shown this request.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mark {
+pub(super) enum RouteMark {
     /// It has failed since the reply last grew.
     Failed,
     /// It had no room, which is no failure.
@@ -29,7 +29,7 @@ pub(super) enum Mark {
 
 #[derive(Default)]
 pub(super) struct Failures {
-    marks: Vec<(RouteId, Mark)>,
+    marks: Vec<(RouteId, RouteMark)>,
     repeats: u32,
     failed_at: Option<Instant>,
     /// The fault that the client is told of if the race is given up.
@@ -43,23 +43,23 @@ pub(super) struct Failures {
 
 impl Failures {
     pub fn add(&mut self, now: Instant, route: RouteId) {
-        self.repeats += u32::from(self.marks.contains(&(route, Mark::Failed)));
-        self.marks.push((route, Mark::Failed));
+        self.repeats += u32::from(self.marks.contains(&(route, RouteMark::Failed)));
+        self.marks.push((route, RouteMark::Failed));
         self.failed_at = Some(now);
     }
 
-    pub fn mark(&mut self, route: RouteId, mark: Mark) {
+    pub fn mark(&mut self, route: RouteId, mark: RouteMark) {
         self.marks.push((route, mark));
     }
 
-    pub fn routes(&self, mark: Mark) -> impl Iterator<Item = RouteId> {
+    pub fn routes(&self, mark: RouteMark) -> impl Iterator<Item = RouteId> {
         let marked = self.marks.iter().filter(move |&&(_, it)| it == mark);
         marked.map(|&(route, _)| route)
     }
 
     /// Forgets the failures in a row. What is known of the request itself stays.
     pub fn start_over(&mut self) {
-        self.marks.retain(|&(_, mark)| mark != Mark::Failed);
+        self.marks.retain(|&(_, mark)| mark != RouteMark::Failed);
         (self.repeats, self.failed_at, self.last_fault) = (0, None, None);
     }
 
@@ -70,7 +70,7 @@ impl Failures {
     }
 
     pub fn are_too_many(&self) -> bool {
-        self.routes(Mark::Failed).count() >= FAILURES_IN_A_ROW_MAX
+        self.routes(RouteMark::Failed).count() >= FAILURES_IN_A_ROW_MAX
     }
 
     pub fn are_too_many_repeats(&self) -> bool {

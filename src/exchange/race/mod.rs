@@ -22,7 +22,7 @@ use crate::catalog::{Dispatch, Placement, Route};
 use crate::routing::{AttemptEnd, ReplyEnding, ReplyTraits, Routable, RouteId};
 use attempt::{LiveAttempt, SILENCE_MAX, State};
 use doubts::{Doubts, Inquiry, Prospect};
-use failures::{Failures, Mark};
+use failures::{Failures, RouteMark};
 use search::{RouteSearch, SearchEnd};
 
 /// This bounds a request whose attempts keep dying after a little output.
@@ -234,7 +234,7 @@ impl Race {
         match fault {
             _ if refuses_cap => self.failures.cap_refused = true,
             Fault::Rejected(_) | Fault::ContextOverflow { .. } if !is_fresh => {
-                self.failures.mark(route.id(), Mark::RefusesResume);
+                self.failures.mark(route.id(), RouteMark::RefusesResume);
             }
             Fault::Rejected(_) | Fault::Empty => {
                 self.doubts.add(now, route, fault, &self.placement)
@@ -242,13 +242,13 @@ impl Race {
             _ => {
                 self.failures.last_fault = Some(fault);
                 match fault {
-                    _ if is_full => self.failures.mark(route.id(), Mark::Full),
+                    _ if is_full => self.failures.mark(route.id(), RouteMark::Full),
                     Fault::ContextOverflow {
                         prompt_tokens,
                         context_length,
                     } => self.handle_overflow(route.id(), prompt_tokens.max(context_length)),
                     Fault::Silent if was_silent_before => {
-                        self.failures.mark(route.id(), Mark::Barred)
+                        self.failures.mark(route.id(), RouteMark::Barred)
                     }
                     _ => self.failures.add(now, route.id()),
                 }
@@ -311,7 +311,7 @@ impl Race {
         self.failures.start_over();
         self.placement.end_wait();
         if let Some(leader) = self.leader().map(|route| route.id()) {
-            self.failures.mark(leader, Mark::Failed);
+            self.failures.mark(leader, RouteMark::Failed);
         }
         self.written_seconds = 0.0;
         self.conclude(now, AttemptEnd::InvalidOutput);
@@ -406,7 +406,7 @@ impl Race {
 
     /// Only routes with a longer context are tried from now on, and none if the engine named no size.
     fn handle_overflow(&mut self, route: RouteId, tokens: Option<u32>) {
-        self.failures.mark(route, Mark::Barred);
+        self.failures.mark(route, RouteMark::Barred);
         match tokens {
             Some(tokens) => {
                 let assumed = self.placement.demand().prompt_tokens;
@@ -432,7 +432,7 @@ impl Race {
         if winner.from == ResumeFrom::Fresh {
             self.written_seconds = 0.0;
         }
-        let bar = |route| self.failures.mark(route, Mark::Barred);
+        let bar = |route| self.failures.mark(route, RouteMark::Barred);
         self.doubts.refute_refusals(&self.placement, bar);
         winner.note_tokens(now, tokens, self.stall_factor);
         let (from, route) = (winner.from, winner.dispatch.route().id());
@@ -513,7 +513,7 @@ impl Race {
                 end => return end,
             }
             let prospect = self.prospect();
-            let bar = |route| self.failures.mark(route, Mark::Barred);
+            let bar = |route| self.failures.mark(route, RouteMark::Barred);
             match self.doubts.inquire(now, prospect, &self.placement, bar) {
                 Inquiry::NothingToDecide => break,
                 Inquiry::Pending => return SearchEnd::RetryAt(now + TRIAL_CHECK_INTERVAL),

@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use super::doubts::Doubts;
-use super::failures::{Failures, Mark};
+use super::failures::{Failures, RouteMark};
 use super::resume::{ResumeFrom, ResumeOptions};
 use crate::canonical::{Capability, Purpose};
 use crate::catalog::{Dispatch, Pick, Placement};
@@ -32,8 +32,8 @@ impl RouteSearch<'_> {
     /// A route that this request has not tried comes first if it has room, wherever it would have to
     /// resume from. Only then, and after a pause, is a route given another chance, or waited for.
     pub fn run(&self, now: Instant, placement: &mut Placement, waker: &Waker) -> SearchEnd {
-        let failed = || self.failures.routes(Mark::Failed);
-        let tried = failed().chain(self.failures.routes(Mark::Full));
+        let failed = || self.failures.routes(RouteMark::Failed);
+        let tried = failed().chain(self.failures.routes(RouteMark::Full));
         let tried: Vec<_> = tried.chain(self.live.iter().copied()).collect();
         let mut pick = |reach, avoided: &[RouteId]| {
             let mut points = self.options.points.iter();
@@ -76,10 +76,10 @@ impl RouteSearch<'_> {
 
     fn barred(&self, from: ResumeFrom, avoided: &[RouteId]) -> Vec<RouteId> {
         let mut barred = avoided.to_vec();
-        barred.extend(self.failures.routes(Mark::Barred));
+        barred.extend(self.failures.routes(RouteMark::Barred));
         barred.extend(self.doubts.open_routes());
         if from != ResumeFrom::Fresh {
-            barred.extend(self.failures.routes(Mark::RefusesResume));
+            barred.extend(self.failures.routes(RouteMark::RefusesResume));
         }
         barred
     }

@@ -49,7 +49,7 @@ fn steady() -> Rig {
 fn a_route_that_trickles_loses_its_traffic_before_any_of_those_replies_ends() {
     let mut rig = steady();
     assert_eq!(rig.route_for(1), 0);
-    let mut running: Vec<_> = (0..3).map(|_| rig.send_to(0, 1, 10)).collect();
+    let mut running: Vec<_> = (0..6).map(|_| rig.send_to(0, 1, 10)).collect();
     for dispatch in &mut running {
         stream(&mut rig, dispatch, 30, 12, 240);
     }
