@@ -46,6 +46,7 @@ pub fn served_model(
         added: 0,
         context_length: routes.context_length_min(),
         prices,
+        may_truncate: false,
         reasoning: None,
         tool_stream: false,
         tokenizer: None,

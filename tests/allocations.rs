@@ -140,6 +140,7 @@ fn catalog(upstream: &TcpListener) -> Catalog {
             output: Money(1_000_000_000),
             ..Prices::default()
         },
+        may_truncate: false,
         reasoning: None,
         tool_stream: false,
         tokenizer: None,

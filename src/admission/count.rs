@@ -59,7 +59,9 @@ pub async fn count_tokens(
         let count = move || {
             memory.with_scratch(engine::body_bytes_max(&request), || {
                 let when = CountMoment::BeforeSending;
-                RemoteTokenizer::new(&route.target, &route.endpoint, when)?.count_prompt(&request)
+                RemoteTokenizer::new(&route.target, &route.endpoint, when)?
+                    .count_prompt(&request)
+                    .ok()
             })
         };
         counted = host.fetch(workspace, count).await??;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::encoder::Decoded;
 use super::refusal::DecodeError;
+use super::shared::passed_fields;
 use super::table::Api;
 use crate::canonical::Error;
 use crate::json::{Document, MemoryBudget, Object, for_each_unread};
@@ -47,6 +48,9 @@ fn decode_counted(api: Api, body: Bytes, budget: &MemoryBudget) -> Result<Decode
         let is_named_alone = key == b"cache_control";
         request.inert.add(if is_named_alone { key } else { path });
     })?;
+    if request.inert.names().next().is_some() {
+        passed_fields::keep_unknown(root, &mut request)?;
+    }
     Ok((request, encoder))
 }
 

@@ -6,7 +6,7 @@ bitflags::bitflags! {
     /// Things that only some routes can do. The gateway itself enforces `max_tokens`, `stop` and
     /// `parallel_tool_calls`, so every route has those.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Abilities: u32 {
+    pub struct Abilities: u64 {
         const TEMPERATURE = 1;
         const TOP_P = 1 << 1;
         const TOP_K = 1 << 2;
@@ -32,6 +32,17 @@ bitflags::bitflags! {
         const CONTINUATION = 1 << 19;
         /// The route continues a half-written trace.
         const TRACE_CONTINUATION = 1 << 20;
+        const IGNORE_EOS = 1 << 21;
+        const MIN_TOKENS = 1 << 22;
+        const STOP_TOKEN_IDS = 1 << 23;
+        /// The route can leave special tokens in the text.
+        const SPECIAL_TOKENS = 1 << 24;
+        /// The route gives a client's variables to its chat template.
+        const TEMPLATE_VARIABLES = 1 << 25;
+        const REGEX = 1 << 26;
+        const GRAMMAR = 1 << 27;
+        /// The temperature, `top_p` and the penalties apply even while the model thinks.
+        const SAMPLING_WHILE_THINKING = 1 << 31;
         /// The route shows the model the trace of a half-written answer.
         const CONTINUATION_AFTER_TRACE = 1 << 28;
         /// More tools than [`Self::FEW_TOOLS_MAX`].
@@ -48,7 +59,7 @@ impl Abilities {
 
     /// The one table of names. Configuration, probes, model listings and errors all read it.
     /// Zero retention is not in it, because a route's `retains_data` decides that.
-    pub const NAMED: [(&str, Self); 20] = [
+    pub const NAMED: [(&str, Self); 27] = [
         ("temperature", Self::TEMPERATURE),
         ("top_p", Self::TOP_P),
         ("top_k", Self::TOP_K),
@@ -67,9 +78,22 @@ impl Abilities {
         ("json_object", Self::JSON_OBJECT),
         ("json_schema", Self::JSON_SCHEMA),
         ("images", Self::IMAGES),
+        ("ignore_eos", Self::IGNORE_EOS),
+        ("min_tokens", Self::MIN_TOKENS),
+        ("stop_token_ids", Self::STOP_TOKEN_IDS),
+        ("skip_special_tokens", Self::SPECIAL_TOKENS),
+        ("chat_template_kwargs", Self::TEMPLATE_VARIABLES),
+        ("regex", Self::REGEX),
+        ("grammar", Self::GRAMMAR),
         ("continuation", Self::CONTINUATION),
         ("trace_continuation", Self::TRACE_CONTINUATION),
     ];
+
+    /// These have no names. Each stands for one of the fields that a model's routes pass through.
+    pub fn of_passed_fields() -> impl Iterator<Item = Self> {
+        const FIRST_BIT: u32 = 40;
+        (FIRST_BIT..u64::BITS).map(|bit| Self::from_bits_retain(1 << bit))
+    }
 
     /// The names of these abilities, in the order of the table.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
@@ -84,6 +108,7 @@ impl Abilities {
             Self::LARGE_TOP_K => Self::TOP_K.parameter(names),
             Self::TOOLS | Self::MANY_TOOLS => names.tools,
             Self::JSON_OBJECT | Self::JSON_SCHEMA => names.format,
+            Self::SAMPLING_WHILE_THINKING => Self::TEMPERATURE.parameter(names),
             Self::IMAGES => names.image,
             Self::ZERO_RETENTION => names.zero_retention,
             Self::CONTINUATION | Self::TRACE_CONTINUATION => names.messages,

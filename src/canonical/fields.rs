@@ -68,6 +68,11 @@ impl InertFields {
         }
     }
 
+    /// Takes back a field that has an effect after all.
+    pub fn remove(&mut self, field: &str) {
+        self.names.retain(|name| **name != *field);
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.names.iter().map(|name| &**name)
     }

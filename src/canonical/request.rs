@@ -1,9 +1,12 @@
 //! What a client asked for, whichever API it spoke.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::ability::{Abilities, Demand};
 use super::conventions::Conventions;
+use super::extensions::{Constraint, Extensions};
 use super::fields::{FieldNames, InertFields};
 use crate::json::{RawJson, Text};
 
@@ -38,6 +41,7 @@ pub struct Request {
     /// The field in which the client forbade routes that retain data.
     pub zero_retention: Option<&'static str>,
     pub search: Option<SearchOptions>,
+    pub extensions: Option<Box<Extensions>>,
     pub inert: InertFields,
     pub names: &'static FieldNames,
     pub conventions: Conventions,
@@ -64,6 +68,7 @@ impl Request {
             cache_key: None,
             zero_retention: None,
             search: None,
+            extensions: None,
             inert: InertFields::default(),
             names: &FieldNames::CANONICAL,
             conventions: Conventions::empty(),
@@ -95,6 +100,23 @@ impl Request {
         self.stream && (self.tool_stream == Some(true) || has_idle_limit)
     }
 
+    pub fn constraint(&self) -> Option<&Constraint> {
+        self.extensions.as_ref()?.constraint.as_ref()
+    }
+
+    /// The client's name for the field that needs the first of these abilities.
+    pub fn parameter(&self, abilities: Abilities) -> Cow<'static, str> {
+        let first = abilities.iter().next().unwrap_or_default();
+        let formats = Abilities::JSON_OBJECT | Abilities::JSON_SCHEMA;
+        let is_constraint = first.intersects(formats | Abilities::REGEX | Abilities::GRAMMAR);
+        let own = self.extensions.as_ref().and_then(|it| match is_constraint {
+            true => it.constraint_field.map(Cow::Borrowed),
+            false => (it.fields.iter().find(|field| field.needs.intersects(first)))
+                .map(|field| field.name.to_string().into()),
+        });
+        own.unwrap_or(first.parameter(self.names).into())
+    }
+
     pub fn images(&self) -> impl Iterator<Item = &Image> {
         let parts = self.messages.iter().flat_map(|message| &message.content);
         parts.filter_map(|part| match part {
@@ -105,7 +127,13 @@ impl Request {
 
     /// The escaped size of everything but images that a chat template will render.
     pub fn prompt_bytes(&self) -> usize {
-        self.prompt_texts().map(<[u8]>::len).sum()
+        self.prompt_texts().map(<[u8]>::len).sum::<usize>() + self.passed_bytes()
+    }
+
+    /// The size of the values that an engine is given as they are, and may add to the prompt.
+    pub fn passed_bytes(&self) -> usize {
+        let bytes = |all: &Extensions| all.passed().map(|it| it.value.0.len()).sum();
+        self.extensions.as_deref().map_or(0, bytes)
     }
 
     /// Everything but images that a chat template will render, as it is escaped.
@@ -126,6 +154,7 @@ impl Request {
             presence_penalty,
             seed,
             logit_bias,
+            applies_to_trace,
         } = &self.sampling;
         let tools = self.offers_tools();
         let schema = matches!(self.format, OutputFormat::JsonSchema { .. });
@@ -145,6 +174,7 @@ impl Request {
             (Abilities::REPETITION_PENALTY, repetition_penalty.is_some()),
             (Abilities::FREQUENCY_PENALTY, frequency_penalty.is_some()),
             (Abilities::PRESENCE_PENALTY, presence_penalty.is_some()),
+            (Abilities::SAMPLING_WHILE_THINKING, *applies_to_trace),
             (Abilities::SEED, seed.is_some()),
             (Abilities::LOGIT_BIAS, logit_bias.is_some()),
             (Abilities::CHOICES, self.choices > 1),
@@ -166,8 +196,12 @@ impl Request {
             (Abilities::ZERO_RETENTION, self.zero_retention.is_some()),
         ];
         let needed = needs.into_iter().filter(|&(_, needed)| needed);
+        let extensions = self.extensions.as_deref().map(Extensions::needs);
         Demand {
-            abilities: needed.map(|(ability, _)| ability).collect(),
+            abilities: needed
+                .map(|(ability, _)| ability)
+                .chain(extensions)
+                .collect(),
             choices: self.choices,
             top_logprobs: self.logprobs.unwrap_or(0),
             prompt_tokens,
@@ -331,6 +365,8 @@ pub struct Sampling {
     pub seed: Option<i64>,
     /// An object from token id to bias.
     pub logit_bias: Option<RawJson>,
+    /// The model will think, and the request has a setting that some providers then ignore or refuse.
+    pub applies_to_trace: bool,
 }
 
 /// How much the client wants the model to reason.

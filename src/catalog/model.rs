@@ -16,6 +16,8 @@ pub struct ServedModel {
     /// When the model first joined, in Unix seconds.
     pub added: u64,
     pub context_length: u32,
+    /// Some route drops a part of a prompt that is too long, and says nothing.
+    pub may_truncate: bool,
     pub prices: Prices,
     pub reasoning: Option<Reasoning>,
     /// Calls are streamed as they are written, unless a request says otherwise.

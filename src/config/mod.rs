@@ -5,6 +5,7 @@ mod family;
 mod file;
 mod model;
 mod problem;
+mod request_fields;
 mod secret;
 #[cfg(test)]
 mod tests;

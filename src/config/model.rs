@@ -1,6 +1,6 @@
 //! Models and their routes: as written, and checked.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use http::HeaderName;
@@ -11,9 +11,10 @@ use super::Secret;
 use super::access::{self, HeadersTable, ProxySetting, TextOrSecret};
 use super::family::DeclaredReasoning;
 use super::problem::ConfigProblem;
+use super::request_fields::{self, PassedName};
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
 use crate::canonical::{Abilities, Prices};
-use crate::engine::{Engine, Family, ModelFamily, Overrides, Reasoning, detect};
+use crate::engine::{Engine, ExtraBody, Family, ModelFamily, Overrides, Reasoning, detect};
 use crate::tokens::TokenizerSource;
 
 const NAME_BYTES_MAX: usize = 256;
@@ -57,6 +58,17 @@ impl ModelConfig {
         self.family = family_by_name(&self.id, &self.routes, families);
     }
 
+    /// The fields in any route's `pass_through`, each with the ability that stands for it.
+    pub fn passed_fields(&self) -> impl Iterator<Item = (&String, Abilities)> {
+        self.passed_names()
+            .into_iter()
+            .zip(Abilities::of_passed_fields())
+    }
+
+    fn passed_names(&self) -> BTreeSet<&String> {
+        self.routes.iter().flat_map(|it| &it.pass_through).collect()
+    }
+
     /// The trusted route, if it may be probed.
     pub fn reference(&self) -> Option<&RouteConfig> {
         self.routes.iter().find(|it| it.reference && it.probe)
@@ -87,6 +99,9 @@ pub struct RouteConfig {
     pub proxy: ProxySetting,
     pub ca_file: Option<PathBuf>,
     pub dialect: Overrides,
+    pub max_output_tokens: Option<u32>,
+    pub pass_through: Vec<String>,
+    pub extra_body: ExtraBody,
     /// `None` means the length that the engine reports, or else the model's.
     pub context_length: Option<u32>,
     pub supported: Abilities,
@@ -115,6 +130,9 @@ impl RouteConfig {
             proxy: ProxySetting::default(),
             ca_file: None,
             dialect: Overrides::default(),
+            max_output_tokens: None,
+            pass_through: Vec::new(),
+            extra_body: ExtraBody::default(),
             context_length: None,
             supported: Abilities::empty(),
             unsupported: Abilities::empty(),
@@ -176,6 +194,11 @@ struct RouteTable {
     ca_file: Option<FilePath>,
     #[serde(default)]
     dialect: Overrides,
+    max_output_tokens: Option<Count>,
+    #[serde(default)]
+    pass_through: Vec<PassedName>,
+    #[serde(default)]
+    extra_body: ExtraBody,
     context_length: Option<Count>,
     #[serde(default)]
     supported: Vec<AbilityName>,
@@ -236,6 +259,11 @@ impl ModelTable {
             None => family_by_name(&id, &routes, families),
         };
         let plain = ModelConfig::new(id, self.context_length.0, self.price.into(), routes);
+        let names_max = Abilities::of_passed_fields().count();
+        if plain.passed_names().len() > names_max {
+            let message = format!("a model's routes can `pass_through` {names_max} fields at most");
+            return Err(ConfigProblem::at(&self.id, message));
+        }
         Ok(ModelConfig {
             aliases,
             tool_stream: self.tool_stream,
@@ -303,6 +331,7 @@ fn conflict(route: &RouteConfig, earlier: &[RouteConfig]) -> Option<String> {
 impl RouteTable {
     fn check(self, model_id: &str, folder: &Path) -> Result<RouteConfig, ConfigProblem> {
         let union = |names: Vec<AbilityName>| names.into_iter().map(|name| name.0).collect();
+        let (passed_abilities, pass_through) = request_fields::split(self.pass_through);
         let proxy = self.proxy.map(|typed| ProxySetting::new(&typed, folder));
         Ok(RouteConfig {
             name: name(&self.name)?,
@@ -314,8 +343,11 @@ impl RouteTable {
             proxy: proxy.transpose()?.unwrap_or_default(),
             ca_file: self.ca_file.map(|path| path.within(folder)),
             dialect: self.dialect,
+            max_output_tokens: self.max_output_tokens.map(|count| count.0),
+            pass_through,
+            extra_body: self.extra_body,
             context_length: self.context_length.map(|count| count.0),
-            supported: union(self.supported),
+            supported: passed_abilities.union(union(self.supported)),
             unsupported: union(self.unsupported),
             retains_data: self.retains_data,
             max_concurrent: self.max_concurrent.map(|count| count.0),

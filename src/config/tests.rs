@@ -206,6 +206,18 @@ fn a_mistake_is_named_with_its_line_and_its_remedy() {
         ("headers = { Content-Length = '1' }", 10, "sets the header"),
         ("headers = { a = \"1\\nb: 2\" }", 10, "on one line"),
         ("proxy = 'socks5://u:sk-secret@h'", 10, "an http:// URL"),
+        (
+            "extra_body = { stream = false }",
+            10,
+            "writes `stream` itself",
+        ),
+        ("extra_body = { chat_template_kwargs = 1 }", 10, "a table"),
+        (
+            "pass_through = ['cache_salt']",
+            10,
+            "writes `cache_salt` itself",
+        ),
+        ("pass_through = ['provider']", 10, "reads `provider` itself"),
         ("engine = 'vlm'", 10, "vllm"),
         ("engine = “vllm”", 10, "straight quotes"),
         ("unsupported = ['logitbias']", 10, "mean `logit_bias`?"),

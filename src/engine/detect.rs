@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use super::ollama::is_same_model;
 use super::{Dialect, Engine, TemplateFamily};
 use crate::canonical::{Abilities, Fault};
 use crate::json::{LenientDocument, LenientValue};
 
 /// Each provider's domain, which covers its subdomains, and the path of its API.
-const PROVIDERS: [(&str, Engine, &str); 8] = [
+const PROVIDERS: [(&str, Engine, &str); 13] = [
     ("deepseek.com", Engine::DeepSeek, "/v1"),
     ("together.xyz", Engine::Together, "/v1"),
     ("together.ai", Engine::Together, "/v1"),
@@ -16,6 +17,15 @@ const PROVIDERS: [(&str, Engine, &str); 8] = [
     ("deepinfra.com", Engine::DeepInfra, "/v1/openai"),
     ("mistral.ai", Engine::Mistral, "/v1"),
     ("openrouter.ai", Engine::OpenRouter, "/api/v1"),
+    ("openai.com", Engine::OpenAi, "/v1"),
+    ("openai.azure.com", Engine::Azure, "/openai/v1"),
+    ("cognitiveservices.azure.com", Engine::Azure, "/openai/v1"),
+    ("services.ai.azure.com", Engine::Azure, "/openai/v1"),
+    (
+        "generativelanguage.googleapis.com",
+        Engine::Gemini,
+        "/v1beta/openai",
+    ),
 ];
 
 /// Something to `GET`.
@@ -35,6 +45,8 @@ pub struct Server {
     pub slots: Option<u32>,
     pub images: Option<bool>,
     pub tools: Option<bool>,
+    /// It was started with a flag that has it cut a prompt that is too long.
+    pub truncates: bool,
     /// What its chat template shows, if it gives that out.
     pub template: Option<TemplateFamily>,
 }
@@ -42,6 +54,8 @@ pub struct Server {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListedModel {
     pub id: String,
+    /// The name by which a request selects it, where that is not its id.
+    pub request_name: Option<String>,
     pub context_length: Option<u32>,
 }
 
@@ -86,15 +100,19 @@ pub fn identify(
         .or_else(|| entries.items().find_map(owner))
         .unwrap_or_else(|| by_own_pages(&mut page));
     let mut server = Server {
-        engine,
-        models: entries.items().filter_map(model).collect(),
-        slots: None,
-        images: None,
-        tools: None,
-        template: None,
+        models: entries.items().filter_map(|it| model(engine, it)).collect(),
+        ..Server::unknown(engine)
     };
     match engine {
         Engine::LlamaCpp => server.read_props(LenientDocument::scan(&page("/props")).root()),
+        Engine::Sglang => {
+            let settings = page("/server_info");
+            let flag = LenientDocument::scan(&settings)
+                .root()
+                .get("allow_auto_truncate")
+                .boolean();
+            server.truncates = flag == Some(true);
+        }
         Engine::Ollama => server.read_loaded(LenientDocument::scan(&page("/api/ps")).root()),
         _ => {}
     }
@@ -102,6 +120,31 @@ pub fn identify(
 }
 
 impl Server {
+    /// A server that has said nothing of itself.
+    pub fn unknown(engine: Engine) -> Self {
+        Self {
+            engine,
+            models: Vec::new(),
+            slots: None,
+            images: None,
+            tools: None,
+            template: None,
+            truncates: false,
+        }
+    }
+
+    /// The entry of the model that a route's `model` names.
+    pub fn listing(&self, name: &str) -> Option<&ListedModel> {
+        let is_named = |listed: &&ListedModel| match self.engine {
+            // llama.cpp answers to any name.
+            Engine::LlamaCpp if self.models.len() == 1 => true,
+            Engine::Gemini if listed.id.strip_prefix("models/") == Some(name) => true,
+            Engine::Ollama => is_same_model(&listed.id, name),
+            _ => listed.id == name || listed.request_name.as_deref() == Some(name),
+        };
+        self.models.iter().find(is_named)
+    }
+
     pub fn apply(&self, dialect: &mut Dialect) {
         if let Some(slots) = self.slots {
             dialect.choices_max = slots;
@@ -173,9 +216,10 @@ fn by_own_pages(page: &mut impl FnMut(&'static str) -> String) -> Engine {
     }
 }
 
-fn model(entry: LenientValue<'_>) -> Option<ListedModel> {
-    let [id, meta, lengths @ ..] = entry.pick([
+fn model(engine: Engine, entry: LenientValue<'_>) -> Option<ListedModel> {
+    let [id, parent, meta, lengths @ ..] = entry.pick([
         "id",
+        "parent",
         "meta",
         "max_model_len",
         "context_length",
@@ -184,8 +228,12 @@ fn model(entry: LenientValue<'_>) -> Option<ListedModel> {
     ]);
     // `n_ctx_train` is left out, because it is far more than a slot holds.
     let mut lengths = [meta.get("n_ctx")].into_iter().chain(lengths);
+    let id = id.string()?;
+    // Under an adapter's bare name, SGLang serves the base model.
+    let base = parent.string().filter(|_| engine == Engine::Sglang);
     Some(ListedModel {
-        id: id.string()?,
+        request_name: base.map(|base| format!("{base}:{id}")),
+        id,
         context_length: lengths.find_map(length),
     })
 }
@@ -214,6 +262,12 @@ mod tests {
         assert_eq!(engine("gpu", &[vllm]), Engine::Vllm);
         assert_eq!(engine("API.groq.com", &[plain]), Engine::Groq);
         assert_eq!(engine("api.eu.mistral.ai", &[plain]), Engine::Mistral);
+        assert_eq!(engine("eu.api.openai.com", &[plain]), Engine::OpenAi);
+        assert_eq!(engine("shop.openai.azure.com", &[plain]), Engine::Azure);
+        assert_eq!(
+            engine("generativelanguage.googleapis.com", &[plain]),
+            Engine::Gemini
+        );
         assert_eq!(engine("notmistral.ai", &[plain]), Engine::Generic);
         assert_eq!(
             engine("gpu", &[plain, ("/api/ps", r#"{"models":[]}"#)]),

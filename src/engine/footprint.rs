@@ -81,7 +81,12 @@ fn option_bytes(request: &Request) -> usize {
     let texts = 3 * usize::from(matches!(request.format, OutputFormat::JsonSchema { .. }))
         + usize::from(matches!(request.tool_choice, ToolChoice::Named(_)))
         + usize::from(request.sampling.logit_bias.is_some());
-    texts * Splice::FOOTPRINT_MAX + request.stop.iter().map(Text::len).sum::<usize>()
+    let passed = request.extensions.iter().flat_map(|it| it.passed());
+    let passed = passed.map(|it| PART_BYTES + it.name.len() + Splice::footprint(it.value.0.len()));
+    let texts = texts + usize::from(request.constraint().is_some());
+    passed.sum::<usize>()
+        + texts * Splice::FOOTPRINT_MAX
+        + request.stop.iter().map(Text::len).sum::<usize>()
 }
 
 fn spliced<'a>(texts: impl IntoIterator<Item = &'a Text>) -> usize {

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::dialect::TokenizeApi;
+use super::reader::fault_of_reply;
 use super::upstream::Target;
 use super::writer::write_prompt;
-use crate::canonical::Request;
+use crate::canonical::{Fault, Request};
 use crate::json::{ObjectWriter, Splice, Text};
 use crate::net::{BlockingBody, Deadline, Endpoint};
 
@@ -23,7 +25,7 @@ const NEW_REPLY_WAIT_MAX: Duration = Duration::from_secs(120);
 /// A reply lists every token, so this is room for two million of them.
 const REPLY_BYTES_MAX: usize = 16 << 20;
 
-/// Its methods block. They give `None` if the engine has no count to give in time.
+/// Its methods block.
 pub struct RemoteTokenizer<'a> {
     target: &'a Target,
     endpoint: &'a Arc<Endpoint>,
@@ -36,6 +38,16 @@ pub struct RemoteTokenizer<'a> {
 pub enum CountMoment {
     BeforeSending,
     AfterSending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CountError {
+    /// The engine refused to count a prompt that exceeds its context.
+    TooLong,
+    /// The engine has no way to count this.
+    Unsupported,
+    /// The engine was down, busy or slow.
+    Failed,
 }
 
 #[derive(Deserialize)]
@@ -71,26 +83,32 @@ impl<'a> RemoteTokenizer<'a> {
     }
 
     /// The prompt's tokens as the engine would report them.
-    pub fn count_prompt(&self, request: &Request) -> Option<u32> {
+    pub fn count_prompt(&self, request: &Request) -> Result<u32, CountError> {
         let prompt = write_prompt(self.target, request);
         let tokens = match self.api {
             TokenizeApi::Messages => self.tokenize(prompt)?,
             TokenizeApi::Content => {
                 let rendered: Rendered = self.post("/apply-template", prompt)?;
-                self.tokenize(self.write_text(&rendered.prompt, true)?)?
+                let body = self.write_text(&rendered.prompt, true);
+                self.tokenize(body.ok_or(CountError::Unsupported)?)?
             }
             TokenizeApi::OneTokenReply => {
-                let reply: NativeReply = self.post("/api/chat", as_native_chat(&prompt)?)?;
+                let body = as_native_chat(&prompt).ok_or(CountError::Unsupported)?;
+                let reply: NativeReply = self.post("/api/chat", body)?;
                 reply.prompt_eval_count
             }
         };
-        Some(tokens.saturating_sub(self.target.prompt_surplus)).filter(|&tokens| tokens > 0)
+        match tokens.saturating_sub(self.target.prompt_surplus) {
+            0 => Err(CountError::Unsupported),
+            tokens => Ok(tokens),
+        }
     }
 
     pub fn count_text(&self, text: &str) -> Option<u32> {
         // A token has at least one byte.
         let is_possible = |&tokens: &u32| (1..=text.len()).contains(&(tokens as usize));
         self.tokenize(self.write_text(text, false)?)
+            .ok()
             .filter(is_possible)
     }
 
@@ -109,23 +127,35 @@ impl<'a> RemoteTokenizer<'a> {
         Some(out)
     }
 
-    fn tokenize(&self, body: Splice) -> Option<u32> {
+    fn tokenize(&self, body: Splice) -> Result<u32, CountError> {
         let tokenized: Tokenized = self.post("/tokenize", body)?;
-        u32::try_from(tokenized.tokens.len()).ok()
+        u32::try_from(tokenized.tokens.len()).or(Err(CountError::Unsupported))
     }
 
-    fn post<T: DeserializeOwned>(&self, path: &str, body: Splice) -> Option<T> {
+    fn post<T: DeserializeOwned>(&self, path: &str, body: Splice) -> Result<T, CountError> {
+        let (status, reply) = self.fetch(path, body).ok_or(CountError::Failed)?;
+        if status.is_success() {
+            return serde_json::from_slice(&reply).or(Err(CountError::Unsupported));
+        }
+        Err(match fault_of_reply(status.as_u16(), &reply) {
+            Fault::ContextOverflow { .. } => CountError::TooLong,
+            Fault::Rejected(_) | Fault::Misconfigured { .. } => CountError::Unsupported,
+            _ => CountError::Failed,
+        })
+    }
+
+    fn fetch(&self, path: &str, body: Splice) -> Option<(StatusCode, Vec<u8>)> {
         let wait = self.deadline.time_left()?;
         let request = self.endpoint.post_to_root(path, body);
         let (head, mut body) = BlockingBody::fetch(self.endpoint, request, wait).ok()?;
         let mut reply = Vec::new();
         while let Some(piece) = body.next_piece().ok()? {
-            if !head.status.is_success() || reply.len() + piece.len() > REPLY_BYTES_MAX {
+            if reply.len() + piece.len() > REPLY_BYTES_MAX {
                 return None;
             }
             reply.extend(piece);
         }
-        serde_json::from_slice(&reply).ok()
+        Some((head.status, reply))
     }
 }
 
@@ -145,6 +175,17 @@ fn as_native_chat(prompt: &Splice) -> Option<Splice> {
             if let Some(value) = message.remove(from) {
                 message.insert(to.into(), value);
             }
+        }
+        if let Some(Value::Array(parts)) = message.get("content") {
+            let texts: Vec<_> = parts.iter().filter_map(|it| it["text"].as_str()).collect();
+            let urls = parts
+                .iter()
+                .filter_map(|it| it["image_url"]["url"].as_str());
+            let images: Value = urls.filter_map(|url| url.rsplit(',').next()).collect();
+            message.extend([
+                ("content".into(), texts.join("\n").into()),
+                ("images".into(), images),
+            ]);
         }
         let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
         for call in calls.into_iter().flatten() {

@@ -64,7 +64,7 @@ fn check_live(route: &RouteHandle) -> RouteCheck {
 
 fn contact(route: &RouteHandle) -> Result<()> {
     let RouteHandle { remote, config, .. } = route;
-    if remote.upstream.endpoint.resolve().is_err() {
+    if remote.resolve().is_err() {
         anyhow::bail!("cannot look up the host; check its spelling");
     }
     remote.detect(config)?;

@@ -1,5 +1,6 @@
 //! Turns the command line into a config, finding the models itself where it is given only URLs.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -17,8 +18,6 @@ use crate::engine::detect::Server;
 
 /// A guess that is too high costs little, since the engine's own refusal is passed on.
 const CONTEXT_LENGTH_UNKNOWN: u32 = 131_072;
-/// This is the least of Ollama's defaults. A higher guess would let it drop messages unnoticed.
-const CONTEXT_LENGTH_OLLAMA: u32 = 4096;
 
 /// What `keln serve` was given. A reload reads the file and asks the upstreams again.
 #[derive(Clone)]
@@ -63,7 +62,18 @@ impl Launch {
         for model in &mut config.models {
             model.find_family(&config.families);
         }
+        add_untagged_names(&mut config.models);
         Ok(config)
+    }
+}
+
+/// Ollama's users leave out the tag `latest`.
+fn add_untagged_names(models: &mut [ModelConfig]) {
+    let ids: HashSet<_> = models.iter().map(|model| model.id.clone()).collect();
+    for model in models {
+        let untagged = model.id.strip_suffix(":latest");
+        let free = untagged.filter(|name| !ids.contains(*name));
+        model.aliases.extend(free.map(str::to_owned));
     }
 }
 
@@ -88,16 +98,15 @@ fn list_models(route: &RouteConfig, loader: &mut UpstreamLoader) -> Result<Serve
 fn add_models(models: &mut Vec<ModelConfig>, template: &RouteConfig, server: &Server) {
     for listed in &server.models {
         let id = listed.id.trim().to_lowercase();
-        let context_length = listed.context_length.unwrap_or(match server.engine {
-            Engine::Ollama => CONTEXT_LENGTH_OLLAMA,
-            _ => CONTEXT_LENGTH_UNKNOWN,
-        });
+        // Ollama's own figure is followed while the gateway runs.
+        let is_ollama = server.engine == Engine::Ollama;
+        let reported = listed.context_length.filter(|_| !is_ollama);
+        let context_length = reported.unwrap_or(CONTEXT_LENGTH_UNKNOWN);
         info!(
             model = id,
             route = template.name,
             engine = server.engine.as_str(),
-            context_length,
-            context_length_is_assumed = listed.context_length.is_none(),
+            context_length = listed.context_length,
             "found a model"
         );
         let route = RouteConfig {

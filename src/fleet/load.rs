@@ -20,7 +20,7 @@ use super::registry::Fleet;
 use super::remote::{Discovered, RemoteEngine};
 use super::upstream::{Trust, Upstream};
 use crate::catalog::SearchService;
-use crate::config::{Config, ModelConfig, RouteConfig, SearchBackend};
+use crate::config::{Config, ModelConfig, ProxySetting, RouteConfig, SearchBackend};
 use crate::engine::TemplateFamily;
 use crate::net;
 use crate::search::Backend;
@@ -75,7 +75,7 @@ impl LoadedConfig {
             let (route, done) = (route.clone(), done.clone());
             thread::spawn(move || {
                 // The route's next poll tries again, and reports what is wrong.
-                route.remote.upstream.endpoint.resolve().ok();
+                route.remote.resolve().ok();
                 route.remote.detect(&route.config).ok();
                 drop(done);
             });
@@ -222,7 +222,13 @@ impl UpstreamLoader {
 fn headers(route: &RouteConfig) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     if let Some(key) = &route.api_key {
-        headers.insert(AUTHORIZATION, format!("Bearer {}", key.read()?).parse()?);
+        match route
+            .presumed_engine()
+            .and_then(|it| it.dialect().key_header)
+        {
+            Some(name) => headers.insert(name, key.read()?.parse()?),
+            None => headers.insert(AUTHORIZATION, format!("Bearer {}", key.read()?).parse()?),
+        };
     }
     for (name, value) in &route.headers {
         let value = value.read().with_context(|| format!("header `{name}`"))?;
@@ -250,6 +256,11 @@ fn search(config: &Config) -> Result<Option<SearchService>> {
     let backend = match &search.backend {
         SearchBackend::Searxng { url } => Backend::searxng(url),
         SearchBackend::Brave { url, api_key } => Backend::brave(url.as_ref(), &api_key.read()?),
+    };
+    let rule = ProxySetting::default().rule(backend.url())?;
+    let backend = match rule.proxy_for(backend.url()) {
+        Some(proxy) => backend.with_proxy(&proxy)?,
+        None => backend,
     };
     Ok(Some(SearchService {
         backend: Arc::new(backend),

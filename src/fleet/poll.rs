@@ -89,8 +89,12 @@ impl RoutePoll<'_> {
         let (now, dialect) = (Instant::now(), self.route.profile().target().dialect);
         if now >= self.schedule.resolve_at {
             self.schedule.resolve_at = now + DNS_INTERVAL;
-            if let Err(error) = self.route.remote.upstream.endpoint.resolve() {
-                debug!(route = self.route.config.name, %error, "cannot look up the route's host");
+            match self.route.remote.resolve() {
+                Ok(true) => self.fleet.refresh(self.route.id()),
+                Ok(false) => {}
+                Err(error) => {
+                    debug!(route = self.route.config.name, %error, "cannot look up the route's host")
+                }
             }
         }
         let was_up = self.route.remote.discovered().outage.is_none();
@@ -107,6 +111,9 @@ impl RoutePoll<'_> {
                 return POLL_BUSY;
             }
         }
+        if self.route.remote.follow_ollama(&self.route.config) {
+            self.fleet.refresh(self.route.id());
+        }
         if !self.route.config.drain {
             self.advance_probing();
         }
@@ -115,7 +122,7 @@ impl RoutePoll<'_> {
 
     fn check_health(&mut self, dialect: &Dialect) -> bool {
         let (id, remote) = (self.route.id(), &self.route.remote);
-        let outage = remote.check_health(dialect).err();
+        let outage = (remote.check_health(dialect).err()).or_else(|| self.missing_model());
         let former = std::mem::replace(&mut remote.discovered().outage, outage.clone());
         let learner = &mut self.fleet.registry().learner;
         match &outage {
@@ -146,6 +153,14 @@ impl RoutePoll<'_> {
             _ => {}
         }
         outage.is_none()
+    }
+
+    /// An Ollama that lacks the route's model is as good as down, until the model is pulled.
+    fn missing_model(&self) -> Option<PollError> {
+        let remote = &self.route.remote;
+        let is_missing = remote.discovered().lacks_model
+            && remote.detect(&self.route.config) == Err(PollError::NoModel);
+        is_missing.then_some(PollError::NoModel)
     }
 
     fn read_load(&mut self, dialect: &Dialect) -> bool {

@@ -6,6 +6,7 @@ use super::verdict::{RouteVerification, VerificationState};
 use crate::canonical::Abilities;
 use crate::config::{ModelConfig, RouteConfig};
 use crate::engine::{Dialect, Engine, Target, detect};
+use crate::net::has_private_host;
 use crate::routing::RouteSpec;
 
 /// These limits apply where the operator declares an ability that the table does not list.
@@ -47,7 +48,16 @@ impl Profile<'_> {
         if let Some(server) = self.discovered.server.as_ref().filter(|_| self.route.probe) {
             server.apply(&mut dialect);
         }
-        let mut target = self.model.family.target(&self.route.model, dialect);
+        dialect.truncates_silently |=
+            (self.discovered.server.as_ref()).is_some_and(|it| it.truncates);
+        if let Some(signatures) = &mut dialect.signatures {
+            signatures.clone_from(&self.discovered.signatures);
+        }
+        let request_name = self.listing().and_then(|it| it.request_name.as_ref());
+        let mut target = self
+            .model
+            .family
+            .target(request_name.unwrap_or(&self.route.model), dialect);
         let server = self.discovered.server.as_ref();
         if let Some(template) = server.and_then(|it| it.template.as_ref()) {
             template.apply(&mut target);
@@ -63,6 +73,9 @@ impl Profile<'_> {
             record.finding.remedy.apply(&mut target);
         }
         target.trace_evidence = self.discovered.trace_evidence.clone();
+        if let Some(model) = &self.discovered.ollama {
+            model.apply(&mut target.dialect);
+        }
         target.dialect = self.with_overrides(target.dialect);
         target
     }
@@ -76,7 +89,15 @@ impl Profile<'_> {
                 dialect.abilities -= dependent;
             }
         }
-        dialect.retains_data = route.retains_data.unwrap_or(dialect.retains_data);
+        let is_private = self.discovered.is_private || has_private_host(route.url.url());
+        dialect.retains_data = (route.retains_data).unwrap_or(dialect.retains_data || !is_private);
+        dialect.output_tokens_max = route.max_output_tokens;
+        dialect.extra_body.extend(&route.extra_body);
+        let passed = self.model.passed_fields();
+        for (name, ability) in passed.filter(|(name, _)| route.pass_through.contains(name)) {
+            dialect.abilities |= ability;
+            dialect.pass_through.push((name.clone(), ability));
+        }
         if route.supported.contains(Abilities::CHOICES) && dialect.choices_max < 2 {
             dialect.choices_max = DECLARED_CHOICES_MAX;
         }
@@ -88,20 +109,21 @@ impl Profile<'_> {
 
     /// The route's model in the engine's own list.
     pub fn listing(&self) -> Option<&detect::ListedModel> {
-        let server = self.discovered.server.as_ref()?;
-        match server.models.as_slice() {
-            // llama.cpp answers to any name.
-            [only] if server.engine == Engine::LlamaCpp => Some(only),
-            models => models.iter().find(|listed| {
-                let untagged = listed.id.strip_suffix(":latest");
-                listed.id == self.route.model || untagged == Some(&self.route.model)
-            }),
-        }
+        self.discovered.server.as_ref()?.listing(&self.route.model)
     }
 
     pub fn context_length(&self) -> u32 {
-        let reported = self.listing().and_then(|listed| listed.context_length);
-        let own = self.route.context_length.or(reported);
+        let own = match &self.discovered.ollama {
+            // Ollama cuts a prompt to its own length, whatever the operator has said.
+            Some(model) => {
+                let reported = model.context_length.or(model.context_length_max);
+                reported.into_iter().chain(self.route.context_length).min()
+            }
+            None => {
+                let reported = self.listing().and_then(|listed| listed.context_length);
+                self.route.context_length.or(reported)
+            }
+        };
         own.unwrap_or(u32::MAX).min(self.model.context_length)
     }
 
@@ -138,11 +160,13 @@ mod tests {
             engine: Engine::LlamaCpp,
             models: vec![detect::ListedModel {
                 id: "file.gguf".into(),
+                request_name: None,
                 context_length: Some(1024),
             }],
             slots: Some(1),
             images: None,
             tools: Some(false),
+            truncates: false,
             template: None,
         };
         let findings = Findings {
@@ -174,6 +198,20 @@ mod tests {
         let refuted = Abilities::FORCED_TOOL | Abilities::LOGPROBS | Abilities::CHOICES;
         assert!(!found.abilities.intersects(refuted));
         assert_eq!(found.context_length, 1024);
+    }
+
+    #[test]
+    fn a_route_on_a_public_host_retains_data_unless_the_operator_says_otherwise() {
+        let is_private = |url: &str, retains_data| {
+            let found = capability(|route| {
+                (route.url, route.retains_data) = (url.parse().unwrap(), retains_data);
+            });
+            found.abilities.contains(Abilities::ZERO_RETENTION)
+        };
+        assert!(!is_private("https://llm.example.com", None));
+        assert!(!is_private("http://192.0.2.1", None));
+        assert!(is_private("https://llm.example.com", Some(false)));
+        assert!(is_private("http://10.0.0.1", None));
     }
 
     #[test]

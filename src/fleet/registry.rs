@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 
 use super::handle::{ModelHandle, RouteHandle};
 use super::lock;
+use crate::canonical::Capability;
 use crate::catalog::{Catalog, Route, RouteSet, SearchService, ServedModel};
 use crate::routing::{Learner, Routable, RouteId};
 
@@ -170,11 +171,22 @@ impl Registry {
 
 fn served_model(model: &ModelHandle, routes: RouteSet) -> Arc<ServedModel> {
     let reasoning = |route: &Arc<Route>| route.target.reasoning.clone();
+    let capabilities: Vec<_> = routes.current().iter().map(|it| it.capability()).collect();
+    // An engine that refuses what is too long may hold more than it says. Others must be believed.
+    let most = |it: &Capability| {
+        if it.truncates {
+            it.context_length
+        } else {
+            u32::MAX
+        }
+    };
+    let longest = capabilities.iter().map(most).max().unwrap_or(u32::MAX);
     Arc::new(ServedModel {
         id: model.config.id.as_str().into(),
         aliases: model.config.aliases.clone(),
         added: model.added,
-        context_length: model.config.context_length,
+        context_length: model.config.context_length.min(longest),
+        may_truncate: capabilities.iter().any(|it| it.truncates),
         prices: model.config.prices,
         reasoning: routes.current().iter().find_map(reasoning),
         tool_stream: model.config.tool_stream,

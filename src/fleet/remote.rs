@@ -1,5 +1,6 @@
 //! The engine behind a route: the way to reach it, and what it has shown of itself.
 
+use std::io;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use crate::canonical::Fault;
 use crate::config::RouteConfig;
 use crate::engine::detect::{self, Path, Server};
 use crate::engine::probe::Findings;
-use crate::engine::{self, Dialect, Engine};
+use crate::engine::{self, CallSignatures, Dialect, Engine, OllamaModel};
 use crate::repair::TraceEvidence;
 use crate::routing::Load;
 
@@ -36,6 +37,13 @@ pub struct Discovered {
     pub findings: Option<Findings>,
     /// It is kept here so that all versions of the route share it.
     pub trace_evidence: TraceEvidence,
+    /// What Ollama says of the route's model.
+    pub ollama: Option<OllamaModel>,
+    /// Ollama has said that it does not have that model.
+    pub lacks_model: bool,
+    /// The host was last found on the operator's own network.
+    pub is_private: bool,
+    pub signatures: CallSignatures,
     /// Why the last health check failed, if it did.
     pub outage: Option<PollError>,
 }
@@ -53,6 +61,13 @@ impl RemoteEngine {
         lock(&self.discovered)
     }
 
+    /// Looks the host up. Gives whether it has moved to or from the operator's own network.
+    pub fn resolve(&self) -> io::Result<bool> {
+        self.upstream.endpoint.resolve()?;
+        let is_private = self.upstream.endpoint.is_private();
+        Ok(std::mem::replace(&mut self.discovered().is_private, is_private) != is_private)
+    }
+
     pub fn needs_detection(&self) -> bool {
         let discovered = self.discovered();
         discovered.server.is_none() || discovered.is_stale
@@ -66,23 +81,61 @@ impl RemoteEngine {
     /// Asks the engine what it is, unless the operator has said so and forbidden probes.
     pub fn detect(&self, route: &RouteConfig) -> Result<(), PollError> {
         let server = match route.engine {
-            Some(engine) if !route.probe => unknown_server(engine),
+            // These two change a request unseen, unless the gateway knows what they say of themselves.
+            Some(engine) if !route.probe && !matches!(engine, Engine::Ollama | Engine::Sglang) => {
+                Server::unknown(engine)
+            }
             engine => match detect_server(&self.upstream, engine) {
                 Ok(server) => server,
                 // A server need not list its models to serve them.
                 Err(PollError::Status(200 | 400 | 404 | 405 | 501)) => {
-                    unknown_server(route.presumed_engine().unwrap_or(Engine::Generic))
+                    Server::unknown(route.presumed_engine().unwrap_or(Engine::Generic))
                 }
                 // A key may be good for completions alone. The probes will tell.
                 Err(error) => match route.presumed_engine() {
-                    Some(engine) if error.is_absent_page() => unknown_server(engine),
+                    Some(engine) if error.is_absent_page() => Server::unknown(engine),
                     _ => return Err(error),
                 },
             },
         };
+        let ollama = match server.engine {
+            Engine::Ollama => self.ask_ollama(&server, &route.model),
+            _ => Ok(None),
+        };
         let mut discovered = self.discovered();
-        (discovered.server, discovered.is_stale) = (Some(server), false);
+        discovered.lacks_model = ollama == Err(PollError::NoModel);
+        let ollama = ollama?;
+        (discovered.server, discovered.ollama, discovered.is_stale) = (Some(server), ollama, false);
         Ok(())
+    }
+
+    /// `None` if a proxy hides Ollama's own API.
+    fn ask_ollama(&self, server: &Server, name: &str) -> Result<Option<OllamaModel>, PollError> {
+        let body = serde_json::json!({"model": name}).to_string();
+        let page =
+            (self.upstream).post(Path::Root("/api/show"), body.as_bytes(), DETECTION_WAIT_MAX);
+        let mut model = match page {
+            Ok(page) => OllamaModel::read(&String::from_utf8_lossy(&page)),
+            Err(PollError::Status(404)) if server.listing(name).is_none() => {
+                return Err(PollError::NoModel);
+            }
+            Err(error) if error.is_absent_page() => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let loaded = server.listing(name).and_then(|it| it.context_length);
+        model.context_length = loaded.or(model.context_length);
+        Ok(Some(model))
+    }
+
+    /// Ollama chooses a model's context length as it loads it. Gives whether that has changed.
+    pub fn follow_ollama(&self, route: &RouteConfig) -> bool {
+        let Some(mut model) = self.discovered().ollama.clone() else {
+            return false;
+        };
+        if let Ok(page) = self.upstream.get(Path::Root("/api/ps"), METRICS_WAIT_MAX) {
+            model.read_loaded(&route.model, &String::from_utf8_lossy(&page));
+        }
+        self.discovered().ollama.replace(model.clone()) != Some(model)
     }
 
     /// Any answer but a server error shows life, since a proxy may well hide the health page.
@@ -121,15 +174,4 @@ pub fn detect_server(upstream: &Upstream, engine: Option<Engine>) -> Result<Serv
         })
     });
     server.map_err(|_| last_error)
-}
-
-fn unknown_server(engine: Engine) -> Server {
-    Server {
-        engine,
-        models: Vec::new(),
-        slots: None,
-        images: None,
-        tools: None,
-        template: None,
-    }
 }

@@ -66,6 +66,8 @@ pub enum PollError {
     Slow,
     #[error("HTTP {0}; {advice}", advice = advice(*.0))]
     Status(u16),
+    #[error("Ollama does not have this model; run `ollama pull`, or correct the route's `model`")]
+    NoModel,
 }
 
 impl PollError {
@@ -112,6 +114,7 @@ impl From<&PollError> for Fault {
                 Self::Unreachable
             }
             PollError::Slow => Self::Silent,
+            PollError::NoModel => Self::Misconfigured { status: 404 },
             PollError::Status(status @ ..500) => Self::Misconfigured { status },
             PollError::Status(_) | PollError::Broken(_) => Self::Broken,
         }
@@ -150,7 +153,6 @@ impl Upstream {
     }
 
     /// Posts JSON that holds no client's text.
-    #[allow(dead_code)]
     pub fn post(&self, path: Path, json: &[u8], wait: Duration) -> Result<Vec<u8>, PollError> {
         let request = || {
             let mut body = Splice::default();

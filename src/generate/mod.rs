@@ -6,6 +6,7 @@
 mod attempt;
 mod check;
 mod choice;
+mod fit;
 mod json_guard;
 mod live_calls;
 mod prompt;
@@ -30,7 +31,7 @@ use crate::canonical::{
     Refusal, Request, RequestId, SearchOutcome, Tokens,
 };
 use crate::catalog::{Route, ServedModel};
-use crate::engine::{Delta, PromptUsage, ReportedUsage};
+use crate::engine::{CountError, Delta, PromptUsage, ReportedUsage};
 use crate::exchange::{
     AttemptId, AttemptStart, EventSink, ReplyReview, ResumeFrom, ResumeOptions, RoundEnd,
     RoundResult, Step, Work, WorkStatus,
@@ -41,6 +42,7 @@ use crate::repair::Piece;
 use crate::routing::Routable;
 use attempt::ChatAttempt;
 use check::RoundCheck;
+use fit::FitPlan;
 use live_calls::LiveRules;
 use search_rounds::SearchRounds;
 use set_aside::SetAside;
@@ -48,8 +50,6 @@ use task::{ChatTask, TaskOutput};
 use transcript::{Shown, Transcript};
 use usage::{CacheSource, RoundUsage, RunningPrompt};
 
-/// A prompt is near a limit if an estimate that is larger by one part in so many would reach it.
-const NEAR_LIMIT_SHARE: u32 = 4;
 /// So many keep-alives take three minutes. Claude Code gives up after five.
 const SILENCES_MAX: u8 = 12;
 
@@ -79,8 +79,8 @@ enum Stage {
     Unfunded,
     /// The searches that the last round asked for run now.
     Funded,
-    /// A route has been asked to count the prompt.
-    CountingPrompt,
+    /// This route has been asked to count the prompt, with this result so far.
+    CountingPrompt(Arc<Route>, Result<u32, CountError>),
     /// It holds the engine's figures, once the leading attempt has finished.
     Racing(ReportedUsage),
     Ended(Box<RoundCheck>),
@@ -113,42 +113,37 @@ impl Generate {
                 return Step::Run(Box::new(search.task(query)));
             }
             self.transcript.start_over(request.max_tokens);
-        } else if let Some(route) = self.route_to_count_prompt() {
-            self.stage = Stage::CountingPrompt;
-            return Step::Run(Box::new(ChatTask::CountPrompt(route, self.request.clone())));
         }
-        self.race()
-    }
-
-    /// A route that could serve the request and count its prompt, if an estimate is too rough to tell
-    /// whether the prompt fits there, or what cap it can be sent.
-    fn route_to_count_prompt(&self) -> Option<Arc<Route>> {
         let PromptSize::Estimated(estimate) = self.prompt else {
-            return None;
+            return self.race(false);
         };
-        let most = estimate.saturating_add(estimate / NEAR_LIMIT_SHARE);
-        let cap = self.request.max_tokens.unwrap_or(0);
-        let is_near_any = most.saturating_add(cap) >= self.model.routes.context_length_min();
-        if !is_near_any || self.request.images().next().is_some() {
-            return None;
+        match fit::plan(&self.model, &self.request, estimate, self.search.is_none()) {
+            FitPlan::Send { may_overflow } => self.race(may_overflow),
+            FitPlan::Count(route) => {
+                self.stage = Stage::CountingPrompt(route.clone(), Err(CountError::Failed));
+                Step::Run(Box::new(ChatTask::CountPrompt(route, self.request.clone())))
+            }
         }
-        let demand = self.request.demand(estimate);
-        let needs_count = |route: &&Arc<Route>| {
-            let (dialect, capability) = (&route.target.dialect, route.capability());
-            let cap = if dialect.clamps_cap { 0 } else { cap };
-            most.saturating_add(cap) >= capability.context_length
-                && dialect.tokenize.is_some()
-                && capability.lacks(&demand).is_empty()
-                && route.is_in_rotation()
-        };
-        let routes = self.model.routes.current();
-        let able: Vec<_> = routes.iter().filter(needs_count).collect();
-        fastrand::choice(able).cloned()
     }
 
-    fn race(&mut self) -> Step<ChatTask> {
+    fn race_after_count(
+        &mut self,
+        route: &Route,
+        count: Result<u32, CountError>,
+    ) -> Step<ChatTask> {
+        if let Ok(tokens) = count {
+            self.prompt = PromptSize::Counted(tokens);
+        }
+        match fit::after_count(&self.model, &self.request, self.prompt, route, count) {
+            Ok(may_overflow) => self.race(may_overflow),
+            Err(error) => Step::Refuse(Box::new(error)),
+        }
+    }
+
+    fn race(&mut self, may_overflow: bool) -> Step<ChatTask> {
         self.stage = Stage::Racing(ReportedUsage::default());
-        let demand = self.prompt.demand(&self.model, &self.request);
+        let mut demand = self.prompt.demand(&self.model, &self.request);
+        demand.may_overflow |= may_overflow;
         let prefix = self.model.routes.prefix(self.workspace, &self.request);
         Step::Race(demand, prefix)
     }
@@ -264,10 +259,7 @@ impl Work for Generate {
                 Step::Fund(self.round_size())
             }
             Stage::Funded => self.search_or_race(client),
-            Stage::CountingPrompt => match self.prompt.check_fit(&self.model, &self.request) {
-                Ok(()) => self.race(),
-                Err(too_long) => Step::Refuse(Box::new(too_long)),
-            },
+            Stage::CountingPrompt(route, count) => self.race_after_count(&route, count),
             Stage::Ended(check) if check.usage.needs_route_count() => {
                 let (unchecked, check) = (check.usage.unchecked_result(), Arc::from(check));
                 self.stage = Stage::CountingRound(Arc::clone(&check), unchecked);
@@ -292,8 +284,11 @@ impl Work for Generate {
                 (self.transcript, self.stage) = (transcript, Stage::Checked(result));
                 return;
             }
-            Some(TaskOutput::PromptCounted(tokens)) => {
-                return self.prompt = PromptSize::Counted(tokens);
+            Some(TaskOutput::PromptCounted(result)) => {
+                if let Stage::CountingPrompt(_, count) = &mut self.stage {
+                    *count = result;
+                }
+                return;
             }
             Some(TaskOutput::RoundCounted(counts)) => {
                 if let Stage::CountingRound(check, _) = &mut self.stage
@@ -316,6 +311,10 @@ impl Work for Generate {
     fn resume_options(&self) -> ResumeOptions {
         use ResumeFrom::{Answer, AnswerAfterTrace, Fresh};
         let mut options = self.transcript.resume_options();
+        // An engine would apply a grammar from its start again, and nothing could check the result.
+        if let ([Answer, others @ ..], Some(_)) = (options.points, self.request.constraint()) {
+            options.points = others;
+        }
         if (self.transcript.choices.first()).is_some_and(|it| !it.current_trace().is_empty()) {
             options.points = match options.points {
                 [Answer] => &[AnswerAfterTrace],
@@ -328,26 +327,16 @@ impl Work for Generate {
 
     fn attempt(&self, start: &AttemptStart) -> ChatAttempt {
         let (route, resume) = (&start.route, self.transcript.resume_text(start.from));
-        let prompt = match resume {
-            Some(_) => {
-                let resent = self.resume_options().resent_tokens(start.from);
-                PromptSize::Estimated(self.prompt.tokens().saturating_add(resent))
-            }
-            None => self.prompt,
-        };
-        let context_length = route.capability().context_length;
-        let room = context_length.saturating_sub(route.target.prompt_surplus);
-        // Engines refuse a cap of 0, or take it for none. The one token is cut when it comes.
-        let cap = self.transcript.cap_left(start.from).map(|cap| cap.max(1));
-        let cap = cap.filter(|_| start.sends_cap);
+        let resent = (resume.as_ref()).map(|_| self.resume_options().resent_tokens(start.from));
+        let cap_left = self.transcript.cap_left(start.from);
+        let cap = fit::cap(route, &self.request, self.prompt, resent, cap_left);
         let salt = route.target.dialect.cache_salt;
         let round_and_attempt = (self.request.messages.len() as u64) << 8 | u64::from(start.id.0);
         ChatAttempt {
             route: route.clone(),
             request: self.request.clone(),
             is_large: self.is_large,
-            max_tokens: cap
-                .and_then(|cap| prompt.fit_cap(cap, room, route.target.dialect.clamps_cap)),
+            max_tokens: cap.filter(|_| start.sends_cap),
             resume,
             cache_salt: salt.map(|_| self.model.routes.cache_salt(self.workspace)),
             call_id_seed: self.id.0 as u64 ^ round_and_attempt << 32,

@@ -7,7 +7,7 @@ use super::transcript::Transcript;
 use super::usage::ExactCounts;
 use crate::canonical::{Request, SearchOptions, SearchResult};
 use crate::catalog::Route;
-use crate::engine::{CountMoment, RemoteTokenizer};
+use crate::engine::{CountError, CountMoment, RemoteTokenizer};
 use crate::exchange::{RoundResult, Task, TaskCost};
 use crate::search::Backend;
 
@@ -22,7 +22,7 @@ pub enum ChatTask {
 
 #[expect(clippy::large_enum_variant, reason = "it is moved once, and not kept")]
 pub enum TaskOutput {
-    PromptCounted(u32),
+    PromptCounted(Result<u32, CountError>),
     RoundCounted(ExactCounts),
     Checked(Transcript, RoundResult),
     Found(Vec<SearchResult>),
@@ -50,8 +50,8 @@ impl Task for ChatTask {
                     &route.endpoint,
                     CountMoment::BeforeSending,
                 );
-                let tokens = remote.and_then(|remote| remote.count_prompt(&request));
-                tokens.map_or(TaskOutput::Failed, TaskOutput::PromptCounted)
+                let remote = remote.ok_or(CountError::Unsupported);
+                TaskOutput::PromptCounted(remote.and_then(|it| it.count_prompt(&request)))
             }
             Self::CountRound(check) => {
                 let counts = check.usage.count_by_route();

@@ -139,7 +139,7 @@ impl RoundUsage {
             RemoteTokenizer::new(&route.target, &route.endpoint, CountMoment::AfterSending)?;
         // Engines differ in whether they count images here.
         let has_images = self.request.images().next().is_some();
-        let prompt = || (!has_images).then(|| remote.count_prompt(&self.request))?;
+        let prompt = || (!has_images).then(|| remote.count_prompt(&self.request).ok())?;
         let prompt =
             || prompt().filter(|&it| prompt::could_have(&self.model, &self.request, 0, it));
         Some(self.count(prompt, |text| match &self.model.tokenizer {

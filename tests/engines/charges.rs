@@ -17,7 +17,7 @@ run_on! {
     cut_by_stop: vllm vllm_interval_4 sglang sglang_interval_4 llamacpp ollama;
     cut_by_stop_after_a_tool_turn: vllm sglang llamacpp ollama;
     cut_by_stop_after_a_trace: vllm vllm_interval_4 sglang sglang_interval_4;
-    cut_by_the_cap: vllm vllm_interval_4 sglang sglang_interval_4 llamacpp;
+    cut_by_the_cap: vllm vllm_interval_4 sglang sglang_interval_4 llamacpp ollama;
     cut_by_the_client: vllm vllm_interval_4 sglang sglang_interval_4 llamacpp ollama;
     cut_by_a_failover: vllm vllm_interval_4 sglang sglang_interval_4 llamacpp ollama;
 }

@@ -44,6 +44,7 @@ pub const SGLANG: RealEngine = RealEngine {
 pub const LLAMA_CPP: RealEngine = RealEngine {
     name: "llamacpp",
     repetition_field: "repeat_penalty",
+    lacks: &["regex"],
     forces_text: false,
     has_running_usage: false,
     ..VLLM
@@ -56,7 +57,7 @@ pub const OLLAMA: RealEngine = RealEngine {
         r#"{"reasoning_effort": "none"}"#,
         r#"{"reasoning_effort": "high"}"#,
     ],
-    lacks: &["logit_bias", "n"],
+    lacks: &["grammar", "regex", "logit_bias", "n"],
     ignores: &["min_p", "repetition_penalty", "top_k"],
     reports_cached_tokens: false,
     ..LLAMA_CPP

@@ -17,7 +17,9 @@ macro_rules! run_on {
 }
 
 mod charges;
+mod context;
 mod engine;
+mod extensions;
 mod failover;
 mod messages;
 mod parameters;

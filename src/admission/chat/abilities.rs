@@ -1,6 +1,11 @@
 //! Whether any of a model's routes can do what a request asks.
 
-use crate::canonical::{Abilities, Error, ErrorCode, Request, ToolChoice};
+use std::borrow::Cow;
+
+use super::extensions;
+use crate::canonical::{
+    Abilities, Effort, Error, ErrorCode, InertFields, Request, Sampling, ToolChoice,
+};
 use crate::catalog::ServedModel;
 use crate::routing::Unmet;
 
@@ -21,7 +26,21 @@ pub fn screen(model: &ServedModel, request: &mut Request, can_search: bool) -> R
     if lacks(Abilities::SEED) && sampling.seed.take().is_some() {
         inert.add("seed");
     }
+    let thinks =
+        (model.reasoning.as_ref()).is_some_and(|it| it.effort(request.thinking) != Effort::None);
+    if thinks {
+        screen_for_trace(sampling, inert, abilities);
+    }
+    if let Some(own) = &mut request.extensions {
+        extensions::screen(model, own, inert).map_err(|field| unsupported(model, field.into()))?;
+    }
     if let Some(search) = request.search.take_if(|_| !can_search) {
+        if search.forced {
+            let message = "`tool_choice` forces a web search, which this gateway does not have.";
+            return Err(
+                Error::new(ErrorCode::UnsupportedParameter, message).with_param("tool_choice")
+            );
+        }
         inert.add(search.field);
     }
     request
@@ -32,12 +51,32 @@ pub fn screen(model: &ServedModel, request: &mut Request, can_search: bool) -> R
     if let Some(search) = &request.search {
         demand.abilities |= Abilities::TOOLS;
         if lacks(Abilities::TOOLS) && request.tools.is_empty() {
-            return Err(unsupported(model, search.field));
+            return Err(unsupported(model, search.field.into()));
         }
     }
     match model.routes.check(&demand) {
         Err(Unmet::Abilities(lacking)) => Err(refusal(model, request, lacking)),
         Ok(()) | Err(Unmet::Context { .. }) => Ok(()),
+    }
+}
+
+/// Some providers ignore or refuse these settings while the model thinks.
+fn screen_for_trace(sampling: &mut Sampling, inert: &mut InertFields, abilities: Abilities) {
+    for (name, setting, neutral) in [
+        ("temperature", &mut sampling.temperature, 1.0),
+        ("top_p", &mut sampling.top_p, 1.0),
+        ("frequency_penalty", &mut sampling.frequency_penalty, 0.0),
+        ("presence_penalty", &mut sampling.presence_penalty, 0.0),
+    ] {
+        if setting.is_none_or(|value| value == neutral) {
+            continue;
+        }
+        if abilities.contains(Abilities::SAMPLING_WHILE_THINKING) {
+            sampling.applies_to_trace = true;
+        } else {
+            *setting = None;
+            inert.add(name);
+        }
     }
 }
 
@@ -51,11 +90,11 @@ fn refusal(model: &ServedModel, request: &Request, lacking: Abilities) -> Error 
             );
             Error::new(ErrorCode::UnsupportedParameter, message).with_param(field)
         }
-        _ => unsupported(model, lacking.parameter(request.names)),
+        _ => unsupported(model, request.parameter(lacking)),
     }
 }
 
-fn unsupported(model: &ServedModel, parameter: &'static str) -> Error {
+fn unsupported(model: &ServedModel, parameter: Cow<'static, str>) -> Error {
     let message = format!(
         "Model {} does not support `{parameter}` as it is used here. Remove it, or choose a model \
          whose `supported_parameters` in /v1/models has it.",

@@ -1,6 +1,7 @@
 //! The admission of a request to generate text.
 
 mod abilities;
+mod extensions;
 mod images;
 mod notes;
 mod prompt_size;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use prompt_size::ESTIMATE_PER_COUNT_MAX;
 pub use prompt_size::{PromptSize, too_long};
 
 use super::kind::{Estimate, RequestKind, Reserve};
@@ -26,9 +28,6 @@ const CHOICE_BYTES: usize = 2048;
 pub(super) const COUNT_BYTES_PER_BYTE: usize = 8;
 /// A hedge is written while the first attempt may still be being sent.
 const LIVE_ATTEMPTS_MAX: usize = 2;
-/// The hold that precedes a count is for the estimate divided by this. The count may come out far
-/// below the estimate, and a request must not be refused for money that it does not need.
-const ESTIMATE_PER_COUNT_MAX: u32 = 8;
 
 pub struct ChatRequest {
     request: Request,
@@ -86,6 +85,7 @@ impl RequestKind for ChatRequest {
         let (request, prompt_tokens) = (&self.request, self.prompt.tokens());
         self.prompt = self.prompt.judged_by_length(model, request);
         let counts = self.prompt.needs_count(model);
+        // A request must not be refused for money that its count will show it not to need.
         let (least, counted_bytes) = match counts {
             true => (
                 PromptSize::Counted(prompt_tokens / ESTIMATE_PER_COUNT_MAX),
@@ -110,8 +110,8 @@ impl RequestKind for ChatRequest {
     fn measure(&mut self, model: &ServedModel) -> Result<(), Error> {
         repair::check_schemas(&self.request)?;
         self.prompt = self.prompt.counted(model, &self.request)?;
-        if self.request.images().next().is_some() {
-            // The count leaves out images.
+        if self.request.images().next().is_some() || self.request.passed_bytes() > 0 {
+            // The count leaves out images, and whatever the engine makes of passed fields.
             self.prompt = PromptSize::Estimated(self.prompt.tokens());
         }
         Ok(())

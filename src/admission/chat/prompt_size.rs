@@ -1,11 +1,15 @@
 //! A prompt's size in tokens, and what follows from how well it is known.
 
+use std::sync::Arc;
+
 use crate::billing::RoundSize;
 use crate::canonical::{Demand, Error, ErrorCode, Money, Overflow, Request};
-use crate::catalog::ServedModel;
+use crate::catalog::{Route, ServedModel};
 use crate::routing::Unmet;
 use crate::{engine, tokens};
 
+/// A prompt is taken to have at least its estimate divided by this.
+pub(super) const ESTIMATE_PER_COUNT_MAX: u32 = 8;
 /// An estimate is a token for three bytes, and text such as digits can take one for each byte.
 const UNDERCOUNT_PER_TOKEN_MAX: u32 = 2;
 /// What a chat template may add to a prompt that has only been estimated.
@@ -112,7 +116,17 @@ impl PromptSize {
             Self::Estimated(_) => Self::count(model, request).map_or(self, Self::Counted),
             Self::Counted(_) | Self::Fits { .. } => return Ok(self),
         };
-        size.check_fit(model, request).map(|()| size)
+        match size.check_fit(model, request) {
+            Err(_) if size.awaits_route_count(model) => Ok(size),
+            fit => fit.map(|()| size),
+        }
+    }
+
+    /// Whether a route will be asked about a prompt that seems too long, before it is refused.
+    fn awaits_route_count(self, model: &ServedModel) -> bool {
+        let can_count = |route: &Arc<Route>| route.target.dialect.tokenize.is_some();
+        matches!(self, Self::Estimated(it) if it / ESTIMATE_PER_COUNT_MAX < model.context_length)
+            && model.routes.current().iter().any(can_count)
     }
 
     /// Refuses a prompt that is too long for every route.

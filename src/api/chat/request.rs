@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::api::refusal::{DecodeError, Refuse};
 use crate::api::shared::history::{self, History};
-use crate::api::shared::{content, options, search, tools};
+use crate::api::shared::{constraint, content, options, passed_fields, search, tools};
 use crate::canonical::{
     Conventions, FieldNames, InertFields, Message, OutputFormat, Request, Role, SearchOptions,
     Tool, ToolCall,
@@ -44,6 +44,8 @@ pub fn read(body: Object) -> Result<Request, DecodeError> {
     let format = body.optional("response_format", options::output_format)?;
     request.format = format.unwrap_or(OutputFormat::Text);
 
+    constraint::read(body, &mut request)?;
+    passed_fields::read_known(body, &mut request)?;
     request.tools = tools(body)?;
     // OpenAI's SDKs parse a strict tool's arguments as soon as the next call begins.
     let has_strict_tool = request.tools.iter().any(|tool| tool.strict);

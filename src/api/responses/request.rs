@@ -3,7 +3,7 @@
 use super::declared_tools::{ClientTools, DeclaredTools};
 use super::{echo, input};
 use crate::api::refusal::{DecodeError, Refuse};
-use crate::api::shared::{options, tools};
+use crate::api::shared::{constraint, options, passed_fields, tools};
 use crate::canonical::{ErrorCode, FieldNames, Request};
 use crate::json::{Object, Value};
 
@@ -68,6 +68,8 @@ pub fn read(body: Object) -> Result<(Request, ReplySettings), DecodeError> {
     }
 
     request.max_tokens = body.optional("max_output_tokens", Value::limit)?;
+    constraint::read(body, &mut request)?;
+    passed_fields::read_known(body, &mut request)?;
     if body
         .peek("truncation")
         .is_some_and(|mode| mode.bytes() == br#""disabled""#)

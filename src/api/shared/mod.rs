@@ -1,8 +1,10 @@
 //! The parts of a request that mean the same in every API.
 
+pub mod constraint;
 pub mod content;
 pub mod history;
 pub mod options;
+pub mod passed_fields;
 pub mod search;
 pub mod thinking;
 pub mod tools;

@@ -68,6 +68,7 @@ fn sampling(body: Object) -> Result<Sampling, DecodeError> {
         presence_penalty: unless(0.0, number("presence_penalty", -2.0, 2.0)?),
         seed: body.optional("seed", |field| field.integer(i64::MIN..=i64::MAX))?,
         logit_bias: body.optional("logit_bias", logit_bias)?.flatten(),
+        applies_to_trace: false,
     })
 }
 

@@ -1,5 +1,6 @@
 //! Everything that differs between upstreams, as data.
 
+mod extra_body;
 mod history;
 mod overrides;
 mod table;
@@ -9,8 +10,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::canonical::{Abilities, Capability, Effort, TurnRules};
+use super::signatures::CallSignatures;
+use crate::canonical::{Abilities, Capability, Effort, Request, TurnRules};
 
+pub use extra_body::{ExtraBody, check_field_name};
 pub use history::{CallIdForm, PrefillTrace};
 pub use overrides::Overrides;
 
@@ -29,10 +32,13 @@ pub enum Engine {
     DeepInfra,
     Mistral,
     OpenRouter,
+    OpenAi,
+    Azure,
+    Gemini,
 }
 
 impl Engine {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::Vllm,
         Self::Sglang,
         Self::LlamaCpp,
@@ -45,6 +51,9 @@ impl Engine {
         Self::DeepInfra,
         Self::Mistral,
         Self::OpenRouter,
+        Self::OpenAi,
+        Self::Azure,
+        Self::Gemini,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -61,6 +70,9 @@ impl Engine {
             Self::DeepInfra => "deepinfra",
             Self::Mistral => "mistral",
             Self::OpenRouter => "openrouter",
+            Self::OpenAi => "openai",
+            Self::Azure => "azure",
+            Self::Gemini => "gemini",
         }
     }
 
@@ -112,6 +124,14 @@ pub struct Dialect {
     pub retains_data: bool,
     /// The engine drops old messages from an oversized prompt instead of refusing it.
     pub truncates_silently: bool,
+    /// The engine has not yet said how long its context is, so it may be shorter than it is taken to be.
+    pub context_is_assumed: bool,
+    /// The size of the text that the engine says it adds to every prompt.
+    pub added_prompt_bytes: u32,
+    /// The engine loads a model for the request that asks for it, and stops if that request hangs up.
+    pub loads_on_demand: bool,
+    /// The header that takes the API key, if that is not a bearer token.
+    pub key_header: Option<&'static str>,
 
     /// This and `metrics_path` start at the server's root.
     pub health_path: Option<&'static str>,
@@ -123,6 +143,9 @@ pub struct Dialect {
     pub cap_field: CapField,
     /// The engine takes a cap that does not fit beside the prompt.
     pub clamps_cap: bool,
+    /// Given no cap, the engine stops far short of its context.
+    pub needs_cap: bool,
+    pub output_tokens_max: Option<u32>,
     pub seed_field: &'static str,
     /// The engine takes only 32-bit seeds, and reads -1 as "random".
     pub short_seeds: bool,
@@ -139,6 +162,14 @@ pub struct Dialect {
     pub named_tool_choice: bool,
     /// The engine has no tool parser and refuses `auto`, but shows the model its tools under `none`.
     pub calls_as_text: bool,
+    /// The engine is told of `parallel_tool_calls`, which the gateway enforces either way.
+    pub send_parallel_tool_calls: bool,
+    pub constraint_form: ConstraintForm,
+    /// The clients' fields that the operator has listed, each with the ability that stands for it.
+    pub pass_through: Vec<(String, Abilities)>,
+    pub extra_body: ExtraBody,
+    /// It is set if the engine refuses a replayed call that lacks its signature.
+    pub signatures: Option<CallSignatures>,
     /// The engine enforces only schemas, so `json_object` is sent as the schema of any object.
     pub json_object_as_schema: bool,
     /// What turns a schema into a grammar, where that is known.
@@ -185,6 +216,11 @@ pub struct Dialect {
 }
 
 impl Dialect {
+    /// The engine refuses several greedy choices, so they are sampled from the likeliest token alone.
+    pub(super) fn needs_top_k_for_greedy(&self, request: &Request) -> bool {
+        request.choices > 1 && request.sampling.temperature == Some(0.0) && !self.greedy_choices
+    }
+
     pub fn turn_rules(&self) -> TurnRules {
         TurnRules {
             late_system: self.late_system,
@@ -239,6 +275,17 @@ pub enum GrammarEngine {
     /// llguidance takes over a schema that xgrammar cannot enforce.
     XGrammarOrGuidance,
     LlamaCpp,
+}
+
+/// Where a request has a regular expression or a grammar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConstraintForm {
+    /// `regex` or `grammar`.
+    Grammar,
+    /// `regex` or `ebnf`.
+    Ebnf,
+    /// `regex` or `grammar`, inside `structured_outputs`.
+    StructuredOutputs,
 }
 
 /// How a request asks for token counts in every chunk. Each choice has its own count of output.

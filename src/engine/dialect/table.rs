@@ -1,16 +1,20 @@
 //! The dialect of each engine and hosted provider. `docs/engines.md` says how each was learned.
 
+use serde_json::json;
+
 use super::{
-    CallIdForm, CapField, Continuation, Dialect, Engine, Gauges, GrammarEngine, PrefillTrace,
-    ReasoningField, RunningUsage, ThinkingSwitch, TokenizeApi,
+    CallIdForm, CapField, ConstraintForm, Continuation, Dialect, Engine, ExtraBody, Gauges,
+    GrammarEngine, PrefillTrace, ReasoningField, RunningUsage, ThinkingSwitch, TokenizeApi,
 };
 use crate::canonical::{Abilities as A, Effort};
+use crate::engine::signatures::CallSignatures;
 
 /// A route is taken to have no limit unless it is known to.
 const NO_LIMITS: A = A::MANY_TOOLS.union(A::LARGE_TOP_K);
 const BASICS: A = NO_LIMITS
     .union(A::TEMPERATURE)
     .union(A::TOP_P)
+    .union(A::SAMPLING_WHILE_THINKING)
     .union(A::TOOLS);
 const PENALTIES: A = A::FREQUENCY_PENALTY.union(A::PRESENCE_PENALTY);
 const OPEN_SAMPLERS: A = A::TOP_K.union(A::MIN_P).union(A::REPETITION_PENALTY);
@@ -30,6 +34,13 @@ const EVERY_PARAMETER: A = COMMON
     .union(A::LOGIT_BIAS)
     .union(A::CHOICES)
     .union(A::IMAGES);
+/// What vLLM, SGLang and llama.cpp all take beyond OpenAI's API.
+const COMMON_EXTENSIONS: A = A::IGNORE_EOS.union(A::TEMPLATE_VARIABLES).union(A::GRAMMAR);
+const EVERY_EXTENSION: A = COMMON_EXTENSIONS
+    .union(A::MIN_TOKENS)
+    .union(A::STOP_TOKEN_IDS)
+    .union(A::SPECIAL_TOKENS)
+    .union(A::REGEX);
 
 pub(super) fn row(engine: Engine) -> Dialect {
     let generic = generic(engine);
@@ -43,7 +54,7 @@ pub(super) fn row(engine: Engine) -> Dialect {
     match engine {
         Engine::Generic => generic,
         Engine::Vllm => Dialect {
-            abilities: EVERY_PARAMETER | A::CONTINUATION,
+            abilities: EVERY_PARAMETER | A::CONTINUATION | EVERY_EXTENSION,
             health_path: Some("/health"),
             metrics_path: Some("/metrics"),
             gauges: Some(Gauges {
@@ -61,10 +72,11 @@ pub(super) fn row(engine: Engine) -> Dialect {
             clamps_cap: true,
             running_usage: Some(RunningUsage::StreamOption),
             tokenize: Some(TokenizeApi::Messages),
+            constraint_form: ConstraintForm::StructuredOutputs,
             ..generic
         },
         Engine::Sglang => Dialect {
-            abilities: EVERY_PARAMETER | A::CONTINUATION,
+            abilities: EVERY_PARAMETER | A::CONTINUATION | EVERY_EXTENSION,
             // Its `/health` generates a token.
             health_path: Some("/ready"),
             metrics_path: Some("/metrics"),
@@ -82,10 +94,13 @@ pub(super) fn row(engine: Engine) -> Dialect {
             running_usage: Some(RunningUsage::StreamOption),
             tokenize: Some(TokenizeApi::Messages),
             trims_prefill: false,
+            constraint_form: ConstraintForm::Ebnf,
             ..generic
         },
         Engine::LlamaCpp => Dialect {
-            abilities: (EVERY_PARAMETER - A::LOGPROBS_WITH_TOOLS) | A::CONTINUATION,
+            abilities: (EVERY_PARAMETER - A::LOGPROBS_WITH_TOOLS)
+                | A::CONTINUATION
+                | COMMON_EXTENSIONS,
             // Its default number of slots.
             choices_max: 4,
             health_path: Some("/health"),
@@ -112,6 +127,7 @@ pub(super) fn row(engine: Engine) -> Dialect {
         Engine::Ollama => Dialect {
             abilities: (COMMON - A::FORCED_TOOL) | LOGPROBS | A::IMAGES | A::CONTINUATION,
             truncates_silently: true,
+            loads_on_demand: true,
             tokenize: Some(TokenizeApi::OneTokenReply),
             clamps_cap: true,
             health_path: Some("/"),
@@ -122,7 +138,8 @@ pub(super) fn row(engine: Engine) -> Dialect {
             ..generic
         },
         Engine::DeepSeek => Dialect {
-            abilities: BASICS | PENALTIES | LOGPROBS | A::FORCED_TOOL | A::JSON_OBJECT,
+            abilities: (BASICS | PENALTIES | LOGPROBS | A::FORCED_TOOL | A::JSON_OBJECT)
+                - A::SAMPLING_WHILE_THINKING,
             calls_need_reasoning: true,
             forcing_needs_thinking_off: true,
             thinking_switch: ThinkingSwitch::ThinkingType,
@@ -136,6 +153,10 @@ pub(super) fn row(engine: Engine) -> Dialect {
             reasoning_field: ReasoningField::Reasoning,
             thinking_switch: ThinkingSwitch::ReasoningEnabled,
             effort_max: Effort::High,
+            needs_cap: true,
+            // The added field has it lower a cap that does not fit.
+            clamps_cap: true,
+            extra_body: ExtraBody::of("context_length_exceeded_behavior", json!("truncate")),
             ..hosted
         },
         Engine::Fireworks => Dialect {
@@ -176,6 +197,26 @@ pub(super) fn row(engine: Engine) -> Dialect {
             abilities: COMMON | A::IMAGES,
             reasoning_field: ReasoningField::Reasoning,
             thinking_switch: ThinkingSwitch::ReasoningEffort,
+            // Without this a provider ignores the parameters that it lacks.
+            extra_body: ExtraBody::of("provider", json!({"require_parameters": true})),
+            // Few providers list it, so requiring it would leave none.
+            send_parallel_tool_calls: false,
+            ..hosted
+        },
+        Engine::OpenAi | Engine::Azure => Dialect {
+            abilities: EVERY_PARAMETER - OPEN_SAMPLERS - A::SAMPLING_WHILE_THINKING - A::MANY_TOOLS,
+            key_header: (engine == Engine::Azure).then_some("api-key"),
+            cap_field: CapField::MaxCompletionTokens,
+            // Some of its reasoning models refuse the field.
+            send_parallel_tool_calls: false,
+            reasoning_field: ReasoningField::Omitted,
+            ..hosted
+        },
+        Engine::Gemini => Dialect {
+            abilities: (COMMON - PENALTIES - A::SEED) | A::IMAGES,
+            send_parallel_tool_calls: false,
+            signatures: Some(CallSignatures::default()),
+            reasoning_field: ReasoningField::Omitted,
             ..hosted
         },
     }
@@ -189,12 +230,18 @@ fn generic(engine: Engine) -> Dialect {
         top_logprobs_max: 20,
         retains_data: false,
         truncates_silently: false,
+        context_is_assumed: false,
+        added_prompt_bytes: 0,
+        loads_on_demand: false,
+        key_header: None,
         health_path: None,
         metrics_path: None,
         gauges: None,
         cache_salt: None,
         cap_field: CapField::MaxTokens,
         clamps_cap: false,
+        needs_cap: false,
+        output_tokens_max: None,
         seed_field: "seed",
         short_seeds: false,
         repetition_field: "repetition_penalty",
@@ -204,6 +251,11 @@ fn generic(engine: Engine) -> Dialect {
         stream_options: true,
         send_stop: false,
         named_tool_choice: false,
+        send_parallel_tool_calls: true,
+        constraint_form: ConstraintForm::Grammar,
+        pass_through: Vec::new(),
+        extra_body: ExtraBody::default(),
+        signatures: None,
         calls_as_text: false,
         json_object_as_schema: false,
         grammar: None,

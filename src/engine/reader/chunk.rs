@@ -10,6 +10,7 @@ use super::usage::{ChunkFigures, ReportedUsage, UsageReader};
 use super::{ChunkTokens, Completion, Delta, fault};
 use crate::canonical::{ErrorReport, Fault, FinishReason};
 use crate::engine::prefill::PrefillPlan;
+use crate::engine::signatures::TurnSignature;
 use crate::engine::{Target, UpstreamRequest};
 use crate::json::{Escaped, LenientDocument, LenientValue, Text, is_valid};
 use crate::memory::prefetch;
@@ -38,6 +39,7 @@ pub(super) struct ChunkReader {
     /// If set, logprobs bypass the repairs, which would drop those of the trace.
     pub gives_every_logprob: bool,
     call_id_seed: u64,
+    signature: Option<Box<TurnSignature>>,
     pub error_report: Option<Box<ErrorReport>>,
 }
 
@@ -62,6 +64,7 @@ impl ChunkReader {
             top_logprobs: request.logprobs,
             gives_every_logprob: false,
             call_id_seed,
+            signature: target.dialect.signatures.as_ref().map(|it| it.begin_turn()),
             error_report: None,
         }
     }
@@ -151,8 +154,12 @@ impl ChunkReader {
                 &mut DeltaWriter::new(index, ChunkTokens::AtLeast(0), sink),
             )
         });
+        let choices: Vec<_> = endings.collect();
+        if let Some(signature) = self.signature.take() {
+            signature.keep_for(&choices[0].calls);
+        }
         Ok(Completion {
-            choices: endings.collect(),
+            choices,
             lacks_reason,
             usage: self.reported(),
         })
@@ -315,6 +322,9 @@ impl ChunkReader {
         let other_call_bytes = self.call_bytes - choice.call_bytes();
         for (position, call) in (0..).zip(calls.items()) {
             let [index, id, function] = call.pick(["index", "id", "function"]);
+            if let Some(signature) = &mut self.signature {
+                signature.read(call);
+            }
             // Each call of a whole message is complete, so its own `index` is ignored.
             let index = if is_piece {
                 index.raw().parse().ok()

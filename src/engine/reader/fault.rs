@@ -121,6 +121,8 @@ fn classify(
         // Groq says so of a request that is larger than the plan's tokens for a minute.
         413 if mentions(&["rate_limit_exceeded"]) => Fault::Busy { retry_after },
         403 if cause == Refusal::Moderation => Fault::Rejected(cause),
+        // OpenRouter has no provider that takes all of the request's parameters.
+        404 if mentions(&["no endpoints found that"]) => Fault::Rejected(cause),
         300..400 | 401..=405 | 407 | 410 | 412 => Fault::Misconfigured { status },
         408 | 409 | 421 | 424 | 425 | 499 => Fault::Broken,
         400..500 if mentions(&SETUP_PHRASES) => Fault::Misconfigured { status },

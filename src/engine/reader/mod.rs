@@ -148,3 +148,8 @@ impl Reader {
         sink(outcome.map_or_else(Delta::Failed, Delta::Finished));
     }
 }
+
+/// What a whole reply with an error status means.
+pub(super) fn fault_of_reply(status: u16, body: &[u8]) -> Fault {
+    fault::of_refusal(status, None, body).0
+}

@@ -3,7 +3,7 @@
 use crate::canonical::{Abilities, Refusal};
 
 /// The first row with a phrase that is in the error decides.
-const CAUSES: [(Refusal, &[&str]); 10] = [
+const CAUSES: [(Refusal, &[&str]); 11] = [
     (
         Refusal::Moderation,
         &[
@@ -17,6 +17,10 @@ const CAUSES: [(Refusal, &[&str]); 10] = [
     (
         Refusal::UnknownToken(Abilities::LOGIT_BIAS),
         &["in logit_bias contain", "logit_bias must has keys in"],
+    ),
+    (
+        Refusal::UnknownToken(Abilities::STOP_TOKEN_IDS),
+        &["in stop_token_ids contain"],
     ),
     (
         Refusal::UnreadableImage,

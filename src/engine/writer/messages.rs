@@ -126,8 +126,14 @@ impl HistoryWriter<'_> {
             }
             if !first.calls.is_empty() {
                 object.array("tool_calls", |calls| {
+                    let mut signatures = self.dialect.signatures.as_ref();
                     for call in &first.calls {
-                        ObjectWriter::write(calls.item(), |entry| self.call(entry, call));
+                        ObjectWriter::write(calls.item(), |entry| {
+                            self.call(entry, call);
+                            if let Some(signatures) = signatures.take() {
+                                signatures.write(entry, call);
+                            }
+                        });
                     }
                 });
             }

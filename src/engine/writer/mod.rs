@@ -1,6 +1,7 @@
 //! Splices the upstream request body. Only what is written here can reach an engine.
 
 mod call_ids;
+mod extensions;
 #[cfg(test)]
 mod family_tests;
 mod messages;
@@ -46,7 +47,7 @@ pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice 
             CapField::MaxCompletionTokens => "max_completion_tokens",
         };
         body.optional(cap_field, upstream.max_tokens);
-        write_sampling(body, dialect, request);
+        write_sampling(body, target, request);
         write_stop(body, target, request);
         if request.offers_tools() {
             write_tools(body, dialect, request);
@@ -56,7 +57,9 @@ pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice 
             write_format(body, dialect, &request.format);
         }
         write_thinking(body, target, plan.thinking);
+        write_template_variables(body, target, request, plan.thinking);
         write_continuation(body, dialect, &plan);
+        extensions::write_fields(body, dialect, upstream);
         if let Some(field) = dialect.cache_salt {
             body.optional(field, upstream.cache_salt);
         }
@@ -76,6 +79,7 @@ pub(super) fn write_prompt(target: &Target, request: &Request) -> Splice {
             write_tools(body, &target.dialect, request);
         }
         write_thinking(body, target, plan.thinking);
+        write_template_variables(body, target, request, plan.thinking);
         write_continuation(body, &target.dialect, &plan);
     });
     out
@@ -96,20 +100,29 @@ fn write_usage_options(body: &mut ObjectWriter<'_>, dialect: &Dialect) {
     }
 }
 
-fn write_sampling(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request) {
-    let sampling = &request.sampling;
+fn write_sampling(body: &mut ObjectWriter<'_>, target: &Target, request: &Request) {
+    let (sampling, dialect) = (&request.sampling, &target.dialect);
+    let thinks = || {
+        (target.reasoning.as_ref()).is_some_and(|it| it.effort(request.thinking) != Effort::None)
+    };
+    let is_adjustable = dialect
+        .abilities
+        .contains(Abilities::SAMPLING_WHILE_THINKING)
+        || !thinks();
     let is_greedy = sampling.temperature == Some(0.0);
-    let (temperature, top_k) = match is_greedy && request.choices > 1 && !dialect.greedy_choices {
-        // Sampling from the likeliest token alone is the same thing.
+    let (temperature, top_k) = match dialect.needs_top_k_for_greedy(request) {
         true => (Some(1.0), Some(1)),
         false => (sampling.temperature, sampling.top_k),
     };
     // These two can reach a route that lacks them: a value of 1 needs no ability, and probes
     // always set the temperature.
-    if dialect.abilities.contains(Abilities::TEMPERATURE) {
+    if is_adjustable && dialect.abilities.contains(Abilities::TEMPERATURE) {
         body.optional("temperature", temperature);
     }
-    if dialect.abilities.contains(Abilities::TOP_P) && (dialect.greedy_top_p || !is_greedy) {
+    if is_adjustable
+        && dialect.abilities.contains(Abilities::TOP_P)
+        && (dialect.greedy_top_p || !is_greedy)
+    {
         body.optional("top_p", sampling.top_p);
     }
     body.optional("top_k", top_k);
@@ -185,7 +198,7 @@ fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request
         }
         ToolChoice::Auto | ToolChoice::None => {}
     }
-    if !request.parallel_tool_calls {
+    if !request.parallel_tool_calls && dialect.send_parallel_tool_calls {
         body.value("parallel_tool_calls", false);
     }
 }
@@ -270,14 +283,7 @@ fn write_thinking(body: &mut ObjectWriter<'_>, target: &Target, thinking: Thinki
         (ThinkingSwitch::ReasoningEffort, _) => {
             body.object("reasoning", |object| object.value("effort", effort));
         }
-        (ThinkingSwitch::Template, _) => {
-            body.object("chat_template_kwargs", |variables| {
-                for (name, value) in template_switches(reasoning, thinking) {
-                    variables.value(name, value);
-                }
-            });
-            body.optional("reasoning_effort", level);
-        }
+        (ThinkingSwitch::Template, _) => body.optional("reasoning_effort", level),
         (ThinkingSwitch::ThinkingType, Some(on)) => {
             let kind = if on { "enabled" } else { "disabled" };
             body.object("thinking", |object| object.value("type", kind));
@@ -291,6 +297,19 @@ fn write_thinking(body: &mut ObjectWriter<'_>, target: &Target, thinking: Thinki
             body.optional("reasoning_effort", level);
         }
     }
+}
+
+fn write_template_variables(
+    body: &mut ObjectWriter<'_>,
+    target: &Target,
+    request: &Request,
+    thinking: Thinking,
+) {
+    let own = match target.dialect.thinking_switch {
+        ThinkingSwitch::Template => template_switches(target.reasoning.as_ref(), thinking),
+        _ => Vec::new(),
+    };
+    extensions::write_template_variables(body, &target.dialect, request, &own);
 }
 
 fn write_continuation(body: &mut ObjectWriter<'_>, dialect: &Dialect, plan: &PrefillPlan<'_>) {

@@ -115,7 +115,11 @@ impl<'a> Value<'a> {
     /// An object that is passed on as it was written, such as a schema.
     pub fn raw_object(self) -> Result<RawJson, JsonError> {
         self.expect(NodeKind::Object, "must be an object")?;
-        Ok(RawJson(self.document.body.slice(self.node().span())))
+        Ok(self.raw())
+    }
+
+    pub fn raw(self) -> RawJson {
+        RawJson(self.document.body.slice(self.node().span()))
     }
 
     /// The value's JSON as the text of a string.
@@ -257,6 +261,14 @@ impl<'a> Object<'a> {
             document.tape.nodes[key].read.set(true);
             (document.key(key), Value::at(document, key + 1))
         })
+    }
+
+    /// Looks at the fields that have not been read, without reading them.
+    pub fn unread(self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> {
+        let document = self.value.document;
+        let keys = document.tape.keys(self.value.index);
+        keys.filter(|&key| !document.tape.nodes[key].read.get())
+            .filter_map(move |key| Some((document.key(key), self.value_of(key)?)))
     }
 
     /// Leaves the object's unread fields unnamed, because it is named or skipped as a whole.

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::tool::{QUERY_CHARS_MAX, QUERY_WORDS_MAX};
 use crate::canonical::{SearchOptions, SearchResult};
-use crate::net::fetch;
+use crate::net::{Proxy, fetch};
 use first_items::FirstItems;
 
 const BRAVE_URL: &str = "https://api.search.brave.com";
@@ -49,8 +49,8 @@ pub enum SearchError {
     TimedOut,
     #[error("SearXNG refused the JSON format; add json to search.formats in its settings.yml")]
     JsonDisabled,
-    #[error("every engine that SearXNG asked has failed")]
-    EnginesFailed,
+    #[error("SearXNG found nothing, and {0} of the engines that it asked failed")]
+    EnginesFailed(usize),
     #[error("Brave refused the API key")]
     KeyRefused,
     #[error("the search back end's rate limit was reached; on SearXNG, turn off server.limiter")]
@@ -85,17 +85,20 @@ impl Backend {
     fn new(mut endpoint: Url, path: &str, provider: Provider) -> Self {
         let root = endpoint.path().trim_end_matches('/').trim_end_matches(path);
         endpoint.set_path(&format!("{root}{path}"));
-        // A redirect would take the query, and the key, to a server that the operator did not choose.
-        let config = fetch::config()
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .accept("application/json")
-            .timeout_global(Some(REPLY_WAIT_MAX));
         Self {
-            agent: config.build().new_agent(),
+            agent: agent(None),
             endpoint,
             provider,
         }
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.endpoint
+    }
+
+    pub fn with_proxy(self, proxy: &Proxy) -> Result<Self, ureq::Error> {
+        let agent = agent(Some(ureq::Proxy::new(proxy.url().as_str())?));
+        Ok(Self { agent, ..self })
     }
 
     /// This blocks until the back end answers or times out.
@@ -134,8 +137,9 @@ impl Backend {
             unresponsive_engines: Vec<IgnoredAny>,
         }
         // These prefixes are commands to SearXNG: a redirect, an engine, a language, a timeout.
+        // It also splits words at the control characters that are separators.
         let words = query
-            .split(' ')
+            .split(|c: char| c.is_whitespace() || c.is_control())
             .map(|word| word.trim_start_matches(['!', '?', ':', '<']));
         let query = words.collect::<Vec<_>>().join(" ");
         // A form keeps the query out of access logs.
@@ -146,7 +150,7 @@ impl Backend {
         }
         let page: Page = read(reply)?;
         if page.results.0.is_empty() && !page.unresponsive_engines.is_empty() {
-            return Err(SearchError::EnginesFailed);
+            return Err(SearchError::EnginesFailed(page.unresponsive_engines.len()));
         }
         Ok(page.results.0)
     }
@@ -184,6 +188,17 @@ impl Backend {
             .web
             .map_or_else(Vec::new, |web| web.results.0))
     }
+}
+
+fn agent(proxy: Option<ureq::Proxy>) -> ureq::Agent {
+    // A redirect would take the query, and the key, to a server that the operator did not choose.
+    let config = fetch::config()
+        .proxy(proxy)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .accept("application/json")
+        .timeout_global(Some(REPLY_WAIT_MAX));
+    config.build().new_agent()
 }
 
 /// Brave lists one reset time for each window, the shortest first.

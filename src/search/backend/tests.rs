@@ -50,7 +50,9 @@ fn searxng_gets_no_commands_and_gives_only_usable_results() {
         results_max: Some(2),
         ..Default::default()
     };
-    let sources = searxng(&server).search("!!g a&b=c :fr", &options).unwrap();
+    let sources = searxng(&server)
+        .search("!!g a&b=c\u{1f}:fr", &options)
+        .unwrap();
 
     assert_eq!(
         urls(&sources),
@@ -105,7 +107,7 @@ fn each_failure_is_told_apart() {
         searxng,
         "200 OK",
         r#"{"results":[],"unresponsive_engines":[["a","b"]]}"#,
-        Err(EnginesFailed),
+        Err(EnginesFailed(1)),
     );
     check(searxng, "200 OK", "<html>", Err(Malformed));
     check(searxng, "200 OK", &" ".repeat(5 << 20), Err(Malformed));

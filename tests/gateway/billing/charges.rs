@@ -462,7 +462,7 @@ fn llama_cpp_counts_a_cut_reply_as_it_counts_a_whole_one() {
     };
     let (decoded, _) = keln::api::decode(keln::api::Api::Chat, request.to_string().into()).unwrap();
     assert_eq!(
-        json!(remote().count_prompt(&decoded)),
+        json!(remote().count_prompt(&decoded).ok()),
         whole.ok()["usage"]["prompt_tokens"]
     );
     assert_eq!(remote().count_text("one two three"), Some(3));

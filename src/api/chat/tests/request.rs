@@ -47,6 +47,7 @@ fn every_parameter_is_read() {
         presence_penalty: Some(2.0),
         seed: Some(i64::MIN),
         logit_bias: Some(crate::json::RawJson(r#"{"7":-100}"#.into())),
+        applies_to_trace: false,
     };
     assert_eq!(request.sampling, sampling);
     assert!(request.stream && !request.parallel_tool_calls);
