@@ -1,19 +1,26 @@
 //! A model and its routes as the registry holds them.
 
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::Duration;
 
 use crossbeam::atomic::AtomicCell;
 
 use super::lock;
 use super::profile::Profile;
 use super::remote::RemoteEngine;
-use super::verdict::VerificationState;
+use super::verdict::{RouteVerification, VerificationState};
 use crate::canonical::Fault;
 use crate::config::{ModelConfig, RouteConfig};
-use crate::engine::probe;
+use crate::engine::Answer;
+use crate::engine::probe::{self, Findings};
 use crate::routing::RouteId;
 use crate::tokens::Tokenizer;
 use crate::verify::VerifySettings;
+
+/// The probes of a route's abilities wait this long in all for an engine that says it is full.
+const BUSY_WAIT_MAX: Duration = Duration::from_secs(10);
+const BUSY_PAUSE_MIN: Duration = Duration::from_millis(500);
 
 /// One version of a model. A reload makes a new one.
 pub struct ModelHandle {
@@ -32,6 +39,22 @@ impl ModelHandle {
     pub fn reference(&self) -> Option<&Arc<RouteHandle>> {
         let name = &self.config.reference()?.name;
         self.routes.iter().find(|route| route.config.name == *name)
+    }
+
+    /// Notes which failed routes have no other to serve in their place. Returns those for which
+    /// that has changed.
+    pub fn spare_last_routes(
+        &self,
+        is_up: impl Fn(&RouteHandle) -> bool,
+    ) -> Vec<&Arc<RouteHandle>> {
+        let has_failed = |route: &RouteHandle| route.verification(|it| it.has_failed());
+        let mut routes = self.routes.iter();
+        let has_server = routes.any(|it| !it.config.drain && !has_failed(it) && is_up(it));
+        let changed = self.routes.iter().filter(|route| {
+            let is_last = !has_server && has_failed(route);
+            std::mem::replace(&mut route.verification_state().is_last, is_last) != is_last
+        });
+        changed.collect()
     }
 }
 
@@ -65,6 +88,22 @@ impl RouteHandle {
         lock(&self.identity.verification)
     }
 
+    /// Reads the verification state under the route's settings. It is locked while `read` runs.
+    pub fn verification<T>(&self, read: impl FnOnce(RouteVerification<'_>) -> T) -> T {
+        read(RouteVerification {
+            model: &self.model,
+            route: &self.config,
+            state: &self.verification_state(),
+        })
+    }
+
+    /// Has the engine detected, probed and verified again.
+    pub fn request_probes(&self) {
+        self.remote.discovered().is_stale = true;
+        let probes = &mut self.verification_state().probes;
+        (probes.is_requested, probes.is_outdated) = (true, true);
+    }
+
     pub fn profile(&self) -> Profile<'_> {
         let discovered = self.remote.discovered().clone();
         Profile {
@@ -76,22 +115,48 @@ impl RouteHandle {
     }
 
     /// Tries the route's abilities afresh, and keeps the findings.
-    pub fn probe(&self) -> Result<(), Fault> {
+    pub fn probe(&self) -> Result<Findings, Fault> {
         let mut unproven = self.profile();
-        unproven.discovered.findings = None;
+        let former = unproven.discovered.findings.take();
         unproven.discovered.trace_evidence.forget();
-        // Once the engine has gone away, the other probes are skipped and no finding counts.
-        let mut present = Ok(());
-        let findings = probe::run(&unproven.target(), |target, request| {
+        // Once the engine has gone away or stays full, the other probes are skipped and no finding
+        // counts.
+        let (mut present, mut wait_left) = (Ok(()), BUSY_WAIT_MAX);
+        let mut findings = probe::run(&unproven.target(), |target, request| {
             present?;
-            let answer = self.remote.upstream.complete(target, request);
-            if let Err(gone @ (Fault::Unreachable | Fault::Silent)) = answer {
+            let answer = outwait_busy(&mut wait_left, || {
+                self.remote.upstream.complete(target, request)
+            });
+            if let Err(gone @ (Fault::Unreachable | Fault::Silent | Fault::Busy { .. })) = answer {
                 present = Err(gone);
             }
             answer
         })?;
         present?;
-        self.remote.discovered().findings = Some(findings);
-        Ok(())
+        let is_same_engine = !unproven.verification_state.probes.is_outdated;
+        if let Some(former) = former.filter(|_| is_same_engine || findings.is_disturbed) {
+            findings.fill_in(&former);
+        }
+        self.remote.discovered().findings = Some(findings.clone());
+        Ok(findings)
+    }
+}
+
+/// Sends again for as long as the engine says that it is full, and `wait_left` allows its pause.
+pub fn outwait_busy(
+    wait_left: &mut Duration,
+    send: impl Fn() -> Result<Answer, Fault>,
+) -> Result<Answer, Fault> {
+    loop {
+        let answer = send();
+        let Err(Fault::Busy { retry_after }) = answer else {
+            return answer;
+        };
+        let pause = retry_after.unwrap_or_default().max(BUSY_PAUSE_MIN);
+        let Some(left) = wait_left.checked_sub(pause) else {
+            return answer;
+        };
+        *wait_left = left;
+        thread::sleep(pause);
     }
 }

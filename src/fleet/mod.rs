@@ -9,6 +9,7 @@ mod identity;
 mod launch;
 mod load;
 mod poll;
+mod presence;
 mod profile;
 mod registry;
 mod remote;

@@ -12,9 +12,9 @@ use tracing::{debug, info, warn};
 use super::handle::RouteHandle;
 use super::lock;
 use super::registry::Fleet;
-use super::schedule::{PollSchedule, Probing};
-use super::trial;
+use super::schedule::{PollSchedule, ProbeRun, Probing};
 use super::upstream::PollError;
+use super::{presence, trial};
 use crate::config::ability_names;
 use crate::engine::{Dialect, Engine};
 
@@ -26,6 +26,7 @@ const POLL_IDLE: Duration = Duration::from_millis(2500);
 /// health page.
 const HEALTH_INTERVAL_MAX: Duration = Duration::from_secs(15);
 const METRICS_RETRY: Duration = Duration::from_secs(60);
+const LISTING_INTERVAL: Duration = Duration::from_secs(5);
 const DNS_INTERVAL: Duration = Duration::from_secs(30);
 /// This spreads out the routes that join together, and so bounds the threads that start at once.
 const POLLS_PER_TICK_MAX: usize = 32;
@@ -115,6 +116,10 @@ impl RoutePoll<'_> {
             self.fleet.refresh(self.route.id());
         }
         if !self.route.config.drain {
+            if now >= self.schedule.listing_at {
+                self.schedule.listing_at = now + LISTING_INTERVAL;
+                presence::check_listing(self.fleet, self.route);
+            }
             self.advance_probing();
         }
         if is_in_use { POLL_BUSY } else { POLL_IDLE }
@@ -124,6 +129,13 @@ impl RoutePoll<'_> {
         let (id, remote) = (self.route.id(), &self.route.remote);
         let outage = (remote.check_health(dialect).err()).or_else(|| self.missing_model());
         let former = std::mem::replace(&mut remote.discovered().outage, outage.clone());
+        let is_down = |outage: &Option<PollError>| !matches!(outage, None | Some(PollError::Slow));
+        if is_down(&outage) && !is_down(&former) {
+            presence::note_absence(self.fleet, self.route);
+        } else if is_down(&former) && !is_down(&outage) {
+            presence::note_return(self.fleet, self.route);
+            self.schedule.metrics_at = Instant::now();
+        }
         let learner = &mut self.fleet.registry().learner;
         match &outage {
             None => learner.observe_alive(Instant::now(), id),
@@ -139,17 +151,7 @@ impl RoutePoll<'_> {
                 let url = &remote.upstream.url;
                 warn!(model, route, %url, reason = error.to_string(), "health check failed");
             }
-            (Some(error), None) => {
-                info!(model, route, "the route answers again");
-                // The engine has been restarted, perhaps with other flags or as another engine.
-                if error != PollError::Slow {
-                    remote.discovered().is_stale = true;
-                    self.schedule.metrics_at = Instant::now();
-                    if !matches!(self.schedule.probing, Probing::Running { .. }) {
-                        self.schedule.probing = Probing::due(Instant::now());
-                    }
-                }
-            }
+            (Some(_), None) => info!(model, route, "the route answers again"),
             _ => {}
         }
         outage.is_none()
@@ -182,54 +184,87 @@ impl RoutePoll<'_> {
 
     fn advance_probing(&mut self) {
         let now = Instant::now();
-        self.schedule.probing = match std::mem::replace(&mut self.schedule.probing, Probing::Done) {
-            Probing::Due { at, back_off } if now >= at => {
-                let (fleet, id) = (self.fleet.clone(), self.route.id());
-                let run = move || {
-                    fleet
-                        .route(id)
-                        .is_none_or(|it| detect_and_probe(&fleet, &it))
-                };
-                match thread::Builder::new().name("keln-probe".into()).spawn(run) {
-                    Ok(succeeded) => Probing::Running {
-                        succeeded,
-                        back_off,
-                    },
-                    Err(_) => Probing::Due { at, back_off },
-                }
+        let mut probing = match std::mem::replace(&mut self.schedule.probing, Probing::Done) {
+            Probing::Running { run, back_off } if run.is_finished() => {
+                Probing::after(run.join().unwrap_or(ProbeRun::Failed), now, back_off)
             }
-            Probing::Running {
-                succeeded,
-                back_off,
-            } if succeeded.is_finished() => match succeeded.join() {
-                Ok(true) if !self.route.remote.discovered().is_stale => Probing::Done,
-                _ => Probing::retry(now, back_off),
-            },
             unchanged => unchanged,
         };
+        if !matches!(probing, Probing::Running { .. })
+            && std::mem::take(&mut self.route.verification_state().probes.is_requested)
+        {
+            probing = Probing::due(now);
+        }
+        if let Probing::Due { at, back_off } = probing
+            && now >= at
+        {
+            let (fleet, id) = (self.fleet.clone(), self.route.id());
+            let run = move || {
+                let Some(route) = fleet.route(id) else {
+                    return ProbeRun::Failed;
+                };
+                route.verification_state().probes.is_running = true;
+                let run = detect_and_probe(&fleet, &route);
+                route.verification_state().probes.is_running = false;
+                run
+            };
+            if let Ok(run) = thread::Builder::new().name("keln-probe".into()).spawn(run) {
+                probing = Probing::Running { run, back_off };
+            }
+        }
+        self.schedule.probing = probing;
     }
 }
 
-/// Returns whether it succeeded.
-fn detect_and_probe(fleet: &Fleet, handle: &RouteHandle) -> bool {
+fn detect_and_probe(fleet: &Fleet, handle: &RouteHandle) -> ProbeRun {
     let (model, route) = handle.names();
+    let discovered = handle.remote.discovered().clone();
+    handle.verification_state().probes.is_outdated |=
+        discovered.is_stale || discovered.findings.is_none();
     if handle.remote.needs_detection()
         && let Err(error) = handle.remote.detect(&handle.config)
     {
         let reason = error.to_string();
         warn!(model, route, reason, "cannot read the route's model list");
-        return false;
+        return ProbeRun::Failed;
+    }
+    if let Some(server) = handle.profile().discovered.server {
+        presence::note_listing(handle, &server);
     }
     fleet.refresh(handle.id());
-    if handle.config.probe {
-        if let Err(fault) = handle.probe() {
-            warn!(model, route, reason = fault.to_string(), "probes failed");
-            return false;
-        }
-        fleet.refresh(handle.id());
-        // The engine is new, or has been restarted and may hold other weights.
-        handle.verification_state().request_round(Instant::now());
+    if !handle.config.probe {
+        log_ready(handle);
+        return ProbeRun::Forbidden;
     }
+    let findings = match handle.probe() {
+        Ok(findings) => findings,
+        Err(fault) => {
+            warn!(model, route, reason = fault.to_string(), "probes failed");
+            return ProbeRun::Failed;
+        }
+    };
+    fleet.refresh(handle.id());
+    let is_comparable = handle.verification(|it| it.is_comparable());
+    let mut state = handle.verification_state();
+    state.probes.is_unsaved = true;
+    // The engine is new or has been restarted, unless that has happened again meanwhile.
+    if state.probes.is_outdated && !state.probes.is_requested {
+        state.probes.is_outdated = false;
+        if is_comparable {
+            state.request_round(Instant::now());
+        }
+        drop(state);
+        log_ready(handle);
+    }
+    match findings.is_conclusive() {
+        _ if findings.is_disturbed => ProbeRun::Disturbed,
+        true => ProbeRun::Conclusive,
+        false => ProbeRun::Inconclusive,
+    }
+}
+
+fn log_ready(handle: &RouteHandle) {
+    let (model, route) = handle.names();
     let profile = handle.profile();
     info!(
         model,
@@ -239,5 +274,4 @@ fn detect_and_probe(fleet: &Fleet, handle: &RouteHandle) -> bool {
         abilities = ability_names(profile.spec().capability.abilities).join(","),
         "route ready"
     );
-    true
 }

@@ -140,7 +140,7 @@ impl Profile<'_> {
             trials: self.route.probe,
             drained: self.route.drain,
             excluded: self.verification().exclusion(),
-            unchecked: false,
+            unchecked: self.verification().is_held(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::presence;
 use super::registry::Fleet;
 use crate::canonical::{Fault, FinishReason, Message, Request, Role};
 use crate::engine::{Answer, UpstreamRequest};
@@ -23,9 +24,17 @@ pub fn run(fleet: &Fleet, id: RouteId) {
         Err(Fault::Busy { .. }) if route.remote.is_down() => Err(Fault::Broken),
         answer => answer,
     };
-    let learner = &mut fleet.registry().learner;
-    let result = answer.and_then(|it| judge(&it, learner.expects_finish_reasons(id)));
-    learner.trial_ended(Instant::now(), id, result);
+    let expects_finish_reason = fleet.registry().learner.expects_finish_reasons(id);
+    let result = answer.and_then(|it| judge(&it, expects_finish_reason));
+    match result {
+        Ok(()) => presence::note_passed_trial(fleet, &route),
+        Err(Fault::Busy { .. } | Fault::Rejected(_) | Fault::ContextOverflow { .. }) => {}
+        Err(_) => presence::note_absence(fleet, &route),
+    }
+    fleet
+        .registry()
+        .learner
+        .trial_ended(Instant::now(), id, result);
 }
 
 fn judge(answer: &Answer, expects_finish_reason: bool) -> Result<(), Fault> {

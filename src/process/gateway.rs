@@ -167,8 +167,8 @@ impl Gateway {
 /// Gathers what the database and the engines know of a config's models and routes.
 pub fn prepare_to_serve(loaded: &mut LoadedConfig, store: &mut Store) -> Result<()> {
     loaded.date_models(store)?;
-    verification::load_verdicts(store, loaded)?;
     loaded.detect_new_routes();
+    verification::restore(store, loaded)?;
     Ok(())
 }
 

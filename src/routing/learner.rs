@@ -204,6 +204,11 @@ impl Learner {
         history.map_or(0, RouteHistory::take_invalid_outputs)
     }
 
+    pub fn is_ejected(&self, route: RouteId) -> bool {
+        let history = self.routes.get(&route);
+        history.is_some_and(|history| history.health.is_ejected())
+    }
+
     pub fn in_flight(&self, route: RouteId) -> u32 {
         let history = self.routes.get(&route);
         history.map_or(0, |history| history.core.counters.in_flight())

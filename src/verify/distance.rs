@@ -1,22 +1,27 @@
 //! How far apart two routes' answers are, and when that is enough to tell.
 //!
 //! Both methods give each token a distance from 0 to 1, up to the first token at which the answers
-//! differ, since after that they answer different questions. One sequential test serves both.
+//! differ, since after that they answer different questions. One sequential test serves both. The
+//! *standard* is the side that a route is measured against: another route, or its own past.
 
 use serde::{Deserialize, Serialize};
 
 use super::sample::{Position, Sample};
 
-/// A route may differ from the reference this many times as much as the reference from itself.
+/// A route may differ from the standard this many times as much as the standard from itself.
 const NOISE_FACTOR: f64 = 3.0;
 /// The evidence, in nats, that the true distance is over the limit, or under it.
 const EVIDENCE_TO_FAIL: f64 = 4.0;
 const EVIDENCE_TO_PASS: f64 = 3.0;
+/// A distance of at most half the limit needs no more evidence than this many answers.
+const PROMPTS_TO_PASS_EASILY: u32 = 3;
+/// A repetition penalty that probes cannot switch off moves greedy text less than this.
+const GREEDY_LIMIT_WITH_PENALTY: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
-    /// How far the logprobs of the reference's likeliest tokens have moved.
+    /// How far the logprobs of the standard's likeliest tokens have moved.
     Logprobs,
     /// Whether the same token was chosen.
     Greedy,
@@ -30,10 +35,11 @@ impl Method {
         }
     }
 
-    /// Another engine or an 8-bit cache stays under this, however steady the reference is.
-    fn limit_min(self) -> f64 {
+    /// Another engine or an 8-bit cache stays under this, however steady the standard is.
+    fn limit_min(self, may_penalize: bool) -> f64 {
         match self {
             Self::Logprobs => 0.15,
+            Self::Greedy if may_penalize => GREEDY_LIMIT_WITH_PENALTY,
             Self::Greedy => 0.06,
         }
     }
@@ -42,9 +48,9 @@ impl Method {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Comparison {
     pub method: Method,
-    /// The mean distance of a token between the route and the reference.
+    /// The mean distance of a token between the route and the standard.
     pub distance: f64,
-    /// The mean distance of a token between two answers of the reference.
+    /// The mean distance of a token between two answers of the standard.
     pub noise: f64,
     pub limit: f64,
     pub prompts: u32,
@@ -52,19 +58,23 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub(super) fn new(route: &DistanceTotals, reference: &DistanceTotals) -> Self {
+    pub(super) fn new(route: &DistanceTotals, noise: &DistanceTotals, may_penalize: bool) -> Self {
         let has_logprobs = route.prompts_with_logprobs * 2 > route.prompts;
         let (method, sum, noise) = if has_logprobs {
-            (Method::Logprobs, route.logprobs, reference.logprobs)
+            (Method::Logprobs, route.logprobs, noise.logprobs)
         } else {
-            (Method::Greedy, route.greedy, reference.greedy)
+            (Method::Greedy, route.greedy, noise.greedy)
         };
         let rounded = |figure: f64| (figure * 1e4).round() / 1e4;
         Self {
             method,
             distance: rounded(sum.mean()),
             noise: rounded(noise.mean()),
-            limit: rounded(method.limit_min().max(NOISE_FACTOR * noise.mean())),
+            limit: rounded(
+                method
+                    .limit_min(may_penalize)
+                    .max(NOISE_FACTOR * noise.mean()),
+            ),
             prompts: route.prompts,
             tokens_compared: sum.tokens,
         }
@@ -74,8 +84,9 @@ impl Comparison {
         self.distance > self.limit && self.evidence() >= EVIDENCE_TO_FAIL
     }
 
-    pub(super) fn is_surely_under(&self) -> bool {
-        self.distance < self.limit && self.evidence() >= EVIDENCE_TO_PASS
+    pub(super) fn is_well_under(&self) -> bool {
+        (self.distance < self.limit && self.evidence() >= EVIDENCE_TO_PASS)
+            || (self.distance <= self.limit / 2.0 && self.prompts >= PROMPTS_TO_PASS_EASILY)
     }
 
     /// The exponent of the Chernoff bound, which holds for any distribution on 0 to 1.
@@ -90,35 +101,51 @@ impl Comparison {
 }
 
 /// The distances so far, by both methods.
-#[derive(Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct DistanceTotals {
     logprobs: DistanceSum,
     greedy: DistanceSum,
     prompts: u32,
     prompts_with_logprobs: u32,
-    earlier_texts: Vec<String>,
 }
 
 impl DistanceTotals {
-    pub fn add(&mut self, reference: &Sample, other: &Sample) {
-        let logprobs = logprob_distance(&reference.positions, &other.positions);
-        self.prompts += 1;
-        self.prompts_with_logprobs += u32::from(logprobs.tokens > 0);
-        self.logprobs.add(logprobs);
+    /// `stock_bytes` is how much of the standard's answer it has also given to another prompt. Any
+    /// copy of a model gets "Okay, the user wants" right, so that shows nothing.
+    pub fn between(standard: &Sample, other: &Sample, stock_bytes: usize) -> Self {
+        let logprobs = logprob_distance(&standard.positions, &other.positions);
+        Self {
+            logprobs,
+            greedy: greedy_distance(standard, other, stock_bytes),
+            prompts: 1,
+            prompts_with_logprobs: u32::from(logprobs.tokens > 0),
+        }
+    }
 
-        // Any copy of a model gets "Okay, the user wants" right, so that shows nothing.
-        let earlier = self.earlier_texts.iter();
-        let stock = earlier
-            .map(|text| shared_bytes(text, &reference.text))
-            .max();
-        let stock_bytes = stock.unwrap_or(0);
-        self.greedy
-            .add(greedy_distance(reference, other, stock_bytes));
-        self.earlier_texts.push(reference.text.clone());
+    pub fn add(&mut self, other: Self) {
+        self.logprobs.add(other.logprobs);
+        self.greedy.add(other.greedy);
+        self.prompts += other.prompts;
+        self.prompts_with_logprobs += other.prompts_with_logprobs;
+    }
+
+    /// The same means, with half the weight.
+    #[must_use]
+    pub fn halved(self) -> Self {
+        Self {
+            logprobs: self.logprobs.halved(),
+            greedy: self.greedy.halved(),
+            prompts: self.prompts / 2,
+            prompts_with_logprobs: self.prompts_with_logprobs / 2,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.prompts == 0
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 struct DistanceSum {
     distance: f64,
     tokens: u32,
@@ -130,14 +157,20 @@ impl DistanceSum {
         self.tokens = self.tokens.saturating_add(other.tokens);
     }
 
+    fn halved(self) -> Self {
+        let tokens = self.tokens / 2;
+        let distance = self.mean() * f64::from(tokens);
+        Self { distance, tokens }
+    }
+
     fn mean(self) -> f64 {
         self.distance / f64::from(self.tokens.max(1))
     }
 }
 
-fn logprob_distance(reference: &[Position], other: &[Position]) -> DistanceSum {
+fn logprob_distance(standard: &[Position], other: &[Position]) -> DistanceSum {
     let mut sum = DistanceSum::default();
-    for (expected, found) in reference.iter().zip(other) {
+    for (expected, found) in standard.iter().zip(other) {
         let changes = expected
             .likeliest
             .iter()
@@ -164,20 +197,20 @@ fn logprob_change((token, expected): &(String, f64), found: &Position) -> f64 {
 }
 
 /// Tokens are counted by their share of the text, since a host may send several in one chunk.
-fn greedy_distance(reference: &Sample, other: &Sample, stock_bytes: usize) -> DistanceSum {
-    let shared = shared_bytes(&reference.text, &other.text);
+fn greedy_distance(standard: &Sample, other: &Sample, stock_bytes: usize) -> DistanceSum {
+    let shared = shared_bytes(&standard.text, &other.text);
     let was_cut = |sample: &Sample| shared == sample.text.len() && !sample.is_whole;
-    let diverged = reference.text != other.text && !was_cut(reference) && !was_cut(other);
+    let diverged = standard.text != other.text && !was_cut(standard) && !was_cut(other);
     let informative_bytes = shared.saturating_sub(stock_bytes);
-    let tokens = reference.text.len().min(reference.output_tokens as usize);
-    let agreed = tokens * informative_bytes / reference.text.len().max(1);
+    let tokens = standard.text.len().min(standard.output_tokens as usize);
+    let agreed = tokens * informative_bytes / standard.text.len().max(1);
     DistanceSum {
         distance: diverged.into(),
         tokens: agreed as u32 + u32::from(diverged),
     }
 }
 
-fn shared_bytes(first: &str, second: &str) -> usize {
+pub fn shared_bytes(first: &str, second: &str) -> usize {
     let pairs = first.bytes().zip(second.bytes());
     pairs.take_while(|(a, b)| a == b).count()
 }

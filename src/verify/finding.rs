@@ -12,6 +12,21 @@ pub struct Finding {
     pub reason: String,
     pub comparison: Option<Comparison>,
     pub remedy: PromptCorrection,
+    #[serde(default)]
+    pub basis: Basis,
+    /// The route differs from another, and nothing shows which of them is right.
+    #[serde(default)]
+    pub is_disputed: bool,
+}
+
+/// What a route is compared with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    #[default]
+    Reference,
+    /// The model's other routes, and the route's own earlier answers.
+    Peers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]

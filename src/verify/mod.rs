@@ -2,9 +2,16 @@
 
 mod distance;
 mod finding;
+mod injection;
+mod judgement;
+pub mod ollama;
+mod participant;
+mod past;
 mod probed_route;
 mod prompts;
+mod question;
 mod record;
+mod relation;
 mod round;
 mod sample;
 mod schedule;
@@ -12,8 +19,11 @@ mod schedule;
 mod tests;
 
 pub use distance::{Comparison, Method};
-pub use finding::{Finding, PromptCorrection, RoundOutcome};
-pub use probed_route::ProbedRoute;
+pub use finding::{Basis, Finding, PromptCorrection, RoundOutcome};
+pub use participant::{AskAll, Participant, Trust};
+pub use past::PastAnswers;
+pub use probed_route::{ProbedRoute, RouteTraits};
+pub use question::Question;
 pub use record::{VerdictState, VerificationRecord};
-pub use round::{Interruption, VerificationRound};
-pub use schedule::{ProbeBudget, VerifySettings};
+pub use round::{Interruption, RoundResult, RoundSetup, run_round};
+pub use schedule::{BackOff, ProbeBudget, VerifySettings};

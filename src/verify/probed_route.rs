@@ -1,38 +1,41 @@
-//! A route that a round probes. Each question is sent only when needed, and its answer is kept.
+//! A route that a round probes, and the answers that it has given in the round.
 
-use std::collections::HashMap;
-
-use super::sample::Sample;
-use crate::canonical::{Abilities, Fault, Message, Request, Role};
+use super::distance::shared_bytes;
+use super::question::{Question, QuestionKind};
+use super::sample::{Sample, TOP_LOGPROBS};
+use crate::canonical::{Abilities, Fault};
 use crate::engine::{Answer, Target, UpstreamRequest};
 use crate::tokens::estimate_prompt;
 
-/// Every host with logprobs gives at least this many alternatives.
-const TOP_LOGPROBS: u32 = 5;
+type Complete<'a> = dyn FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault> + Send + 'a;
 
-type Complete<'a> = dyn FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault> + 'a;
+/// What a round must know of a route, beyond its dialect.
+#[derive(Clone, Copy)]
+pub struct RouteTraits {
+    pub context_length: u32,
+    pub tries_logprobs: bool,
+    /// The engine may apply a repetition penalty that no request can switch off.
+    pub may_penalize: bool,
+}
 
 pub struct ProbedRoute<'a> {
     pub(super) target: Target,
+    pub(super) traits: RouteTraits,
     complete: Box<Complete<'a>>,
-    tries_logprobs: bool,
-    samples: HashMap<Question, Sample>,
-    tokens: u32,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Question {
-    pub system: Option<String>,
-    pub prompt: String,
-    pub cap: u32,
+    /// In the order of asking. A question that the route refused has no sample.
+    answers: Vec<(Question, Option<Sample>)>,
+    /// After a fault the route is asked nothing more.
+    pub(super) fault: Option<Fault>,
+    /// What its answers have cost so far, in prompt and output tokens.
+    pub(super) tokens: u32,
 }
 
 impl<'a> ProbedRoute<'a> {
     /// `complete` sends one request to the route. An earlier correction in `target` is ignored.
     pub fn new(
         target: Target,
-        tries_logprobs: bool,
-        complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault> + 'a,
+        traits: RouteTraits,
+        complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault> + Send + 'a,
     ) -> Self {
         Self {
             target: Target {
@@ -40,72 +43,91 @@ impl<'a> ProbedRoute<'a> {
                 prompt_surplus: 0,
                 ..target
             },
+            traits,
             complete: Box::new(complete),
-            tries_logprobs,
-            samples: HashMap::new(),
+            answers: Vec::new(),
+            fault: None,
             tokens: 0,
         }
     }
 
-    /// What its answers have cost so far, in prompt and output tokens.
-    pub fn tokens(&self) -> u32 {
-        self.tokens
+    /// Sends the question, even if it has been asked before, and keeps the answer.
+    pub fn ask(&mut self, question: &Question) {
+        let sample = match self.send_with_fallback(question) {
+            Ok(sample) => Some(sample),
+            // A template may refuse a system message, and a parser may fail on a call that is cut.
+            Err(Fault::Rejected { .. } | Fault::ContextOverflow { .. }) if self.has_answered() => {
+                None
+            }
+            Err(Fault::Broken) if question.kind == QuestionKind::Tools => None,
+            Err(fault) => return self.fault = Some(fault),
+        };
+        self.answers.push((question.clone(), sample));
     }
 
-    pub(super) fn can_be_greedy(&self) -> bool {
-        let abilities = self.target.dialect.abilities;
-        abilities.contains(Abilities::TEMPERATURE)
+    pub(super) fn can(&self, ability: Abilities) -> bool {
+        self.target.dialect.abilities.contains(ability)
     }
 
-    pub(super) fn has_answered(&self, question: &Question) -> bool {
-        self.samples.contains_key(question)
+    pub(super) fn can_be_asked(&self, question: &Question) -> bool {
+        self.fault.is_none() && (question.kind != QuestionKind::Tools || self.can(Abilities::TOOLS))
     }
 
-    pub(super) fn answer(&mut self, question: &Question) -> Result<Sample, Fault> {
-        if !self.has_answered(question) {
-            let sample = self.answer_afresh(question)?;
-            self.samples.insert(question.clone(), sample);
-        }
-        Ok(self.samples[question].clone())
+    pub(super) fn was_asked(&self, question: &Question) -> bool {
+        self.answers.iter().any(|(asked, _)| asked == question)
     }
 
-    pub(super) fn answer_afresh(&mut self, question: &Question) -> Result<Sample, Fault> {
-        let mut answer = self.send(question, self.tries_logprobs);
-        if self.tries_logprobs && matches!(answer, Err(Fault::Rejected(_) | Fault::Broken)) {
+    pub(super) fn has_answered(&self) -> bool {
+        self.samples().next().is_some()
+    }
+
+    pub(super) fn samples(&self) -> impl Iterator<Item = (&Question, &Sample)> {
+        let answers = self.answers.iter();
+        answers.filter_map(|(question, sample)| Some((question, sample.as_ref()?)))
+    }
+
+    /// Its answers to this question, the earliest first.
+    pub(super) fn answers_to(&self, question: &Question) -> impl Iterator<Item = &Sample> {
+        let samples = self.samples();
+        samples.filter_map(move |(asked, sample)| (asked == question).then_some(sample))
+    }
+
+    /// How much of this answer's opening the route has also given to another question.
+    pub(super) fn stock_bytes(&self, question: &Question, answer: &Sample) -> usize {
+        let others = self.samples().filter(|(asked, _)| *asked != question);
+        let shared = others.map(|(_, other)| shared_bytes(&other.text, &answer.text));
+        shared.max().unwrap_or(0)
+    }
+
+    fn send_with_fallback(&mut self, question: &Question) -> Result<Sample, Fault> {
+        let has_tools = question.kind == QuestionKind::Tools;
+        let with_logprobs =
+            self.traits.tries_logprobs && (!has_tools || self.can(Abilities::LOGPROBS_WITH_TOOLS));
+        let mut answer = self.send(question, with_logprobs);
+        if with_logprobs && matches!(answer, Err(Fault::Rejected { .. } | Fault::Broken)) {
             answer = self.send(question, false);
-            self.tries_logprobs = answer.is_err();
+            self.traits.tries_logprobs = has_tools || answer.is_err();
         }
         answer
     }
 
     fn send(&mut self, question: &Question, with_logprobs: bool) -> Result<Sample, Fault> {
         let mut request = question.request();
-        let abilities = self.target.dialect.abilities;
         request.logprobs = with_logprobs.then_some(TOP_LOGPROBS);
-        request.sampling.temperature = self.can_be_greedy().then_some(0.0);
-        // Engines differ in their default, which changes greedy output.
-        let has_penalty = abilities.contains(Abilities::REPETITION_PENALTY);
-        request.sampling.repetition_penalty = has_penalty.then_some(1.0);
+        // Engines and model files have defaults of their own, which would change greedy output.
+        let sampling = &mut request.sampling;
+        sampling.temperature = self.can(Abilities::TEMPERATURE).then_some(0.0);
+        sampling.repetition_penalty = self.can(Abilities::REPETITION_PENALTY).then_some(1.0);
+        sampling.frequency_penalty = self.can(Abilities::FREQUENCY_PENALTY).then_some(0.0);
+        sampling.presence_penalty = self.can(Abilities::PRESENCE_PENALTY).then_some(0.0);
 
-        let sample = Sample::from((self.complete)(
-            &self.target,
-            &UpstreamRequest::new(&request),
-        )?);
+        let answer = (self.complete)(&self.target, &UpstreamRequest::new(&request))?;
+        let mut sample = Sample::from(answer);
+        // A parser may swallow the start of a call, so there an early end shows nothing.
+        sample.is_whole &= question.kind != QuestionKind::Tools;
         let prompt_tokens = sample.prompt_tokens.unwrap_or(estimate_prompt(&request));
         let tokens = prompt_tokens.saturating_add(sample.output_tokens);
         self.tokens = self.tokens.saturating_add(tokens);
         Ok(sample)
-    }
-}
-
-impl Question {
-    pub fn request(&self) -> Request {
-        let system = self.system.as_deref();
-        let system = system.map(|text| Message::text(Role::System, text));
-        let user = Message::text(Role::User, self.prompt.as_str());
-        Request {
-            max_tokens: Some(self.cap),
-            ..Request::new("", system.into_iter().chain([user]).collect())
-        }
     }
 }

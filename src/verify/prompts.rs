@@ -16,12 +16,27 @@ const NOUNS: &str = "otter lamp river clerk garden violin harbor baker engine fo
     piano camel street wizard basket mountain coin nurse feather boat dragon carpet student storm \
     bottle owl station hammer queen flower map horse cave painter button ocean bell snake hotel \
     rocket shoe giant road pirate spoon lake lawyer kite beetle temple door hunter star";
+/// About how many tokens one sentence of a long prompt has.
+const SENTENCE_TOKENS: u32 = 12;
 
 pub fn generate(random: &mut fastrand::Rng) -> String {
     let lists = [VERBS, FORMS, PREPOSITIONS, ADJECTIVES, NOUNS, NOUNS];
-    let [verb, form, preposition, adjective, first, second] = lists.map(|list| {
-        let words: Vec<_> = list.split(' ').collect();
-        words[random.usize(..words.len())]
-    });
+    let [verb, form, preposition, adjective, first, second] = lists.map(|list| pick(random, list));
     format!("{verb} a {form} {preposition} {adjective} {first}s and {second}s.")
+}
+
+/// A prompt that follows a story of about this many tokens.
+pub fn generate_long(random: &mut fastrand::Rng, tokens: u32) -> String {
+    let sentences = (0..tokens / SENTENCE_TOKENS).map(|_| {
+        let lists = [ADJECTIVES, NOUNS, ADJECTIVES, NOUNS, NOUNS];
+        let [first, finder, second, found, place] = lists.map(|list| pick(random, list));
+        format!("The {first} {finder} found the {second} {found} near the {place}.")
+    });
+    let story = Vec::from_iter(sentences).join(" ");
+    format!("{story}\n\n{}", generate(random))
+}
+
+fn pick(random: &mut fastrand::Rng, list: &'static str) -> &'static str {
+    let words: Vec<_> = list.split(' ').collect();
+    words[random.usize(..words.len())]
 }

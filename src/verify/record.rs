@@ -54,7 +54,8 @@ pub struct VerificationRecord {
 
 impl VerificationRecord {
     pub fn after(former: Option<&Self>, finding: Finding, tokens: u32, unix_millis: i64) -> Self {
-        let standing = former.map(|it| it.standing).unwrap_or_default();
+        let alike = former.filter(|it| it.finding.basis == finding.basis);
+        let standing = alike.map(|it| it.standing).unwrap_or_default();
         Self {
             standing: standing.after(finding.outcome),
             finding,

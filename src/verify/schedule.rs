@@ -3,14 +3,12 @@
 use std::time::{Duration, Instant};
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// The pause before repeating an interrupted round, or before one that live traffic asks for.
-const PAUSE_SHORT: Duration = Duration::from_secs(60);
 
 /// The config's `[verify]` table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VerifySettings {
     pub interval: Duration,
-    /// Each route has this budget. It is at least 1.
+    /// Each route has this budget. With 0, there are no rounds.
     pub tokens_per_hour: u32,
 }
 
@@ -24,13 +22,24 @@ impl Default for VerifySettings {
 }
 
 impl VerifySettings {
+    pub fn allows_rounds(&self) -> bool {
+        self.tokens_per_hour > 0
+    }
+
     /// From a half to one and a half intervals, for a `chance` from 0 to 1.
     pub fn pause(&self, chance: f64) -> Duration {
         self.interval.mul_f64(0.5 + chance)
     }
+}
 
-    pub fn short_pause(&self) -> Duration {
-        self.interval.min(PAUSE_SHORT)
+/// A pause that doubles each time that it is taken.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BackOff(Duration);
+
+impl BackOff {
+    pub fn take(&mut self, first: Duration, longest: Duration) -> Duration {
+        self.0 = (self.0 * 2).max(first).min(longest);
+        self.0
     }
 }
 
@@ -54,7 +63,7 @@ impl ProbeBudget {
     /// The route reports `tokens` itself, so the debt is capped: a false count delays the next
     /// round by an hour at most.
     pub fn spend(&mut self, now: Instant, tokens: u32, settings: &VerifySettings) {
-        let hours = f64::from(tokens) / f64::from(settings.tokens_per_hour);
+        let hours = f64::from(tokens) / f64::from(settings.tokens_per_hour.max(1));
         let debt = self.debt(now) + HOUR.mul_f64(hours);
         self.full_at = Some(now + debt.min(2 * HOUR));
     }

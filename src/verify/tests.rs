@@ -20,6 +20,8 @@ struct FakeModel {
     /// Whether those errors differ from one request to the next.
     is_unsteady: bool,
     hides_logprobs: bool,
+    may_penalize: bool,
+    lacks: Abilities,
     injects: Injection,
     stock_trace_tokens: u32,
     /// What its engine does to an answer on the way out.
@@ -42,19 +44,27 @@ impl FakeModel {
         }
     }
 
-    fn probed(self) -> ProbedRoute<'static> {
-        self.probed_without(Abilities::empty())
-    }
-
-    fn probed_without(self, abilities: Abilities) -> ProbedRoute<'static> {
+    fn participant(self, trust: Trust, past: PastAnswers) -> Participant<'static> {
         let mut target = Target::new("m", Engine::Vllm.dialect());
-        target.dialect.abilities -= abilities;
+        target.dialect.abilities -= self.lacks;
+        let traits = RouteTraits {
+            context_length: 1024,
+            tries_logprobs: true,
+            may_penalize: self.may_penalize,
+        };
         let mut random = fastrand::Rng::with_seed(1);
-        ProbedRoute::new(target, true, move |_, sent| {
+        let route = ProbedRoute::new(target, traits, move |_, sent| {
             let salt = if self.is_unsteady { random.u64(..) } else { 0 };
             let answer = self.answer(sent, salt);
             self.quirk.unwrap_or(|_, answer| Ok(answer))(sent, answer)
-        })
+        });
+        Participant {
+            name: String::new(),
+            route,
+            trust,
+            is_due: true,
+            past,
+        }
     }
 
     fn answer(self, sent: &UpstreamRequest<'_>, salt: u64) -> Answer {
@@ -121,19 +131,151 @@ fn quirky(quirk: fn(&UpstreamRequest<'_>, Answer) -> Result<Answer, Fault>) -> F
     }
 }
 
-fn round(seed: u64, reference: FakeModel) -> VerificationRound<'static> {
-    let mut round = VerificationRound::new(seed, None, DEFAULT_SYSTEM.into());
-    round.trust(reference.probed()).unwrap();
-    round
+fn round(seed: u64, participants: Vec<Participant<'_>>) -> Vec<RoundResult> {
+    let setup = RoundSetup {
+        seed,
+        tokenizer: None,
+        default_system: DEFAULT_SYSTEM,
+        lacks_a_voter: false,
+        ask_all: |routes, question| routes.iter_mut().for_each(|it| it.ask(question)),
+    };
+    run_round(&setup, participants)
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn against_reference(seed: u64, reference: FakeModel, route: FakeModel) -> RoundResult {
+    let both = [(reference, Trust::Reference), (route, Trust::Voter)];
+    let both = both.map(|(model, trust)| model.participant(trust, PastAnswers::default()));
+    round(seed, both.into()).remove(1)
 }
 
 fn examine(reference: FakeModel, route: FakeModel) -> Finding {
-    round(0, reference).examine(&mut route.probed()).unwrap()
+    against_reference(0, reference, route).finding.unwrap()
 }
 
 fn outcomes(reference: FakeModel, route: FakeModel) -> Vec<RoundOutcome> {
-    let examine = |seed| round(seed, reference).examine(&mut route.probed());
+    let examine = |seed| against_reference(seed, reference, route).finding;
     (0..20).map(|seed| examine(seed).unwrap().outcome).collect()
+}
+
+/// Plays rounds with no reference. Each word of `rounds` has a letter for each route's model, and
+/// each word of the result a sign for its state: passed `+`, disputed `~`, suspected `?`,
+/// excluded `x` or unverified `.`.
+fn play(rounds: &str, hides_logprobs: bool) -> String {
+    let model = |letter| FakeModel {
+        hides_logprobs,
+        ..match letter {
+            'A' => FakeModel::default(),
+            'a' => FakeModel::off_by(0.01),
+            'B' => FakeModel::off_by(0.5),
+            'L' => quirky(|sent, answer| Ok(garbled_if(sent.request.prompt_bytes() > 500, answer))),
+            'T' => quirky(|sent, answer| Ok(garbled_if(sent.request.offers_tools(), answer))),
+            'G' => quirky(|_, answer| Ok(garbled_if(true, answer))),
+            'I' => FakeModel {
+                injects: Injection::WhenAbsent,
+                ..FakeModel::default()
+            },
+            _ => quirky(|_, _| Err(Fault::Silent)),
+        }
+    };
+    let mut routes = vec![(PastAnswers::default(), None::<VerificationRecord>); 4];
+    let states = (0..).zip(rounds.split(' ')).map(|(seed, letters)| {
+        let participants = letters
+            .chars()
+            .zip(&routes)
+            .map(|(letter, (past, record))| {
+                let is_excluded = record.as_ref().is_some_and(|it| it.standing.is_excluded());
+                let trust = if is_excluded {
+                    Trust::Excluded
+                } else {
+                    Trust::Voter
+                };
+                model(letter).participant(trust, past.clone())
+            });
+        let results = round(seed, participants.collect());
+        let signs = results
+            .into_iter()
+            .zip(&mut routes)
+            .map(|(result, (past, record))| {
+                if let Ok(finding) = result.finding {
+                    *past = result.past;
+                    *record = Some(VerificationRecord::after(record.as_ref(), finding, 0, 0));
+                }
+                match record
+                    .as_ref()
+                    .map(|it| (it.standing, it.finding.is_disputed))
+                {
+                    Some((VerdictState::Passed, false)) => '+',
+                    Some((VerdictState::Passed, true)) => '~',
+                    Some((VerdictState::Suspected, _)) => '?',
+                    Some((VerdictState::Excluded | VerdictState::Recovering, _)) => 'x',
+                    Some((VerdictState::Unverified, _)) | None => '.',
+                }
+            });
+        String::from_iter(signs)
+    });
+    Vec::from_iter(states).join(" ")
+}
+
+fn garbled_if(is_garbled: bool, mut answer: Answer) -> Answer {
+    if is_garbled {
+        (answer.content, answer.logprobs) = ("!!!".into(), Vec::new());
+    }
+    answer
+}
+
+#[test]
+fn with_no_reference_the_majority_and_the_past_decide() {
+    for (case, rounds, states) in [
+        ("a minority", "AaB AaB AaA AaA", "++? ++x ++x +++"),
+        ("a change", "Aa AB AB AA AA", "++ +? +x +x ++"),
+        ("a changed majority", "AAA ABB ABB", "+++ +?? +xx"),
+        ("an upgrade", "AA BB BB", "++ ++ ++"),
+        ("a rolling upgrade", "AA AB AB BB BB", "++ +? +x +x ++"),
+        ("a lone route", "A A G G", ". + + +"),
+        ("always different", "AB AB AB", "~~ ~~ ~~"),
+        (
+            "garbage in a dispute",
+            "AB AG AG AB AB AB",
+            "~~ +? +x +x +~ ~~",
+        ),
+        ("a third route", "AB ABA ABA", "~~ +?+ +x+"),
+        ("two against two", "AABB AABB", "~~~~ ~~~~"),
+        (
+            "a majority that is down",
+            "AAB AAB --B --B",
+            "++? ++x ++x ++x",
+        ),
+        ("a change that nobody saw", "AA -G AG AG", "++ +. +? +x"),
+        ("long prompts only", "AAL AAL", "++? ++x"),
+        ("tools only", "AAT AAT", "++? ++x"),
+        ("a prompt that can be displaced", "AAI AAI", "+++ +++"),
+    ] {
+        for hides_logprobs in [false, true] {
+            assert_eq!(
+                play(rounds, hides_logprobs),
+                states,
+                "{case}, {hides_logprobs}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_penalty_that_cannot_be_switched_off_raises_the_limit() {
+    let penalized = |error| FakeModel {
+        hides_logprobs: true,
+        may_penalize: true,
+        ..FakeModel::off_by(error)
+    };
+    let comparison = examine(FakeModel::default(), penalized(0.0)).comparison;
+    assert_eq!(comparison.unwrap().limit, 0.2);
+    assert_eq!(
+        outcomes(FakeModel::default(), penalized(0.6)),
+        [RoundOutcome::Failed; 20]
+    );
 }
 
 #[test]
@@ -234,25 +376,22 @@ fn hidden_output_or_sampling_that_cannot_be_stopped_is_no_verdict() {
 
     let sampling = FakeModel {
         hides_logprobs: true,
+        lacks: Abilities::TEMPERATURE,
         ..FakeModel::off_by(0.5)
     };
-    let mut probed = sampling.probed_without(Abilities::TEMPERATURE);
-    let finding = round(0, FakeModel::default()).examine(&mut probed).unwrap();
+    let finding = examine(FakeModel::default(), sampling);
     assert_eq!(finding.outcome, RoundOutcome::Undecided);
 }
 
 #[test]
 fn a_fault_on_either_side_is_no_finding() {
     let silent = quirky(|_, _| Err(Fault::Silent));
-    let found = round(0, FakeModel::default()).examine(&mut silent.probed());
-    assert_eq!(found, Err(Interruption::Route(Fault::Silent)));
+    let found = against_reference(0, FakeModel::default(), silent);
+    assert_eq!(found.finding, Err(Interruption::Route(Fault::Silent)));
 
-    let mut round = VerificationRound::new(0, None, String::new());
-    assert!(round.trust(silent.probed()).is_err());
-    let mut probed = FakeModel::off_by(0.5).probed();
-    let found = round.examine(&mut probed);
-    assert_eq!(found, Err(Interruption::Reference(Fault::Silent)));
-    assert_eq!(probed.tokens(), 0);
+    let found = against_reference(0, silent, FakeModel::off_by(0.5));
+    assert_eq!(found.finding, Err(Interruption::Reference(Fault::Silent)));
+    assert_eq!(found.tokens, 0);
 }
 
 #[test]
@@ -275,13 +414,12 @@ fn an_injected_prompt_is_displaced_or_else_fails() {
 }
 
 #[test]
-fn the_reference_answers_once_for_all_routes() {
-    let mut round = round(0, FakeModel::default());
-    let mut cost = || {
-        round.examine(&mut FakeModel::default().probed()).unwrap();
-        round.reference_tokens()
+fn a_route_answers_once_however_many_it_is_compared_with() {
+    let cost = |routes| {
+        let voter = |_| FakeModel::default().participant(Trust::Voter, PastAnswers::default());
+        round(0, (0..routes).map(voter).collect())[0].tokens
     };
-    assert_eq!(cost(), cost());
+    assert_eq!(cost(2), cost(8));
 }
 
 #[test]
@@ -307,6 +445,8 @@ fn two_rounds_in_a_row_exclude_and_readmit() {
                 reason: String::new(),
                 comparison: None,
                 remedy: PromptCorrection::default(),
+                basis: Basis::Peers,
+                is_disputed: false,
             };
             let next = VerificationRecord::after(record.as_ref(), finding, 0, 5);
             assert!(record.as_ref().is_none_or(|former| former.at < next.at));

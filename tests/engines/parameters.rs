@@ -143,3 +143,37 @@ fn an_image_is_refused(session: &Session) {
     let reply = session.keln.chat(&request);
     reply.assert_error(400, "unsupported_parameter");
 }
+
+#[test]
+fn verification_switches_off_ollamas_own_repetition_penalty() {
+    let servers = [crate::server::llamacpp(), crate::server::ollama()];
+    let [llama, ollama] = servers.each_ref().map(|it| &it.direct);
+    let model = json!({"model": "penalized", "from": MODEL, "stream": false});
+    let model = with(model, json!({"parameters": {"repeat_penalty": 1.5}}));
+    ollama.post("/api/create", &model).ok();
+    let route = |name, engine: &Client| {
+        let route = Route::new(name, format!("http://{}/v1", engine.address));
+        let route = route.without("engine").without("probe");
+        route.with("unsupported = ['logprobs', 'tools']")
+    };
+    let routes = [
+        route("a", llama),
+        route("b", ollama).with("model = 'penalized'"),
+    ];
+    let settings =
+        "context_length = 256\nreasoning = { efforts = ['none', 'high'], default = 'none' }";
+    let home = Home::new(Config::new([Model::new(MODEL, routes).with(settings)]));
+    let outcome = home.keln(&["verify", "--format", "json"]);
+    let removal = ollama.encode("DELETE", "/api/delete", br#"{"model": "penalized"}"#);
+    let mut connection = ollama.try_connect().unwrap();
+    connection.try_send(removal).unwrap();
+    assert_eq!(Events::new(connection).head().status, 200);
+
+    let found = outcome.json()[1].take();
+    assert_eq!(
+        (&found["verdict"], &found["method"]),
+        (&json!("pass"), &json!("greedy")),
+        "{found}"
+    );
+    assert!(found["distance"].as_f64() <= Some(0.06), "{found}");
+}

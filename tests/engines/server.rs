@@ -111,7 +111,8 @@ fn launch(engine: &RealEngine, port: u16, tokens_per_chunk: u64, flags: &[&str])
     Process::spawn(&mut command)
 }
 
-/// A gateway with default settings and a route to each relay, once its probes are over.
+/// A gateway with default settings and a route to each relay, once its probes are over. It runs no
+/// rounds of verification, since they would change the engine's cache during a test.
 pub fn probed_gateway<'a>(relays: impl IntoIterator<Item = &'a Relay>) -> Gateway {
     let routes = ('a'..).zip(relays).map(|(name, relay)| {
         let route = Route::new(&name.to_string(), relay.listen());
@@ -121,7 +122,7 @@ pub fn probed_gateway<'a>(relays: impl IntoIterator<Item = &'a Relay>) -> Gatewa
         "context_length = {CONTEXT_TOKENS}
          reasoning = {{ efforts = ['none', 'high'], default = 'none', pre_opened = true }}"
     ));
-    let gateway = Gateway::start(Config::new([model]));
+    let gateway = Gateway::start(Config::new([model]).with("verify.tokens_per_hour = 0"));
     wait_until("the probes to end", || {
         let routes = gateway.admin.get("/routes").ok();
         let mut routes = routes.as_array().unwrap().iter();

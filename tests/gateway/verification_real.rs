@@ -1,4 +1,4 @@
-//! Verification of real llama.cpp servers against an F16 reference.
+//! Verification of real llama.cpp servers, with an F16 reference and without.
 
 use std::thread;
 use std::time::Duration;
@@ -34,6 +34,23 @@ fn one_round_each_way_passes_f16_and_fails_q4() {
         probed("cheap-hidden", cheap.url()).with(hidden),
     ]));
     assert_eq!(verdicts_and_methods(&home), BOTH_WAYS);
+}
+
+#[test]
+fn with_no_reference_q4_beside_two_honest_copies_is_excluded() {
+    let first = Llama::start_vectorized("F16", &[]);
+    let second = Llama::start_vectorized("F16", &["--ubatch-size", "8", "--flash-attn", "off"]);
+    let cheap = Llama::start_vectorized("Q4_0", &[]);
+    let routes = [("first", &first), ("second", &second), ("cheap", &cheap)];
+    let routes = routes.map(|(name, llama)| probed(name, llama.url()));
+    let home = Home::new(Config::routes(routes));
+    for _ in 0..2 {
+        assert_eq!(
+            verdicts_and_methods(&home),
+            "pass logprobs, pass logprobs, fail logprobs"
+        );
+    }
+    assert_eq!(home.start().route("cheap")["state"], "excluded");
 }
 
 #[test]

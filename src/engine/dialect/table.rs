@@ -125,7 +125,8 @@ pub(super) fn row(engine: Engine) -> Dialect {
             ..generic
         },
         Engine::Ollama => Dialect {
-            abilities: (COMMON - A::FORCED_TOOL) | LOGPROBS | A::IMAGES | A::CONTINUATION,
+            // The model's template decides whether an answer is continued, so a probe must show it.
+            abilities: (COMMON - A::FORCED_TOOL) | LOGPROBS | A::IMAGES,
             truncates_silently: true,
             loads_on_demand: true,
             tokenize: Some(TokenizeApi::OneTokenReply),
@@ -174,7 +175,7 @@ pub(super) fn row(engine: Engine) -> Dialect {
             ..hosted
         },
         Engine::DeepInfra => Dialect {
-            abilities: (COMMON - A::FORCED_TOOL) | OPEN_SAMPLERS | A::IMAGES | A::CONTINUATION,
+            abilities: (COMMON - A::FORCED_TOOL) | OPEN_SAMPLERS | A::IMAGES,
             choices_max: 4,
             ..hosted
         },

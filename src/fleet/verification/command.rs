@@ -1,18 +1,19 @@
 //! The round of `keln verify`. It needs no gateway, and counts like any other.
 
-use std::cell::RefCell;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::round::{self, RoundHooks};
-use super::stored;
+use super::round::{self, Entrant, RoundHooks};
+use super::{restore, stored};
 use crate::config::Config;
 use crate::fleet::handle::RouteHandle;
 use crate::fleet::load::LoadedConfig;
+use crate::fleet::lock;
 use crate::fleet::verdict::{Verdict, VerificationReport};
 use crate::store::Store;
-use crate::verify::{Finding, Interruption, RoundOutcome, VerificationRecord};
+use crate::verify::{RoundOutcome, RoundResult, VerificationRecord};
 
 #[derive(Serialize)]
 pub struct VerifiedRoute {
@@ -32,41 +33,55 @@ pub enum VerifyProgress<'a> {
 /// Runs one round on every model. The verdicts that it returns are those of this round alone.
 pub fn verify(
     config: &Config,
-    progress: impl FnMut(VerifyProgress<'_>),
+    progress: impl FnMut(VerifyProgress<'_>) + Send,
 ) -> Result<Vec<VerifiedRoute>> {
     let database = config.database()?;
     let loaded = LoadedConfig::load(config, None)?;
     let mut store = Store::open(&database)?;
-    stored::load_verdicts(&mut store, &loaded)?;
     loaded.detect_new_routes();
+    restore::restore(&mut store, &loaded)?;
+    // The command has no budget.
+    loaded
+        .routes()
+        .for_each(|it| it.verification_state().is_off = false);
     let hooks = CommandRound {
         store: store.into(),
         progress: progress.into(),
     };
     let is_due = |route: &RouteHandle| route.config.probe && !route.config.drain;
     for model in &loaded.models {
-        if model.config.is_verifiable() && model.reference().is_none_or(|it| is_due(it)) {
-            round::run(model, is_due, &hooks);
+        if model.reference().is_none_or(|it| is_due(it)) {
+            let routes = model.routes.iter().filter(|it| is_due(it)).cloned();
+            let entrants = routes.map(|route| Entrant {
+                route,
+                is_due: true,
+            });
+            round::run(model, &Vec::from_iter(entrants), &hooks);
         }
     }
     Ok(loaded.routes().map(|it| of_this_round(it)).collect())
 }
 
 struct CommandRound<F> {
-    store: RefCell<Store>,
-    progress: RefCell<F>,
+    store: Mutex<Store>,
+    progress: Mutex<F>,
 }
 
-impl<F: FnMut(VerifyProgress<'_>)> RoundHooks for CommandRound<F> {
-    fn before_probe(&self, route: &RouteHandle) {
-        let (model, route) = route.names();
-        self.progress.borrow_mut()(VerifyProgress::Probing { model, route });
+impl<F: FnMut(VerifyProgress<'_>) + Send> RoundHooks for CommandRound<F> {
+    fn store(&self) -> &Mutex<Store> {
+        &self.store
     }
 
-    fn conclude(&self, route: &RouteHandle, result: Result<Finding, Interruption>, tokens: u32) {
-        let obstacle = match result {
+    fn before_probe(&self, route: &RouteHandle) {
+        let (model, route) = route.names();
+        lock(&self.progress)(VerifyProgress::Probing { model, route });
+    }
+
+    fn conclude(&self, route: &RouteHandle, result: RoundResult) {
+        let tokens = result.tokens;
+        let obstacle = match result.finding {
             Ok(finding) => {
-                let store = &mut self.store.borrow_mut();
+                let store = &mut lock(&self.store);
                 let saved = stored::record_round(store, route, finding, tokens).saved;
                 (saved.err()).map(|error| format!("cannot save the verdict: {error}"))
             }
@@ -75,7 +90,7 @@ impl<F: FnMut(VerifyProgress<'_>)> RoundHooks for CommandRound<F> {
         let mut state = route.verification_state();
         (state.obstacle, state.tokens) = (obstacle, tokens.into());
         drop(state);
-        self.progress.borrow_mut()(VerifyProgress::Concluded(&of_this_round(route)));
+        lock(&self.progress)(VerifyProgress::Concluded(&of_this_round(route)));
     }
 }
 
@@ -92,6 +107,7 @@ fn of_this_round(route: &RouteHandle) -> VerifiedRoute {
         (Some(VerificationRecord { finding, .. }), _) if this_round.depends_on_rounds() => {
             verification.reason.clone_from(&finding.reason);
             verification.verdict = match finding.outcome {
+                RoundOutcome::Clean if finding.is_disputed => Verdict::Disputed,
                 RoundOutcome::Clean => Verdict::Pass,
                 RoundOutcome::Failed => Verdict::Fail,
                 RoundOutcome::Undecided => Verdict::Unverified,

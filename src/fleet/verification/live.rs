@@ -1,6 +1,5 @@
 //! A round in a gateway that is serving: it yields to traffic, and its findings take effect.
 
-use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,74 +8,94 @@ use tracing::{debug, info, warn};
 
 use super::round::RoundHooks;
 use super::stored;
-use crate::fleet::handle::RouteHandle;
+use crate::fleet::handle::{ModelHandle, RouteHandle};
 use crate::fleet::lock;
 use crate::fleet::registry::Fleet;
 use crate::store::Store;
-use crate::verify::{Finding, Interruption, VerdictState, VerificationRecord, VerifySettings};
+use crate::verify::{RoundResult, VerdictState, VerificationRecord};
 
-/// A round waits for busy routes this long in all. Then its probes go ahead, since being busy must
-/// not exempt a route.
+/// Once a round is this old, its probes wait for no busy route, since being busy must not exempt one.
 const YIELD_MAX: Duration = Duration::from_secs(120);
 const BUSY_RECHECK: Duration = Duration::from_millis(250);
 
 pub struct LiveRound {
-    fleet: Arc<Fleet>,
-    store: Arc<Mutex<Store>>,
-    settings: VerifySettings,
-    wait_left: Cell<Duration>,
+    pub fleet: Arc<Fleet>,
+    pub store: Arc<Mutex<Store>>,
+    pub model: Arc<ModelHandle>,
+    pub started: Instant,
+    /// Live traffic has asked for the round.
+    pub is_urgent: bool,
 }
 
 impl LiveRound {
-    pub fn new(fleet: &Arc<Fleet>, store: &Arc<Mutex<Store>>, settings: VerifySettings) -> Self {
-        Self {
-            fleet: fleet.clone(),
-            store: store.clone(),
-            settings,
-            wait_left: YIELD_MAX.into(),
-        }
+    /// Waiting would keep a good route from serving, or let a bad one go on.
+    fn is_pressing(&self) -> bool {
+        let awaits_round = |route: &Arc<RouteHandle>| {
+            route.verification(|it| {
+                it.state.saw_oddity || (it.is_held() && !it.state.probes.is_away)
+            })
+        };
+        self.is_urgent || self.model.routes.iter().any(awaits_round)
+    }
+
+    fn is_busy(&self, route: &RouteHandle) -> bool {
+        let slots = (route.remote.discovered().server.as_ref()).and_then(|it| it.slots);
+        let learner = &self.fleet.registry().learner;
+        learner.is_busy(Instant::now(), route.id())
+            || slots.is_some_and(|slots| learner.in_flight(route.id()) >= slots)
     }
 }
 
 impl RoundHooks for LiveRound {
+    fn store(&self) -> &Mutex<Store> {
+        &self.store
+    }
+
     fn before_probe(&self, route: &RouteHandle) {
-        let slots = (route.remote.discovered().server.as_ref()).and_then(|it| it.slots);
-        while let Some(wait_left) = self.wait_left.get().checked_sub(BUSY_RECHECK) {
-            let registry = self.fleet.registry();
-            let is_busy = registry.learner.is_busy(Instant::now(), route.id())
-                || slots.is_some_and(|slots| registry.learner.in_flight(route.id()) >= slots);
-            drop(registry);
-            if !is_busy {
-                return;
-            }
-            self.wait_left.set(wait_left);
+        while self.started.elapsed() < YIELD_MAX && self.is_busy(route) && !self.is_pressing() {
             thread::sleep(BUSY_RECHECK);
         }
     }
 
-    fn conclude(&self, handle: &RouteHandle, result: Result<Finding, Interruption>, tokens: u32) {
-        let ((model, route), now) = (handle.names(), Instant::now());
+    fn conclude(&self, handle: &RouteHandle, result: RoundResult) {
+        let ((model, route), now, settings) = (handle.names(), Instant::now(), &self.model.verify);
         let mut state = handle.verification_state();
-        state.budget.spend(now, tokens, &self.settings);
-        state.tokens += u64::from(tokens);
-        match result {
-            Ok(finding) => {
-                drop(state);
-                let recorded =
-                    stored::record_round(&mut lock(&self.store), handle, finding, tokens);
-                self.fleet.refresh(handle.id());
-                log(handle, recorded.former.as_ref(), &recorded.record);
-                if let Err(error) = recorded.saved {
-                    warn!(model, route, %error, "cannot save the verdict yet");
-                }
-            }
+        state.budget.spend(now, result.tokens, settings);
+        state.tokens += u64::from(result.tokens);
+        let finding = match result.finding {
+            Ok(finding) => finding,
             Err(interruption) => {
                 let reason = interruption.to_string();
-                state.request_round(now + self.settings.short_pause());
+                state.retry_round(now, settings);
                 if state.obstacle.replace(reason.clone()).as_ref() != Some(&reason) {
                     warn!(model, route, reason, "verification gave no verdict");
                 }
+                return;
             }
+        };
+        drop(state);
+        let recorded = stored::record_round(&mut lock(&self.store), handle, finding, result.tokens);
+        handle
+            .verification_state()
+            .end_round(self.started, now, settings);
+        self.fleet.refresh(handle.id());
+        let (former, record) = (recorded.former.as_ref(), &recorded.record);
+        log(handle, former, record);
+        if result.is_upgraded {
+            warn!(
+                model,
+                route,
+                reason = record.finding.reason,
+                "the route's answers have changed"
+            );
+        }
+        // Its abilities were those of another model, or were probed while it gave wrong answers.
+        let was_excluded = former.is_some_and(|it| it.standing.is_excluded());
+        if result.is_upgraded || (was_excluded && !record.standing.is_excluded()) {
+            handle.verification_state().probes.is_requested = true;
+        }
+        if let Err(error) = recorded.saved {
+            warn!(model, route, %error, "cannot save the verdict yet");
         }
     }
 }
@@ -101,6 +120,12 @@ fn log(handle: &RouteHandle, former: Option<&VerificationRecord>, record: &Verif
     }
     let overridden = handle.config.verdict.map(|_| true);
     let before = former.map(|it| it.standing).unwrap_or_default();
+    if record.finding.is_disputed && !former.is_some_and(|it| it.finding.is_disputed) {
+        return warn!(
+            model,
+            route, reason, "routes of one model answer differently"
+        );
+    }
     match record.standing {
         same if same == before => debug!(model, route, reason, "verification changed nothing"),
         VerdictState::Suspected => {

@@ -1,63 +1,164 @@
-//! Runs one verification round on a model's routes, one probe at a time.
+//! Runs one verification round on a model's routes. Each route gets one probe at a time.
 
+use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::canonical::Abilities;
-use crate::engine::Engine;
+use super::evidence;
+use crate::canonical::{Abilities, Fault, Refusal};
 use crate::engine::detect::Path;
-use crate::fleet::handle::{ModelHandle, RouteHandle};
+use crate::engine::{Answer, Engine, Target, UpstreamRequest};
+use crate::fleet::handle::{ModelHandle, RouteHandle, outwait_busy};
+use crate::fleet::lock;
+use crate::fleet::upstream::{PollError, Upstream};
+use crate::store::Store;
 use crate::tokens;
-use crate::verify::{Finding, Interruption, ProbedRoute, VerificationRound};
+use crate::verify::{
+    Participant, PastAnswers, ProbedRoute, Question, RoundResult, RoundSetup, RouteTraits, Trust,
+    ollama, run_round,
+};
 
 const TEMPLATE_WAIT_MAX: Duration = Duration::from_secs(10);
+const OLLAMA_WAIT_MAX: Duration = Duration::from_secs(90);
+/// A route that says it is full delays the others' probes this long at most, for each question.
+const BUSY_WAIT_MAX: Duration = Duration::from_secs(3);
+const PROBES_AT_ONCE_MAX: usize = 16;
 
 /// What a serving gateway and `keln verify` each do in their own way during a round.
-pub trait RoundHooks {
+pub trait RoundHooks: Sync {
+    fn store(&self) -> &Mutex<Store>;
     fn before_probe(&self, route: &RouteHandle);
-    fn conclude(&self, route: &RouteHandle, result: Result<Finding, Interruption>, tokens: u32);
+    fn conclude(&self, route: &RouteHandle, result: RoundResult);
 }
 
-/// The reference takes part whether or not it is due.
-pub fn run(model: &ModelHandle, is_due: impl Fn(&RouteHandle) -> bool, hooks: &impl RoundHooks) {
-    let (tokenizer, reference) = (model.tokenizer.as_deref(), model.reference());
-    let default_system = match tokenizer {
-        Some(tokenizer) => tokenizer.default_system(),
-        None => reference.and_then(|route| served_default_system(route)),
+/// A route that takes part in a round.
+pub struct Entrant {
+    pub route: Arc<RouteHandle>,
+    /// The round is run for this route.
+    pub is_due: bool,
+}
+
+pub fn run(model: &ModelHandle, entrants: &[Entrant], hooks: &impl RoundHooks) {
+    let (tokenizer, has_reference) = (model.tokenizer.as_deref(), model.reference().is_some());
+    let default_system = match (tokenizer, model.reference()) {
+        (Some(tokenizer), _) => tokenizer.default_system(),
+        (None, Some(reference)) => served_default_system(reference),
+        (None, None) => entrants
+            .iter()
+            .find_map(|it| served_default_system(&it.route)),
     };
-    let default_system = default_system.unwrap_or_default();
-    let mut round = VerificationRound::new(fastrand::u64(..), tokenizer, default_system);
-    let trusted = reference.map(|route| (route, round.trust(subject(route, hooks))));
-    let others = model.routes.iter().filter(|it| !it.config.reference);
-    for route in others.filter(|route| is_due(route)) {
-        let mut subject = subject(route, hooks);
-        let finding = round.examine(&mut subject);
-        hooks.conclude(route, finding, subject.tokens());
-    }
-    if let Some((route, finding)) = trusted {
-        hooks.conclude(route, finding, round.reference_tokens());
+    let is_absent_voter = |route: &Arc<RouteHandle>| {
+        route.config.probe
+            && !route.config.drain
+            && trust(route) == Trust::Voter
+            && !entrants.iter().any(|it| Arc::ptr_eq(&it.route, route))
+    };
+    let setup = RoundSetup {
+        seed: fastrand::u64(..),
+        tokenizer,
+        default_system: &default_system.unwrap_or_default(),
+        lacks_a_voter: model.routes.iter().any(is_absent_voter),
+        ask_all,
+    };
+    // A past that could not be read is not overwritten either.
+    let pasts = Vec::from_iter(entrants.iter().map(|it| {
+        let read = || evidence::past_answers(&mut lock(hooks.store()), &it.route).ok();
+        (!has_reference).then(read).flatten()
+    }));
+    let participants = (entrants.iter().zip(&pasts))
+        .map(|(it, past)| participant(it, past.clone().unwrap_or_default(), hooks));
+    let results = run_round(&setup, participants.collect());
+    for ((Entrant { route, .. }, past), result) in entrants.iter().zip(pasts).zip(results) {
+        let Some(result) = result else { continue };
+        if past.is_some() && result.finding.is_ok() {
+            // If this fails, the next round compares with the answers that were stored before.
+            evidence::save_past_answers(&mut lock(hooks.store()), route, &result.past).ok();
+        }
+        hooks.conclude(route, result);
     }
 }
 
-fn subject<'a>(route: &'a RouteHandle, hooks: &'a impl RoundHooks) -> ProbedRoute<'a> {
-    let profile = route.profile();
+fn trust(route: &RouteHandle) -> Trust {
+    match route.verification(|it| it.has_failed()) {
+        _ if route.config.reference => Trust::Reference,
+        true => Trust::Excluded,
+        false => Trust::Voter,
+    }
+}
+
+fn ask_all(routes: &mut [&mut ProbedRoute<'_>], question: &Question) {
+    for batch in routes.chunks_mut(PROBES_AT_ONCE_MAX) {
+        thread::scope(|scope| {
+            for route in batch {
+                // A route whose thread cannot start is compared on the other questions.
+                let named = thread::Builder::new().name("keln-round".into());
+                named.spawn_scoped(scope, || route.ask(question)).ok();
+            }
+        });
+    }
+}
+
+fn participant<'a>(
+    entrant: &'a Entrant,
+    past: PastAnswers,
+    hooks: &'a impl RoundHooks,
+) -> Participant<'a> {
+    let route = &*entrant.route;
+    let (profile, upstream) = (route.profile(), &route.remote.upstream);
     let target = profile.target();
     let logprobs = Abilities::LOGPROBS | Abilities::TOP_LOGPROBS;
     let is_untried =
         profile.discovered.findings.is_none() && !route.config.unsupported.intersects(logprobs);
-    let tries_logprobs = is_untried || target.dialect.abilities.contains(logprobs);
-    ProbedRoute::new(target, tries_logprobs, move |target, request| {
+    let (engine, abilities) = (target.dialect.engine, target.dialect.abilities);
+    // A proxy may let only Ollama's OpenAI API through.
+    let has_own_api = engine == Engine::Ollama
+        && upstream
+            .get(Path::Root("/api/version"), TEMPLATE_WAIT_MAX)
+            .is_ok();
+    let traits = RouteTraits {
+        context_length: profile.context_length(),
+        tries_logprobs: is_untried || abilities.contains(logprobs),
+        may_penalize: matches!(engine, Engine::Ollama | Engine::Generic)
+            && !has_own_api
+            && !abilities.contains(Abilities::REPETITION_PENALTY),
+    };
+    let complete = move |target: &Target, request: &UpstreamRequest<'_>| {
         hooks.before_probe(route);
-        route.remote.upstream.complete(target, request)
-    })
+        let mut wait_left = BUSY_WAIT_MAX;
+        outwait_busy(&mut wait_left, || match has_own_api {
+            true => complete_on_ollama(upstream, target, request),
+            false => upstream.complete(target, request),
+        })
+    };
+    Participant {
+        name: route.config.name.clone(),
+        route: ProbedRoute::new(target, traits, complete),
+        trust: trust(route),
+        is_due: entrant.is_due,
+        past,
+    }
+}
+
+fn complete_on_ollama(
+    upstream: &Upstream,
+    target: &Target,
+    request: &UpstreamRequest<'_>,
+) -> Result<Answer, Fault> {
+    let body = ollama::write_probe(target, request);
+    match upstream.post(Path::Root(ollama::CHAT_PATH), &body, OLLAMA_WAIT_MAX) {
+        Ok(reply) => ollama::read_reply(target, request, &reply),
+        Err(PollError::Status(400)) => Err(Fault::Rejected(Refusal::Unknown)),
+        Err(error) => Err(Fault::from(&error)),
+    }
 }
 
 /// llama.cpp shows its chat template, which can stand in for a tokenizer's.
-fn served_default_system(reference: &RouteHandle) -> Option<String> {
-    let engine = reference.profile().engine();
+fn served_default_system(route: &RouteHandle) -> Option<String> {
+    let engine = route.profile().engine();
     engine.filter(|&engine| engine == Engine::LlamaCpp)?;
-    let upstream = &reference.remote.upstream;
+    let upstream = &route.remote.upstream;
     let page = upstream.get(Path::Root("/props"), TEMPLATE_WAIT_MAX).ok()?;
     tokens::default_system_in(&serde_json::from_slice::<Value>(&page).ok()?)
 }

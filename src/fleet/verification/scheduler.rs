@@ -1,6 +1,6 @@
 //! The thread that starts verification rounds in a serving gateway.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use tracing::info;
 
 use super::live::LiveRound;
-use super::{round, stored};
+use super::round::{self, Entrant};
+use super::{evidence, stored};
 use crate::fleet::handle::{ModelHandle, RouteHandle};
 use crate::fleet::lock;
 use crate::fleet::registry::Fleet;
@@ -22,6 +23,8 @@ use crate::verify::VerifySettings;
 const TICK: Duration = Duration::from_millis(250);
 /// Stored verdicts are read this often, since other gateways and `keln verify` write them too.
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(2);
+/// A round waits this long for routes that are being probed, so that one round serves them all.
+const GATHERING_MAX: Duration = Duration::from_secs(3);
 
 /// A handle to the thread that schedules rounds.
 pub struct Verifier {
@@ -59,7 +62,6 @@ struct Scheduler {
     fleet: Arc<Fleet>,
     store: Arc<Mutex<Store>>,
     reconcile_at: Instant,
-    /// Only a model that has a reference or a tokenizer has a schedule.
     schedules: HashMap<String, RoundSchedule>,
 }
 
@@ -68,6 +70,8 @@ struct RoundSchedule {
     /// The reference, tokenizer and settings under which `regular_at` was set.
     basis: Option<(Option<RouteId>, Option<TokenizerSource>, VerifySettings)>,
     regular_at: Option<Instant>,
+    /// Since when some route of the model has been having its abilities probed.
+    probing_since: Option<Instant>,
     /// A model has a thread for its round, so that a route that hangs delays no other model.
     round: Option<JoinHandle<()>>,
 }
@@ -75,10 +79,13 @@ struct RoundSchedule {
 impl Scheduler {
     fn tick(&mut self) {
         let models = self.fleet.models();
+        let is_probed = |model: &&Arc<ModelHandle>| model.routes.iter().any(|it| it.config.probe);
         let mut former = std::mem::take(&mut self.schedules);
-        for model in models.iter().filter(|model| model.config.is_verifiable()) {
+        for model in models.iter().filter(is_probed) {
             let mut schedule = former.remove(&model.config.id).unwrap_or_default();
+            self.observe(model);
             self.advance(model, &mut schedule);
+            self.save_probes(model);
             self.schedules.insert(model.config.id.clone(), schedule);
         }
         if !self.schedules.is_empty() && Instant::now() >= self.reconcile_at {
@@ -87,39 +94,96 @@ impl Scheduler {
         }
     }
 
-    fn advance(&self, model: &Arc<ModelHandle>, schedule: &mut RoundSchedule) {
-        let is_running = schedule.round.as_ref().is_some_and(|it| !it.is_finished());
-        if is_running || self.is_retired.load(Ordering::Relaxed) {
-            return;
-        }
-        let (now, settings) = (Instant::now(), model.verify);
-        let reference = model.reference().map(|route| route.id());
-        let basis = Some((reference, model.config.tokenizer.clone(), settings));
-        let is_regular = schedule.basis != basis || schedule.regular_at <= Some(now);
-        if is_regular {
-            schedule.basis = basis;
-            schedule.regular_at = Some(now + settings.pause(fastrand::f64()));
-        }
+    /// Takes what routing has seen, and ends the holds and exclusions that must not last.
+    fn observe(&self, model: &ModelHandle) {
         for route in &model.routes {
-            let invalid = (self.fleet.registry().learner).take_invalid_outputs(route.id());
-            let mut state = route.verification_state();
-            state.saw_invalid_output |= invalid > 0;
-            if is_regular {
-                state.request_round(now);
+            let mut registry = self.fleet.registry();
+            let oddity = registry.learner.take_oddity(route.id());
+            let is_odd = registry.learner.take_invalid_outputs(route.id()) > 0 || oddity.is_some();
+            drop(registry);
+            if is_odd && route.verification(|it| it.is_comparable()) {
+                route.verification_state().saw_oddity = true;
+            }
+            let has_expired = route.verification_state().expire_hold(Instant::now());
+            if has_expired {
+                self.fleet.refresh(route.id());
             }
         }
+        for route in model.spare_last_routes(|it| self.is_up(it)) {
+            self.fleet.refresh(route.id());
+        }
+    }
 
-        let due = take_due_routes(model, now);
-        schedule.round = None;
-        if due.is_empty() {
+    fn advance(&self, model: &Arc<ModelHandle>, schedule: &mut RoundSchedule) {
+        let is_running = schedule.round.as_ref().is_some_and(|it| !it.is_finished());
+        let (now, settings) = (Instant::now(), model.verify);
+        if is_running || self.is_retired.load(Ordering::Relaxed) || !settings.allows_rounds() {
             return;
         }
-        let hooks = LiveRound::new(&self.fleet, &self.store, settings);
-        let model = model.clone();
-        let run = move || round::run(&model, |route| due.contains(&route.id()), &hooks);
+        schedule.round = None;
+        schedule.request_regular_round(model, now);
+        if schedule.is_gathering(model, now) {
+            return;
+        }
+        let saw_oddity = |route: &Arc<RouteHandle>| route.verification_state().saw_oddity;
+        let is_urgent = model.routes.iter().any(saw_oddity);
+        let entrants = self.entrants(model, now);
+        if !entrants.iter().any(|it| it.is_due) {
+            return;
+        }
+        let hooks = LiveRound {
+            fleet: self.fleet.clone(),
+            store: self.store.clone(),
+            model: model.clone(),
+            started: now,
+            is_urgent,
+        };
+        let run = move || round::run(&hooks.model, &entrants, &hooks);
         // If the thread cannot start, the next regular round makes up for it.
         let named = thread::Builder::new().name("keln-round".into());
         schedule.round = named.spawn(run).ok();
+    }
+
+    /// The routes that are due, and those that they are compared with.
+    fn entrants(&self, model: &ModelHandle, now: Instant) -> Vec<Entrant> {
+        let reference = model.reference();
+        let is_reference_ready = reference.is_none_or(|route| self.is_ready(route));
+        let budget = reference.map(|route| route.verification_state().budget);
+        let ready = model.routes.iter().filter(|route| self.is_ready(route));
+        let entrants = ready.filter_map(|route| {
+            let mut state = route.verification_state();
+            if !is_reference_ready && state.due_at.is_some_and(|at| at <= now) {
+                state.obstacle = Some("the reference is not ready".into());
+            }
+            let is_due = is_reference_ready && state.begin_round(now, budget.unwrap_or_default());
+            let is_standard = match reference {
+                Some(_) => route.config.reference,
+                None => state.budget.allows_a_round(now),
+            };
+            let route = route.clone();
+            (is_due || is_standard).then_some(Entrant { route, is_due })
+        });
+        entrants.collect()
+    }
+
+    fn is_ready(&self, route: &RouteHandle) -> bool {
+        let is_probed = route.remote.discovered().findings.is_some();
+        let is_current = route.verification_state().probes.is_current();
+        route.config.probe && !route.config.drain && is_probed && is_current && self.is_up(route)
+    }
+
+    fn is_up(&self, route: &RouteHandle) -> bool {
+        let is_ejected = self.fleet.registry().learner.is_ejected(route.id());
+        !route.remote.is_down() && !is_ejected
+    }
+
+    fn save_probes(&self, model: &ModelHandle) {
+        for route in &model.routes {
+            let is_unsaved = std::mem::take(&mut route.verification_state().probes.is_unsaved);
+            if is_unsaved && evidence::save_probes(&mut lock(&self.store), route).is_err() {
+                route.verification_state().probes.is_unsaved = true;
+            }
+        }
     }
 
     fn reconcile(&self, models: &[Arc<ModelHandle>]) {
@@ -136,22 +200,26 @@ impl Scheduler {
     }
 }
 
-fn take_due_routes(model: &ModelHandle, now: Instant) -> HashSet<RouteId> {
-    let reference = model.reference();
-    let is_reference_ready = reference.is_none_or(|route| is_ready(route));
-    let budget = reference.map(|route| route.verification_state().budget);
-    let ready = model.routes.iter().filter(|route| is_ready(route));
-    let due = ready.filter(|route| {
-        let mut state = route.verification_state();
-        if !is_reference_ready && state.due_at.is_some_and(|at| at <= now) {
-            state.obstacle = Some("the reference is not ready".into());
+impl RoundSchedule {
+    fn request_regular_round(&mut self, model: &ModelHandle, now: Instant) {
+        let reference = model.reference().map(|route| route.id());
+        let basis = Some((reference, model.config.tokenizer.clone(), model.verify));
+        let is_time = self.regular_at.is_some_and(|at| at <= now);
+        if is_time || self.basis != basis {
+            self.basis = basis;
+            self.regular_at = Some(now + model.verify.pause(fastrand::f64()));
+            // A route that has nothing to be compared with gets its first round in due time.
+            let routes = model.routes.iter();
+            for route in routes.filter(|it| is_time || it.verification(|it| it.is_comparable())) {
+                route.verification_state().request_round(now);
+            }
         }
-        is_reference_ready && state.begin_round(now, budget.unwrap_or_default(), &model.verify)
-    });
-    due.map(|route| route.id()).collect()
-}
+    }
 
-fn is_ready(route: &RouteHandle) -> bool {
-    let is_probed = route.remote.discovered().findings.is_some();
-    route.config.probe && !route.config.drain && is_probed && !route.remote.is_down()
+    fn is_gathering(&mut self, model: &ModelHandle, now: Instant) -> bool {
+        let is_probing = |route: &Arc<RouteHandle>| route.verification_state().probes.is_running;
+        let since = self.probing_since.unwrap_or(now);
+        self.probing_since = model.routes.iter().any(is_probing).then_some(since);
+        self.probing_since.is_some() && now < since + GATHERING_MAX
+    }
 }

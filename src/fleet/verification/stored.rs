@@ -14,7 +14,6 @@ use serde_json::json;
 use crate::config::RouteConfig;
 use crate::fleet::handle::RouteHandle;
 use crate::fleet::identity;
-use crate::fleet::load::LoadedConfig;
 use crate::store::{Store, StoreError};
 use crate::verify::{Finding, VerificationRecord};
 
@@ -23,11 +22,6 @@ pub struct RecordedRound {
     pub record: VerificationRecord,
     /// After an error, [`reconcile`] tries again.
     pub saved: Result<(), StoreError>,
-}
-
-/// Gives the routes of a config their stored verdicts, before they serve.
-pub fn load_verdicts(store: &mut Store, loaded: &LoadedConfig) -> Result<(), StoreError> {
-    reconcile(store, loaded.routes()).map(drop)
 }
 
 /// Adds a round to the route's record, which another process may have changed meanwhile.
@@ -146,7 +140,7 @@ fn save(
 }
 
 /// A hash of the route's upstream. The URL itself is not stored, since it may hold a secret.
-fn fingerprint(route: &RouteConfig) -> String {
+pub fn fingerprint(route: &RouteConfig) -> String {
     let upstream = json!(identity::upstream(route)).to_string();
     hex::encode(&digest::digest(&digest::SHA256, upstream.as_bytes()).as_ref()[..16])
 }

@@ -15,10 +15,12 @@ const TONES = {
   full: "warn",
   cooling: "warn",
   suspected: "warn",
+  checking: "warn",
   ejected: "bad",
   excluded: "bad",
   reference: "good",
   pass: "good",
+  disputed: "warn",
   fail: "bad",
 };
 
@@ -108,7 +110,7 @@ function evidence(found) {
     comparison && ["Method", METHODS[comparison.method]],
     comparison && ["Distance", comparison.distance.toFixed(3)],
     comparison && ["Limit", comparison.limit.toFixed(3)],
-    comparison && ["Reference noise", comparison.noise.toFixed(3)],
+    comparison && ["Noise", comparison.noise.toFixed(3)],
     comparison && ["Compared", `${format.plural(comparison.tokens_compared, "token")} in ${format.plural(comparison.prompts, "answer")}`],
     found.prompt_surplus > 0 && ["Added to prompts", format.plural(found.prompt_surplus, "token")],
     found.explicit_system && ["System message", "Always sent"],

@@ -112,7 +112,7 @@
 
 /**
  * @typedef {object} Standing
- * @property {"reference" | "pass" | "fail" | "unverified"} verdict
+ * @property {"reference" | "pass" | "disputed" | "fail" | "unverified"} verdict
  * @property {string} reason
  * @property {boolean} overridden
  * @property {number} prompt_surplus

@@ -1,5 +1,7 @@
 //! Verdicts and their effects, on scripted engines.
 
+mod peers;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use twox_hash::XxHash3_64;
@@ -181,14 +183,14 @@ fn the_config_overrides_a_verdict_and_without_a_reference_all_serve() {
     for (a_lines, b_lines, verdict) in [
         ("", "verdict = 'pass'", "pass"),
         ("", "", "fail"),
-        ("reference = false", "", "unverified"),
-        ("reference = false", "verdict = 'fail'", "fail"),
-        ("probe = false", "", "unverified"),
         ("", "probe = false", "unverified"),
+        ("reference = false", "", "disputed"),
+        ("reference = false", "verdict = 'fail'", "fail"),
+        ("probe = false", "", "pass"),
     ] {
-        gateway.reload(pair((&a, a_lines), (&b, b_lines)));
+        gateway.reload(pair((&a, a_lines), (&b, b_lines)).with(OFTEN));
+        wait_until(&gateway, "b", "verdict", verdict);
         let route = gateway.route("b");
-        assert_eq!(route["verification"]["verdict"], verdict, "{route}");
         assert_eq!(route["state"] == "excluded", verdict == "fail", "{route}");
         let notes = gateway.home.keln(&["check"]).stderr;
         let is_mute = a_lines == "probe = false";
@@ -296,7 +298,7 @@ fn probes_wait_for_a_full_route() {
     let mut stream = gateway.stream(&ask("hi"));
     stream.take_content(1);
     gateway.reload(config(NO_FAILOVER));
-    eventually("the round to reach the route", || probes(&a) >= 3);
+    eventually("the round to reach the route", || probes(&a) >= 1);
     let polls = b.page_requests().len();
     eventually("time to pass", || b.page_requests().len() >= polls + 2);
     assert_eq!(probes(&b), 0);

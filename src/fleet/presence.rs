@@ -1,0 +1,71 @@
+//! Notices that the engine behind a route may have been replaced, and has the route checked again.
+
+use std::time::Instant;
+
+use tracing::warn;
+
+use super::handle::RouteHandle;
+use super::registry::Fleet;
+use super::remote;
+use crate::engine::Engine;
+use crate::engine::detect::Server;
+
+/// The route is held back from now on, since it may get traffic the moment that it answers again.
+pub fn note_absence(fleet: &Fleet, route: &RouteHandle) {
+    route.verification_state().probes.is_away = true;
+    hold(fleet, route);
+}
+
+/// The engine may have been restarted, perhaps with other flags or other weights.
+pub fn note_return(fleet: &Fleet, route: &RouteHandle) {
+    route.verification_state().probes.is_away = false;
+    route.request_probes();
+    hold(fleet, route);
+}
+
+/// A route that has passed a trial is about to be readmitted.
+pub fn note_passed_trial(fleet: &Fleet, route: &RouteHandle) {
+    if !route.verification_state().probes.is_away {
+        check_listing(fleet, route);
+    } else if !route.remote.is_down() {
+        note_return(fleet, route);
+    }
+}
+
+/// Reads the list of an engine that serves one model, since a quick restart may escape the polls.
+pub fn check_listing(fleet: &Fleet, route: &RouteHandle) {
+    let lists_one = route.verification_state().probes.listed.is_some();
+    if route.config.probe
+        && lists_one
+        && let Ok(server) = remote::detect_server(&route.remote.upstream, Some(Engine::Generic))
+        && note_listing(route, &server)
+    {
+        note_return(fleet, route);
+    }
+}
+
+/// Returns whether the engine has listed another model until now.
+pub fn note_listing(handle: &RouteHandle, server: &Server) -> bool {
+    let listed = match &server.models[..] {
+        [only] => Some(only.id.clone()),
+        _ => None,
+    };
+    let former = std::mem::replace(
+        &mut handle.verification_state().probes.listed,
+        listed.clone(),
+    );
+    let Some((before, now)) = former.zip(listed).filter(|(before, now)| before != now) else {
+        return false;
+    };
+    let (model, route) = handle.names();
+    warn!(model, route, before, now, "the route lists another model");
+    true
+}
+
+fn hold(fleet: &Fleet, route: &RouteHandle) {
+    let was_held = route.verification(|it| it.is_held());
+    route.verification_state().held_since = Some(Instant::now());
+    if route.verification(|it| it.is_held()) != was_held {
+        fleet.refresh(route.id());
+    }
+}
