@@ -21,9 +21,17 @@ pub fn of_leader(transcript: &Transcript, completion: &Completion) -> ReplyRevie
         is_cut || !is_blank(Escaped::trusted(&choice.content[inherited..]))
     };
     let has_answer = transcript.has_text_after_calls() || transcript.choices.iter().any(has_answer);
+    // Counts are rough, and with no cap only the context can have been reached.
+    let tokens = completion
+        .usage
+        .completion
+        .unwrap_or(0)
+        .max(transcript.estimate());
+    let is_near_cap = |choice: &ChoiceOutput| choice.cap.left().unwrap_or(1) <= tokens;
     review(
         completion,
         has_answer,
+        transcript.choices.iter().any(is_near_cap),
         repeats(&transcript.choices[0].content),
     )
 }
@@ -32,10 +40,18 @@ pub fn of_leader(transcript: &Transcript, completion: &Completion) -> ReplyRevie
 pub fn of_rival(output: Option<&SetAside>, completion: &Completion) -> ReplyReview {
     let is_answer = |delta| matches!(delta, Delta::Content { text, .. } if !is_blank(text));
     let has_answer = output.is_some_and(|it| it.deltas().any(is_answer));
-    review(completion, has_answer, false)
+    // An engine may count output that it does not send, such as a hidden trace.
+    let has_written = output.is_some() || completion.usage.completion > Some(0);
+    review(completion, has_answer, has_written, false)
 }
 
-fn review(completion: &Completion, has_answer: bool, repeats: bool) -> ReplyReview {
+/// `may_be_capped` says that there was enough output to believe an ending of `length`.
+fn review(
+    completion: &Completion,
+    has_answer: bool,
+    may_be_capped: bool,
+    repeats: bool,
+) -> ReplyReview {
     let reasons = || completion.choices.iter().map(|ending| ending.reason);
     let is_natural = reasons().all(|reason| reason == FinishReason::Stop);
     let ending = match is_natural {
@@ -44,8 +60,10 @@ fn review(completion: &Completion, has_answer: bool, repeats: bool) -> ReplyRevi
         false if reasons().any(|reason| reason == FinishReason::Length) => ReplyEnding::Capped,
         false => ReplyEnding::Other,
     };
+    let has_calls = completion.choices.iter().any(|it| !it.calls.is_empty());
+    let is_falsely_capped = ending == ReplyEnding::Capped && !may_be_capped && !has_calls;
     ReplyReview {
-        is_empty: is_natural && !has_answer,
+        is_empty: !has_answer && (is_natural || is_falsely_capped),
         traits: ReplyTraits { ending, repeats },
     }
 }

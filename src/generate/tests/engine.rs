@@ -65,6 +65,8 @@ pub enum Mishap {
     Status(u16),
     /// The model seems to have ended its turn.
     Stop,
+    /// The engine says that the cap has been reached.
+    Length,
     /// The turn ends after its trace.
     NoAnswer,
     /// The stream ends in good order, but with no finish reason.
@@ -125,7 +127,7 @@ impl Conduct {
         }
         let (resent, mut deltas) = remainder(self.story.as_ref().unwrap_or(story), request);
         match self.mishap {
-            Some((tokens, Mishap::Stop)) => deltas.truncate(tokens),
+            Some((tokens, Mishap::Stop | Mishap::Length)) => deltas.truncate(tokens),
             Some((_, Mishap::NoAnswer)) => deltas.retain(|delta| delta["reasoning"].is_string()),
             _ => {}
         }
@@ -136,7 +138,7 @@ impl Conduct {
             .filter(|_| self.obeys_cap)
             .map_or(usize::MAX, |cap| cap as usize);
         let reason = match calls {
-            _ if deltas.len() > cap => "length",
+            _ if deltas.len() > cap || matches!(self.mishap, Some((_, Mishap::Length))) => "length",
             true => "tool_calls",
             false => "stop",
         };
@@ -174,9 +176,14 @@ impl Conduct {
         {
             let last = match self.mishap.filter(|&(after, _)| after == sent) {
                 None
-                | Some((_, Mishap::Status(_) | Mishap::Stale | Mishap::Stop | Mishap::NoAnswer)) => {
-                    None
-                }
+                | Some((
+                    _,
+                    Mishap::Status(_)
+                    | Mishap::Stale
+                    | Mishap::Stop
+                    | Mishap::Length
+                    | Mishap::NoAnswer,
+                )) => None,
                 Some((_, Mishap::Done)) => Some(Wire::Bytes("data: [DONE]\n\n".into())),
                 Some((_, Mishap::StallMs(ms))) => {
                     at += ms;

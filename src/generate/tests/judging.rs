@@ -1,6 +1,6 @@
 //! Routes that answer, but wrongly or not at all.
 
-use super::engine::Mishap::{Done, NoAnswer, Reset, StallMs, Status, Stop};
+use super::engine::Mishap::{Done, Length, NoAnswer, Reset, StallMs, Status, Stop};
 use super::engine::{Conduct, Story};
 use super::world::{CONTINUES, CONTINUES_ALL, Report, World, request};
 use crate::canonical::{Abilities, ErrorCode, Fault, Refusal, Request};
@@ -37,7 +37,13 @@ fn assert_whole(report: &Report) {
 
 #[test]
 fn a_quick_wrong_answer_never_reaches_a_client_and_counts_against_its_route() {
-    for (tokens, mishap) in [(0, Stop), (0, NoAnswer), (5, Done), (0, Status(400))] {
+    for (tokens, mishap) in [
+        (0, Stop),
+        (0, Length),
+        (0, NoAnswer),
+        (5, Done),
+        (0, Status(400)),
+    ] {
         let mut world = warm(&[CONTINUES_ALL; 2]);
         // The route passes its trials, so only requests tell against it.
         let conduct = |route| match route {
@@ -81,6 +87,12 @@ fn a_trace_that_the_cap_cut_is_an_answer() {
     };
     let report = World::new(&[CONTINUES; 2]).play(capped, &story(), &[]);
     assert_eq!((report.starts.len(), &*report.trace), (1, "Let me"));
+
+    let roomy = Request {
+        max_tokens: Some(100),
+        ..request(false)
+    };
+    assert_whole(&World::new(&[CONTINUES; 2]).play(roomy, &story(), &[Conduct::after(2, Length)]));
 }
 
 #[test]
