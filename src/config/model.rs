@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use http::HeaderName;
 use serde::Deserialize;
@@ -15,6 +16,7 @@ use super::request_fields::{self, PassedName};
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
 use crate::canonical::{Abilities, Prices};
 use crate::engine::{Engine, ExtraBody, Family, ModelFamily, Overrides, Reasoning, detect};
+use crate::routing::QUEUE_WAIT_DEFAULT;
 use crate::tokens::TokenizerSource;
 
 const NAME_BYTES_MAX: usize = 256;
@@ -34,6 +36,8 @@ pub struct ModelConfig {
     /// This replaces what the family says.
     pub reasoning: Option<Reasoning>,
     pub tool_stream: bool,
+    /// How long a request may wait when every route is full.
+    pub queue_wait: Duration,
     pub routes: Vec<RouteConfig>,
 }
 
@@ -48,6 +52,7 @@ impl ModelConfig {
             context_length,
             prices,
             tokenizer: None,
+            queue_wait: QUEUE_WAIT_DEFAULT,
             tool_stream: false,
             routes,
         }
@@ -171,6 +176,7 @@ pub struct ModelTable {
     context_length: Count,
     price: PriceTable,
     tokenizer: Option<String>,
+    queue_seconds: Option<u32>,
     family: Option<Spanned<String>>,
     reasoning: Option<DeclaredReasoning>,
     #[serde(default)]
@@ -272,6 +278,8 @@ impl ModelTable {
                 .map(|typed| TokenizerSource::new(&typed, folder)),
             family,
             reasoning: self.reasoning.map(|declared| declared.0),
+            queue_wait: (self.queue_seconds)
+                .map_or(plain.queue_wait, |it| Duration::from_secs(it.into())),
             ..plain
         })
     }

@@ -91,6 +91,7 @@ impl Registry {
             Some(former) => former.served.routes.clone(),
             None => self.learner.route_set(&id),
         };
+        set.set_queue_wait(model.config.queue_wait);
         for route in &model.routes {
             self.upsert_route(&set, route.clone());
         }

@@ -10,6 +10,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use super::cell::ExchangeCell;
+use super::loading;
 use super::local::ShardState;
 use crate::canonical::Fault;
 use crate::catalog::Route;
@@ -45,14 +46,22 @@ impl<W: Work> AttemptIo<'_, W> {
     pub async fn run(&mut self, request: &mut Splice) {
         let pool = &self.shard.pool;
         let sent = || self.cell.exchange.borrow_mut().handle_sent(self.id);
-        let mut body =
-            match UpstreamBody::fetch(&self.route.endpoint, pool, take(request), sent).await {
-                Ok((head, body)) => {
-                    self.reader.head(head.status.as_u16(), &head.headers);
-                    body
-                }
-                Err(error) => return self.fail(&error),
-            };
+        let (route, request) = (&self.route, take(request));
+        let may_load = route.target.dialect.loads_on_demand;
+        let response = match may_load.then(|| route.core().claim_loading()).flatten() {
+            None => UpstreamBody::fetch(&route.endpoint, pool, request, sent).await,
+            Some(claim) => {
+                let (shard, route) = (self.shard.clone(), route.clone());
+                Box::pin(loading::fetch(shard, route, claim, request, sent)).await
+            }
+        };
+        let mut body = match response {
+            Ok((head, body)) => {
+                self.reader.head(head.status.as_u16(), &head.headers);
+                body
+            }
+            Err(error) => return self.fail(&error),
+        };
 
         let mut end = self.read(&mut body, 0).await;
         if let StopReason::AwaitingUsage = end {

@@ -14,6 +14,7 @@ mod driver;
 mod handle;
 mod host;
 mod listener;
+mod loading;
 mod local;
 mod outbox;
 mod page_request;

@@ -17,6 +17,7 @@ mod drivers;
 mod egress;
 mod failover;
 mod fixtures;
+mod gray;
 mod health;
 mod http_clients;
 mod http_upstreams;
