@@ -26,7 +26,7 @@ use crate::tokens::estimate_prompt;
 
 const STEPS_MAX: usize = 100_000;
 
-pub const CONTINUES: Abilities = Abilities::CONTINUATION;
+pub const CONTINUES: Abilities = Abilities::CONTINUATION.union(Abilities::CONTINUATION_AFTER_TRACE);
 pub const CONTINUES_ALL: Abilities = CONTINUES.union(Abilities::TRACE_CONTINUATION);
 
 /// One nano-dollar for a cached token, ten for a prompt token, a hundred for one of output.
