@@ -40,21 +40,14 @@ fn primary_and_spare() -> (Engine, Engine, Gateway) {
 
 #[test]
 fn a_route_that_turns_bad_harms_no_reply_and_is_ejected() {
-    let begun = Script::stream().role();
     let refusal = |_: &Recorded| Script::error(400, "no");
     let empty = |_: &Recorded| Script::answer("");
     let only_trace = |_: &Recorded| Script::stream().role().reasoning("Hm.").end("stop");
-    let cut = move |request: &Recorded| match request.prefill() {
-        "" => begun.clone().words("One two").done(),
-        _ => begun.clone().done(),
+    let cut = |request: &Recorded| match request.prefill() {
+        "" => Script::stream().role().words("One two").done(),
+        _ => Script::stream().role().done(),
     };
-    let failures: [Box<dyn Fn(&Recorded) -> Script + Send + Sync>; 4] = [
-        Box::new(refusal),
-        Box::new(empty),
-        Box::new(only_trace),
-        Box::new(cut),
-    ];
-    for failure in failures {
+    for failure in [refusal, empty, only_trace, cut] {
         let (primary, _spare, gateway) = primary_and_spare();
         primary.set_behaviour(failure);
         eventually("the primary to be ejected", || {
