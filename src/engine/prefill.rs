@@ -76,6 +76,18 @@ impl<'a> PrefillPlan<'a> {
     }
 }
 
+impl UpstreamRequest<'_> {
+    /// The model writes trimmed whitespace again, which must not use up the client's cap.
+    #[must_use]
+    pub fn with_room_for_trimmed(mut self, target: &Target) -> Self {
+        if let (Some(cap), Some(_)) = (self.max_tokens, self.resume) {
+            let trimmed = PrefillPlan::new(target, &self).trimmed.len();
+            self.max_tokens = Some(cap.saturating_add(trimmed as u32));
+        }
+        self
+    }
+}
+
 impl Prefill {
     /// Engines refuse two assistant messages at the end, so a run of them becomes one.
     fn join(own: &[Message], resume: Option<Resume<'_>>) -> Self {

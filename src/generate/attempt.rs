@@ -50,7 +50,8 @@ impl AttemptSpec for ChatAttempt {
     }
 
     fn write(&self) -> (Splice, ChatReader) {
-        let (target, request) = (&self.route.target, self.upstream_request());
+        let target = &self.route.target;
+        let request = self.upstream_request().with_room_for_trimmed(target);
         let guard =
             (self.resume.as_ref()).and_then(|it| JsonGuard::new(&self.request, &it.content));
         let reader = ChatReader {

@@ -25,6 +25,8 @@ mod messages;
 mod parameters;
 mod parsers;
 mod replies;
+mod resume;
+mod schemas;
 mod scripted;
 mod server;
 mod session;

@@ -32,6 +32,9 @@ pub enum Interruption {
     Close(usize),
     /// The relay is silent until the gateway hangs up.
     Hang(usize),
+    /// These two count the chunks of the trace, and those of the calls.
+    CloseInTrace(usize),
+    CloseInCall(usize),
 }
 
 impl Relay {
@@ -140,25 +143,33 @@ fn forward(
     mut gateway: &TcpStream,
     interruption: Option<Interruption>,
 ) -> io::Result<()> {
+    use Interruption::{Close, CloseInCall, CloseInTrace, Hang};
+    let fields: &[&str] = match interruption {
+        Some(CloseInTrace(_)) => &["reasoning", "reasoning_content"],
+        Some(CloseInCall(_)) => &["tool_calls"],
+        _ => &["content"],
+    };
     let mut answered = 0;
     while let Some(event) = events.next_event() {
         gateway.write_all(&wire::chunk(format!("{event}\n\n").as_bytes()))?;
-        answered += usize::from(has_content(&event));
+        answered += usize::from(has_output(&event, fields));
         match interruption {
-            Some(Interruption::Close(chunks)) if chunks == answered => {
+            Some(Close(chunks) | CloseInTrace(chunks) | CloseInCall(chunks))
+                if chunks == answered =>
+            {
                 return gateway.shutdown(Shutdown::Both);
             }
-            Some(Interruption::Hang(chunks)) if chunks == answered => return Ok(()),
+            Some(Hang(chunks)) if chunks == answered => return Ok(()),
             _ => {}
         }
     }
     gateway.write_all(&wire::chunk(&[]))
 }
 
-fn has_content(event: &str) -> bool {
+fn has_output(event: &str, fields: &[&str]) -> bool {
     let chunk: Value = serde_json::from_str(event.trim_start_matches("data:")).unwrap_or_default();
-    let content = chunk["choices"][0]["delta"]["content"].as_str();
-    content.is_some_and(|text| !text.is_empty())
+    let mut values = fields.iter().map(|&it| &chunk["choices"][0]["delta"][it]);
+    values.any(|value| !value.is_null() && value != "")
 }
 
 fn has_hung_up(socket: &TcpStream) -> io::Result<bool> {

@@ -32,8 +32,10 @@ pub struct TemplateFindings {
     /// The model answered at once, where its family would have begun inside a think block.
     pub opens_no_block: bool,
     pub prefill_trace: Option<PrefillTrace>,
-    /// The template puts a think block of its own before a half-written trace.
+    /// The template drops a half-written trace, or puts a think block of its own before it.
     pub changes_resumed_trace: bool,
+    /// The generation prompt has no line break after its opener.
+    pub has_bare_opener: bool,
 }
 
 impl TemplateFindings {
@@ -67,6 +69,10 @@ impl TemplateFindings {
         dialect.prefill_trace = self.prefill_trace.unwrap_or(dialect.prefill_trace);
         if self.changes_resumed_trace {
             dialect.abilities -= Abilities::TRACE_CONTINUATION;
+        }
+        if self.has_bare_opener {
+            let [opener, _] = &mut target.think;
+            opener.truncate(opener.trim_end().len());
         }
         if let Some(mut reasoning) = target.reasoning.take() {
             reasoning.pre_opened &= !self.opens_no_block;
@@ -175,9 +181,12 @@ impl<C: FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>> TemplateP
         } else {
             PrefillTrace::Dropped
         };
+        let in_trace = size(field, WORDS, "")?;
+        let in_place = Some(unbegun + words);
         self.found.prefill_trace = Some(form);
+        self.found.has_bare_opener = inserted < 0 && in_trace > in_place;
         self.found.changes_resumed_trace =
-            !follows_prompt && continuation != Continuation::FieldFlags;
+            (!follows_prompt || in_trace < in_place) && continuation != Continuation::FieldFlags;
         Ok(())
     }
 

@@ -16,6 +16,10 @@ const DEPTH_MAX: usize = 32;
 /// llama.cpp refuses a grammar that repeats anything about 2,000 times.
 const REPEATS_MAX: u32 = 1000;
 
+const ANY_TYPE: &str = r#""type":["string","number","boolean","object","array","null"]"#;
+/// Spelled-out types may add this much to a schema, beyond doubling it.
+const ADDED_BYTES_MAX: usize = 256;
+
 /// The formats that xgrammar has.
 const FORMATS: [&str; 14] = [
     "date",
@@ -41,6 +45,7 @@ pub fn adapted(schema: &RawJson, grammar: Option<GrammarEngine>) -> RawJson {
         let mut adapter = Adapter {
             grammar,
             out: Vec::with_capacity(text.len()),
+            added_bytes_left: text.len() + ADDED_BYTES_MAX,
             has_changed: false,
         };
         adapter.schema(LenientDocument::scan(str::from_utf8(text).ok()?).root(), 0);
@@ -52,17 +57,15 @@ pub fn adapted(schema: &RawJson, grammar: Option<GrammarEngine>) -> RawJson {
 struct Adapter {
     grammar: GrammarEngine,
     out: Vec<u8>,
+    added_bytes_left: usize,
     has_changed: bool,
 }
 
 impl Adapter {
     fn schema(&mut self, schema: LenientValue<'_>, depth: usize) {
-        if schema.boolean() == Some(true) && self.grammar == GrammarEngine::LlamaCpp && depth > 0 {
-            // It refuses `true`, and takes `{}` for any object.
-            self.has_changed = true;
-            return put!(&mut self.out, r#"{"title":""}"#);
-        }
-        if !schema.is_object() || depth == DEPTH_MAX {
+        let can_have_type = schema.is_object() || schema.boolean() == Some(true);
+        let adds_type = depth < DEPTH_MAX && can_have_type && self.adds_type(schema);
+        if depth == DEPTH_MAX || !(schema.is_object() || adds_type) {
             return self.copy(schema);
         }
         let [pattern, format] = schema.pick(["pattern", "format"]);
@@ -72,6 +75,9 @@ impl Adapter {
             has_format: FORMATS.contains(&format.inside()),
         };
         self.out.push(b'{');
+        if adds_type {
+            self.out.extend_from_slice(ANY_TYPE.as_bytes());
+        }
         for (keyword, value) in schema.entries() {
             if self.refuses(keyword, value, siblings) {
                 self.has_changed = true;
@@ -84,6 +90,29 @@ impl Adapter {
             }
         }
         self.out.push(b'}');
+    }
+
+    /// llama.cpp refuses `true`, and Ollama's older copy of it refuses any schema with no type.
+    fn adds_type(&mut self, schema: LenientValue<'_>) -> bool {
+        const TYPING: [&str; 9] = [
+            "type",
+            "$ref",
+            "anyOf",
+            "oneOf",
+            "allOf",
+            "enum",
+            "const",
+            "properties",
+            "items",
+        ];
+        let adds = self.grammar == GrammarEngine::LlamaCpp
+            && self.added_bytes_left >= ANY_TYPE.len()
+            && !schema.entries().any(|(name, _)| TYPING.contains(&name));
+        if adds {
+            self.added_bytes_left -= ANY_TYPE.len();
+            self.has_changed = true;
+        }
+        adds
     }
 
     fn keyword(&mut self, keyword: &str, value: LenientValue<'_>, depth: usize) {

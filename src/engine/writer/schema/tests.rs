@@ -22,7 +22,7 @@ fn a_schema_that_needs_no_change_keeps_its_bytes() {
 fn keywords_are_dropped_at_any_depth_and_names_and_values_are_not() {
     let with = |list: Value| {
         json!({
-            "properties": {"uniqueItems": {"anyOf": [list, {"const": null}]}, "a\"b": {}},
+            "properties": {"uniqueItems": {"anyOf": [list, {"const": null}]}, "a\"b": {"type": "null"}},
             "$defs": {"not": {"items": list}},
             "default": {"uniqueItems": true},
         })
@@ -44,7 +44,10 @@ fn each_engine_keeps_the_constraints_that_it_can_enforce() {
         kept(XGrammarOrGuidance),
         ["pattern", "maxLength", "multipleOf"]
     );
-    assert_eq!(kept(LlamaCpp), ["maxLength", "multipleOf", "format"]);
+    assert_eq!(
+        kept(LlamaCpp),
+        ["type", "maxLength", "multipleOf", "format"]
+    );
 }
 
 #[test]
