@@ -36,7 +36,7 @@ pub(super) fn resumed(engine: Engine, model: &str, fields: Value, so_far: [&str;
     written(&Target::new(model, engine.dialect()), &upstream)
 }
 
-/// The fields beyond those that every request has.
+/// The fields beyond those that every request to the route has.
 pub(super) fn extras(mut body: Value) -> Value {
     let common = [
         "model",
@@ -44,6 +44,8 @@ pub(super) fn extras(mut body: Value) -> Value {
         "stream",
         "stream_options",
         "timings_per_token",
+        "context_length_exceeded_behavior",
+        "provider",
     ];
     body.as_object_mut()
         .unwrap()
@@ -80,6 +82,14 @@ fn only_known_fields_that_do_something_are_sent() {
     for engine in Engine::ALL {
         assert_eq!(extras(sent(engine, fields.clone())), json!({}), "{engine}");
     }
+}
+
+#[test]
+fn a_preset_adds_its_own_fields() {
+    let overflow = &sent(Engine::Together, json!({}))["context_length_exceeded_behavior"];
+    assert_eq!(overflow, "truncate");
+    let provider = &sent(Engine::OpenRouter, json!({"provider": {"sort": "price"}}))["provider"];
+    assert_eq!(*provider, json!({"require_parameters": true}));
 }
 
 #[test]

@@ -152,11 +152,11 @@ fn unread_fields_are_named_as_inert() {
         "messages": [{"role": "user", "content": [block], "mood": 1, "audio": null}],
         "provider": {"order": ["a"], "sort": 5, "data_collection": "deny"},
         "reasoning": {"exclude": true}, "models": 7, "user": "u", "store": true, "a,b\r\n": null,
-        "chat_template_kwargs": {"enable_thinking": true, "other": 1},
+        "chat_template_kwargs": {"enable_thinking": true, "other": 1, "chat_template": "x"},
         "plugins": [{"id": "file-parser", "pdf": {}}],
     }));
     let expected = "plugins,cache_control,messages.mood,provider.order,provider.sort,\
-        reasoning.exclude,models,user,store,a_b__,chat_template_kwargs.other";
+        reasoning.exclude,models,user,store,a_b__,chat_template_kwargs.chat_template";
     assert_eq!(inert_header(&request.inert).as_deref(), Some(expected));
     assert_eq!(request.zero_retention, Some("provider.data_collection"));
 }
