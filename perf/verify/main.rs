@@ -12,7 +12,7 @@ use keln::canonical::{Effort, Fault};
 use keln::engine::{self, Answer, Engine, Reader, Reasoning, Target, UpstreamRequest};
 use keln::net::{BlockingBody, Endpoint};
 use keln::verify::{
-    Participant, PastAnswers, ProbedRoute, RoundOutcome, RoundSetup, RouteTraits, Trust,
+    Authority, Participant, PastAnswers, ProbedRoute, RoundOutcome, RoundSetup, RouteTraits,
     VerificationRecord, ollama, run_round,
 };
 
@@ -176,10 +176,10 @@ impl ModelCopy {
         Participant {
             name: self.name.into(),
             route: ProbedRoute::new(target, traits, complete),
-            trust: if is_excluded {
-                Trust::Excluded
+            authority: if is_excluded {
+                Authority::Excluded
             } else {
-                Trust::Voter
+                Authority::Voter
             },
             is_due: true,
             past: history.past.clone(),

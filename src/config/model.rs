@@ -78,11 +78,6 @@ impl ModelConfig {
     pub fn reference(&self) -> Option<&RouteConfig> {
         self.routes.iter().find(|it| it.reference && it.probe)
     }
-
-    /// Whether there is anything to compare its routes with.
-    pub fn is_verifiable(&self) -> bool {
-        self.reference().is_some() || self.tokenizer.is_some()
-    }
 }
 
 /// An id such as `team-chat` says nothing of the family, but an upstream's name for it may.

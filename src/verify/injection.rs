@@ -1,7 +1,7 @@
 //! Finds a system prompt that a host adds, by the prompt tokens that the route reports.
 
 use super::finding::PromptCorrection;
-use super::participant::{Participants, Trust};
+use super::participant::{Authority, Participants};
 use super::question::{Question, QuestionKind, QuestionSource};
 use crate::engine::template_switches;
 use crate::tokens::Tokenizer;
@@ -47,7 +47,9 @@ impl PromptCounter<'_, '_> {
     /// A voter whose count most voters share.
     fn typical_route(&self) -> Option<usize> {
         let question = self.question(0, None);
-        let voters = self.participants.select(|it| it.trust == Trust::Voter);
+        let voters = self
+            .participants
+            .select(|it| it.authority == Authority::Voter);
         let counts = voters
             .iter()
             .filter_map(|&it| Some((it, self.reported(it, &question)?)));

@@ -20,10 +20,10 @@ mod tests;
 
 pub use distance::{Comparison, Method};
 pub use finding::{Basis, Finding, PromptCorrection, RoundOutcome};
-pub use participant::{AskAll, Participant, Trust};
+pub use participant::{AskAll, Authority, Participant};
 pub use past::PastAnswers;
 pub use probed_route::{ProbedRoute, RouteTraits};
 pub use question::Question;
 pub use record::{VerdictState, VerificationRecord};
-pub use round::{Interruption, RoundResult, RoundSetup, run_round};
+pub use round::{Interruption, RoundSetup, RouteResult, run_round};
 pub use schedule::{BackOff, ProbeBudget, VerifySettings};

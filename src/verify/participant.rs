@@ -10,7 +10,7 @@ pub type AskAll = fn(&mut [&mut ProbedRoute<'_>], &Question);
 pub struct Participant<'a> {
     pub name: String,
     pub route: ProbedRoute<'a>,
-    pub trust: Trust,
+    pub authority: Authority,
     /// The round was begun for this route. The others take part to be compared with.
     pub is_due: bool,
     /// This is empty in a round that has a reference.
@@ -19,7 +19,7 @@ pub struct Participant<'a> {
 
 /// How much a route's answers count in judging the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trust {
+pub enum Authority {
     /// The other routes are compared with this one alone.
     Reference,
     Voter,
@@ -34,7 +34,9 @@ pub struct Participants<'a> {
 
 impl Participants<'_> {
     pub fn reference(&self) -> Option<usize> {
-        self.all.iter().position(|it| it.trust == Trust::Reference)
+        self.all
+            .iter()
+            .position(|it| it.authority == Authority::Reference)
     }
 
     /// The routes that have had no fault.

@@ -7,7 +7,7 @@ use super::distance::DistanceTotals;
 use super::finding::{Basis, Finding, PromptCorrection, RoundOutcome};
 use super::injection::PromptCounter;
 use super::judgement::{Evidence, Judgement, PastUpdate, judge_peers};
-use super::participant::{AskAll, Participant, Participants, Trust};
+use super::participant::{AskAll, Authority, Participant, Participants};
 use super::past::PastAnswers;
 use super::question::QuestionKind::{self, Long, Short, Tools};
 use super::question::{Question, QuestionSource};
@@ -36,7 +36,7 @@ pub struct RoundSetup<'a> {
     pub ask_all: AskAll,
 }
 
-pub struct RoundResult {
+pub struct RouteResult {
     pub finding: Result<Finding, Interruption>,
     /// What the round cost on this route, in prompt and output tokens.
     pub tokens: u32,
@@ -56,7 +56,7 @@ pub enum Interruption {
 }
 
 /// Returns a result for each participant, or `None` for one that the round did not need.
-pub fn run_round(setup: &RoundSetup<'_>, all: Vec<Participant<'_>>) -> Vec<Option<RoundResult>> {
+pub fn run_round(setup: &RoundSetup<'_>, all: Vec<Participant<'_>>) -> Vec<Option<RouteResult>> {
     let mut round = Round::new(setup, all);
     if round.open() {
         round.correct_prompts();
@@ -81,8 +81,9 @@ struct Round<'r, 'a> {
 impl<'r, 'a> Round<'r, 'a> {
     fn new(setup: &'r RoundSetup<'r>, mut all: Vec<Participant<'a>>) -> Self {
         // If only excluded routes are left, they judge each other afresh.
-        if !setup.lacks_a_voter && all.iter().all(|it| it.trust == Trust::Excluded) {
-            all.iter_mut().for_each(|it| it.trust = Trust::Voter);
+        if !setup.lacks_a_voter && all.iter().all(|it| it.authority == Authority::Excluded) {
+            all.iter_mut()
+                .for_each(|it| it.authority = Authority::Voter);
         }
         let context_length = all.iter().map(|it| it.route.traits.context_length).min();
         let remembered = all.iter().flat_map(|it| it.past.questions());
@@ -142,10 +143,10 @@ impl<'r, 'a> Round<'r, 'a> {
             return;
         }
         let is_first = !has_reference && participants.all.iter().all(|it| it.past.is_empty());
-        let uncalibrated = participants.select(|it| match it.trust {
-            Trust::Reference => true,
-            Trust::Voter => !has_reference && it.past.is_empty(),
-            Trust::Excluded => false,
+        let uncalibrated = participants.select(|it| match it.authority {
+            Authority::Reference => true,
+            Authority::Voter => !has_reference && it.past.is_empty(),
+            Authority::Excluded => false,
         });
         let has_tools = participants
             .all
@@ -256,13 +257,16 @@ impl<'r, 'a> Round<'r, 'a> {
         };
         for &(standard, expected) in &answers {
             let Participant {
-                route, past, trust, ..
+                route,
+                past,
+                authority,
+                ..
             } = &all[standard];
             let stock_bytes = route.stock_bytes(question, expected);
             if let Some(earlier) = past.answer(question) {
                 self.pasts[standard].add(question.kind, earlier, expected, stock_bytes);
             }
-            let is_standard = reference.map_or(*trust == Trust::Voter, |it| it == standard);
+            let is_standard = reference.map_or(*authority == Authority::Voter, |it| it == standard);
             for &(other, found) in answers.iter().filter(|it| is_standard && it.0 != standard) {
                 // Honest engines may render tools differently, which shows in the prompt's length.
                 let is_same_prompt = question.kind != Tools
@@ -317,17 +321,17 @@ impl<'r, 'a> Round<'r, 'a> {
         let all = &self.participants.all;
         let evidence = routes.iter().map(|&route| Evidence {
             name: &all[route].name,
-            is_voter: all[route].trust == Trust::Voter,
+            is_voter: all[route].authority == Authority::Voter,
             past: self.measure_past(route),
             peers: Vec::from_iter(routes.iter().map(|&peer| self.measure(route, peer))),
         });
         let has_dropped_out =
-            |it: &Participant<'_>| it.trust == Trust::Voter && it.route.fault.is_some();
+            |it: &Participant<'_>| it.authority == Authority::Voter && it.route.fault.is_some();
         let is_everyone = !self.setup.lacks_a_voter && !all.iter().any(has_dropped_out);
         judge_peers(&Vec::from_iter(evidence), is_everyone)
     }
 
-    fn conclude(self) -> Vec<Option<RoundResult>> {
+    fn conclude(self) -> Vec<Option<RouteResult>> {
         let all = &self.participants.all;
         let reference_fault = self
             .participants
@@ -340,7 +344,7 @@ impl<'r, 'a> Round<'r, 'a> {
         let results = all.iter().enumerate().map(|(index, participant)| {
             let own_fault = participant.route.fault.map(Interruption::Route);
             match own_fault.or(reference_fault.map(Interruption::Reference)) {
-                Some(interruption) => Some(RoundResult {
+                Some(interruption) => Some(RouteResult {
                     finding: Err(interruption),
                     tokens: participant.route.tokens,
                     past: participant.past.clone(),
@@ -352,7 +356,7 @@ impl<'r, 'a> Round<'r, 'a> {
         results.collect()
     }
 
-    fn result(&self, index: usize, judgement: Judgement) -> RoundResult {
+    fn result(&self, index: usize, judgement: Judgement) -> RouteResult {
         let reference = self.participants.reference();
         let (mut remedy, mut reason) = (self.corrections[index].clone(), judgement.reason);
         match reference.filter(|&it| it != index) {
@@ -370,7 +374,7 @@ impl<'r, 'a> Round<'r, 'a> {
             }
             None => {}
         }
-        RoundResult {
+        RouteResult {
             finding: Ok(Finding {
                 outcome: judgement.outcome,
                 reason,

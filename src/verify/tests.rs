@@ -44,7 +44,7 @@ impl FakeModel {
         }
     }
 
-    fn participant(self, trust: Trust, past: PastAnswers) -> Participant<'static> {
+    fn participant(self, authority: Authority, past: PastAnswers) -> Participant<'static> {
         let mut target = Target::new("m", Engine::Vllm.dialect());
         target.dialect.abilities -= self.lacks;
         let traits = RouteTraits {
@@ -61,7 +61,7 @@ impl FakeModel {
         Participant {
             name: String::new(),
             route,
-            trust,
+            authority,
             is_due: true,
             past,
         }
@@ -131,7 +131,7 @@ fn quirky(quirk: fn(&UpstreamRequest<'_>, Answer) -> Result<Answer, Fault>) -> F
     }
 }
 
-fn round(seed: u64, participants: Vec<Participant<'_>>) -> Vec<RoundResult> {
+fn round(seed: u64, participants: Vec<Participant<'_>>) -> Vec<RouteResult> {
     let setup = RoundSetup {
         seed,
         tokenizer: None,
@@ -145,9 +145,9 @@ fn round(seed: u64, participants: Vec<Participant<'_>>) -> Vec<RoundResult> {
         .collect()
 }
 
-fn against_reference(seed: u64, reference: FakeModel, route: FakeModel) -> RoundResult {
-    let both = [(reference, Trust::Reference), (route, Trust::Voter)];
-    let both = both.map(|(model, trust)| model.participant(trust, PastAnswers::default()));
+fn against_reference(seed: u64, reference: FakeModel, route: FakeModel) -> RouteResult {
+    let both = [(reference, Authority::Reference), (route, Authority::Voter)];
+    let both = both.map(|(model, authority)| model.participant(authority, PastAnswers::default()));
     round(seed, both.into()).remove(1)
 }
 
@@ -187,12 +187,12 @@ fn play(rounds: &str, hides_logprobs: bool) -> String {
             .zip(&routes)
             .map(|(letter, (past, record))| {
                 let is_excluded = record.as_ref().is_some_and(|it| it.standing.is_excluded());
-                let trust = if is_excluded {
-                    Trust::Excluded
+                let authority = if is_excluded {
+                    Authority::Excluded
                 } else {
-                    Trust::Voter
+                    Authority::Voter
                 };
-                model(letter).participant(trust, past.clone())
+                model(letter).participant(authority, past.clone())
             });
         let results = round(seed, participants.collect());
         let signs = results
@@ -416,7 +416,7 @@ fn an_injected_prompt_is_displaced_or_else_fails() {
 #[test]
 fn a_route_answers_once_however_many_it_is_compared_with() {
     let cost = |routes| {
-        let voter = |_| FakeModel::default().participant(Trust::Voter, PastAnswers::default());
+        let voter = |_| FakeModel::default().participant(Authority::Voter, PastAnswers::default());
         round(0, (0..routes).map(voter).collect())[0].tokens
     };
     assert_eq!(cost(2), cost(8));

@@ -13,7 +13,7 @@ use crate::fleet::load::LoadedConfig;
 use crate::fleet::lock;
 use crate::fleet::verdict::{Verdict, VerificationReport};
 use crate::store::Store;
-use crate::verify::{RoundOutcome, RoundResult, VerificationRecord};
+use crate::verify::{RoundOutcome, RouteResult, VerificationRecord};
 
 #[derive(Serialize)]
 pub struct VerifiedRoute {
@@ -77,7 +77,7 @@ impl<F: FnMut(VerifyProgress<'_>) + Send> RoundHooks for CommandRound<F> {
         lock(&self.progress)(VerifyProgress::Probing { model, route });
     }
 
-    fn conclude(&self, route: &RouteHandle, result: RoundResult) {
+    fn conclude(&self, route: &RouteHandle, result: RouteResult) {
         let tokens = result.tokens;
         let obstacle = match result.finding {
             Ok(finding) => {

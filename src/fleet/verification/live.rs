@@ -12,7 +12,7 @@ use crate::fleet::handle::{ModelHandle, RouteHandle};
 use crate::fleet::lock;
 use crate::fleet::registry::Fleet;
 use crate::store::Store;
-use crate::verify::{RoundResult, VerdictState, VerificationRecord};
+use crate::verify::{RouteResult, VerdictState, VerificationRecord};
 
 /// Once a round is this old, its probes wait for no busy route, since being busy must not exempt one.
 const YIELD_MAX: Duration = Duration::from_secs(120);
@@ -57,7 +57,7 @@ impl RoundHooks for LiveRound {
         }
     }
 
-    fn conclude(&self, handle: &RouteHandle, result: RoundResult) {
+    fn conclude(&self, handle: &RouteHandle, result: RouteResult) {
         let ((model, route), now, settings) = (handle.names(), Instant::now(), &self.model.verify);
         let mut state = handle.verification_state();
         state.budget.spend(now, result.tokens, settings);

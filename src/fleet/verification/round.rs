@@ -16,8 +16,8 @@ use crate::fleet::upstream::{PollError, Upstream};
 use crate::store::Store;
 use crate::tokens;
 use crate::verify::{
-    Participant, PastAnswers, ProbedRoute, Question, RoundResult, RoundSetup, RouteTraits, Trust,
-    ollama, run_round,
+    Authority, Participant, PastAnswers, ProbedRoute, Question, RoundSetup, RouteResult,
+    RouteTraits, ollama, run_round,
 };
 
 const TEMPLATE_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ const PROBES_AT_ONCE_MAX: usize = 16;
 pub trait RoundHooks: Sync {
     fn store(&self) -> &Mutex<Store>;
     fn before_probe(&self, route: &RouteHandle);
-    fn conclude(&self, route: &RouteHandle, result: RoundResult);
+    fn conclude(&self, route: &RouteHandle, result: RouteResult);
 }
 
 /// A route that takes part in a round.
@@ -52,7 +52,7 @@ pub fn run(model: &ModelHandle, entrants: &[Entrant], hooks: &impl RoundHooks) {
     let is_absent_voter = |route: &Arc<RouteHandle>| {
         route.config.probe
             && !route.config.drain
-            && trust(route) == Trust::Voter
+            && authority(route) == Authority::Voter
             && !entrants.iter().any(|it| Arc::ptr_eq(&it.route, route))
     };
     let setup = RoundSetup {
@@ -80,11 +80,11 @@ pub fn run(model: &ModelHandle, entrants: &[Entrant], hooks: &impl RoundHooks) {
     }
 }
 
-fn trust(route: &RouteHandle) -> Trust {
+fn authority(route: &RouteHandle) -> Authority {
     match route.verification(|it| it.has_failed()) {
-        _ if route.config.reference => Trust::Reference,
-        true => Trust::Excluded,
-        false => Trust::Voter,
+        _ if route.config.reference => Authority::Reference,
+        true => Authority::Excluded,
+        false => Authority::Voter,
     }
 }
 
@@ -135,7 +135,7 @@ fn participant<'a>(
     Participant {
         name: route.config.name.clone(),
         route: ProbedRoute::new(target, traits, complete),
-        trust: trust(route),
+        authority: authority(route),
         is_due: entrant.is_due,
         past,
     }
