@@ -15,7 +15,9 @@ const BODY_KEYS: &str = "model messages stream stream_options max_tokens max_com
     temperature top_p top_k min_p repetition_penalty repeat_penalty frequency_penalty \
     presence_penalty seed random_seed logit_bias n logprobs top_logprobs stop tools tool_choice \
     parallel_tool_calls response_format reasoning reasoning_effort thinking chat_template_kwargs \
-    continue_final_message add_generation_prompt timings_per_token";
+    continue_final_message add_generation_prompt timings_per_token ignore_eos min_tokens \
+    stop_token_ids skip_special_tokens structured_outputs regex grammar ebnf provider \
+    context_length_exceeded_behavior";
 const MESSAGE_KEYS: &str =
     "role content name reasoning reasoning_content tool_calls tool_call_id prefix partial";
 const INERT_HEADER_BYTES_MAX: usize = 1100;
