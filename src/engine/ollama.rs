@@ -16,6 +16,8 @@ pub struct OllamaModel {
     pub context_length: Option<u32>,
     lacks: Abilities,
     can_think: bool,
+    /// Ollama passes its prompts on to another host.
+    is_remote: bool,
     /// The size of the system message and the examples that its Modelfile adds to a prompt.
     added_prompt_bytes: u32,
 }
@@ -38,14 +40,16 @@ impl OllamaModel {
         let lacking = CAPABILITIES.into_iter().filter(|&(name, _)| !has(name));
         let architecture = info.get("general.architecture").inside();
         let trained = info.get(&format!("{architecture}.context_length")).count();
+        let is_remote = !remote.is_blank();
         // A model in Ollama's cloud is never loaded here, and has its whole context.
-        let context_length = num_ctx(parameters).or(trained.filter(|_| !remote.is_blank()));
+        let context_length = num_ctx(parameters).or(trained.filter(|_| is_remote));
         let added_bytes = system.raw().len() + messages.raw().len();
         Self {
             context_length_max: trained,
             context_length: context_length.map(|set| set.min(trained.unwrap_or(set))),
             lacks: lacking.map(|(_, ability)| ability).collect(),
             can_think: has("thinking"),
+            is_remote,
             added_prompt_bytes: u32::try_from(added_bytes).unwrap_or(u32::MAX),
         }
     }
@@ -65,6 +69,7 @@ impl OllamaModel {
         if !self.can_think {
             dialect.thinking_switch = ThinkingSwitch::Omitted;
         }
+        dialect.retains_data |= self.is_remote;
         dialect.added_prompt_bytes = self.added_prompt_bytes;
         dialect.context_is_assumed = self.context_length.is_none();
     }
@@ -80,4 +85,21 @@ fn num_ctx(parameters: LenientValue<'_>) -> Option<u32> {
     let parameters = parameters.string()?;
     let value = (parameters.lines()).find_map(|line| line.strip_prefix("num_ctx"))?;
     value.trim().parse().ok().filter(|&length| length > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Engine;
+
+    #[test]
+    fn a_model_in_the_cloud_retains_data() {
+        let retains = |page| {
+            let mut dialect = Engine::Ollama.dialect();
+            OllamaModel::read(page).apply(&mut dialect);
+            dialect.retains_data
+        };
+        assert!(retains(r#"{"remote_host": "https://ollama.com:443"}"#));
+        assert!(!retains(r#"{"capabilities": ["completion"]}"#));
+    }
 }

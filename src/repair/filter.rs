@@ -333,7 +333,7 @@ impl MarkupFilter {
 
     /// The length of the end markers that `text` starts with, and of the whitespace after them.
     fn end_markers_len(&self, text: &str, rules: &RepairRules) -> Result<usize, Halt> {
-        if self.position.is_in_sentence() && !self.is_fenced {
+        if self.position.may_name_marker() && !self.is_fenced {
             return Ok(0);
         }
         let fences = FENCE_CLOSERS.into_iter().filter(|_| self.is_fenced);

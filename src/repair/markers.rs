@@ -15,8 +15,8 @@ pub const THINK_MARKERS: [[&str; 2]; 8] = [
     ["◁think▷", "◁/think▷"],
 ];
 
-/// Markers that end a turn. `</s>` is also HTML, so it counts only where a model's family names it.
-pub const END_MARKERS: [&str; 24] = [
+/// Markers that end a turn. `</s>` and `[EOS]` are also ordinary text, so only a family names them.
+pub const END_MARKERS: [&str; 22] = [
     "<|im_end|>",
     "<|endoftext|>",
     "<｜end▁of▁sentence｜>",
@@ -38,8 +38,6 @@ pub const END_MARKERS: [&str; 24] = [
     "<|close|>response<|sep|>",
     "<|close|>message<|sep|>",
     "<|end_of_msg|>",
-    "[EOS]",
-    "[EOT]",
     "[e~[",
 ];
 

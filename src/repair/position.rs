@@ -59,8 +59,13 @@ impl TextPosition {
     }
 
     /// A marker that a model means follows its text directly, or follows a whole sentence.
-    pub fn is_in_sentence(self) -> bool {
+    fn is_in_sentence(self) -> bool {
         self.spaces > 0 && (self.last.is_ascii_alphanumeric() || b",>-*=".contains(&self.last))
+    }
+
+    /// An end marker is also named after a colon, or after a word in another script.
+    pub fn may_name_marker(self) -> bool {
+        self.is_in_sentence() || (self.spaces > 0 && (self.last == b':' || !self.last.is_ascii()))
     }
 
     pub fn is_quoting(self) -> bool {

@@ -221,6 +221,12 @@ impl Dialect {
         request.choices > 1 && request.sampling.temperature == Some(0.0) && !self.greedy_choices
     }
 
+    /// For an engine that refuses any `chat_template_kwargs`, whether ours or a client's.
+    pub fn omit_template_variables(&mut self) {
+        self.thinking_switch = ThinkingSwitch::Effort;
+        self.abilities -= Abilities::TEMPLATE_VARIABLES;
+    }
+
     pub fn turn_rules(&self) -> TurnRules {
         TurnRules {
             late_system: self.late_system,

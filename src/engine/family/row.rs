@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use serde::Deserialize;
 
 use crate::canonical::Effort;
-use crate::engine::dialect::{CallIdForm, Continuation, Engine, PrefillTrace, ThinkingSwitch};
+use crate::engine::dialect::{CallIdForm, Continuation, Engine, PrefillTrace};
 use crate::engine::reasoning::{EffortVariables, Reasoning};
 use crate::engine::upstream::Target;
 use crate::repair::{CallMarkup, THINK_MARKERS};
@@ -129,7 +129,7 @@ impl Family {
             }
         }
         if self.refuses_variables && target.dialect.engine == Engine::Vllm {
-            target.dialect.thinking_switch = ThinkingSwitch::Effort;
+            target.dialect.omit_template_variables();
         }
     }
 

@@ -3,7 +3,7 @@
 use super::row::BUILT_IN;
 use super::*;
 use crate::canonical::Effort::{High, Low, Max, Medium};
-use crate::canonical::{Effort, Thinking};
+use crate::canonical::{Abilities, Effort, Thinking};
 use crate::engine::{CallIdForm, Engine, Reasoning};
 
 fn reasoning(model: &str) -> Option<Reasoning> {
@@ -80,4 +80,13 @@ fn a_family_does_not_loosen_what_its_provider_demands() {
     let dialect = |model| Target::new(model, Engine::Mistral.dialect()).dialect;
     assert!(!dialect("deepseek-v4.1").late_system);
     assert_eq!(dialect("kimi-k2").call_ids, CallIdForm::Short);
+}
+
+#[test]
+fn an_engine_that_refuses_template_variables_takes_none_from_clients() {
+    let takes = |engine: Engine| {
+        let dialect = Target::new("mistral-small", engine.dialect()).dialect;
+        dialect.abilities.contains(Abilities::TEMPLATE_VARIABLES)
+    };
+    assert!(!takes(Engine::Vllm) && takes(Engine::LlamaCpp));
 }

@@ -64,7 +64,7 @@ impl TemplateFindings {
         dialect.alternating_roles |= self.needs_alternation;
         dialect.late_system &= !self.moves_late_system;
         if self.refuses_variables {
-            dialect.thinking_switch = ThinkingSwitch::Effort;
+            dialect.omit_template_variables();
         }
         dialect.prefill_trace = self.prefill_trace.unwrap_or(dialect.prefill_trace);
         if self.changes_resumed_trace {

@@ -50,6 +50,8 @@ impl ChoiceReader {
             Some(_) if dialect.splits_trace => PromptEnd::InTraceField,
             Some(_) => PromptEnd::InTrace,
             None if !plan.pre_opened => PromptEnd::Closed,
+            // Unless the engine takes the trace out itself, a grammar holds from the first token.
+            None if request.constraint().is_some() && !request.must_call() => PromptEnd::Closed,
             None if request.format == OutputFormat::Text => PromptEnd::Open,
             None => PromptEnd::OpenUnlessJson,
         };

@@ -470,11 +470,16 @@ fn only_a_last_end_marker_is_dropped() {
     for marker in crate::repair::END_MARKERS {
         let text = format!("Good day.{marker}\n");
         assert_eq!(turn(&case, &text), Turn::saying("Good day."));
-        for text in [format!("a{marker}b"), format!("It is called {marker}")] {
+        let named = ["It is called", "It is:", "标记是"].map(|it| format!("{it} {marker}"));
+        for text in named.into_iter().chain([format!("a{marker}b")]) {
             assert_eq!(turn(&case, &text), Turn::saying(&text));
         }
     }
-    assert_eq!(turn(&case, "<s>old</s>"), Turn::saying("<s>old</s>"));
+    for text in ["<s>old</s>", "1. [BOS]\n2. [EOS]", "Over.\n[EOT]"] {
+        assert_eq!(turn(&case, text), Turn::saying(text));
+    }
+    let kimi = Case::on(Engine::Vllm, "kimi-k2");
+    assert_eq!(turn(&kimi, "Bye.[EOS]"), Turn::saying("Bye."));
     let ends = vec!["</s>".into(), "§END".into()];
     let own = with_markers(
         case,

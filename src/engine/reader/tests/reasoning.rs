@@ -1,7 +1,7 @@
 //! The trace, in its fields and in tags.
 
 use super::*;
-use crate::canonical::{Effort, OutputFormat, Thinking};
+use crate::canonical::{Constraint, Effort, OutputFormat, Thinking};
 use crate::repair::{Markers, THINK_MARKERS};
 
 /// However `text` is cut into deltas, it gives this trace and answer, and each delta counts once.
@@ -102,6 +102,17 @@ fn a_pre_opened_block_is_held_only_until_the_route_has_shown_where_its_traces_go
     capped.request.max_tokens = Some(2);
     let past_cap = content("a").repeat(3);
     assert_eq!(capped.read_pieces([past_cap.as_bytes()]).reasoning, "aaa");
+}
+
+#[test]
+fn text_under_a_grammar_is_the_answer_though_the_prompt_opens_a_block() {
+    let mut case = pre_opened();
+    case.answer([content("hm</think>ok")]);
+    let extensions = case.request.extensions.get_or_insert_default();
+    extensions.constraint = Some(Constraint::Regex(Text::encode("yes|no")));
+    check(&case, "yes", ["", "yes"]);
+    let parsed = case.answer([trace("hm"), content("no")]);
+    assert_eq!(parsed.texts(), ["hm", "no"]);
 }
 
 #[test]
