@@ -254,7 +254,7 @@ fn a_failed_search_is_told_to_the_model_and_the_log_and_is_not_charged() {
                 200,
                 json!({"results": [], "unresponsive_engines": [["a", "timeout"]]}),
             ),
-            "every engine",
+            "1 of the engines",
         ),
         (Script::text("<html>kilns"), "not a list of results"),
         (Script::text("{").close(), "could not be reached"),
