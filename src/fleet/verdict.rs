@@ -218,7 +218,9 @@ impl<'a> RouteVerification<'a> {
 
     /// Whether a round could tell anything about the route.
     pub fn is_comparable(&self) -> bool {
-        self.has_peers() || self.model.tokenizer.is_some() || self.record().is_some()
+        let has_reference = self.basis() == Basis::Reference && !self.route.reference;
+        let has_standard = has_reference || self.has_peers() || self.model.tokenizer.is_some();
+        has_standard || self.record().is_some()
     }
 
     fn has_peers(&self) -> bool {
