@@ -6,8 +6,9 @@ use std::time::Duration;
 use crate::support::*;
 use crate::verification::{BOTH_WAYS, verdicts_and_methods, wait_until};
 
+/// The small context keeps the long prompt of each round short.
 fn probed(name: &str, url: String) -> Route {
-    Route::new(name, url).with("engine = 'llamacpp'\nprobe = true")
+    Route::new(name, url).with("engine = 'llamacpp'\nprobe = true\ncontext_length = 256")
 }
 
 fn reference(llama: &Llama) -> Route {
