@@ -91,7 +91,15 @@ impl LiveCalls {
     ) -> bool {
         let shown_calls = ending.calls.iter().take(self.0.len());
         let unmended: Vec<_> = shown_calls.map(|call| call.arguments.clone()).collect();
-        if !validate(ending) {
+        let is_cut = matches!(
+            ending.reason,
+            FinishReason::Length | FinishReason::ContentFilter
+        );
+        let is_valid = match is_cut && !self.is_empty() {
+            true => validate_whole_calls(request, ending, validate),
+            false => validate(ending),
+        };
+        if !is_valid {
             return false;
         }
         for ((live, call), unmended) in self.0.iter_mut().zip(&ending.calls).zip(unmended) {
@@ -126,6 +134,22 @@ impl LiveCalls {
             client(Event::Calls { choice, calls });
         }
     }
+}
+
+/// Validation lets a turn that was cut pass, but a client could run the calls that are whole.
+fn validate_whole_calls(
+    request: &Request,
+    ending: &mut Ending,
+    validate: impl FnOnce(&mut Ending) -> bool,
+) -> bool {
+    let unfinished = (ending.calls).pop_if(|call| !is_object(&call.arguments.decode()));
+    let reason = std::mem::replace(&mut ending.reason, FinishReason::ToolCalls);
+    let is_valid = ending.calls.is_empty() || validate(ending);
+    ending.reason = reason;
+    if request.parallel_tool_calls || ending.calls.is_empty() {
+        ending.calls.extend(unfinished);
+    }
+    is_valid
 }
 
 impl<'a> LiveRules<'a> {

@@ -167,6 +167,29 @@ fn a_shown_call_that_fails_its_check_is_never_completed() {
 }
 
 #[test]
+fn a_turn_that_is_cut_completes_only_valid_calls() {
+    let engine = Engine::telling("");
+    let gateway = Gateway::before([&engine]);
+    for (path, reason) in PATHS
+        .into_iter()
+        .zip(["length", "content_filter", "length"])
+    {
+        let reply_to = |first| {
+            let script = Script::stream().call(0, "f", first);
+            engine.set_behaviour(move |_| script.clone().end(reason));
+            let strict = request(path, json!({"tool_stream": true}), json!({"strict": true}));
+            gateway.stream_from(path, &strict).reply()
+        };
+        assert_interrupted(&reply_to(r#"{"n":[]}"#), r#"{"n":[]"#);
+        for written in [r#"{"n":1}"#, r#"{"n":["#] {
+            let reply = reply_to(written);
+            assert_eq!(arguments(&reply.streamed().chunks), [written], "{path}");
+            assert!(!reply.text().contains("stream_interrupted"), "{path}");
+        }
+    }
+}
+
+#[test]
 fn a_request_a_tool_or_the_model_turns_it_on() {
     let call = Script::stream()
         .call(0, "f", r#"{"n":"#)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::extensions;
 use crate::canonical::{
-    Abilities, Effort, Error, ErrorCode, InertFields, Request, Sampling, ToolChoice,
+    Abilities, Conventions, Effort, Error, ErrorCode, InertFields, Request, Sampling, ToolChoice,
 };
 use crate::catalog::ServedModel;
 use crate::routing::Unmet;
@@ -35,7 +35,7 @@ pub fn screen(model: &ServedModel, request: &mut Request, can_search: bool) -> R
         extensions::screen(model, own, inert).map_err(|field| unsupported(model, field.into()))?;
     }
     if let Some(search) = request.search.take_if(|_| !can_search) {
-        if search.forced {
+        if search.forced && !(request.conventions).contains(Conventions::NOTES_MISSING_SEARCH) {
             let message = "`tool_choice` forces a web search, which this gateway does not have.";
             return Err(
                 Error::new(ErrorCode::UnsupportedParameter, message).with_param("tool_choice")

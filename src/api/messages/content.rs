@@ -26,8 +26,10 @@ struct Unreadable {
     note: &'static str,
 }
 
+/// Claude Code drops a PDF from its conversation when it reads "does not support PDF input".
 const PDF: Unreadable = Unreadable {
-    problem: "is a PDF, which the models here cannot read; send its text, or its pages as images",
+    problem: "is a PDF, but this gateway does not support PDF input; send its text, or its pages \
+              as images",
     note: "[A PDF was left out here, because this model cannot read PDF files.]",
 };
 const STORED_FILE: Unreadable = Unreadable {

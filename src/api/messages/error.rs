@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::request::FIELD_NAMES;
 use super::usage::MessageUsage;
 use crate::api::error::status;
 use crate::canonical::{Error, ErrorCode, Overflow, RequestId, Usage};
@@ -42,16 +43,21 @@ fn kind(code: ErrorCode) -> &'static str {
     }
 }
 
-/// Claude Code compacts its conversation only when an overflow is put in these words.
+/// Claude Code compacts its conversation, or drops an image from it, only on these words. On any
+/// others it sends the same again with every later turn.
 fn message(error: &Error) -> Cow<'_, str> {
-    let Some(Overflow {
-        prompt_tokens,
-        context_length,
-    }) = error.overflow
-    else {
-        return Cow::Borrowed(&error.message);
-    };
-    // A prompt has to leave room for a token of output.
-    let maximum = context_length.min(prompt_tokens.saturating_sub(1));
-    format!("prompt is too long: {prompt_tokens} tokens > {maximum} maximum").into()
+    match error.overflow {
+        Some(Overflow {
+            prompt_tokens,
+            context_length,
+        }) => {
+            // A prompt has to leave room for a token of output.
+            let maximum = context_length.min(prompt_tokens.saturating_sub(1));
+            format!("prompt is too long: {prompt_tokens} tokens > {maximum} maximum").into()
+        }
+        None if error.param.as_deref() == Some(FIELD_NAMES.image) => {
+            format!("Could not process image. {}", error.message).into()
+        }
+        None => Cow::Borrowed(&error.message),
+    }
 }

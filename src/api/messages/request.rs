@@ -8,7 +8,7 @@ use crate::api::shared::{options, thinking};
 use crate::canonical::{Conventions, FieldNames, OutputFormat, Request};
 use crate::json::{Object, Value};
 
-const FIELD_NAMES: FieldNames = FieldNames {
+pub const FIELD_NAMES: FieldNames = FieldNames {
     messages: "messages",
     cap: "max_tokens",
     effort: "output_config.effort",

@@ -243,6 +243,26 @@ fn without_vision_only_a_new_image_is_refused() {
     assert!(!sent.contains("AAAA"));
 }
 
+/// Claude Code joins the next question to a message that was refused, so the block stays new.
+#[test]
+fn a_new_image_or_pdf_is_refused_in_words_that_make_claude_code_drop_it() {
+    let engine = Engine::telling("Fine.");
+    let route = Route::new("a", engine.url()).with("unsupported = ['images']");
+    let gateway = Gateway::start(Config::routes([route]));
+    let source = json!({"type": "base64", "media_type": "application/pdf", "data": "AAAA"});
+    for (block, words) in [
+        (image(), "Could not process image"),
+        (
+            json!({"type": "document", "source": source}),
+            "does not support PDF input",
+        ),
+    ] {
+        let messages = json!([{"role": "user", "content": [block]}]);
+        let refused = gateway.post(MESSAGES, &request(json!({"messages": messages})));
+        assert!(error_message(&refused, 400, "invalid_request_error").contains(words));
+    }
+}
+
 #[test]
 fn a_trace_is_returned_signed_and_its_replay_reaches_the_engine() {
     let engine = Engine::playing([Script::stream()
