@@ -134,7 +134,13 @@ fn the_table_says_what_the_templates_do() {
             let think = reasons.then(|| target.think.each_ref().map(|it| it.trim_start()));
             let trace = reasons.then_some(target.dialect.prefill_trace);
             let (markers, call_ids) = (&target.markers, target.dialect.call_ids);
-            let how = (think, trace, &markers.think, markers.calls, call_ids);
+            let how = (
+                think,
+                trace,
+                markers.all_think().next(),
+                markers.calls,
+                call_ids,
+            );
             format!("{:?} {how:?}", target.reasoning)
         };
         let mut faults = Vec::new();
