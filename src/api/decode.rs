@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::encoder::Decoded;
 use super::refusal::DecodeError;
-use super::shared::passed_fields;
+use super::shared::{constraint, passed_fields};
 use super::table::Api;
 use crate::canonical::Error;
 use crate::json::{Document, MemoryBudget, Object, for_each_unread};
@@ -43,6 +43,7 @@ fn decode_counted(api: Api, body: Bytes, budget: &MemoryBudget) -> Result<Decode
     let root = Object::root(&document)?;
     let (mut request, encoder) = (api.row().decode)(root)?;
     root.check_repeats()?;
+    constraint::check_tool_choice(&request)?;
     for_each_unread(&document, |path, key| {
         // `cache_control` is one feature, wherever it is put.
         let is_named_alone = key == b"cache_control";

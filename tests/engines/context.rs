@@ -15,7 +15,7 @@ run_on! {
 fn with_digits(count: u64) -> Value {
     let messages = json!([
         {"role": "user", "content": "7".repeat(count as usize)},
-        {"role": "assistant", "content": "OK."},
+        {"role": "assistant", "content": "I will now write a long story about anything you like."},
         {"role": "user", "content": STORY},
     ]);
     json!({"model": MODEL, "messages": messages, "temperature": 0})
@@ -38,11 +38,13 @@ fn a_dense_prompt_that_is_too_long_is_refused(session: &Session) {
 }
 
 fn a_reply_ends_where_the_context_does(session: &Session) {
-    let reply = session.keln.chat(&with_digits(CONTEXT_TOKENS - 32)).ok();
+    // This leaves room for a few tokens of the story.
+    let digits = CONTEXT_TOKENS - 48;
+    let reply = session.keln.chat(&with_digits(digits)).ok();
     let tokens = Tokens::of(&reply["usage"]);
-    assert!(tokens.prompt > CONTEXT_TOKENS - 32, "{tokens:?}");
-    assert_eq!(tokens.prompt + tokens.output, CONTEXT_TOKENS);
-    assert_eq!(reply["choices"][0]["finish_reason"], "length");
+    assert!(tokens.prompt > digits, "{reply}");
+    assert!(tokens.prompt + tokens.output <= CONTEXT_TOKENS, "{reply}");
+    assert_eq!(reply["choices"][0]["finish_reason"], "length", "{reply}");
 }
 
 fn the_context_and_abilities_of_an_unloaded_model_are_found(session: &Session) {

@@ -11,7 +11,7 @@ run_on! {
 }
 
 /// Left to itself, the model answers this in a few tokens.
-const QUESTION: &str = "What is the capital of France?";
+const QUESTION: &str = "Repeat exactly: one two three four five six";
 
 fn a_constraint_holds_in_every_spelling(session: &Session) {
     const ANSWER: &str = "\"Oslo\"";
@@ -53,13 +53,15 @@ fn a_benchmark_gets_the_length_that_it_asks_for(session: &Session) {
 
 fn a_minimum_and_stop_tokens_decide_where_the_answer_ends(session: &Session) {
     const FULL_STOP: u32 = 30;
-    let length = |members: Value| {
-        let reply = session.keln.chat(&with(greedy(QUESTION, 16), members)).ok();
+    let length = |prompt: &str, members: Value| {
+        let reply = session.keln.chat(&with(greedy(prompt, 32), members)).ok();
         Tokens::of(&reply["usage"]).output
     };
-    let natural = length(json!({}));
-    assert!(length(json!({"stop_token_ids": [FULL_STOP]})) < natural);
-    assert!(length(json!({"min_tokens": natural + 2})) >= natural + 2);
+    let natural = length(QUESTION, json!({}));
+    assert!(length(QUESTION, json!({"min_tokens": natural + 2})) >= natural + 2);
+    let sentences = say("One. Two. Three.");
+    let stopped = length(&sentences, json!({"stop_token_ids": [FULL_STOP]}));
+    assert!(stopped < length(&sentences, json!({})));
 }
 
 fn a_refusal_names_the_field(session: &Session) {

@@ -47,6 +47,21 @@ pub fn read(body: Object, request: &mut Request) -> Result<(), DecodeError> {
     Ok(())
 }
 
+/// A turn that has to end in a call has no answer, so its constraint could not be honoured.
+pub fn check_tool_choice(request: &Request) -> Result<(), DecodeError> {
+    match request
+        .extensions
+        .as_ref()
+        .and_then(|it| it.constraint_field)
+    {
+        Some(field) if request.must_call() => {
+            let message = format!("`{field}` cannot be used with a forced tool; send only one.");
+            Err(DecodeError::invalid(field, message))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn apply(
     field: Value,
     path: &'static str,

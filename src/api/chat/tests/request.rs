@@ -372,3 +372,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_constraint_beside_a_forced_tool_is_refused_by_name() {
+    let tools = json!([{"type": "function", "function": {"name": "f"}}]);
+    for (field, value) in [("regex", json!("a+")), ("guided_json", json!({}))] {
+        let fields = |choice| json!({field: value, "tools": tools, "tool_choice": choice});
+        let refusal = refused(Api::Chat, body(fields("required")));
+        assert_eq!(refusal, ("invalid_request", field.to_owned()));
+        assert!(request(fields("auto")).extensions.is_some());
+    }
+}
