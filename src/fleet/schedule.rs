@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 const PROBE_BACK_OFF_MIN: Duration = Duration::from_secs(1);
 const PROBE_BACK_OFF_MAX: Duration = Duration::from_secs(300);
 /// Probes that showed nothing are first repeated after this long.
-const INCONCLUSIVE_PAUSE_MIN: Duration = Duration::from_secs(15 * 60);
+const INCONCLUSIVE_PAUSE_MIN: Duration = Duration::from_secs(3600);
 /// Even conclusive probes are repeated this often, since a host may change without a restart.
 const PROBE_INTERVAL_MAX: Duration = Duration::from_secs(24 * 3600);
 /// Each repeat costs tokens, so the pause grows quickly.
