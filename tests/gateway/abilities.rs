@@ -52,7 +52,7 @@ fn weather_question() -> Value {
 
 fn llama_with_tools() -> Llama {
     let template = tools::repository().join("tests/gateway/tools.jinja");
-    Llama::start("F16", &["--chat-template-file", template.to_str().unwrap()])
+    Llama::start_vectorized("F16", &["--chat-template-file", template.to_str().unwrap()])
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_template_that_refuses_a_late_system_message_is_not_sent_one() {
 
 #[test]
 fn llama_cpp_on_the_models_own_template_has_all_but_tools() {
-    let llama = Llama::start("F16", &[]);
+    let llama = Llama::start_vectorized("F16", &[]);
     let route = probed(llama.route("a")).without("engine");
     let checkup = checkup(Model::new(MODEL, [route]));
     let expected = json!({
@@ -138,7 +138,7 @@ fn llama_cpp_with_a_fuller_template_calls_tools_and_continues_a_trace() {
 
 #[test]
 fn llama_cpp_honours_through_keln_what_is_listed() {
-    let llama = Llama::start("F16", &[]);
+    let llama = Llama::start_vectorized("F16", &[]);
     let gateway = serve([probed(llama.route("a"))]);
     assert!(!lists(&gateway, "tools"));
     let error = gateway
