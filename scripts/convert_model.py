@@ -40,6 +40,10 @@ def convert(source: Path, output: Path) -> None:
     add_architecture(writer, config)
     add_tokenizer(writer, source, config)
     add_tensors(writer, source / WEIGHTS_FILE, config)
+    write_file(writer)
+
+
+def write_file(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -93,14 +97,20 @@ def add_tensors(writer: gguf.GGUFWriter, weights: Path, config: Any) -> None:
 
 def read_bf16_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
     """numpy has no BF16, but a BF16 number is the upper half of an F32."""
+    for name, entry, data in read_tensors(path):
+        words = np.frombuffer(data, dtype="<u2").astype(np.uint32)
+        yield name, (words << 16).view(np.float32).reshape(entry["shape"])
+
+
+def read_tensors(path: Path) -> Iterator[tuple[str, Any, bytes]]:
+    """Gives the name, the header entry and the bytes of each tensor in a safetensors file."""
     data = path.read_bytes()
     (header_size,) = struct.unpack_from("<Q", data)
     header = json.loads(data[8 : 8 + header_size])
     header.pop("__metadata__", None)
     for name, entry in header.items():
         start, end = (8 + header_size + offset for offset in entry["data_offsets"])
-        words = np.frombuffer(data[start:end], dtype="<u2").astype(np.uint32)
-        yield name, (words << 16).view(np.float32).reshape(entry["shape"])
+        yield name, entry, data[start:end]
 
 
 def interleave_rotary_halves(matrix: NDArray[np.float32], heads: int) -> NDArray[np.float32]:

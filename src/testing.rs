@@ -36,6 +36,7 @@ pub fn served_model(
         Arc::new(Route {
             core: learner.upsert(now, &routes, None, spec),
             target: Target::new(MODEL, Engine::Vllm.dialect()),
+            retrieval: Arc::default(),
             endpoint: endpoint.clone(),
         })
     };
@@ -43,6 +44,8 @@ pub fn served_model(
     ServedModel {
         id: MODEL.into(),
         aliases: Vec::new(),
+        kind: Default::default(),
+        vectors: Default::default(),
         added: 0,
         context_length: routes.context_length_min(),
         prices,

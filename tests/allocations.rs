@@ -129,11 +129,14 @@ fn catalog(upstream: &TcpListener) -> Catalog {
     routes.replace(vec![Arc::new(Route {
         core: learner.upsert(now, &routes, None, spec),
         target: Target::new("m", dialect),
+        retrieval: Arc::default(),
         endpoint: Arc::new(endpoint),
     })]);
     let model = ServedModel {
         id: "m".into(),
         aliases: Vec::new(),
+        kind: Default::default(),
+        vectors: Default::default(),
         added: 0,
         context_length: 131_072,
         prices: Prices {

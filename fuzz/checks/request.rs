@@ -1,5 +1,8 @@
 //! Any body, through every decoder and on to an engine's request and the client's reply.
 
+#[path = "retrieval.rs"]
+mod retrieval;
+
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -38,6 +41,12 @@ pub fn check(data: &[u8]) {
             Err(error) => check_refusal(api, &error),
         }
     }
+    for api in [Api::Embeddings, Api::Rerank] {
+        if let Err(error) = retrieval::check_request(api, data) {
+            check_refusal(api, &error);
+        }
+    }
+    retrieval::check_engines_reply(data);
 }
 
 fn check_refusal(api: Api, error: &Error) {
@@ -154,8 +163,8 @@ fn check_reply(api: Api, request: &Request, mut encoder: Box<dyn Encoder>) {
         return;
     }
     let ending = match api {
-        Api::Chat | Api::Responses => "data: [DONE]\n\n",
         Api::Messages | Api::MessagesCount => "data: {\"type\":\"message_stop\"}\n\n",
+        _ => "data: [DONE]\n\n",
     };
     let lines = reply.strip_suffix(ending).unwrap().split(['\r', '\n']);
     for line in lines.filter(|line| !line.is_empty() && !line.starts_with("event: ")) {

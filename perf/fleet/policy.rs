@@ -98,6 +98,7 @@ impl Keln {
             Arc::new(Route {
                 core: learner.upsert(epoch, &routes, None, spec),
                 target: Target::new(MODEL, Engine::Vllm.dialect()),
+                retrieval: Arc::default(),
                 endpoint: endpoint.clone(),
             })
         };

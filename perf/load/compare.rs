@@ -90,14 +90,18 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     fn new(rig: &'a Rig, peer: Peer, shape: Shape) -> anyhow::Result<Self> {
         let engines = Engine::start_many(&rig.runtime, Answer::at_once(1), shape.routes)?;
-        let gateway = peer.start(rig, &engines, shape.context_length);
+        let gateway = peer.start(rig, &engines, shape);
+        let (api, tokens) = match shape.api {
+            Api::Embeddings(_) => (shape.api, 0),
+            _ => (Api::Chat, 1),
+        };
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let prompt = Prompt::new(Api::Chat, Conversation::NONE, gateway.address, &gateway.key);
+            let prompt = Prompt::new(api, Conversation::NONE, gateway.address, &gateway.key);
             let plan = Plan {
                 address: gateway.address,
                 prompt,
-                tokens: 1,
+                tokens,
                 connections: 1,
                 ramp: Duration::ZERO,
             };

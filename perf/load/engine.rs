@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::rig::CONTEXT_LENGTH;
 use crate::support::MODEL;
+use crate::vectors;
 use crate::wire::Wire;
 
 const TOKENS_MAX: usize = 1000;
@@ -163,15 +164,18 @@ impl Connection {
     async fn serve(mut self) -> io::Result<()> {
         loop {
             let head = self.wire.read_head().await?;
-            let mut request = Request::default();
-            self.wire
-                .read_body(&head, |piece| request.scan(piece))
-                .await?;
+            let (mut request, mut batch) = (Request::default(), Vec::new());
+            let take = |piece: &[u8]| match head.subject == "/v1/embeddings" {
+                true => batch.extend(piece),
+                false => request.scan(piece),
+            };
+            self.wire.read_body(&head, take).await?;
             match head.subject.as_str() {
                 // A plain proxy passes the other APIs' requests on as they are.
                 "/v1/chat/completions" | "/v1/responses" | "/v1/messages" => {
                     self.answer(&request).await?
                 }
+                "/v1/embeddings" => self.put_whole("200 OK", &vectors::reply(&batch)),
                 "/v1/models" => {
                     let model = json!({"id": MODEL, "object": "model", "owned_by": "vllm", "max_model_len": CONTEXT_LENGTH});
                     self.put_whole(

@@ -18,6 +18,7 @@ mod report;
 mod rig;
 mod soak;
 mod traffic;
+mod vectors;
 mod wire;
 mod workload;
 

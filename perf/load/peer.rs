@@ -7,9 +7,11 @@ use std::process::Command;
 use clap::ValueEnum;
 
 use crate::engine::Engine;
+use crate::prompt::Api;
 use crate::report::name;
 use crate::rig::{self, Rig};
 use crate::support::{Gateway, Home, MODEL, Outcome, Process, free_port, json, tools};
+use crate::workload::Shape;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Peer {
@@ -34,9 +36,13 @@ pub struct Running {
 const LITELLM_KEY: &str = "sk-perf";
 
 impl Peer {
-    pub fn start(self, rig: &Rig, engines: &[Engine], context_length: u32) -> Running {
+    pub fn start(self, rig: &Rig, engines: &[Engine], shape: Shape) -> Running {
         let keln = |home: Home| {
-            home.configure(rig::config(engines.iter().map(Engine::url), context_length));
+            let urls = engines.iter().map(Engine::url);
+            home.configure(match shape.api {
+                Api::Embeddings(_) => rig::embedding_config(urls),
+                _ => rig::config(urls, shape.context_length),
+            });
             let Gateway {
                 process,
                 client,

@@ -6,6 +6,7 @@ use memchr::memmem;
 use serde_json::{Value, json};
 
 use crate::support::MODEL;
+use crate::vectors::Batch;
 
 /// Replaced by a number in each request, so that no two share a prefix and no cache flatters anyone.
 const SERIAL: &str = "################";
@@ -37,10 +38,12 @@ pub enum Api {
     ChatNotStreamed,
     Responses,
     Messages,
+    Embeddings(Batch),
 }
 
 #[derive(Clone)]
 pub struct Prompt {
+    pub api: Api,
     wire: Vec<u8>,
     serial_at: usize,
 }
@@ -73,6 +76,7 @@ impl Prompt {
                     "max_tokens": 4096, "stream": true,
                 }),
             ),
+            Api::Embeddings(batch) => ("embeddings", batch.request(SERIAL)),
         };
         let body = body.to_string();
         let wire = format!(
@@ -81,9 +85,12 @@ impl Prompt {
             body.len()
         )
         .into_bytes();
-        let serial_at =
-            memmem::find(&wire, SERIAL.as_bytes()).expect("the system message holds it");
-        Self { wire, serial_at }
+        let serial_at = memmem::find(&wire, SERIAL.as_bytes()).expect("every body holds it");
+        Self {
+            api,
+            wire,
+            serial_at,
+        }
     }
 
     pub fn numbered(&mut self, serial: u64) -> &[u8] {

@@ -74,9 +74,19 @@ impl Rig {
 
 /// One priced model with a tokenizer.
 pub fn config(urls: impl IntoIterator<Item = String>, context_length: u32) -> Config {
-    let routes = urls.into_iter().enumerate();
-    let routes = routes.map(|(index, url)| Route::new(&format!("route-{index}"), url));
     let tokenizer = tools::tokenizer();
     let settings = format!("context_length = {context_length}\ntokenizer = {tokenizer:?}");
-    Config::new([Model::new(MODEL, routes).with(&settings)])
+    Config::new([model(urls).with(&settings)])
+}
+
+pub fn embedding_config(urls: impl IntoIterator<Item = String>) -> Config {
+    Config::new([model(urls).with("kind = 'embedding'")])
+}
+
+fn model(urls: impl IntoIterator<Item = String>) -> Model {
+    let routes = urls.into_iter().enumerate();
+    Model::new(
+        MODEL,
+        routes.map(|(index, url)| Route::new(&format!("route-{index}"), url)),
+    )
 }

@@ -15,7 +15,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::engine::TOKENS;
-use crate::prompt::Prompt;
+use crate::prompt::{Api, Prompt};
+use crate::vectors;
 use crate::wire::Wire;
 
 const REPLY_WAIT_MAX: Duration = Duration::from_secs(120);
@@ -143,8 +144,14 @@ async fn ask(
     wire.write(prompt.numbered(SERIAL.fetch_add(1, Ordering::Relaxed)))
         .await?;
     let head = wire.read_head().await?;
-    wire.read_body(&head, |piece| reply.feed(piece)).await?;
-    reply.read_lines(reply.unread.len());
+    if let Api::Embeddings(batch) = prompt.api {
+        wire.read_body(&head, |piece| reply.unread.extend(piece))
+            .await?;
+        reply.finished = vectors::count(&reply.unread) == batch.texts;
+    } else {
+        wire.read_body(&head, |piece| reply.feed(piece)).await?;
+        reply.read_lines(reply.unread.len());
+    }
     *kept = (!head.closes).then_some(wire);
     if head.subject != "200" {
         Err(io::Error::other(format!("status {}", head.subject)))

@@ -5,6 +5,7 @@ use clap::ValueEnum;
 use crate::engine::Answer;
 use crate::prompt::{Api, Conversation};
 use crate::rig::CONTEXT_LENGTH;
+use crate::vectors::Batch;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Workload {
@@ -44,6 +45,14 @@ pub enum Workload {
     PauseCounted,
     /// `pause` with ten times the messages in each of those prompts
     PauseMany,
+    /// 256 connections, one short text embedded in 1,024 dimensions, as base64
+    Embed,
+    /// `embed`, as floats
+    EmbedFloat,
+    /// 8 connections, 256 texts of 400 bytes, as base64
+    EmbedBatch,
+    /// `embed-batch`, as floats
+    EmbedBatchFloat,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -156,6 +165,19 @@ impl Workload {
                 },
                 ..Self::Pause.shape()
             },
+            Self::Embed => Self::embedding(256, 1, true),
+            Self::EmbedFloat => Self::embedding(256, 1, false),
+            Self::EmbedBatch => Self::embedding(8, 256, true),
+            Self::EmbedBatchFloat => Self::embedding(8, 256, false),
+        }
+    }
+
+    fn embedding(connections: usize, texts: usize, is_base64: bool) -> Shape {
+        Shape {
+            api: Api::Embeddings(Batch { texts, is_base64 }),
+            connections,
+            answer: Answer::at_once(0),
+            ..Self::Short.shape()
         }
     }
 }

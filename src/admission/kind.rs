@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::api::{Api, Encoder};
 use crate::billing::RoundSize;
-use crate::canonical::{Error, InertFields};
+use crate::canonical::{Error, ErrorCode, InertFields, ModelKind};
 use crate::catalog::{Catalog, ServedModel};
 use crate::json::Text;
 
@@ -25,6 +25,9 @@ pub trait RequestKind: Sized + Send + 'static {
 
     /// The model's name as the client gave it, in lowercase.
     fn model_name(&self) -> &str;
+
+    /// The kind of model that can serve the request.
+    fn model_kind(&self) -> ModelKind;
 
     /// Drops what has no effect on this model, and refuses what none of its routes can honour.
     fn screen(&mut self, catalog: &Catalog, model: &ServedModel) -> Result<(), Error>;
@@ -55,6 +58,16 @@ pub trait RequestKind: Sized + Send + 'static {
         model: Arc<ServedModel>,
         is_large: bool,
     ) -> (Self::Admitted, Box<dyn Encoder>);
+}
+
+/// The answer to a `field` that asks for zero retention, on a model that has no such route.
+pub(super) fn retention_refusal(model: &ServedModel, field: &'static str) -> Error {
+    let message = format!(
+        "Model {} cannot be served without data retention. Remove `{field}` or choose another \
+         model.",
+        model.id
+    );
+    Error::new(ErrorCode::UnsupportedParameter, message).with_param(field)
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -9,6 +9,7 @@ mod host;
 mod kind;
 mod memory;
 mod quota;
+mod retrieval;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -19,4 +20,5 @@ pub use host::Host;
 pub use kind::{Estimate, RequestKind};
 pub use memory::RequestMemory;
 pub use quota::{Quota, QuotaShare};
+pub use retrieval::{AdmittedRetrieval, DecodedRetrieval, retrieval_demand, retrieval_round};
 pub use steps::{Admission, Admitted, INLINE_BODY_BYTES_MAX, Quotas, admit};

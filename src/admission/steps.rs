@@ -7,7 +7,7 @@ use super::host::Host;
 use super::kind::RequestKind;
 use super::memory::RequestMemory;
 use super::quota::{Quota, QuotaShare};
-use crate::api::{Api, Encoder};
+use crate::api::{self, Api, Encoder};
 use crate::billing::{Caller, Hold, HoldPlan};
 use crate::canonical::{Error, Tokens};
 use crate::catalog::ServedModel;
@@ -179,7 +179,10 @@ pub(super) fn screen(
 ) -> Result<Arc<ServedModel>, Error> {
     let (model, screened) = host.with_catalog(|catalog| {
         let model = catalog.find(request.model_name())?;
-        Ok::<_, Error>((model.clone(), request.screen(catalog, model)))
+        if model.kind != request.model_kind() {
+            return Err(api::wrong_endpoint(&model.id, model.kind));
+        }
+        Ok((model.clone(), request.screen(catalog, model)))
     })?;
     host.note_inert(request.inert_fields());
     screened.map(|()| model)

@@ -4,16 +4,17 @@ use std::cell::RefCell;
 
 use bytes::Bytes;
 
-use super::encoder::Decoded;
+use super::encoder::{Decoded, RetrievalParts};
+use super::paths::Resource;
 use super::refusal::DecodeError;
 use super::shared::{constraint, passed_fields};
-use super::table::Api;
-use crate::canonical::Error;
+use super::table::{Api, Service};
+use crate::canonical::{Error, InertFields};
 use crate::json::{Document, MemoryBudget, Object, for_each_unread};
 
 /// [`decode_within`], with no limit on memory.
 pub fn decode(api: Api, body: Bytes) -> Result<Decoded, Error> {
-    decode_counted(api, body, &MemoryBudget::new(&|_| true)).map_err(|error| error.0)
+    decode_within(api, body, &mut |_| Ok(()))
 }
 
 /// Checks a request body. The request's text is sliced from `body`; the encoder holds none of it.
@@ -26,6 +27,44 @@ pub fn decode_within(
     body: Bytes,
     reserve: &mut dyn FnMut(usize) -> Result<(), Error>,
 ) -> Result<Decoded, Error> {
+    let (Service::Generates(decoder) | Service::Counts(decoder)) = api.row().service else {
+        return Err(Resource::not_found());
+    };
+    within_budget(reserve, |budget| {
+        let document = Document::parse(body, budget)?;
+        let root = Object::root(&document)?;
+        let (mut request, encoder) = decoder(root)?;
+        check_the_rest(&document, root, &mut request.inert)?;
+        constraint::check_tool_choice(&request)?;
+        if request.inert.names().next().is_some() {
+            passed_fields::keep_unknown(root, &mut request)?;
+        }
+        Ok((request, encoder))
+    })
+}
+
+/// [`decode_within`], for embeddings and scores.
+pub fn decode_retrieval(
+    api: Api,
+    body: Bytes,
+    reserve: &mut dyn FnMut(usize) -> Result<(), Error>,
+) -> Result<RetrievalParts, Error> {
+    let Service::Retrieves(decoder) = api.row().service else {
+        return Err(Resource::not_found());
+    };
+    within_budget(reserve, |budget| {
+        let document = Document::parse(body, budget)?;
+        let root = Object::root(&document)?;
+        let mut decoded = decoder(root)?;
+        check_the_rest(&document, root, &mut decoded.0.inert)?;
+        Ok(decoded)
+    })
+}
+
+fn within_budget<T>(
+    reserve: &mut dyn FnMut(usize) -> Result<(), Error>,
+    decode: impl FnOnce(&MemoryBudget) -> Result<T, DecodeError>,
+) -> Result<T, Error> {
     let state = RefCell::new((reserve, Ok(())));
     let allow = |total| {
         let (reserve, outcome) = &mut *state.borrow_mut();
@@ -34,25 +73,23 @@ pub fn decode_within(
         }
         outcome.is_ok()
     };
-    let decoded = decode_counted(api, body, &MemoryBudget::new(&allow));
+    let decoded = decode(&MemoryBudget::new(&allow));
     state.into_inner().1.and(decoded.map_err(|error| error.0))
 }
 
-fn decode_counted(api: Api, body: Bytes, budget: &MemoryBudget) -> Result<Decoded, DecodeError> {
-    let document = Document::parse(body, budget)?;
-    let root = Object::root(&document)?;
-    let (mut request, encoder) = (api.row().decode)(root)?;
+/// Refuses a field that is given twice, and names those that the decoder has not read.
+fn check_the_rest(
+    document: &Document,
+    root: Object,
+    inert: &mut InertFields,
+) -> Result<(), DecodeError> {
     root.check_repeats()?;
-    constraint::check_tool_choice(&request)?;
-    for_each_unread(&document, |path, key| {
+    for_each_unread(document, |path, key| {
         // `cache_control` is one feature, wherever it is put.
         let is_named_alone = key == b"cache_control";
-        request.inert.add(if is_named_alone { key } else { path });
+        inert.add(if is_named_alone { key } else { path });
     })?;
-    if request.inert.names().next().is_some() {
-        passed_fields::keep_unknown(root, &mut request)?;
-    }
-    Ok((request, encoder))
+    Ok(())
 }
 
 #[cfg(test)]

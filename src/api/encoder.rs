@@ -1,11 +1,14 @@
 //! The side of an API that writes replies.
 
-use crate::canonical::{Event, Request};
+use crate::canonical::{Event, Request, RetrievalRequest};
 
 /// A checked request, and the encoder of its reply.
 pub type Decoded = (Request, Box<dyn Encoder>);
 
-/// Writes the body of one reply. A collected reply writes nothing until `Done`.
+/// The same for embeddings or scores. Inputs that came as token ids are beside the request.
+pub type RetrievalParts = (RetrievalRequest, Vec<Vec<u32>>, Box<dyn Encoder>);
+
+/// Writes the body of one reply. A collected reply is not sent until `Done`.
 pub trait Encoder: Send {
     /// Is shown the request as it was admitted, and its prompt's counted or estimated tokens.
     fn prepare(&mut self, _request: &Request, _prompt_tokens: u32) {}

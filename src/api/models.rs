@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::canonical::{Abilities, Effort, Prices};
+use crate::canonical::{Abilities, Effort, ModelKind, Prices};
 use crate::json::serialize;
 
 /// This is the same for every model, so that no client sorts or filters by it; `added` is the real date.
@@ -41,6 +41,8 @@ pub fn parameters() -> impl Iterator<Item = (&'static str, Abilities)> {
 #[derive(Clone, Copy, Debug)]
 pub struct Listing<'a> {
     pub id: &'a str,
+    pub kind: ModelKind,
+    pub vectors: VectorShape,
     /// The Unix time at which the model first joined.
     pub added: u64,
     pub context_length: u32,
@@ -49,6 +51,15 @@ pub struct Listing<'a> {
     pub abilities: Abilities,
     pub reasoning: Option<ListedReasoning<'a>>,
     pub performance: Option<ListedPerformance>,
+}
+
+/// The vectors of an embedding model.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct VectorShape {
+    /// It is known once the model has a fingerprint.
+    pub dimensions: Option<u32>,
+    /// The first dimensions are a vector of their own, so a client may ask for fewer.
+    pub matryoshka: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,12 +101,18 @@ fn entry(listing: &Listing) -> Value {
     } else {
         &["text"]
     };
+    let output = match listing.kind {
+        ModelKind::Chat => "text",
+        ModelKind::Embedding => "embeddings",
+        ModelKind::Rerank => "rerank",
+    };
     let mut entry = json!({
         "id": listing.id,
         "object": "model",
         "created": CREATED,
         "owned_by": "keln",
         "type": "model",
+        "kind": listing.kind,
         "display_name": listing.id,
         "created_at": CREATED_AT,
         "lifecycle": "active",
@@ -104,7 +121,7 @@ fn entry(listing: &Listing) -> Value {
         "added": listing.added,
         "context_length": listing.context_length,
         "input_modalities": inputs,
-        "output_modalities": ["text"],
+        "output_modalities": [output],
         "supported_parameters": supported_parameters(listing),
         "pricing": {
             "prompt": listing.prices.input.per_token().to_string(),
@@ -112,6 +129,9 @@ fn entry(listing: &Listing) -> Value {
             "input_cache_read": listing.prices.cached.per_token().to_string(),
         },
     });
+    if let Some(dimensions) = listing.vectors.dimensions {
+        entry["dimensions"] = dimensions.into();
+    }
     if let Some(reasoning) = listing.reasoning {
         entry["reasoning"] = json!({
             "mandatory": !reasoning.efforts.contains(&Effort::None),
@@ -126,6 +146,15 @@ fn entry(listing: &Listing) -> Value {
 }
 
 fn supported_parameters(listing: &Listing) -> Vec<&'static str> {
+    match listing.kind {
+        ModelKind::Chat => chat_parameters(listing),
+        ModelKind::Embedding if listing.vectors.matryoshka => vec!["encoding_format", "dimensions"],
+        ModelKind::Embedding => vec!["encoding_format"],
+        ModelKind::Rerank => vec!["top_n", "return_documents"],
+    }
+}
+
+fn chat_parameters(listing: &Listing) -> Vec<&'static str> {
     let is_met = |needs: Abilities| needs.is_empty() || listing.abilities.intersects(needs);
     let supported = parameters().filter(|&(_, needs)| is_met(needs));
     let mut names: Vec<_> = supported.map(|(name, _)| name).collect();
@@ -142,6 +171,8 @@ mod tests {
     fn plain() -> Listing<'static> {
         Listing {
             id: "acme/small",
+            kind: ModelKind::Chat,
+            vectors: VectorShape::default(),
             added: 1_790_000_000,
             context_length: 8192,
             prices: Prices {
@@ -161,7 +192,7 @@ mod tests {
         let expected = json!({"object": "list", "data": [{
             "id": "acme/small", "object": "model", "created": CREATED, "owned_by": "keln",
             "type": "model", "display_name": "acme/small", "created_at": CREATED_AT,
-            "lifecycle": "active", "max_input_tokens": 8192, "max_tokens": 8192,
+            "kind": "chat", "lifecycle": "active", "max_input_tokens": 8192, "max_tokens": 8192,
             "added": 1_790_000_000, "context_length": 8192,
             "input_modalities": ["text"], "output_modalities": ["text"],
             "supported_parameters":

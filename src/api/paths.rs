@@ -1,6 +1,6 @@
 //! The path table: what is served where on the public listener.
 
-use super::table::{APIS, Api, ApiRow};
+use super::table::{APIS, Api, ApiRow, Service};
 use crate::canonical::{Error, ErrorCode};
 
 const MODELS_PATH: &str = "/v1/models";
@@ -9,6 +9,7 @@ const MODELS_PATH: &str = "/v1/models";
 pub enum Resource {
     Completions(Api),
     TokenCount(Api),
+    Retrieval(Api),
     Models,
     Model(String),
     Dashboard,
@@ -57,9 +58,10 @@ impl Resource {
     }
 
     fn of(row: &ApiRow) -> Self {
-        match row.only_counts {
-            true => Self::TokenCount(row.api),
-            false => Self::Completions(row.api),
+        match row.service {
+            Service::Generates(_) => Self::Completions(row.api),
+            Service::Counts(_) => Self::TokenCount(row.api),
+            Service::Retrieves(_) => Self::Retrieval(row.api),
         }
     }
 }
@@ -75,7 +77,8 @@ mod tests {
     #[test]
     fn an_unknown_path_is_told_the_known_ones() {
         let known = "POST /v1/chat/completions, POST /v1/responses, POST /v1/messages, \
-                     POST /v1/messages/count_tokens and GET /v1/models.";
+                     POST /v1/messages/count_tokens, POST /v1/embeddings, POST /v1/rerank, \
+                     POST /v2/rerank and GET /v1/models.";
         assert!(Resource::not_found().message.ends_with(known));
     }
 

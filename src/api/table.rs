@@ -2,10 +2,11 @@
 
 use http::HeaderMap;
 
-use super::encoder::Decoded;
+use super::encoder::{Decoded, RetrievalParts};
 use super::refusal::DecodeError;
+use super::retrieval::{embeddings, rerank};
 use super::{chat, error, messages, responses};
-use crate::canonical::{Error, RequestId, Usage};
+use crate::canonical::{Error, ModelKind, RequestId, Usage};
 use crate::json::{Object, Text};
 
 /// Each variant is the position of its row in the table.
@@ -15,16 +16,28 @@ pub enum Api {
     Responses,
     Messages,
     MessagesCount,
+    Embeddings,
+    Rerank,
+    RerankV2,
 }
 
 pub(super) struct ApiRow {
     pub api: Api,
     /// Where its requests are posted, in lowercase.
     pub path: &'static str,
-    pub decode: fn(Object) -> Result<Decoded, DecodeError>,
-    /// It answers with the size of the prompt, and is not charged for.
-    pub only_counts: bool,
+    pub service: Service,
     clients: &'static ClientFamily,
+}
+
+pub(super) type Decoder<T> = fn(Object) -> Result<T, DecodeError>;
+
+/// What an API does, with the decoder of its requests.
+#[derive(Clone, Copy)]
+pub(super) enum Service {
+    Generates(Decoder<Decoded>),
+    /// It answers with the size of the prompt, and is not charged for.
+    Counts(Decoder<Decoded>),
+    Retrieves(Decoder<RetrievalParts>),
 }
 
 /// What the clients of one vendor's APIs send and expect, whatever the path.
@@ -52,30 +65,44 @@ pub(super) static APIS: &[ApiRow] = &[
     ApiRow {
         api: Api::Chat,
         path: "/v1/chat/completions",
-        decode: chat::decode,
-        only_counts: false,
+        service: Service::Generates(chat::decode),
         clients: &OPENAI,
     },
     ApiRow {
         api: Api::Responses,
         path: "/v1/responses",
-        decode: responses::decode,
-        only_counts: false,
+        service: Service::Generates(responses::decode),
         clients: &OPENAI,
     },
     ApiRow {
         api: Api::Messages,
         path: "/v1/messages",
-        decode: messages::decode,
-        only_counts: false,
+        service: Service::Generates(messages::decode),
         clients: &ANTHROPIC,
     },
     ApiRow {
         api: Api::MessagesCount,
         path: "/v1/messages/count_tokens",
-        decode: messages::decode_for_count,
-        only_counts: true,
+        service: Service::Counts(messages::decode_for_count),
         clients: &ANTHROPIC,
+    },
+    ApiRow {
+        api: Api::Embeddings,
+        path: "/v1/embeddings",
+        service: Service::Retrieves(embeddings::decode),
+        clients: &OPENAI,
+    },
+    ApiRow {
+        api: Api::Rerank,
+        path: "/v1/rerank",
+        service: Service::Retrieves(rerank::decode),
+        clients: &OPENAI,
+    },
+    ApiRow {
+        api: Api::RerankV2,
+        path: "/v2/rerank",
+        service: Service::Retrieves(rerank::decode),
+        clients: &OPENAI,
     },
 ];
 
@@ -110,6 +137,17 @@ impl Api {
     pub(super) fn row(self) -> &'static ApiRow {
         &APIS[self as usize]
     }
+}
+
+/// The answer to a request for a model that another path serves.
+pub fn wrong_endpoint(model: &str, kind: ModelKind) -> Error {
+    let (what, api) = match kind {
+        ModelKind::Chat => ("a chat model", Api::Chat),
+        ModelKind::Embedding => ("an embedding model", Api::Embeddings),
+        ModelKind::Rerank => ("a reranker", Api::Rerank),
+    };
+    let path = api.row().path;
+    Error::invalid("model", format!("{model} is {what}. Use POST {path}."))
 }
 
 #[cfg(test)]

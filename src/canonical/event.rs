@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Error, RequestId, ToolCall, Usage};
+use super::{Error, RequestId, RetrievalResults, ToolCall, Usage};
 use crate::json::{Escaped, Text};
 
 /// One step of a reply.
@@ -61,6 +61,8 @@ pub enum Event<'a> {
         /// The stop string that ended the answer, if the gateway matched it.
         stop: Option<Escaped<'a>>,
     },
+    /// The whole answer to a request for embeddings or scores. Only `Done` follows it.
+    Results(RetrievalResults<'a>),
     /// A stream has been silent for a while.
     KeepAlive,
     /// The charge is on disk.

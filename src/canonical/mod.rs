@@ -12,8 +12,10 @@ mod money;
 mod prices;
 mod refusal;
 mod request;
+mod retrieval;
 mod turn;
 mod usage;
+mod vector;
 
 pub use ability::{Abilities, Capability, Demand};
 pub use attempt::{ErrorReport, Fault, Purpose};
@@ -30,5 +32,7 @@ pub use request::{
     Effort, Image, Message, OutputFormat, Part, Request, Role, Sampling, SearchOptions, Thinking,
     Tool, ToolCall, ToolChoice,
 };
+pub use retrieval::{Batch, ModelKind, Operation, RetrievalRequest, RetrievalResults};
 pub use turn::{Turn, TurnRules};
 pub use usage::{TOKEN_CHARS_MAX, Tokens, Usage};
+pub use vector::{Vector, VectorEncoding, VectorFlaw};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Instant, UNIX_EPOCH};
 
 use super::route::RouteSet;
-use crate::api::models::{self, Listing};
-use crate::canonical::Prices;
+use crate::api::models::{self, Listing, VectorShape};
+use crate::canonical::{ModelKind, Prices};
 use crate::engine::Reasoning;
 use crate::tokens::Tokenizer;
 
@@ -13,6 +13,8 @@ use crate::tokens::Tokenizer;
 pub struct ServedModel {
     pub id: Arc<str>,
     pub aliases: Vec<String>,
+    pub kind: ModelKind,
+    pub vectors: VectorShape,
     /// When the model first joined, in Unix seconds.
     pub added: u64,
     pub context_length: u32,
@@ -38,6 +40,8 @@ impl ServedModel {
         let performance = self.routes.performance(now);
         Listing {
             id: &self.id,
+            kind: self.kind,
+            vectors: self.vectors,
             added: self.added,
             context_length: self.context_length,
             prices: self.prices,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::engine::Target;
+use crate::engine::retrieval::RetrievalTarget;
 use crate::net::Endpoint;
 use crate::routing::{self, Routable, RouteCore};
 
@@ -18,6 +19,8 @@ pub struct Route {
     pub core: RouteCore,
     /// How requests are written for the route's engine, and how its replies are read.
     pub target: Target,
+    /// The same for embeddings or scores.
+    pub retrieval: Arc<RetrievalTarget>,
     pub endpoint: Arc<Endpoint>,
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Format, output};
+use crate::canonical::ModelKind;
 use crate::config::Config;
 use crate::fleet::{self, RouteCheck};
 use crate::process::say;
@@ -72,6 +73,7 @@ fn probe_rows(check: &RouteCheck) -> impl Iterator<Item = Value> {
 /// What is allowed, but may not be what the operator expects.
 fn notes(config: &Config) -> Vec<String> {
     let uncounted = config.models.iter().filter(|it| it.tokenizer.is_none());
+    let uncounted = uncounted.filter(|it| it.kind == ModelKind::Chat);
     let uncounted = uncounted.map(|model| {
         format!(
             "model `{}` has no `tokenizer`: where an engine reports no usage, a prompt is \

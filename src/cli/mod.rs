@@ -1,6 +1,7 @@
 //! The `keln` commands.
 
 mod check;
+mod fingerprint;
 mod key;
 mod ledger;
 mod moment;
@@ -47,6 +48,9 @@ enum Command {
     Routes(routes::Command),
     /// Compare each route with its model's reference, once
     Verify(verify::Command),
+    /// List or reset the fingerprints of embedding models and rerankers
+    #[command(subcommand)]
+    Fingerprint(fingerprint::Command),
     /// Create, credit and change workspaces
     #[command(subcommand)]
     Workspace(workspace::Command),
@@ -81,6 +85,7 @@ impl Arguments {
             Command::Check(command) => command.run(config()?, format),
             Command::Routes(command) => command.run(&config()?, format),
             Command::Verify(command) => command.run(config()?, format),
+            Command::Fingerprint(command) => command.run(&config()?, format),
             Command::Workspace(command) => command.run(&database()?, format),
             Command::Key(command) => command.run(&database()?, format),
             Command::Usage(command) => command.run(&database()?, format),

@@ -14,7 +14,7 @@ use super::family::DeclaredReasoning;
 use super::problem::ConfigProblem;
 use super::request_fields::{self, PassedName};
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
-use crate::canonical::{Abilities, Prices};
+use crate::canonical::{Abilities, ModelKind, Prices};
 use crate::engine::{Engine, ExtraBody, Family, ModelFamily, Overrides, Reasoning, detect};
 use crate::routing::QUEUE_WAIT_DEFAULT;
 use crate::tokens::TokenizerSource;
@@ -29,6 +29,9 @@ pub struct ModelConfig {
     /// The id and the aliases are lowercase.
     pub id: String,
     pub aliases: Vec<String>,
+    pub kind: ModelKind,
+    /// The first dimensions of an embedding are a vector of their own.
+    pub matryoshka: bool,
     pub context_length: u32,
     pub prices: Prices,
     pub tokenizer: Option<TokenizerSource>,
@@ -49,6 +52,8 @@ impl ModelConfig {
             reasoning: None,
             id,
             aliases: Vec::new(),
+            kind: ModelKind::Chat,
+            matryoshka: false,
             context_length,
             prices,
             tokenizer: None,
@@ -109,6 +114,8 @@ pub struct RouteConfig {
     /// `None` means that the dialect decides.
     pub retains_data: Option<bool>,
     pub max_concurrent: Option<u32>,
+    /// How many texts one request to embed or score may have. `None` means the engine's own limit.
+    pub max_batch: Option<u32>,
     pub overflow: bool,
     pub cost: Option<Prices>,
     pub probe: bool,
@@ -138,6 +145,7 @@ impl RouteConfig {
             unsupported: Abilities::empty(),
             retains_data: None,
             max_concurrent: None,
+            max_batch: None,
             overflow: false,
             cost: None,
             probe: true,
@@ -168,6 +176,9 @@ pub struct ModelTable {
     id: Spanned<String>,
     #[serde(default)]
     aliases: Vec<Spanned<String>>,
+    kind: Option<AnyCase<ModelKind>>,
+    #[serde(default)]
+    matryoshka: bool,
     context_length: Count,
     price: PriceTable,
     tokenizer: Option<String>,
@@ -207,6 +218,7 @@ struct RouteTable {
     unsupported: Vec<AbilityName>,
     retains_data: Option<bool>,
     max_concurrent: Option<Count>,
+    max_batch: Option<Count>,
     #[serde(default)]
     overflow: bool,
     cost: Option<PriceTable>,
@@ -246,6 +258,13 @@ impl ModelTable {
             );
             return Err(ConfigProblem::at(&self.id, message));
         }
+        let kind = self.kind.as_ref().map_or(ModelKind::Chat, |name| name.0);
+        if let Some(problem) = self.misfit(kind) {
+            return Err(ConfigProblem::at(
+                &self.id,
+                format!("model `{id}` {problem}"),
+            ));
+        }
         let mut routes = Vec::new();
         for table in self.routes {
             let span = table.name.span();
@@ -267,6 +286,8 @@ impl ModelTable {
         }
         Ok(ModelConfig {
             aliases,
+            kind,
+            matryoshka: self.matryoshka,
             tool_stream: self.tool_stream,
             tokenizer: self
                 .tokenizer
@@ -277,6 +298,22 @@ impl ModelTable {
                 .map_or(plain.queue_wait, |it| Duration::from_secs(it.into())),
             ..plain
         })
+    }
+
+    /// What the table lacks for a model of this kind, or has in vain.
+    fn misfit(&self, kind: ModelKind) -> Option<&'static str> {
+        let mut prices = (self.routes.iter().flat_map(|route| &route.cost)).chain([&self.price]);
+        let is_for_chat =
+            self.tokenizer.is_some() || self.family.is_some() || self.reasoning.is_some();
+        if kind == ModelKind::Chat && !prices.all(PriceTable::has_output) {
+            Some("needs an `output` in its `price` and in each `cost`, or else a `kind`")
+        } else if kind != ModelKind::Chat && is_for_chat {
+            Some("does not chat; remove its `tokenizer`, `family` and `reasoning`")
+        } else if kind != ModelKind::Embedding && self.matryoshka {
+            Some("has `matryoshka`, which needs `kind = \"embedding\"`")
+        } else {
+            None
+        }
     }
 }
 
@@ -354,6 +391,7 @@ impl RouteTable {
             unsupported: union(self.unsupported),
             retains_data: self.retains_data,
             max_concurrent: self.max_concurrent.map(|count| count.0),
+            max_batch: self.max_batch.map(|count| count.0),
             overflow: self.overflow,
             cost: self.cost.map(Prices::from),
             probe: self.probe.unwrap_or(true),

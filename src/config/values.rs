@@ -183,7 +183,13 @@ impl TryFrom<Value> for Usd {
 pub struct PriceTable {
     input: Usd,
     cached: Option<Usd>,
-    output: Usd,
+    output: Option<Usd>,
+}
+
+impl PriceTable {
+    pub fn has_output(&self) -> bool {
+        self.output.is_some()
+    }
 }
 
 impl From<PriceTable> for Prices {
@@ -191,7 +197,7 @@ impl From<PriceTable> for Prices {
         Self {
             input: table.input.0,
             cached: table.cached.unwrap_or(table.input).0,
-            output: table.output.0,
+            output: table.output.map_or(Money::ZERO, |price| price.0),
         }
     }
 }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::ollama::is_same_model;
 use super::{Dialect, Engine, TemplateFamily};
 use crate::canonical::{Abilities, Fault};
-use crate::json::{LenientDocument, LenientValue};
+use crate::json::{LenientDocument, LenientValue, Splice};
+use crate::net::Endpoint;
 
 /// Each provider's domain, which covers its subdomains, and the path of its API.
 const PROVIDERS: [(&str, Engine, &str); 13] = [
@@ -28,7 +29,7 @@ const PROVIDERS: [(&str, Engine, &str); 13] = [
     ),
 ];
 
-/// Something to `GET`.
+/// A page of an upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
     /// Appended to the route's base URL.
@@ -37,12 +38,24 @@ pub enum Path {
     Root(&'static str),
 }
 
+impl Path {
+    /// A whole POST to this page.
+    pub fn post(self, endpoint: &Endpoint, body: Splice) -> Splice {
+        match self {
+            Self::Base(path) => endpoint.post(path, body),
+            Self::Root(path) => endpoint.post_to_root(path, body),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {
     pub engine: Engine,
     pub models: Vec<ListedModel>,
     /// How many requests it runs at once.
     pub slots: Option<u32>,
+    /// How many texts it embeds or scores in one request.
+    pub batch_inputs_max: Option<u32>,
     pub images: Option<bool>,
     pub tools: Option<bool>,
     /// It was started with a flag that has it cut a prompt that is too long.
@@ -86,7 +99,13 @@ pub fn identify(
     mut get: impl FnMut(Path) -> Result<Vec<u8>, Fault>,
 ) -> Result<Server, Fault> {
     let mut get = |path| get(path).map(|body| String::from_utf8_lossy(&body).into_owned());
-    let listing = get(Path::Base("/models"))?;
+    let listing = match get(Path::Base("/models")) {
+        Err(absent @ Fault::Misconfigured { status: 404 }) => {
+            let info = get(Path::Root("/info")).unwrap_or_default();
+            return Server::of_tei(LenientDocument::scan(&info).root()).ok_or(absent);
+        }
+        listing => listing?,
+    };
     let listing = LenientDocument::scan(&listing);
     let listing = listing.root();
     let entries = if listing.is_array() {
@@ -126,6 +145,7 @@ impl Server {
             engine,
             models: Vec::new(),
             slots: None,
+            batch_inputs_max: None,
             images: None,
             tools: None,
             template: None,
@@ -133,11 +153,25 @@ impl Server {
         }
     }
 
+    /// TEI has no model list, and describes its one model on a page of its own.
+    fn of_tei(info: LenientValue<'_>) -> Option<Self> {
+        let model = ListedModel {
+            id: (info.get("served_model_name").or(info.get("model_id"))).string()?,
+            request_name: None,
+            context_length: length(info.get("max_input_length")),
+        };
+        Some(Self {
+            models: vec![model],
+            batch_inputs_max: Some(length(info.get("max_client_batch_size"))?),
+            ..Self::unknown(Engine::Tei)
+        })
+    }
+
     /// The entry of the model that a route's `model` names.
     pub fn listing(&self, name: &str) -> Option<&ListedModel> {
         let is_named = |listed: &&ListedModel| match self.engine {
-            // llama.cpp answers to any name.
-            Engine::LlamaCpp if self.models.len() == 1 => true,
+            // These two answer to any name.
+            Engine::LlamaCpp | Engine::Tei if self.models.len() == 1 => true,
             Engine::Gemini if listed.id.strip_prefix("models/") == Some(name) => true,
             Engine::Ollama => is_same_model(&listed.id, name),
             _ => listed.id == name || listed.request_name.as_deref() == Some(name),

@@ -11,6 +11,7 @@ mod prefill;
 pub mod probe;
 mod reader;
 mod reasoning;
+pub mod retrieval;
 mod signatures;
 mod tokenize;
 mod upstream;

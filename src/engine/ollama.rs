@@ -14,6 +14,7 @@ pub struct OllamaModel {
     pub context_length_max: Option<u32>,
     /// The length that its Modelfile sets, or that it was last loaded with.
     pub context_length: Option<u32>,
+    pub is_loaded: bool,
     lacks: Abilities,
     can_think: bool,
     /// Ollama passes its prompts on to another host.
@@ -47,6 +48,7 @@ impl OllamaModel {
         Self {
             context_length_max: trained,
             context_length: context_length.map(|set| set.min(trained.unwrap_or(set))),
+            is_loaded: false,
             lacks: lacking.map(|(_, ability)| ability).collect(),
             can_think: has("thinking"),
             is_remote,
@@ -59,6 +61,7 @@ impl OllamaModel {
         let page = LenientDocument::scan(page);
         let mut loaded = page.root().get("models").items();
         let own = loaded.find(|it| is_same_model(it.get("name").inside(), name));
+        self.is_loaded = own.is_some();
         let length = own.and_then(|it| it.get("context_length").count());
         self.context_length = length.filter(|&it| it > 0).or(self.context_length);
     }

@@ -2,12 +2,15 @@
 //!
 //! An [`Exchange`] is told what happened (`handle_*`), tells the client through the [`EventSink`] that
 //! it is lent, and says what to do next ([`Exchange::poll_action`]). Its [`Work`] leads it through
-//! rounds. Each round is funded, is one [`Race`] of attempts, and is then checked.
+//! rounds. Each round is funded, is one [`Race`] of attempts, and is then checked. A round that
+//! is split has a race for each of its parts.
 
 mod funding;
 mod meter;
 mod pacing;
+mod parts;
 mod race;
+mod races;
 mod work;
 
 use std::mem::replace;
@@ -20,8 +23,8 @@ pub use race::{
     AttemptId, AttemptStart, Lead, Race, RaceCommand, ReplyReview, ResumeFrom, ResumeOptions,
 };
 pub use work::{
-    AttemptProgress, AttemptSpec, Delta, EventSink, ReaderOf, ReplyReader, RoundEnd, RoundResult,
-    Step, Task, TaskCost, Validity, Work, WorkStatus,
+    AttemptProgress, AttemptSpec, Delta, EventSink, PartId, ReaderOf, ReplyReader, RoundEnd,
+    RoundResult, Step, Task, TaskCost, Validity, Work, WorkStatus,
 };
 
 use crate::admission::{Admitted, RequestMemory};
@@ -33,6 +36,7 @@ use crate::store::{Charge, ChargeOutcome};
 use funding::Funding;
 use meter::Meter;
 use pacing::Pacing;
+use races::Races;
 
 const REDOS_MAX: u8 = 2;
 /// A reply's ending waits for so many intervals for its charge to reach the disk. A pause of the
@@ -43,8 +47,7 @@ const SETTLEMENT_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Exchange<W> {
     work: W,
     phase: Phase,
-    /// The present round's race. The last one stays until the next begins.
-    race: Option<Race>,
+    races: Races,
     funding: Funding,
     pacing: Pacing,
     meter: Meter,
@@ -114,7 +117,7 @@ impl<W: Work> Exchange<W> {
         Self {
             work,
             phase: Phase::Ready(BetweenRaces::Unfunded),
-            race: None,
+            races: Races::None,
             funding: Funding::new(unplanned),
             pacing: Pacing::new(admitted.arrived, admitted.streams),
             meter: Meter::new(id, admitted.arrived),
@@ -134,8 +137,12 @@ impl<W: Work> Exchange<W> {
         client: &mut EventSink,
     ) -> Option<Action<W>> {
         loop {
-            if let Some(action) = self.poll_race(now, waker, client) {
-                return Some(action);
+            let action = match self.races {
+                Races::Parts(_) => self.poll_parts(now, waker, client),
+                _ => self.poll_race(now, waker, client),
+            };
+            if action.is_some() {
+                return action;
             }
             match &mut self.phase {
                 Phase::Ready(_) => match self.take_step(now, client) {
@@ -163,10 +170,7 @@ impl<W: Work> Exchange<W> {
 
     pub fn wake_at(&self) -> Option<Instant> {
         let due = match &self.phase {
-            Phase::Racing => {
-                let race = self.race.as_ref().and_then(Race::wake_at);
-                race.or(self.pacing.recheck_at())
-            }
+            Phase::Racing => self.races.wake_at().or(self.pacing.recheck_at()),
             Phase::Settling(settlement) => Some(settlement.interval_end),
             _ => None,
         };
@@ -178,6 +182,8 @@ impl<W: Work> Exchange<W> {
     pub fn read_allowance(&self) -> usize {
         match self.phase {
             Phase::Racing if self.pacing.is_paused() => 0,
+            // Parts are charged for their input alone, which is held in full.
+            Phase::Racing if matches!(self.races, Races::Parts(_)) => usize::MAX,
             Phase::Racing => {
                 let output_tokens = self.work.status().output_tokens;
                 self.funding.read_allowance(output_tokens)
@@ -237,7 +243,7 @@ impl<W: Work> Exchange<W> {
 
     /// All of an attempt's request has been written to its engine.
     pub fn handle_sent(&mut self, attempt: AttemptId) {
-        if let Some(race) = &mut self.race {
+        if let Some((race, attempt)) = self.races.find(attempt) {
             race.handle_sent(attempt);
         }
     }
@@ -249,8 +255,8 @@ impl<W: Work> Exchange<W> {
         delta: Delta<'_, W>,
         client: &mut EventSink,
     ) {
-        let (Phase::Racing, Some(race)) = (&self.phase, &mut self.race) else {
-            return;
+        let (Phase::Racing, Races::Whole(race)) = (&self.phase, &mut self.races) else {
+            return self.handle_part_delta(now, attempt, delta, client);
         };
         let progress = ReaderOf::<W>::progress(&delta);
         let (lead, tokens) = match progress {
@@ -317,7 +323,8 @@ impl<W: Work> Exchange<W> {
         fault: Fault,
         client: &mut EventSink,
     ) {
-        let Some(race) = self.race.as_mut().filter(|race| race.is_live(attempt)) else {
+        let found = self.races.find(attempt);
+        let Some((race, attempt)) = found.filter(|(race, attempt)| race.is_live(*attempt)) else {
             return;
         };
         let has_grown = race.leads(attempt) && self.work.lose_leader();
@@ -329,7 +336,7 @@ impl<W: Work> Exchange<W> {
 
     /// The pooled connection that an attempt took was closed without an answer.
     pub fn handle_stale_connection(&mut self, now: Instant, attempt: AttemptId) {
-        if let Some(race) = &mut self.race {
+        if let Some((race, attempt)) = self.races.find(attempt) {
             race.handle_stale_connection(now, attempt);
         }
     }
@@ -338,8 +345,8 @@ impl<W: Work> Exchange<W> {
     /// this is also where the reply's memory is counted.
     pub fn handle_backlog(&mut self, now: Instant, backlog: ClientBacklog, client: &mut EventSink) {
         let others_wait = || {
-            self.race
-                .as_ref()
+            self.races
+                .whole()
                 .is_some_and(|it| it.placement().has_waiters())
         };
         self.pacing.set_backlog(now, backlog, others_wait);
@@ -404,7 +411,7 @@ impl<W: Work> Exchange<W> {
             }
             return;
         }
-        let is_charged = self.race.as_ref().is_some_and(Race::has_reached_engine)
+        let is_charged = self.races.has_reached_engine()
             || self.work.status().has_shown_output
             || self.meter.tokens.prompt > 0;
         self.abort(now, closing, is_charged, &mut |_| {});
@@ -421,7 +428,7 @@ impl<W: Work> Exchange<W> {
 
     /// Starts to fetch what the next output will need into the processor's cache.
     pub fn prefetch(&self) {
-        if let Some(race) = &self.race {
+        if let Races::Whole(race) = &self.races {
             race.placement().prefetch();
         }
         self.work.prefetch();
@@ -453,7 +460,7 @@ impl<W: Work> Exchange<W> {
     ) -> Option<Action<W>> {
         loop {
             self.pause_or_resume(now);
-            let (race, work, memory) = (self.race.as_mut()?, &self.work, &mut self.memory);
+            let (race, work, memory) = (self.races.whole_mut()?, &self.work, &mut self.memory);
             // Without memory no attempt can start, which leaves a live one to go on alone.
             let resume_options = || match memory.begin_attempt() {
                 Ok(()) => work.resume_options(),
@@ -472,6 +479,54 @@ impl<W: Work> Exchange<W> {
                 }
                 None => return None,
             }
+        }
+    }
+
+    fn poll_parts(
+        &mut self,
+        now: Instant,
+        waker: &Waker,
+        client: &mut EventSink,
+    ) -> Option<Action<W>> {
+        loop {
+            let Races::Parts(parts) = &mut self.races else {
+                return None;
+            };
+            match parts.poll(now, waker, self.workspace, &mut self.work, &mut self.meter) {
+                Some(RaceCommand::Start(start)) => {
+                    let request = self.work.attempt(&start);
+                    return Some(Action::Start(start.id, start.route, request));
+                }
+                Some(RaceCommand::Cancel(attempt)) => return Some(Action::Cancel(attempt)),
+                Some(RaceCommand::GiveUp(fault)) => self.fail(now, self.explain(fault), client),
+                None if parts.is_empty() && matches!(self.phase, Phase::Racing) => {
+                    self.races = Races::None;
+                    self.phase =
+                        Phase::Ready(BetweenRaces::BetweenRounds(ChargeOutcome::Completed));
+                }
+                None => return None,
+            }
+        }
+    }
+
+    /// A part is answered whole, so only the end of an attempt is news.
+    fn handle_part_delta(
+        &mut self,
+        now: Instant,
+        attempt: AttemptId,
+        delta: Delta<'_, W>,
+        client: &mut EventSink,
+    ) {
+        let Races::Parts(parts) = &mut self.races else {
+            return;
+        };
+        match ReaderOf::<W>::progress(&delta) {
+            AttemptProgress::Finished => {
+                let (work, meter) = (&mut self.work, &mut self.meter);
+                parts.handle_answer(now, attempt, delta, work, meter, client);
+            }
+            AttemptProgress::Failed(fault) => self.handle_fault(now, attempt, fault, client),
+            _ => {}
         }
     }
 
@@ -495,8 +550,9 @@ impl<W: Work> Exchange<W> {
             (Step::Race(demand, prefix), _) => {
                 let routes = &self.work.model().routes;
                 let placement = routes.place(now, self.workspace, demand, prefix);
-                (self.race, self.redos) = (Some(Race::new(placement)), 0);
+                (self.races, self.redos) = (Races::Whole(Race::new(placement)), 0);
             }
+            (Step::RaceParts, _) => self.races = Races::Parts(Box::default()),
             (Step::Refuse(error), _) => self.fail(now, *error, client),
             (Step::Report(result), BetweenRaces::AfterRace(closing)) => {
                 self.phase = self.conclude_round(now, result, closing);
@@ -510,8 +566,8 @@ impl<W: Work> Exchange<W> {
     }
 
     fn end_round(&mut self, now: Instant, end: RoundEnd, closing: Closing, client: &mut EventSink) {
-        let route = self.race.as_ref().and_then(Race::last_recipient).cloned();
-        match (&mut self.race, end) {
+        let route = self.races.whole().and_then(Race::last_recipient).cloned();
+        match (self.races.whole_mut(), end) {
             (Some(race), RoundEnd::Finished) => race.finish(now),
             (Some(race), RoundEnd::Cut | RoundEnd::Failed) => race.halt(now),
             (None, _) => {}
@@ -522,7 +578,7 @@ impl<W: Work> Exchange<W> {
 
     /// Counts a round, or has it redone. Returns the phase that follows.
     fn conclude_round(&mut self, now: Instant, result: RoundResult, mut closing: Closing) -> Phase {
-        let race = self.race.as_mut().expect("a round has a race");
+        let race = self.races.whole_mut().expect("a round has a race");
         if closing.failure.is_none() {
             closing = match result.validity {
                 Validity::Valid => closing,
@@ -565,7 +621,7 @@ impl<W: Work> Exchange<W> {
 
     /// Ends the reply as the failure in `closing`, outside the check of a round.
     fn abort(&mut self, now: Instant, closing: Closing, is_charged: bool, client: &mut EventSink) {
-        let round_has_cost = match (&self.phase, &self.race) {
+        let round_has_cost = match (&self.phase, self.races.whole()) {
             (Phase::Charging(_) | Phase::Settling(_) | Phase::Over, _) => return,
             (Phase::Racing, Some(race)) => {
                 race.has_reached_engine() || self.work.status().output_tokens > 0
@@ -575,8 +631,10 @@ impl<W: Work> Exchange<W> {
         if is_charged && round_has_cost {
             return self.end_round(now, RoundEnd::Failed, closing, client);
         }
-        if let Some(race) = &mut self.race {
-            race.halt(now);
+        match &mut self.races {
+            Races::None => {}
+            Races::Whole(race) => race.halt(now),
+            Races::Parts(parts) => parts.halt(now, &self.work, &mut self.meter),
         }
         match closing.failure {
             Some(error) if !is_charged => {
@@ -632,7 +690,7 @@ impl<W: Work> Exchange<W> {
     }
 
     fn pause_or_resume(&mut self, now: Instant) {
-        if let (Phase::Racing, Some(race)) = (&self.phase, &mut self.race) {
+        if let (Phase::Racing, Races::Whole(race)) = (&self.phase, &mut self.races) {
             race.set_paused(now, self.pacing.is_paused() || self.funding.is_waiting());
         }
     }

@@ -9,6 +9,7 @@ use crate::admission::RequestKind;
 use crate::billing::RoundSize;
 use crate::canonical::{Demand, Error, ErrorReport, Event, Fault, Money, RequestId, Tokens};
 use crate::catalog::{Route, ServedModel};
+use crate::engine::detect::Path;
 use crate::json::Splice;
 use crate::routing::{AttemptEnd, Prefix, RouteId};
 
@@ -24,7 +25,9 @@ pub type Delta<'a, W> = <ReaderOf<W> as ReplyReader>::Delta<'a>;
 /// does the rest: money, routes, retries, deadlines and the charge.
 ///
 /// Work is done in rounds, usually one. [`Self::next_step`] leads through each round, which is
-/// funded, raced and then checked.
+/// funded, raced and then checked. A round is either one race whose output flows to the client,
+/// or many parts that are each answered whole. The methods for the way that a work does not use
+/// keep their defaults.
 pub trait Work: 'static {
     type Request: RequestKind;
     type Attempt: AttemptSpec;
@@ -43,7 +46,9 @@ pub trait Work: 'static {
     fn handle_task(&mut self, output: Option<<Self::Task as Task>::Output>, client: &mut EventSink);
 
     /// How a new attempt could take over, given what the client has seen.
-    fn resume_options(&self) -> ResumeOptions;
+    fn resume_options(&self) -> ResumeOptions {
+        ResumeOptions::FRESH
+    }
 
     /// What an attempt is to be sent.
     fn attempt(&self, start: &AttemptStart) -> Self::Attempt;
@@ -51,22 +56,27 @@ pub trait Work: 'static {
     /// Makes way for an attempt that has just won the race, and accepts what was set aside of it.
     fn change_leader(
         &mut self,
-        attempt: AttemptId,
-        from: ResumeFrom,
-        route: &Route,
-        client: &mut EventSink,
-    );
+        _attempt: AttemptId,
+        _from: ResumeFrom,
+        _route: &Route,
+        _client: &mut EventSink,
+    ) {
+    }
 
     /// Keeps the output of a rival on probation. False if there is no room for more.
-    fn set_aside(&mut self, attempt: AttemptId, delta: Delta<'_, Self>) -> bool;
+    fn set_aside(&mut self, _attempt: AttemptId, _delta: Delta<'_, Self>) -> bool {
+        false
+    }
 
     /// Looks at the reply that this delta finishes, before the delta is accepted.
     fn review(
         &self,
-        attempt: AttemptId,
-        leads: bool,
-        last: &Delta<'_, Self>,
-    ) -> Option<ReplyReview>;
+        _attempt: AttemptId,
+        _leads: bool,
+        _last: &Delta<'_, Self>,
+    ) -> Option<ReplyReview> {
+        None
+    }
 
     /// Takes the leading attempt's output. True if the round needs no more.
     fn accept(&mut self, delta: Delta<'_, Self>, client: &mut EventSink) -> bool;
@@ -75,14 +85,33 @@ pub trait Work: 'static {
     fn note_silence(&mut self) {}
 
     /// Forgets what only the failed leader had. True if the reply has grown since the last failure.
-    fn lose_leader(&mut self) -> bool;
+    fn lose_leader(&mut self) -> bool {
+        false
+    }
 
     /// The race is over. The steps that follow must lead to [`Step::Report`].
     /// `route` is the last that worked on the request.
-    fn end_round(&mut self, end: RoundEnd, route: Option<Arc<Route>>, client: &mut EventSink);
+    fn end_round(&mut self, _end: RoundEnd, _route: Option<Arc<Route>>, _client: &mut EventSink) {}
 
     /// Throws invalid output away for another try. False if the client has already seen it.
-    fn reopen_round(&mut self) -> bool;
+    fn reopen_round(&mut self) -> bool {
+        false
+    }
+
+    /// The next part to race, if one should begin while so many are running.
+    fn next_part(&mut self, _running: usize) -> Option<(PartId, Demand)> {
+        None
+    }
+
+    /// No route would take a part. True if the work will give out smaller parts in its place.
+    fn split_part(&mut self, _part: PartId, _fault: Fault) -> bool {
+        false
+    }
+
+    /// What a part has used on the route that was sent it, and whether that is an estimate.
+    fn part_usage(&self, _part: PartId, _route: &Route) -> (Tokens, bool) {
+        Default::default()
+    }
 
     /// Sends what had to wait until the charge was durable.
     fn write_ending(&mut self, client: &mut EventSink);
@@ -105,12 +134,38 @@ pub enum Step<T> {
     Run(Box<T>),
     /// Race attempts on the routes that meet the demand.
     Race(Demand, Prefix),
+    /// Race each of [`Work::next_part`]. The next step is asked for when all have been answered and
+    /// counted, so the round needs no report.
+    RaceParts,
     /// The request cannot be served.
     Refuse(Box<Error>),
     /// The round that has ended used this much.
     Report(RoundResult),
     /// There are no more rounds, so the request can be charged.
     Done,
+}
+
+/// A part of a round. The ids of its attempts say which part they are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartId(pub usize);
+
+impl PartId {
+    /// This is more attempts than any race makes.
+    const ATTEMPT_IDS: u32 = 1024;
+
+    pub fn of(attempt: AttemptId) -> Self {
+        Self((attempt.0 / Self::ATTEMPT_IDS) as usize)
+    }
+
+    /// The id by which the driver knows an attempt of this part's race.
+    pub(super) fn outer_id(self, attempt: AttemptId) -> AttemptId {
+        AttemptId(self.0 as u32 * Self::ATTEMPT_IDS + attempt.0)
+    }
+
+    /// The id by which an attempt is known in its part's race.
+    pub(super) fn inner_id(attempt: AttemptId) -> AttemptId {
+        AttemptId(attempt.0 % Self::ATTEMPT_IDS)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,7 +200,7 @@ pub enum Validity {
     Unchecked,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct WorkStatus {
     /// The output of this round that the hold has to cover before one more token.
     pub output_tokens: u32,
@@ -163,8 +218,8 @@ pub struct WorkStatus {
 pub trait AttemptSpec: Send + 'static {
     type Reader: ReplyReader + Send + 'static;
 
-    /// Where the request is posted, below the route's base URL.
-    const PATH: &'static str;
+    /// Where the request is posted.
+    fn path(&self) -> Path;
 
     /// Whether [`Self::write`] would hold up a shard.
     fn is_large(&self) -> bool;

@@ -8,6 +8,8 @@ use serde::Serialize;
 use super::handle::RouteHandle;
 use super::load::LoadedConfig;
 use super::profile::Profile;
+use super::retrieval::find_kind;
+use crate::canonical::ModelKind;
 use crate::config::{Config, ability_names};
 use crate::engine::Engine;
 use crate::engine::probe::Outcome;
@@ -17,6 +19,7 @@ const LISTED_MODELS_SHOWN_MAX: usize = 5;
 #[derive(Serialize)]
 pub struct RouteCheck {
     pub model: String,
+    pub kind: ModelKind,
     pub route: String,
     pub url: String,
     /// `None` if it has yet to be detected.
@@ -54,6 +57,8 @@ fn check_live(route: &RouteHandle) -> RouteCheck {
         advice.extend(context_advice(&profile));
         advice.extend(metrics_advice(route));
         advice.extend(probe_advice(&profile));
+    } else {
+        advice.extend(kind_advice(route, &profile));
     }
     RouteCheck {
         problem,
@@ -69,8 +74,10 @@ fn contact(route: &RouteHandle) -> Result<()> {
     }
     remote.detect(config)?;
     remote.check_health(&route.profile().target().dialect)?;
-    if config.probe {
-        route.probe()?;
+    match route.model.kind {
+        ModelKind::Chat if config.probe => drop(route.probe()?),
+        ModelKind::Chat => {}
+        ModelKind::Embedding | ModelKind::Rerank => route.sample()?,
     }
     Ok(())
 }
@@ -81,6 +88,7 @@ fn describe(profile: &Profile<'_>) -> RouteCheck {
     let probes = outcomes.map(|(probe, outcome)| (probe.name().into(), serde_json::json!(outcome)));
     RouteCheck {
         model: profile.model.id.clone(),
+        kind: profile.model.kind,
         route: profile.route.name.clone(),
         url: profile.route.url.to_string(),
         engine: profile.engine(),
@@ -100,6 +108,14 @@ fn model_advice(profile: &Profile<'_>) -> Option<String> {
         let (wanted, shown) = (&profile.route.model, shown.join(", "));
         format!("the engine does not list {wanted:?}; set the route's `model` to one of {shown}")
     })
+}
+
+fn kind_advice(route: &RouteHandle, profile: &Profile<'_>) -> Option<String> {
+    let server = profile.discovered.server.as_ref()?;
+    let found = find_kind(&route.remote.upstream, server, &route.config.model).ok()?;
+    let kind = found.as_str();
+    (found != ModelKind::Chat && found != route.model.kind)
+        .then(|| format!("the engine serves another kind of model; set `kind = \"{kind}\"`"))
 }
 
 fn context_advice(profile: &Profile<'_>) -> Option<String> {

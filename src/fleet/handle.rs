@@ -9,8 +9,9 @@ use crossbeam::atomic::AtomicCell;
 use super::lock;
 use super::profile::Profile;
 use super::remote::RemoteEngine;
+use super::retrieval::{SampleError, take_sample};
 use super::verdict::{RouteVerification, VerificationState};
-use crate::canonical::Fault;
+use crate::canonical::{Fault, ModelKind};
 use crate::config::{ModelConfig, RouteConfig};
 use crate::engine::Answer;
 use crate::engine::probe::{self, Findings};
@@ -112,6 +113,21 @@ impl RouteHandle {
             discovered,
             verification_state: self.verification_state().clone(),
         }
+    }
+
+    /// Asks a route of an embedding model or a reranker for the fingerprint's texts, and keeps the
+    /// outcome.
+    pub fn sample(&self) -> Result<(), SampleError> {
+        let profile = self.profile();
+        let (mut target, state) = (profile.retrieval_target(), &profile.discovered.fingerprint);
+        if profile.is_unloaded() && self.model.kind == ModelKind::Embedding {
+            target.dialect.unload_afterwards();
+        }
+        let former = state.tried_at().and(state.sample());
+        let sample = take_sample(&self.remote.upstream, &target, former.map(|it| &**it));
+        let outcome = sample.as_ref().map(drop).map_err(SampleError::clone);
+        self.remote.discovered().fingerprint.record(sample);
+        outcome
     }
 
     /// Tries the route's abilities afresh, and keeps the findings.

@@ -10,8 +10,9 @@ use url::Position;
 
 use super::load::UpstreamLoader;
 use super::remote;
-use super::upstream::PollError;
-use crate::canonical::Prices;
+use super::retrieval::find_kind;
+use super::upstream::{PollError, Upstream};
+use crate::canonical::{ModelKind, Prices};
 use crate::config::{BaseUrl, Config, ModelConfig, RouteConfig, Secret};
 use crate::engine::Engine;
 use crate::engine::detect::Server;
@@ -55,9 +56,10 @@ impl Launch {
                 api_key: self.upstream_key.clone(),
                 ..RouteConfig::new(name.into(), url.clone(), String::new())
             };
-            let server =
-                list_models(&route, &mut loader).with_context(|| format!("upstream {url}"))?;
-            add_models(&mut config.models, &route, &server);
+            let context = || format!("upstream {url}");
+            let upstream = loader.load(&route, ModelKind::Chat).with_context(context)?;
+            let server = list_models(&upstream).with_context(context)?;
+            add_models(&mut config.models, &route, &upstream, &server).with_context(context)?;
         }
         for model in &mut config.models {
             model.find_family(&config.families);
@@ -77,11 +79,10 @@ fn add_untagged_names(models: &mut [ModelConfig]) {
     }
 }
 
-fn list_models(route: &RouteConfig, loader: &mut UpstreamLoader) -> Result<Server> {
-    let upstream = loader.load(route)?;
+fn list_models(upstream: &Upstream) -> Result<Server> {
     let resolved = upstream.endpoint.resolve();
     resolved.context("cannot look up the host; check its spelling")?;
-    let server = match remote::detect_server(&upstream, None) {
+    let server = match remote::detect_server(upstream, None) {
         Err(PollError::Status(401 | 403)) => {
             bail!("it wants an API key; put the right one in the variable KELN_UPSTREAM_KEY")
         }
@@ -95,15 +96,26 @@ fn list_models(route: &RouteConfig, loader: &mut UpstreamLoader) -> Result<Serve
 }
 
 /// Engines that serve a model of the same name become routes of one model.
-fn add_models(models: &mut Vec<ModelConfig>, template: &RouteConfig, server: &Server) {
+fn add_models(
+    models: &mut Vec<ModelConfig>,
+    template: &RouteConfig,
+    upstream: &Upstream,
+    server: &Server,
+) -> Result<()> {
     for listed in &server.models {
         let id = listed.id.trim().to_lowercase();
         // Ollama's own figure is followed while the gateway runs.
         let is_ollama = server.engine == Engine::Ollama;
         let reported = listed.context_length.filter(|_| !is_ollama);
         let context_length = reported.unwrap_or(CONTEXT_LENGTH_UNKNOWN);
+        let kind = find_kind(upstream, server, &listed.id).with_context(|| {
+            format!(
+                "cannot tell what kind of model `{id}` is; try again, or name it in a keln.toml"
+            )
+        })?;
         info!(
             model = id,
+            kind = kind.as_str(),
             route = template.name,
             engine = server.engine.as_str(),
             context_length = listed.context_length,
@@ -121,14 +133,17 @@ fn add_models(models: &mut Vec<ModelConfig>, template: &RouteConfig, server: &Se
             Some(model) if model.routes.iter().any(|it| it.name == route.name) => {}
             Some(model) => {
                 model.context_length = model.context_length.max(context_length);
+                // A broken route of an embedding model passes for a chat model, and may come first.
+                if model.kind == ModelKind::Chat {
+                    model.kind = kind;
+                }
                 model.routes.push(route);
             }
-            None => models.push(ModelConfig::new(
-                id,
-                context_length,
-                Prices::default(),
-                vec![route],
-            )),
+            None => models.push(ModelConfig {
+                kind,
+                ..ModelConfig::new(id, context_length, Prices::default(), vec![route])
+            }),
         }
     }
+    Ok(())
 }

@@ -19,6 +19,7 @@ use super::identity;
 use super::registry::Fleet;
 use super::remote::{Discovered, RemoteEngine};
 use super::upstream::{Trust, Upstream};
+use crate::canonical::ModelKind;
 use crate::catalog::SearchService;
 use crate::config::{Config, ModelConfig, ProxySetting, RouteConfig, SearchBackend};
 use crate::engine::TemplateFamily;
@@ -124,6 +125,7 @@ impl<'a> Loader<'a> {
     }
 
     fn model(&mut self, config: &ModelConfig, former: Option<&ModelHandle>) -> Result<ModelHandle> {
+        let former = former.filter(|former| former.config.kind == config.kind);
         let tokenizer = config.tokenizer.as_ref().map(|it| self.tokenizer(it));
         let context = || format!("the tokenizer of model `{}`", config.id);
         let tokenizer = tokenizer.transpose().with_context(context)?.flatten();
@@ -154,7 +156,7 @@ impl<'a> Loader<'a> {
         config: &RouteConfig,
         former: Option<&RouteHandle>,
     ) -> Result<Arc<RouteHandle>> {
-        let upstream = self.upstreams.load(config)?;
+        let upstream = self.upstreams.load(config, model.kind)?;
         let remote = match former.filter(|former| is_same_engine(&former.config, config)) {
             None => Arc::new(RemoteEngine::new(upstream, Discovered::default())),
             Some(former)
@@ -205,7 +207,7 @@ fn is_same_engine(one: &RouteConfig, other: &RouteConfig) -> bool {
 pub struct UpstreamLoader(HashMap<Option<PathBuf>, Arc<Trust>>);
 
 impl UpstreamLoader {
-    pub fn load(&mut self, route: &RouteConfig) -> Result<Upstream> {
+    pub fn load(&mut self, route: &RouteConfig, kind: ModelKind) -> Result<Upstream> {
         let (headers, proxy) = (headers(route)?, route.proxy.rule(route.url.url())?);
         let mut trust = None;
         if route.url.url().scheme() == "https" {
@@ -215,7 +217,7 @@ impl UpstreamLoader {
             }
             trust = self.0.get(&route.ca_file).cloned();
         }
-        Upstream::new(route.url.clone(), &headers, proxy, trust)
+        Upstream::new(route.url.clone(), kind, &headers, proxy, trust)
     }
 }
 

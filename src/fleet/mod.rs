@@ -4,6 +4,7 @@
 //! The config file is the only source. The registry publishes the catalog that shards read.
 
 mod check;
+pub mod fingerprints;
 mod handle;
 mod identity;
 mod launch;
@@ -13,6 +14,7 @@ mod presence;
 mod profile;
 mod registry;
 mod remote;
+mod retrieval;
 mod schedule;
 pub mod status;
 mod trial;

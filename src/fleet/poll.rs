@@ -15,6 +15,7 @@ use super::registry::Fleet;
 use super::schedule::{PollSchedule, ProbeRun, Probing};
 use super::upstream::PollError;
 use super::{presence, trial};
+use crate::canonical::ModelKind;
 use crate::config::ability_names;
 use crate::engine::{Dialect, Engine};
 
@@ -35,6 +36,12 @@ const POLLS_PER_TICK_MAX: usize = 32;
 pub fn tick(fleet: &Arc<Fleet>, now: Instant) {
     let routes: Vec<_> = fleet.registry().routes().cloned().collect();
     start_due_polls(fleet, &routes, now);
+    for route in routes
+        .iter()
+        .filter(|it| it.model.kind == ModelKind::Embedding)
+    {
+        route.remote.discovered().fingerprint.make_canary_due();
+    }
     let mut registry = fleet.registry();
     registry.learner.tick(now);
     for route in registry.learner.trials_due(now) {
@@ -232,7 +239,7 @@ fn detect_and_probe(fleet: &Fleet, handle: &RouteHandle) -> ProbeRun {
         presence::note_listing(handle, &server);
     }
     fleet.refresh(handle.id());
-    if !handle.config.probe {
+    if !handle.config.probe || handle.model.kind != ModelKind::Chat {
         log_ready(handle);
         return ProbeRun::Forbidden;
     }

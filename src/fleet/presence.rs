@@ -6,13 +6,15 @@ use tracing::warn;
 
 use super::handle::RouteHandle;
 use super::registry::Fleet;
-use super::remote;
+use super::{fingerprints, remote};
 use crate::engine::Engine;
 use crate::engine::detect::Server;
 
 /// The route is held back from now on, since it may get traffic the moment that it answers again.
 pub fn note_absence(fleet: &Fleet, route: &RouteHandle) {
     route.verification_state().probes.is_away = true;
+    route.remote.discovered().fingerprint.note_absence();
+    fingerprints::publish(fleet, route);
     hold(fleet, route);
 }
 

@@ -2,9 +2,10 @@
 //! the engine says of itself, the probes, and last the operator.
 
 use super::remote::Discovered;
-use super::verdict::{RouteVerification, VerificationState};
-use crate::canonical::Abilities;
-use crate::config::{ModelConfig, RouteConfig};
+use super::verdict::{RouteVerification, VerificationReport, VerificationState};
+use crate::canonical::{Abilities, Capability, ModelKind};
+use crate::config::{ModelConfig, RouteConfig, VerdictOverride};
+use crate::engine::retrieval::{RetrievalDialect, RetrievalTarget};
 use crate::engine::{Dialect, Engine, Target, detect};
 use crate::net::has_private_host;
 use crate::routing::RouteSpec;
@@ -127,19 +128,71 @@ impl Profile<'_> {
         own.unwrap_or(u32::MAX).min(self.model.context_length)
     }
 
+    pub fn retrieval_target(&self) -> RetrievalTarget {
+        let (route, state) = (self.route, &self.discovered.fingerprint);
+        let engine = self.engine().unwrap_or(Engine::Generic);
+        let mut dialect = RetrievalDialect::new(engine, self.model.kind);
+        let reported = (self.discovered.server.as_ref()).and_then(|it| it.batch_inputs_max);
+        dialect.batch_inputs_max =
+            (route.max_batch.or(reported)).unwrap_or(dialect.batch_inputs_max);
+        dialect.may_truncate = (route.dialect.truncates_silently).unwrap_or(dialect.may_truncate);
+        let takes_canary =
+            route.verdict != Some(VerdictOverride::Pass) && dialect.batch_inputs_max > 1;
+        RetrievalTarget {
+            dimensions: state.fingerprint().and_then(|it| it.dimensions()),
+            traits: state.sample().map(|it| it.traits).unwrap_or_default(),
+            canary: state.canary().filter(|_| takes_canary).cloned(),
+            ..RetrievalTarget::new(&route.model, dialect, self.context_length())
+        }
+    }
+
+    /// Whether Ollama would have to load the model to answer a request.
+    pub fn is_unloaded(&self) -> bool {
+        (self.discovered.ollama.as_ref()).is_some_and(|model| !model.is_loaded)
+    }
+
+    /// Why the route gets no traffic.
+    pub fn exclusion(&self) -> Option<String> {
+        match self.model.kind {
+            ModelKind::Chat => self.verification().exclusion(),
+            _ => self.discovered.fingerprint.exclusion(self.route),
+        }
+    }
+
+    pub fn report(&self) -> VerificationReport {
+        let report = self.verification().report();
+        match self.model.kind {
+            ModelKind::Chat => report,
+            kind => self.discovered.fingerprint.report(kind, self.route, report),
+        }
+    }
+
+    fn capability(&self, dialect: &Dialect) -> Capability {
+        let chat = dialect.capability(self.context_length());
+        match self.model.kind {
+            ModelKind::Chat => chat,
+            // The context bounds each input, and routing knows only their sum.
+            ModelKind::Embedding | ModelKind::Rerank => Capability {
+                abilities: chat.abilities & Abilities::ZERO_RETENTION,
+                context_length: u32::MAX,
+                ..chat
+            },
+        }
+    }
+
     pub fn spec(&self) -> RouteSpec {
         let dialect = self.target().dialect;
         RouteSpec {
             model: self.model.id.as_str().into(),
             name: self.route.name.as_str().into(),
-            capability: dialect.capability(self.context_length()),
+            capability: self.capability(&dialect),
             max_concurrent: self.route.max_concurrent,
             overflow: self.route.overflow,
             cost: self.route.cost,
             salted: dialect.cache_salt.is_some(),
             trials: self.route.probe,
             drained: self.route.drain,
-            excluded: self.verification().exclusion(),
+            excluded: self.exclusion(),
             unchecked: self.verification().is_held(),
         }
     }
@@ -148,7 +201,7 @@ impl Profile<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::canonical::{Capability, Prices};
+    use crate::canonical::Prices;
     use crate::engine::probe::{Findings, Outcome, Probe};
 
     /// A llama.cpp that says it has no tools, and whose probes found tools but no logprobs.
@@ -164,6 +217,7 @@ mod tests {
                 context_length: Some(1024),
             }],
             slots: Some(1),
+            batch_inputs_max: None,
             images: None,
             tools: Some(false),
             truncates: false,

@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 
 use super::handle::{ModelHandle, RouteHandle};
 use super::lock;
+use crate::api::models::VectorShape;
 use crate::canonical::Capability;
 use crate::catalog::{Catalog, Route, RouteSet, SearchService, ServedModel};
 use crate::routing::{Learner, Routable, RouteId};
@@ -87,6 +88,10 @@ impl Registry {
     /// already drained, and its replacement not yet there.
     pub fn upsert(&mut self, model: ModelHandle) {
         let id = model.config.id.clone();
+        // The requests that the former version has admitted must not reach routes of another kind.
+        if (self.models.get(&id)).is_some_and(|former| former.served.kind != model.config.kind) {
+            self.remove(&id);
+        }
         let set = match self.models.remove(model.former_id.as_ref().unwrap_or(&id)) {
             Some(former) => former.served.routes.clone(),
             None => self.learner.route_set(&id),
@@ -139,6 +144,7 @@ impl Registry {
         let served = Arc::new(Route {
             core: (self.learner).upsert(Instant::now(), set, known, profile.spec()),
             target: profile.target(),
+            retrieval: Arc::new(profile.retrieval_target()),
             endpoint: handle.remote.upstream.endpoint.clone(),
         });
         handle.identity.id.store(served.id());
@@ -182,9 +188,15 @@ fn served_model(model: &ModelHandle, routes: RouteSet) -> Arc<ServedModel> {
         }
     };
     let longest = capabilities.iter().map(most).max().unwrap_or(u32::MAX);
+    let dimensions = |route: &Arc<Route>| route.retrieval.dimensions;
     Arc::new(ServedModel {
         id: model.config.id.as_str().into(),
         aliases: model.config.aliases.clone(),
+        kind: model.config.kind,
+        vectors: VectorShape {
+            dimensions: routes.current().iter().find_map(dimensions),
+            matryoshka: model.config.matryoshka,
+        },
         added: model.added,
         context_length: model.config.context_length.min(longest),
         may_truncate: capabilities.iter().any(|it| it.truncates),

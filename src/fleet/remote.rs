@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::lock;
+use super::retrieval::FingerprintState;
 use super::schedule::PollSchedule;
 use super::upstream::{PollError, Upstream};
 use crate::canonical::Fault;
@@ -44,6 +45,8 @@ pub struct Discovered {
     /// The host was last found on the operator's own network.
     pub is_private: bool,
     pub signatures: CallSignatures,
+    /// What an embedding model or a reranker has shown, in place of `findings`.
+    pub fingerprint: FingerprintState,
     /// Why the last health check failed, if it did.
     pub outage: Option<PollError>,
 }
@@ -105,6 +108,8 @@ impl RemoteEngine {
         let mut discovered = self.discovered();
         discovered.lacks_model = ollama == Err(PollError::NoModel);
         let ollama = ollama?;
+        // The engine is new, or has been restarted and may hold other weights.
+        discovered.fingerprint.request_sample();
         (discovered.server, discovered.ollama, discovered.is_stale) = (Some(server), ollama, false);
         Ok(())
     }
@@ -123,11 +128,13 @@ impl RemoteEngine {
             Err(error) => return Err(error),
         };
         let loaded = server.listing(name).and_then(|it| it.context_length);
+        model.is_loaded = loaded.is_some();
         model.context_length = loaded.or(model.context_length);
         Ok(Some(model))
     }
 
-    /// Ollama chooses a model's context length as it loads it. Gives whether that has changed.
+    /// Ollama chooses a model's context length as it loads it. Gives whether it has said
+    /// anything new.
     pub fn follow_ollama(&self, route: &RouteConfig) -> bool {
         let Some(mut model) = self.discovered().ollama.clone() else {
             return false;

@@ -43,7 +43,8 @@ fn report(route: &RouteHandle, status: RouteStatus) -> RouteReport {
         engine: profile.engine(),
         context_length: profile.context_length(),
         abilities: abilities.into_iter().map(Into::into).collect(),
-        probed: profile.discovered.findings.is_some(),
-        verification: profile.verification().report(),
+        probed: profile.discovered.findings.is_some()
+            || profile.discovered.fingerprint.sample().is_some(),
+        verification: profile.report(),
     }
 }

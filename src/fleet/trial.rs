@@ -2,9 +2,11 @@
 
 use std::time::Instant;
 
-use super::presence;
+use super::handle::RouteHandle;
 use super::registry::Fleet;
-use crate::canonical::{Fault, FinishReason, Message, Request, Role};
+use super::retrieval::SampleError;
+use super::{fingerprints, presence};
+use crate::canonical::{Fault, FinishReason, Message, ModelKind, Request, Role};
 use crate::engine::{Answer, UpstreamRequest};
 use crate::routing::RouteId;
 
@@ -16,16 +18,15 @@ pub fn run(fleet: &Fleet, id: RouteId) {
     let Some(route) = fleet.route(id) else {
         return;
     };
-    let mut request = Request::new(&*route.model.id, vec![Message::text(Role::User, PROMPT)]);
-    request.max_tokens = Some(TOKENS_MAX);
-    let (upstream, target) = (&route.remote.upstream, route.profile().target());
-    let answer = match upstream.complete(&target, &UpstreamRequest::new(&request)) {
+    let result = match route.model.kind {
+        ModelKind::Chat => complete(fleet, &route),
+        ModelKind::Embedding | ModelKind::Rerank => sample(fleet, &route),
+    };
+    let result = match result {
         // An engine that is merely full passes its health check. One that is loading does not.
         Err(Fault::Busy { .. }) if route.remote.is_down() => Err(Fault::Broken),
-        answer => answer,
+        result => result,
     };
-    let expects_finish_reason = fleet.registry().learner.expects_finish_reasons(id);
-    let result = answer.and_then(|it| judge(&it, expects_finish_reason));
     match result {
         Ok(()) => presence::note_passed_trial(fleet, &route),
         Err(Fault::Busy { .. } | Fault::Rejected(_) | Fault::ContextOverflow { .. }) => {}
@@ -35,6 +36,23 @@ pub fn run(fleet: &Fleet, id: RouteId) {
         .registry()
         .learner
         .trial_ended(Instant::now(), id, result);
+}
+
+/// The trial is a verification too, since the route may have failed because it was restarted.
+fn sample(fleet: &Fleet, route: &RouteHandle) -> Result<(), Fault> {
+    fingerprints::verify_route(fleet, route).map_err(|error| match error {
+        SampleError::Unanswered(fault) => fault,
+        SampleError::Unusable(_) => Fault::Broken,
+    })
+}
+
+fn complete(fleet: &Fleet, route: &RouteHandle) -> Result<(), Fault> {
+    let mut request = Request::new(&*route.model.id, vec![Message::text(Role::User, PROMPT)]);
+    request.max_tokens = Some(TOKENS_MAX);
+    let (upstream, target) = (&route.remote.upstream, route.profile().target());
+    let answer = upstream.complete(&target, &UpstreamRequest::new(&request))?;
+    let expects_finish_reason = fleet.registry().learner.expects_finish_reasons(route.id());
+    judge(&answer, expects_finish_reason)
 }
 
 fn judge(answer: &Answer, expects_finish_reason: bool) -> Result<(), Fault> {

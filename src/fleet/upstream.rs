@@ -12,22 +12,19 @@ use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use url::Position;
 
-use crate::canonical::Fault;
+use crate::canonical::{Fault, ModelKind};
 use crate::config::BaseUrl;
 use crate::engine::detect::Path;
 use crate::engine::{self, Answer, Delta, Reader, Target, UpstreamRequest};
 use crate::json::Splice;
 use crate::net::{
-    BlockingBody, BlockingError, Endpoint, ProxyRule, TunnelError, UpstreamError, tls,
+    BlockingBody, BlockingError, Endpoint, ProxyRule, ResponseHead, TunnelError, UpstreamError, tls,
 };
 
 /// Our requests are tiny, but may queue behind real ones.
 const COMPLETION_WAIT_MAX: Duration = Duration::from_secs(90);
 const PAGE_BYTES_MAX: usize = 16 << 20;
-const COMPLETION_HEADERS: [(&str, &str); 2] = [
-    ("accept", "text/event-stream"),
-    ("content-type", "application/json"),
-];
+const JSON: &str = "application/json";
 
 pub struct Upstream {
     pub url: BaseUrl,
@@ -124,14 +121,20 @@ impl From<&PollError> for Fault {
 impl Upstream {
     pub fn new(
         url: BaseUrl,
+        kind: ModelKind,
         headers: &HeaderMap,
         proxy: ProxyRule,
         trust: Option<Arc<Trust>>,
     ) -> Result<Self> {
         let tls = trust.as_ref().map(|trust| trust.config.clone());
         let endpoint = Endpoint::new(url.url(), Some(headers), tls)?.with_proxy(proxy);
+        let accept = match kind {
+            ModelKind::Chat => "text/event-stream",
+            ModelKind::Embedding | ModelKind::Rerank => JSON,
+        };
+        let post_headers = [("accept", accept), ("content-type", JSON)];
         Ok(Self {
-            endpoint: Arc::new(endpoint.with_post_headers(&COMPLETION_HEADERS)),
+            endpoint: Arc::new(endpoint.with_post_headers(&post_headers)),
             url,
             trust,
         })
@@ -157,10 +160,7 @@ impl Upstream {
         let request = || {
             let mut body = Splice::default();
             body.tail().extend(json);
-            match path {
-                Path::Base(path) => self.endpoint.post(path, body),
-                Path::Root(path) => self.endpoint.post_to_root(path, body),
-            }
+            path.post(&self.endpoint, body)
         };
         self.fetch(request, wait)
     }
@@ -189,21 +189,29 @@ impl Upstream {
         Ok(page)
     }
 
+    /// Posts a body, and gives the reply whatever its status.
+    pub fn send(
+        &self,
+        path: Path,
+        body: impl Fn() -> Splice,
+        wait: Duration,
+    ) -> Result<(ResponseHead, BlockingBody), Fault> {
+        let send = || BlockingBody::fetch(&self.endpoint, path.post(&self.endpoint, body()), wait);
+        let response = match send() {
+            Err(BlockingError::Upstream(UpstreamError::ClosedWhileIdle)) => send(),
+            response => response,
+        };
+        response.map_err(|error| Fault::from(&PollError::from(error)))
+    }
+
     pub fn complete(
         &self,
         target: &Target,
         request: &UpstreamRequest<'_>,
     ) -> Result<Answer, Fault> {
-        let send = || {
-            let body = engine::write_request(target, request);
-            let post = self.endpoint.post(engine::CHAT_PATH, body);
-            BlockingBody::fetch(&self.endpoint, post, COMPLETION_WAIT_MAX)
-        };
-        let response = match send() {
-            Err(BlockingError::Upstream(UpstreamError::ClosedWhileIdle)) => send(),
-            response => response,
-        };
-        let (head, mut body) = response.map_err(|error| Fault::from(&PollError::from(error)))?;
+        let body = || engine::write_request(target, request);
+        let (head, mut body) =
+            self.send(Path::Base(engine::CHAT_PATH), body, COMPLETION_WAIT_MAX)?;
 
         let mut reader = Reader::new(target, request, fastrand::u64(..)).with_every_logprob();
         reader.head(head.status.as_u16(), &head.headers);

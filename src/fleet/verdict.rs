@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::canonical::ModelKind;
 use crate::config::{ModelConfig, RouteConfig, VerdictOverride};
 use crate::verify::{
     BackOff, Basis, Comparison, ProbeBudget, VerdictState, VerificationRecord, VerifySettings,
@@ -269,7 +270,11 @@ impl<'a> RouteVerification<'a> {
     /// Whether the verdict follows from rounds, and not from the config alone.
     pub fn depends_on_rounds(&self) -> bool {
         let route = self.route;
-        route.verdict.is_none() && route.probe && !route.reference && !self.state.is_off
+        self.model.kind == ModelKind::Chat
+            && route.verdict.is_none()
+            && route.probe
+            && !route.reference
+            && !self.state.is_off
     }
 
     fn verdict(&self) -> (Verdict, String) {

@@ -9,6 +9,7 @@ use super::transcript::ResumeText;
 use crate::admission::INLINE_BODY_BYTES_MAX;
 use crate::canonical::{ErrorReport, Request};
 use crate::catalog::Route;
+use crate::engine::detect::Path;
 use crate::engine::{self, Delta, Reader, Resume, UpstreamRequest};
 use crate::exchange::{AttemptProgress, AttemptSpec, ReplyReader};
 use crate::json::Splice;
@@ -41,7 +42,9 @@ impl ChatAttempt {
 impl AttemptSpec for ChatAttempt {
     type Reader = ChatReader;
 
-    const PATH: &'static str = engine::CHAT_PATH;
+    fn path(&self) -> Path {
+        Path::Base(engine::CHAT_PATH)
+    }
 
     fn is_large(&self) -> bool {
         let is_long =

@@ -73,9 +73,12 @@ impl RequestHead {
     }
 }
 
+/// One engine reports its usage here, and not in the body.
+pub const TOKEN_COUNT_HEADER: &str = "x-compute-tokens";
+
 pub struct ResponseHead {
     pub status: StatusCode,
-    /// They are kept only for a failure, since nothing reads those of a success.
+    /// Of a success, only [`TOKEN_COUNT_HEADER`] is kept, since nothing reads the others.
     pub headers: HeaderMap,
     pub framing: BodyFraming,
     pub keep_alive: bool,
@@ -101,6 +104,9 @@ impl ResponseHead {
                 .framing(is_http_1_1)?
                 .unwrap_or(BodyFraming::UntilClose),
         };
+        let is_kept = |(name, _): &(&str, &[u8])| {
+            !status.is_success() || name.eq_ignore_ascii_case(TOKEN_COUNT_HEADER)
+        };
         let owned = |(name, value): (&str, &[u8])| {
             Some((
                 HeaderName::try_from(name).ok()?,
@@ -109,10 +115,7 @@ impl ResponseHead {
         };
         Ok(Self {
             status,
-            headers: match status.is_success() {
-                true => HeaderMap::new(),
-                false => headers.filter_map(owned).collect(),
-            },
+            headers: headers.filter(is_kept).filter_map(owned).collect(),
             framing,
             keep_alive: is_http_1_1 && framing != BodyFraming::UntilClose && !declared.closes,
         })

@@ -26,7 +26,7 @@ pub use alarm::Alarm;
 pub use blocking::{BlockingBody, BlockingError, Deadline};
 pub use body::{BodyDecoder, BodyFraming};
 pub use endpoint::{Endpoint, InvalidEndpoint};
-pub use head::{HEAD_BYTES_MAX, HeadScanner, RequestHead, ResponseHead};
+pub use head::{HEAD_BYTES_MAX, HeadScanner, RequestHead, ResponseHead, TOKEN_COUNT_HEADER};
 pub use inbound::{ClientReader, ClientWriter, ReadError, accept};
 pub use malformed::Malformed;
 pub use outbound::{UpstreamBody, UpstreamError};

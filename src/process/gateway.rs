@@ -20,7 +20,7 @@ use crate::admin::AdminPages;
 use crate::billing::Ledger;
 use crate::config::{Config, ProcessConfig};
 use crate::fleet::verification::{self, Verifier};
-use crate::fleet::{Fleet, Launch, LoadedConfig};
+use crate::fleet::{Fleet, Launch, LoadedConfig, fingerprints};
 use crate::shard::{Shard, Shared};
 use crate::store::{Database, NewKey, Store, WorkspaceSettings};
 
@@ -75,6 +75,7 @@ impl Gateway {
         let (tls, fleet) = (loaded.tls.clone(), Fleet::new(store.secret()?));
         loaded.apply(&fleet);
         let verifier = verification::start(&fleet, store).context("cannot start verification")?;
+        fingerprints::start(&fleet, &database).context("cannot start verification")?;
 
         before_accepting()?;
         let journals = journal_folder::choose(&config, &database);
@@ -168,6 +169,7 @@ impl Gateway {
 pub fn prepare_to_serve(loaded: &mut LoadedConfig, store: &mut Store) -> Result<()> {
     loaded.date_models(store)?;
     loaded.detect_new_routes();
+    fingerprints::check_new_routes(store, loaded, fingerprints::FIRST_SAMPLE_WAIT_MAX)?;
     verification::restore(store, loaded)?;
     Ok(())
 }

@@ -20,6 +20,7 @@ use crate::api::{self, Api, Resource};
 use crate::canonical::{Error, ErrorCode};
 use crate::generate::Generate;
 use crate::net::{self, RequestHead, ResponseMode};
+use crate::retrieval::Retrieval;
 
 #[derive(Clone, Copy)]
 pub enum AcceptDecision {
@@ -88,6 +89,10 @@ async fn dispatch(
         (&Resource::TokenCount(api), &Method::POST) => {
             return Box::pin(count_request::serve(connection, api, head, response)).await;
         }
+        (&Resource::Retrieval(api), &Method::POST) => {
+            let serving = paid_request::serve::<Retrieval>(connection, api, head, response);
+            return Box::pin(serving).await;
+        }
         _ => response.set_api(Api::of_client(&head.parts.headers)),
     }
     response.mode.keep_alive &= connection.reader.skip_body(head.framing);
@@ -102,7 +107,9 @@ fn describe(resource: Resource, head: &RequestHead, response: &mut ResponseHeade
     let found = match resource {
         Resource::Unknown | Resource::Dashboard => Err(Resource::not_found()),
         _ if method == Method::OPTIONS => return preflight(head, response),
-        Resource::Completions(_) | Resource::TokenCount(_) => Err(wrong_method(response, "POST")),
+        Resource::Completions(_) | Resource::TokenCount(_) | Resource::Retrieval(_) => {
+            Err(wrong_method(response, "POST"))
+        }
         _ if method != Method::GET && method != Method::HEAD => Err(wrong_method(response, "GET")),
         Resource::Models => Ok(api::models::list(&catalog.listings(Instant::now()))),
         Resource::Model(name) => catalog

@@ -184,8 +184,9 @@ impl<'a, W: Work> Driver<'a, W> {
 
     fn start(&mut self, id: AttemptId, route: Arc<Route>, request: W::Attempt) {
         let (cell, shard) = (self.cell, self.shard);
+        let path = request.path();
         let run = move |(body, reader)| {
-            let mut post = route.endpoint.post(W::Attempt::PATH, body);
+            let mut post = path.post(&route.endpoint, body);
             let mut attempt = AttemptIo {
                 cell,
                 shard,

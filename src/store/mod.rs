@@ -10,6 +10,7 @@ mod database;
 mod day;
 mod error;
 pub mod export;
+mod fingerprints;
 mod history;
 pub mod journal;
 mod keys;

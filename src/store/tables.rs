@@ -8,7 +8,7 @@ pub struct Table {
 }
 
 /// Each table comes after those that it refers to.
-pub const DURABLE: [Table; 10] = [
+pub const DURABLE: [Table; 11] = [
     LEDGER,
     WORKSPACES,
     KEYS,
@@ -19,6 +19,7 @@ pub const DURABLE: [Table; 10] = [
     MODELS,
     ROUTE_VERDICTS,
     ROUTE_EVIDENCE,
+    MODEL_FINGERPRINTS,
 ];
 
 const LEDGER: Table = Table {
@@ -147,6 +148,12 @@ const ROUTE_VERDICTS: Table = Table {
 const ROUTE_EVIDENCE: Table = Table {
     name: "route_evidence",
     columns: &["route", "probes", "answers", "updated_at"],
+    key_width: 1,
+};
+
+const MODEL_FINGERPRINTS: Table = Table {
+    name: "model_fingerprints",
+    columns: &["model", "fingerprint", "set_at"],
     key_width: 1,
 };
 

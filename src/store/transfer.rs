@@ -42,7 +42,13 @@ impl Store {
                     let advice = "the target already has workspaces or keys: use an empty database";
                     return Err(StoreError::Conflict(advice.into()));
                 }
-                for table in ["ledger", "models", "route_verdicts", "route_evidence"] {
+                for table in [
+                    "ledger",
+                    "models",
+                    "route_verdicts",
+                    "route_evidence",
+                    "model_fingerprints",
+                ] {
                     to.script(&format!("DELETE FROM {table}"))?;
                 }
                 for table in &tables::DURABLE {

@@ -3,6 +3,7 @@
 mod bound;
 mod list;
 mod normalizer;
+mod openai_ids;
 mod python_json;
 mod source;
 mod template;
@@ -13,9 +14,11 @@ use std::path::Path;
 use serde_json::Value;
 use tokenizers::EncodeOptions;
 
+use crate::canonical::Batch;
 use crate::canonical::Request;
 use bound::Overheads;
 use normalizer::Growth;
+pub use openai_ids::decode_openai_ids;
 pub use source::TokenizerSource;
 pub use template::Template;
 
@@ -32,6 +35,16 @@ const QUICK_ITEMS_MAX: usize = 64;
 /// The count of a prompt for a model with no tokenizer.
 pub fn estimate_prompt(request: &Request) -> u32 {
     saturate(request.prompt_bytes() / BYTES_PER_TOKEN_ESTIMATE).max(1)
+}
+
+/// The same for the inputs of a batch, each of which has at least one token.
+pub fn estimate_batch(batch: Batch<'_>) -> u32 {
+    saturate(
+        batch
+            .sizes()
+            .map(|it| it.div_ceil(BYTES_PER_TOKEN_ESTIMATE))
+            .sum(),
+    )
 }
 
 /// The tokens of a prompt's images, which no count includes.

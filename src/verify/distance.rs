@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::VECTOR_DISTANCE_MAX;
 use super::sample::{Position, Sample};
 
 /// A route may differ from the standard this many times as much as the standard from itself.
@@ -25,6 +26,8 @@ pub enum Method {
     Logprobs,
     /// Whether the same token was chosen.
     Greedy,
+    /// How far its vectors or scores are from the model's fingerprint.
+    Fingerprint,
 }
 
 impl Method {
@@ -32,6 +35,7 @@ impl Method {
         match self {
             Self::Logprobs => "logprobs",
             Self::Greedy => "greedy",
+            Self::Fingerprint => "fingerprint",
         }
     }
 
@@ -41,6 +45,7 @@ impl Method {
             Self::Logprobs => 0.15,
             Self::Greedy if may_penalize => GREEDY_LIMIT_WITH_PENALTY,
             Self::Greedy => 0.06,
+            Self::Fingerprint => VECTOR_DISTANCE_MAX,
         }
     }
 }

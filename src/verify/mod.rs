@@ -2,6 +2,7 @@
 
 mod distance;
 mod finding;
+mod fingerprint;
 mod injection;
 mod judgement;
 pub mod ollama;
@@ -20,6 +21,7 @@ mod tests;
 
 pub use distance::{Comparison, Method};
 pub use finding::{Basis, Finding, PromptCorrection, RoundOutcome};
+pub use fingerprint::{Fingerprint, FingerprintMatch, VECTOR_DISTANCE_MAX};
 pub use participant::{AskAll, Authority, Participant};
 pub use past::PastAnswers;
 pub use probed_route::{ProbedRoute, RouteTraits};

@@ -28,7 +28,14 @@ fn request() {
 /// Changing bytes seldom keeps JSON whole, so this puts one value of a body in place of another.
 #[test]
 fn request_with_values_swapped() {
-    for name in ["messages_blocks", "messages_tools", "chat_tools"] {
+    let chats = ["messages_blocks", "messages_tools", "chat_tools"];
+    let batches = [
+        "embeddings_texts",
+        "embeddings_token_ids",
+        "rerank",
+        "engine_batch_reply",
+    ];
+    for name in chats.into_iter().chain(batches) {
         let path = repository().join(format!("fuzz/corpus/request/{name}.json"));
         let body: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
         let places = pointers(&body, String::new());

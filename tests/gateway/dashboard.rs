@@ -12,7 +12,7 @@ use crate::support::*;
 /// Every kind of name is this once, so that a page that read it as markup would show an image.
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
-fn browse(script: &str, client: &Client, keys: Value) {
+pub fn browse(script: &str, client: &Client, keys: Value) {
     tools::node_modules();
     let mut setting = keys;
     setting["url"] = format!("http://{}", client.address).into();

@@ -32,6 +32,7 @@ mod reload;
 mod repair;
 mod requests;
 mod resume;
+mod retrieval;
 mod routing;
 mod sdks;
 mod search;

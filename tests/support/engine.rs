@@ -29,7 +29,7 @@ type Behaviour = Arc<dyn Fn(&Recorded) -> Script + Send + Sync>;
 struct State {
     tls: Option<Arc<ServerConfig>>,
     behaviour: Mutex<Behaviour>,
-    pages: Mutex<HashMap<String, Script>>,
+    pages: Mutex<HashMap<String, Behaviour>>,
     requests: Mutex<Vec<Recorded>>,
     page_requests: Mutex<Vec<Recorded>>,
     stopped: Gate,
@@ -68,7 +68,11 @@ impl Engine {
         let state = Arc::new(State {
             tls,
             behaviour: Mutex::new(behaviour),
-            pages: Mutex::new(vllm_pages()),
+            pages: Mutex::new(
+                vllm_pages()
+                    .map(|(path, script)| (path, always(script)))
+                    .into(),
+            ),
             requests: Mutex::default(),
             page_requests: Mutex::default(),
             stopped: Gate::default(),
@@ -102,11 +106,12 @@ impl Engine {
 
     /// Answers `path`, whatever the method and query, with `script`.
     pub fn set_page(&self, path: &str, script: Script) {
-        self.state
-            .pages
-            .lock()
-            .unwrap()
-            .insert(path.to_owned(), script);
+        self.set_page_behaviour(path, always(script));
+    }
+
+    pub fn set_page_behaviour(&self, path: &str, behaviour: Behaviour) {
+        let mut pages = self.state.pages.lock().unwrap();
+        pages.insert(path.to_owned(), behaviour);
     }
 
     /// The chat requests so far.
@@ -211,17 +216,21 @@ impl Recorded {
     }
 }
 
-fn vllm_pages() -> HashMap<String, Script> {
+fn always(script: Script) -> Behaviour {
+    Arc::new(move |_| script.clone())
+}
+
+fn vllm_pages() -> [(String, Script); 3] {
     let model = json!({"id": MODEL, "object": "model", "owned_by": "vllm", "max_model_len": 8192});
     let metrics = "vllm:num_requests_running 0.0\nvllm:num_requests_waiting 0.0\nvllm:kv_cache_usage_perc 0.0\n";
-    HashMap::from([
+    [
         (
             "/v1/models".to_owned(),
             Script::json(200, json!({"object": "list", "data": [model]})),
         ),
         ("/health".to_owned(), Script::status(200)),
         ("/metrics".to_owned(), Script::text(metrics)),
-    ])
+    ]
 }
 
 fn accept(listener: &TcpListener, state: &Arc<State>) {
@@ -312,7 +321,7 @@ impl Peer {
             behaviour(&request).answering(&request)
         } else {
             let page = self.state.pages.lock().unwrap().get(path).cloned();
-            page.unwrap_or_else(|| Script::error(404, "Not Found"))
+            page.map_or_else(|| Script::error(404, "Not Found"), |page| page(&request))
         };
         Ok((request, script))
     }

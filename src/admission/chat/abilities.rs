@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::extensions;
+use crate::admission::kind::retention_refusal;
 use crate::canonical::{
     Abilities, Conventions, Effort, Error, ErrorCode, InertFields, Request, Sampling, ToolChoice,
 };
@@ -82,14 +83,7 @@ fn screen_for_trace(sampling: &mut Sampling, inert: &mut InertFields, abilities:
 
 fn refusal(model: &ServedModel, request: &Request, lacking: Abilities) -> Error {
     match request.zero_retention {
-        Some(field) if lacking == Abilities::ZERO_RETENTION => {
-            let message = format!(
-                "Model {} cannot be served without data retention. Remove `{field}` or choose \
-                 another model.",
-                model.id
-            );
-            Error::new(ErrorCode::UnsupportedParameter, message).with_param(field)
-        }
+        Some(field) if lacking == Abilities::ZERO_RETENTION => retention_refusal(model, field),
         _ => unsupported(model, request.parameter(lacking)),
     }
 }

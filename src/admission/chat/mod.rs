@@ -15,7 +15,7 @@ pub use prompt_size::{PromptSize, too_long};
 
 use super::kind::{Estimate, RequestKind, Reserve};
 use crate::api::{self, Api, Encoder};
-use crate::canonical::{Error, InertFields, Request};
+use crate::canonical::{Error, InertFields, ModelKind, Request};
 use crate::catalog::{Catalog, SearchService, ServedModel};
 use crate::json::Text;
 use crate::net::download::Downloader;
@@ -67,6 +67,10 @@ impl RequestKind for ChatRequest {
 
     fn model_name(&self) -> &str {
         &self.request.model
+    }
+
+    fn model_kind(&self) -> ModelKind {
+        ModelKind::Chat
     }
 
     fn screen(&mut self, catalog: &Catalog, model: &ServedModel) -> Result<(), Error> {

@@ -81,6 +81,7 @@ impl Encoder for CollectingEncoder {
             | Event::SearchEnded(_)
             | Event::CallStarted { .. }
             | Event::CallArguments { .. }
+            | Event::Results(_)
             | Event::KeepAlive
             | Event::Failed { .. } => {}
         }

@@ -100,6 +100,7 @@ impl Encoder for StreamEncoder {
                 self.open_finish(choice, Some(reason), out);
                 put!(out, "]}\n\n");
             }
+            Event::Results(_) => {}
             Event::KeepAlive => put!(out, ": keep-alive\n\n"),
             Event::Done { usage, .. } => {
                 if self.has_usage_chunk {

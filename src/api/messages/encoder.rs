@@ -70,6 +70,7 @@ impl<W: BlockWriter> Encoder for MessageEncoder<W> {
             Event::CallArguments { text, .. } => self.writer.append(text, out),
             Event::Calls { calls, .. } => calls.iter().for_each(|call| self.add_call(call, out)),
             Event::Finish { reason, stop, .. } => self.finish(reason, stop, out),
+            Event::Results(_) => {}
             Event::KeepAlive => self.writer.keep_alive(out),
             Event::Done { usage, .. } => self.writer.end(&self.stop, usage, out),
             Event::Failed { error, usage } => self.writer.fail(self.id, error, usage, out),

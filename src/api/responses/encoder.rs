@@ -43,6 +43,7 @@ impl Encoder for ResponseEncoder {
                 self.emit_progress("created", out);
                 self.emit_progress("in_progress", out);
             }
+            Event::Results(_) => {}
             Event::KeepAlive => self.emit_progress("in_progress", out),
             Event::Reasoning { text, .. } => self.add_reasoning(text, out),
             Event::Content { text, logprobs, .. } => self.add_content(text, logprobs, out),

@@ -27,7 +27,7 @@ pub fn request(body: Object) -> Result<Request, DecodeError> {
     })
 }
 
-fn model(field: Value) -> Result<String, DecodeError> {
+pub fn model(field: Value) -> Result<String, DecodeError> {
     let typed = field.string()?;
     let unknown = || field.invalid("must be one of the ids that GET /v1/models lists");
     // The suffixes that are stripped below get as much room as the id.
@@ -109,7 +109,7 @@ pub fn stop(field: Value) -> Result<Vec<Text>, DecodeError> {
     }
 }
 
-fn zero_retention(body: Object) -> Result<Option<&'static str>, DecodeError> {
+pub fn zero_retention(body: Object) -> Result<Option<&'static str>, DecodeError> {
     if body
         .peek("provider")
         .is_some_and(|field| !field.is_object())

@@ -24,6 +24,8 @@ pub enum Engine {
     Sglang,
     LlamaCpp,
     Ollama,
+    /// Hugging Face's Text Embeddings Inference, which has no chat.
+    Tei,
     Generic,
     DeepSeek,
     Together,
@@ -38,11 +40,12 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Vllm,
         Self::Sglang,
         Self::LlamaCpp,
         Self::Ollama,
+        Self::Tei,
         Self::Generic,
         Self::DeepSeek,
         Self::Together,
@@ -62,6 +65,7 @@ impl Engine {
             Self::Sglang => "sglang",
             Self::LlamaCpp => "llamacpp",
             Self::Ollama => "ollama",
+            Self::Tei => "tei",
             Self::Generic => "generic",
             Self::DeepSeek => "deepseek",
             Self::Together => "together",
@@ -380,7 +384,7 @@ mod tests {
 
     #[test]
     fn only_hosted_presets_retain_data() {
-        let (own, hosted) = Engine::ALL.split_at(5);
+        let (own, hosted) = Engine::ALL.split_at(6);
         let private = |engine: &Engine| {
             let abilities = engine.dialect().capability(1).abilities;
             abilities.contains(Abilities::ZERO_RETENTION)

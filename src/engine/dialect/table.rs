@@ -53,6 +53,10 @@ pub(super) fn row(engine: Engine) -> Dialect {
     };
     match engine {
         Engine::Generic => generic,
+        Engine::Tei => Dialect {
+            health_path: Some("/health"),
+            ..generic
+        },
         Engine::Vllm => Dialect {
             abilities: EVERY_PARAMETER | A::CONTINUATION | EVERY_EXTENSION,
             health_path: Some("/health"),

@@ -56,11 +56,7 @@ const STATUS_BY_PHRASE: [(&str, u16); 7] = [
 ];
 
 /// A reply whose status is not a success.
-pub(super) fn of_refusal(
-    status: u16,
-    retry_after: Option<Duration>,
-    body: &[u8],
-) -> (Fault, ErrorReport) {
+pub fn of_refusal(status: u16, retry_after: Option<Duration>, body: &[u8]) -> (Fault, ErrorReport) {
     let body = String::from_utf8_lossy(body);
     classify(
         status,
@@ -70,7 +66,7 @@ pub(super) fn of_refusal(
 }
 
 /// An error inside a 200, classed by the status that it names.
-pub(super) fn of_event(body: LenientValue<'_>) -> (Fault, ErrorReport) {
+pub fn of_event(body: LenientValue<'_>) -> (Fault, ErrorReport) {
     let error = error_object(body);
     let [code, status, kind] = error.pick(["code", "status", "type"]);
     let numbers = [code, status].into_iter().filter_map(LenientValue::count);
@@ -85,7 +81,7 @@ pub(super) fn of_event(body: LenientValue<'_>) -> (Fault, ErrorReport) {
 }
 
 /// The header holds seconds, or a date that is measured against the reply's own date.
-pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
     let instant = |text| DateTimeParser::new().parse_timestamp(text).ok();
     let value = header(RETRY_AFTER)?;
@@ -127,6 +123,10 @@ fn classify(
         408 | 409 | 421 | 424 | 425 | 499 => Fault::Broken,
         400..500 if mentions(&SETUP_PHRASES) => Fault::Misconfigured { status },
         400..500 => overflow::read(error, &whole).unwrap_or(Fault::Rejected(cause)),
+        // llama.cpp says so of a text to embed that is longer than its physical batch.
+        500 if mentions(&[overflow::TOO_LARGE]) => {
+            overflow::read(error, &whole).unwrap_or(Fault::Broken)
+        }
         500 if mentions(&REJECTION_PHRASES) => Fault::Rejected(cause),
         _ => Fault::Broken,
     };

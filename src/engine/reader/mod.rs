@@ -4,7 +4,7 @@ mod choice;
 mod chunk;
 mod counter;
 mod delta;
-mod fault;
+pub(super) mod fault;
 mod framing;
 mod logprobs;
 mod overflow;

@@ -3,7 +3,10 @@
 use crate::canonical::Fault;
 use crate::json::LenientValue;
 
-const PHRASES: [&str; 12] = [
+pub(super) const TOO_LARGE: &str = "tokens) is too large to process";
+const PHRASES: [&str; 14] = [
+    TOO_LARGE,
+    "`inputs` must have less than",
     "maximum context length",
     "longer than the model's context length",
     "longer than the maximum model length",
@@ -28,7 +31,9 @@ const AFTER_PROMPT: [&str; 8] = [
     " exceeds maximum input length",
 ];
 const BEFORE_PROMPT: [&str; 3] = ["resulted in ", "prompt contains ", "input token count ("];
-const BEFORE_CONTEXT: [&str; 11] = [
+const BEFORE_CONTEXT: [&str; 13] = [
+    "current batch size: ",
+    "`inputs` must have less than ",
     "context length is ",
     "context length of ",
     "context length (",

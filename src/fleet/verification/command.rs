@@ -1,14 +1,17 @@
 //! The round of `keln verify`. It needs no gateway, and counts like any other.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::round::{self, Entrant, RoundHooks};
 use super::{restore, stored};
+use crate::canonical::ModelKind;
 use crate::config::Config;
-use crate::fleet::handle::RouteHandle;
+use crate::fleet::fingerprints;
+use crate::fleet::handle::{ModelHandle, RouteHandle};
 use crate::fleet::load::LoadedConfig;
 use crate::fleet::lock;
 use crate::fleet::verdict::{Verdict, VerificationReport};
@@ -44,12 +47,14 @@ pub fn verify(
     loaded
         .routes()
         .for_each(|it| it.verification_state().is_off = false);
+    fingerprints::check_new_routes(&mut store, &loaded, Duration::MAX)?;
     let hooks = CommandRound {
         store: store.into(),
         progress: progress.into(),
     };
     let is_due = |route: &RouteHandle| route.config.probe && !route.config.drain;
-    for model in &loaded.models {
+    let chats = |model: &&ModelHandle| model.config.kind == ModelKind::Chat;
+    for model in loaded.models.iter().filter(chats) {
         if model.reference().is_none_or(|it| is_due(it)) {
             let routes = model.routes.iter().filter(|it| is_due(it)).cloned();
             let entrants = routes.map(|route| Entrant {
@@ -96,14 +101,15 @@ impl<F: FnMut(VerifyProgress<'_>) + Send> RoundHooks for CommandRound<F> {
 
 fn of_this_round(route: &RouteHandle) -> VerifiedRoute {
     let mut profile = route.profile();
-    let excluded = profile.verification().exclusion().is_some();
+    let excluded = profile.exclusion().is_some();
     // A record from the database is not this round's.
     if profile.verification_state.rounds == 0 {
         profile.verification_state.record = None;
     }
     let this_round = profile.verification();
-    let mut verification = this_round.report();
+    let mut verification = profile.report();
     match (this_round.record(), &verification.obstacle) {
+        _ if route.model.kind != ModelKind::Chat => {}
         (Some(VerificationRecord { finding, .. }), _) if this_round.depends_on_rounds() => {
             verification.reason.clone_from(&finding.reason);
             verification.verdict = match finding.outcome {

@@ -12,6 +12,7 @@ use tracing::info;
 use super::live::LiveRound;
 use super::round::{self, Entrant};
 use super::{evidence, stored};
+use crate::canonical::ModelKind;
 use crate::fleet::handle::{ModelHandle, RouteHandle};
 use crate::fleet::lock;
 use crate::fleet::registry::Fleet;
@@ -79,7 +80,9 @@ struct RoundSchedule {
 impl Scheduler {
     fn tick(&mut self) {
         let models = self.fleet.models();
-        let is_probed = |model: &&Arc<ModelHandle>| model.routes.iter().any(|it| it.config.probe);
+        let is_probed = |model: &&Arc<ModelHandle>| {
+            model.config.kind == ModelKind::Chat && model.routes.iter().any(|it| it.config.probe)
+        };
         let mut former = std::mem::take(&mut self.schedules);
         for model in models.iter().filter(is_probed) {
             let mut schedule = former.remove(&model.config.id).unwrap_or_default();

@@ -35,10 +35,7 @@ impl ObjectWriter<'_> {
     }
 
     pub fn text(&mut self, name: &str, text: &Text) {
-        let out = self.key(name);
-        out.tail().push(b'"');
-        out.push(text.span());
-        out.tail().push(b'"');
+        push_quoted(self.key(name), text);
     }
 
     pub fn value(&mut self, name: &str, value: impl Serialize) {
@@ -76,4 +73,15 @@ impl ArrayWriter<'_> {
         }
         self.out
     }
+
+    pub fn text(&mut self, text: &Text) {
+        push_quoted(self.item(), text);
+    }
+}
+
+#[inline]
+fn push_quoted(out: &mut Splice, text: &Text) {
+    out.tail().push(b'"');
+    out.push(text.span());
+    out.tail().push(b'"');
 }

@@ -30,15 +30,26 @@ const MIGRATIONS: [Migration; 1] = [Migration {
 }];
 
 /// Each table's name, and the statement that makes it if it is missing.
-const ADDITIONS: [(&str, Migration); 1] = [(
-    "route_evidence",
-    Migration {
-        sqlite: "CREATE TABLE IF NOT EXISTS route_evidence (
+const ADDITIONS: [(&str, Migration); 2] = [
+    (
+        "route_evidence",
+        Migration {
+            sqlite: "CREATE TABLE IF NOT EXISTS route_evidence (
             route TEXT PRIMARY KEY, probes TEXT, answers TEXT, updated_at INTEGER NOT NULL) STRICT",
-        postgres: "CREATE TABLE IF NOT EXISTS route_evidence (
+            postgres: "CREATE TABLE IF NOT EXISTS route_evidence (
             route TEXT PRIMARY KEY, probes TEXT, answers TEXT, updated_at BIGINT NOT NULL)",
-    },
-)];
+        },
+    ),
+    (
+        "model_fingerprints",
+        Migration {
+            sqlite: "CREATE TABLE IF NOT EXISTS model_fingerprints (
+            model TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, set_at INTEGER NOT NULL) STRICT",
+            postgres: "CREATE TABLE IF NOT EXISTS model_fingerprints (
+            model TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, set_at BIGINT NOT NULL)",
+        },
+    ),
+];
 
 const CREATE_VERSION_TABLE: Migration = Migration {
     sqlite: "CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY) STRICT",

@@ -39,7 +39,7 @@ function summary(rows) {
     stat("Revenue", format.money(earned), `From ${format.plural(requests, "request")}`),
     stat("Cost", format.money(cost), `Of ${format.plural(attempts, "attempt")}`),
     stat("Margin", format.money(earned - cost), `${earned > 0 ? format.percent(1 - cost / earned) : "0%"} of revenue`, cost > earned ? "bad" : undefined),
-    stat("Extra attempts", format.percent(requests > 0 ? attempts / requests - 1 : 0), "Beyond one a request"),
+    stat("Extra attempts", format.percent(requests > 0 ? attempts / requests - 1 : 0), "Beyond one a request, with the parts of batches"),
   );
 }
 

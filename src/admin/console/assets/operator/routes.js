@@ -24,7 +24,7 @@ const TONES = {
   fail: "bad",
 };
 
-const METHODS = { logprobs: "Logprobs", greedy: "Greedy text" };
+const METHODS = { logprobs: "Logprobs", greedy: "Greedy text", fingerprint: "Fingerprint" };
 
 /** @type {import("../shared/shell.js").View} */
 export const routes = {
@@ -110,7 +110,7 @@ function evidence(found) {
     comparison && ["Method", METHODS[comparison.method]],
     comparison && ["Distance", comparison.distance.toFixed(3)],
     comparison && ["Limit", comparison.limit.toFixed(3)],
-    comparison && ["Noise", comparison.noise.toFixed(3)],
+    comparison && comparison.method !== "fingerprint" && ["Noise", comparison.noise.toFixed(3)],
     comparison && ["Compared", `${format.plural(comparison.tokens_compared, "token")} in ${format.plural(comparison.prompts, "answer")}`],
     found.prompt_surplus > 0 && ["Added to prompts", format.plural(found.prompt_surplus, "token")],
     found.explicit_system && ["System message", "Always sent"],

@@ -85,6 +85,8 @@
 /**
  * @typedef {object} Model
  * @property {string} id
+ * @property {"chat" | "embedding" | "rerank"} kind
+ * @property {number} [dimensions]
  * @property {number} context_length
  * @property {string[]} input_modalities
  * @property {string[]} supported_parameters
@@ -124,7 +126,7 @@
 
 /**
  * @typedef {object} Comparison
- * @property {"logprobs" | "greedy"} method
+ * @property {"logprobs" | "greedy" | "fingerprint"} method
  * @property {number} distance
  * @property {number} noise
  * @property {number} limit
