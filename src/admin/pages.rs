@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz`, `/routes` and `/metrics`. Every other page is the console's.
+//! `/health`, `/healthz`, `/readyz`, `/routes` and `/metrics`. Every other page is the console's.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -44,7 +44,7 @@ impl OwnPage {
     fn at(listener: Listener, path: &str) -> Option<Self> {
         match (listener, path.trim_end_matches('/')) {
             (Listener::Admin, "/healthz") => Some(Self::Health),
-            (Listener::Admin, "/readyz") => Some(Self::Readiness),
+            (Listener::Admin, "/readyz") | (Listener::Public, "/health") => Some(Self::Readiness),
             (Listener::Admin, "/routes") => Some(Self::Routes),
             (Listener::Admin, "/metrics") => Some(Self::Metrics),
             _ => None,

@@ -12,7 +12,8 @@ pub enum Resource {
     Retrieval(Api),
     Models,
     Model(String),
-    Dashboard,
+    /// The dashboard, or the health check.
+    Page,
     Unknown,
 }
 
@@ -50,8 +51,8 @@ impl Resource {
         } else if is_under(MODELS_PATH) {
             let name = path.split_once("models/").map_or("", |(_, name)| name);
             Self::Model(name.trim_end_matches('/').into())
-        } else if is_under("/dashboard") {
-            Self::Dashboard
+        } else if is_under("/dashboard") || is_at("/health") {
+            Self::Page
         } else {
             Self::Unknown
         }

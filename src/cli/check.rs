@@ -10,8 +10,17 @@ use crate::fleet::{self, RouteCheck};
 use crate::process::say;
 
 const COLUMNS: [&str; 5] = ["model", "route", "url", "engine", "context_length"];
-/// In a table, `--live` has a line for each route and probe.
-const LIVE_COLUMNS: [&str; 5] = ["model", "route", "engine", "probe", "works"];
+const SUMMARY_COLUMNS: [&str; 7] = [
+    "model",
+    "route",
+    "engine",
+    "answers",
+    "passed",
+    "lacks",
+    "inconclusive",
+];
+/// In CSV, `--live` has a line for each route and probe.
+const PROBE_COLUMNS: [&str; 5] = ["model", "route", "engine", "probe", "works"];
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -34,11 +43,15 @@ impl Command {
             .with_target(false)
             .finish();
         let checks = tracing::subscriber::with_default(log, || fleet::check(&config, self.live))?;
-        if self.live && format != Format::Json {
-            output::rows(format, &LIVE_COLUMNS, checks.iter().flat_map(probe_rows))?;
-        } else {
-            output::rows(format, &COLUMNS, &checks)?;
-        }
+        match (self.live, format) {
+            (true, Format::Table) => {
+                output::rows(format, &SUMMARY_COLUMNS, checks.iter().map(summary_row))
+            }
+            (true, Format::Csv) => {
+                output::rows(format, &PROBE_COLUMNS, checks.iter().flat_map(probe_rows))
+            }
+            _ => output::rows(format, &COLUMNS, &checks),
+        }?;
 
         notes.iter().for_each(say);
         for check in &checks {
@@ -53,6 +66,22 @@ impl Command {
         say("The config is valid.");
         Ok(())
     }
+}
+
+fn summary_row(check: &RouteCheck) -> Value {
+    let probes = |outcome: &str| {
+        let ended_so = check.probes.iter().filter(|(_, it)| **it == outcome);
+        Vec::from_iter(ended_so.map(|(probe, _)| probe))
+    };
+    json!({
+        "model": check.model,
+        "route": check.route,
+        "engine": check.engine,
+        "answers": check.problem.as_ref().map_or("yes", |_| "no"),
+        "passed": format!("{} of {}", probes("yes").len(), check.probes.len()),
+        "lacks": probes("no"),
+        "inconclusive": probes("inconclusive"),
+    })
 }
 
 fn probe_rows(check: &RouteCheck) -> impl Iterator<Item = Value> {

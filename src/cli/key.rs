@@ -68,9 +68,7 @@ struct ListedKey<'a> {
 impl Command {
     pub fn run(self, database: &Database, format: Format) -> Result<()> {
         let mut store = match self {
-            Self::Create(KeyOptions { admin: true, .. }) | Self::List { .. } => {
-                Store::open(database)?
-            }
+            Self::Create(KeyOptions { admin: true, .. }) => Store::open(database)?,
             _ => Store::open_existing(database)?,
         };
         let keys = match self {

@@ -2,6 +2,7 @@
 
 mod check;
 mod fingerprint;
+mod init;
 mod key;
 mod ledger;
 mod moment;
@@ -16,7 +17,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 pub use output::Format;
 
@@ -40,6 +42,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a config file for the models of some engines
+    Init(init::Command),
     /// Run the gateway
     Serve(serve::Command),
     /// Check the config file, and with --live its routes
@@ -62,6 +66,11 @@ enum Command {
     /// Audit, back up or move the ledger
     #[command(subcommand)]
     Ledger(ledger::Command),
+    /// Print a script that completes keln's commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
 }
 
 /// Runs the command that the process was given.
@@ -81,6 +90,7 @@ impl Arguments {
         let config = || Config::load(self.config.as_deref());
         let database = || config()?.database();
         match self.command {
+            Command::Init(command) => command.run(self.config),
             Command::Serve(command) => command.run(self.config),
             Command::Check(command) => command.run(config()?, format),
             Command::Routes(command) => command.run(&config()?, format),
@@ -90,6 +100,11 @@ impl Arguments {
             Command::Key(command) => command.run(&database()?, format),
             Command::Usage(command) => command.run(&database()?, format),
             Command::Ledger(command) => command.run(&database()?, format),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "keln", &mut script);
+                output::line(String::from_utf8(script)?.trim_end())
+            }
         }
     }
 }

@@ -1,15 +1,12 @@
 //! `keln serve`.
 
-use std::env;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::config::{Address, BaseUrl, Secret};
+use crate::config::{Address, BaseUrl};
 use crate::fleet::Launch;
 use crate::process;
-
-const UPSTREAM_KEY_VARIABLE: &str = "KELN_UPSTREAM_KEY";
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -26,11 +23,9 @@ pub struct Command {
 
 impl Command {
     pub fn run(self, config: Option<PathBuf>) -> Result<()> {
-        let has_key = env::var_os(UPSTREAM_KEY_VARIABLE).is_some_and(|key| !key.is_empty());
         process::serve(Launch {
             config,
             upstreams: self.upstream,
-            upstream_key: has_key.then(|| Secret::Env(UPSTREAM_KEY_VARIABLE.into())),
             listen: self.listen.map(|address| address.0),
             admin_listen: self.admin_listen.map(|address| address.0),
         })

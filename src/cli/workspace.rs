@@ -81,7 +81,7 @@ enum KindOption {
 impl Command {
     pub fn run(self, database: &Database, format: Format) -> Result<()> {
         let mut store = match self {
-            Self::Create { .. } | Self::List => Store::open(database)?,
+            Self::Create { .. } => Store::open(database)?,
             _ => Store::open_existing(database)?,
         };
         match self {

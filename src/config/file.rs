@@ -14,7 +14,8 @@ use super::model::{self, ModelTable};
 use super::problem::ConfigProblem;
 use super::values::{Address, AnyCase, Count, FilePath, Size, Usd, WebUrl};
 use super::{
-    Config, DatabaseSource, LogFormat, ProcessConfig, SearchBackend, SearchConfig, Secret, Tls,
+    Config, DatabaseSource, LogFormat, ProcessConfig, SearchBackend, SearchConfig, Secret,
+    StopTimes, Tls,
 };
 use crate::canonical::Money;
 use crate::engine::Family;
@@ -24,6 +25,7 @@ use crate::verify;
 
 const PORT_DEFAULT: u16 = 8080;
 const ADMIN_PORT_DEFAULT: u16 = 8081;
+const CLOSE_DELAY_SECONDS_DEFAULT: u32 = 5;
 const DRAIN_SECONDS_DEFAULT: u32 = 300;
 /// Ten dollars a thousand.
 const SEARCH_PRICE_DEFAULT: Money = Money(10_000_000_000);
@@ -42,6 +44,7 @@ struct ConfigFile {
     cache_dir: Option<FilePath>,
     log_level: Option<Spanned<String>>,
     log_format: Option<AnyCase<LogFormat>>,
+    close_delay_seconds: Option<u32>,
     drain_seconds: Option<u32>,
     limits: Option<Spanned<LimitsTable>>,
     tls: Option<TlsTable>,
@@ -121,10 +124,15 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, ConfigProblem> {
     };
     let cache_dir = file.cache_dir.unwrap_or(FilePath("keln-cache".into()));
     let families = family::check_all(file.families)?;
+    let seconds =
+        |typed: Option<u32>, default| Duration::from_secs(typed.unwrap_or(default).into());
     Ok(Config {
         path: path.map(Path::to_owned),
         process,
-        drain: Duration::from_secs(file.drain_seconds.unwrap_or(DRAIN_SECONDS_DEFAULT).into()),
+        stop_times: StopTimes {
+            close_delay: seconds(file.close_delay_seconds, CLOSE_DELAY_SECONDS_DEFAULT),
+            drain: seconds(file.drain_seconds, DRAIN_SECONDS_DEFAULT),
+        },
         cache_dir: cache_dir.within(folder),
         tls: file.tls.map(|tls| Tls {
             cert: tls.cert.within(folder),

@@ -37,8 +37,7 @@ pub struct Config {
     /// `None` when there is no file and the defaults apply.
     pub path: Option<PathBuf>,
     pub process: ProcessConfig,
-    /// How long streams may go on after `SIGTERM`.
-    pub drain: Duration,
+    pub stop_times: StopTimes,
     /// Where downloaded tokenizers are kept.
     pub cache_dir: PathBuf,
     pub tls: Option<Tls>,
@@ -47,6 +46,15 @@ pub struct Config {
     /// The operator's own model families.
     pub families: Vec<Family>,
     pub models: Vec<ModelConfig>,
+}
+
+/// Both times count from `SIGTERM`.
+#[derive(Clone, Copy)]
+pub struct StopTimes {
+    /// How long the public port stays open.
+    pub close_delay: Duration,
+    /// How long streams may go on.
+    pub drain: Duration,
 }
 
 /// The settings that hold for the life of a process: a reload leaves them as they are.
@@ -115,7 +123,8 @@ impl Config {
         }
     }
 
-    fn parse(text: &str, path: Option<&Path>) -> Result<Self> {
+    /// `path` is where the text is from. Paths in the text start at its folder.
+    pub fn parse(text: &str, path: Option<&Path>) -> Result<Self> {
         file::parse(text, path).map_err(|problem| {
             let path = path.unwrap_or(Path::new(Self::DEFAULT_PATH));
             anyhow!(problem.describe(path, text))

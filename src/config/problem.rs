@@ -6,18 +6,22 @@ use std::path::Path;
 use toml::Spanned;
 
 /// TOML gives a key to the table above it, so these are easily misplaced.
-const TOP_LEVEL_KEYS: [&str; 10] = [
+const TOP_LEVEL_KEYS: [&str; 12] = [
     "listen",
     "admin_listen",
     "shards",
     "database",
     "database_url_env",
     "database_url_file",
+    "journal_dir",
     "cache_dir",
     "log_level",
     "log_format",
+    "close_delay_seconds",
     "drain_seconds",
 ];
+/// A name that is less like the typed one than this is no help as a suggestion.
+const SIMILARITY_MIN: f64 = 0.85;
 
 /// The message never shows the line itself, which may hold a pasted secret.
 #[derive(Debug)]
@@ -103,7 +107,7 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
             "move it to the top of the file, above the first [table]".into()
         }
         Some(nearest) => format!("did you mean `{nearest}`?"),
-        None => "remove it".into(),
+        None => format!("remove it, or use one of {}", known.join(", ")),
     };
     format!("unknown key `{key}`; {advice}")
 }
@@ -111,5 +115,6 @@ fn unknown_key(key: &str, known: &[&str]) -> String {
 pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let similarity = |name: &str| strsim::jaro_winkler(&typed, name);
-    known.max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
+    let similar = known.filter(|name| similarity(name) >= SIMILARITY_MIN);
+    similar.max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }

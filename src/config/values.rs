@@ -297,10 +297,13 @@ impl<'de> Deserialize<'de> for AbilityName {
                 ("parallel_tool_calls", _) => Abilities::empty(),
                 (_, Some((_, abilities))) => abilities,
                 _ => {
-                    let nearest = nearest(&typed, Abilities::all().names());
-                    let nearest = nearest.unwrap_or_default();
+                    let names = ability_names(Abilities::all());
+                    let advice = match nearest(&typed, names.iter().copied()) {
+                        Some(nearest) => format!("did you mean `{nearest}`?"),
+                        None => format!("use one of {}", names.join(", ")),
+                    };
                     return Err(D::Error::custom(format!(
-                        "unknown ability `{typed}`; did you mean `{nearest}`?"
+                        "unknown ability `{typed}`; {advice}"
                     )));
                 }
             },

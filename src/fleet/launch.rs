@@ -1,6 +1,7 @@
 //! Turns the command line into a config, finding the models itself where it is given only URLs.
 
 use std::collections::HashSet;
+use std::env;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -19,14 +20,14 @@ use crate::engine::detect::Server;
 
 /// A guess that is too high costs little, since the engine's own refusal is passed on.
 const CONTEXT_LENGTH_UNKNOWN: u32 = 131_072;
+const UPSTREAM_KEY_VARIABLE: &str = "KELN_UPSTREAM_KEY";
 
 /// What `keln serve` was given. A reload reads the file and asks the upstreams again.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Launch {
     pub config: Option<PathBuf>,
     /// If there are any, their models take the place of the file's.
     pub upstreams: Vec<BaseUrl>,
-    pub upstream_key: Option<Secret>,
     pub listen: Option<SocketAddr>,
     pub admin_listen: Option<SocketAddr>,
 }
@@ -48,12 +49,13 @@ impl Launch {
         if !std::mem::take(&mut config.models).is_empty() {
             warn!("with --upstream, the models and prices in the config file are not used");
         }
+        let has_key = env::var_os(UPSTREAM_KEY_VARIABLE).is_some_and(|key| !key.is_empty());
         let mut loader = UpstreamLoader::default();
         for url in &self.upstreams {
             let name = &url.url()[Position::BeforeHost..Position::AfterPath];
             let name = name.strip_suffix("/v1").unwrap_or(name);
             let route = RouteConfig {
-                api_key: self.upstream_key.clone(),
+                api_key: has_key.then(|| Secret::Env(UPSTREAM_KEY_VARIABLE.into())),
                 ..RouteConfig::new(name.into(), url.clone(), String::new())
             };
             let context = || format!("upstream {url}");
@@ -84,7 +86,7 @@ fn list_models(upstream: &Upstream) -> Result<Server> {
     resolved.context("cannot look up the host; check its spelling")?;
     let server = match remote::detect_server(upstream, None) {
         Err(PollError::Status(401 | 403)) => {
-            bail!("it wants an API key; put the right one in the variable KELN_UPSTREAM_KEY")
+            bail!("it wants an API key; put the right one in the variable {UPSTREAM_KEY_VARIABLE}")
         }
         detected => detected?,
     };

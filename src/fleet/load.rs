@@ -245,8 +245,8 @@ fn headers(route: &RouteConfig) -> Result<HeaderMap> {
 fn no_models(config: &Config) -> String {
     match &config.path {
         Some(path) => format!("{} has no models; add a [[models]] table", path.display()),
-        None => "there is no keln.toml here. Name one with --config, or serve an engine's models \
-                 with `keln serve --upstream URL`"
+        None => "there is no keln.toml here. Name one with --config, write one with `keln init`, \
+                 or serve an engine's models with `keln serve --upstream URL`"
             .into(),
     }
 }

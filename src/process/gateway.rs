@@ -18,20 +18,22 @@ use super::sockets::Sockets;
 use super::{database_lock, journal_folder, say, systemd};
 use crate::admin::AdminPages;
 use crate::billing::Ledger;
-use crate::config::{Config, ProcessConfig};
+use crate::config::{Config, ProcessConfig, StopTimes};
 use crate::fleet::verification::{self, Verifier};
 use crate::fleet::{Fleet, Launch, LoadedConfig, fingerprints};
 use crate::shard::{Shard, Shared};
-use crate::store::{Database, NewKey, Store, WorkspaceSettings};
+use crate::store::{Database, NewKey, Store, StoreError, WorkspaceSettings};
 
 const FIRST_WORKSPACE: &str = "default";
+/// After this a start fails, and whatever supervises keln tries again.
+const DATABASE_WAIT_MAX: Duration = Duration::from_secs(120);
+const DATABASE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Gateway {
     pub fleet: Arc<Fleet>,
     pub pages: Arc<AdminPages>,
     pub database: Database,
-    /// How long streams may go on after `SIGTERM`.
-    pub drain: Duration,
+    pub stop_times: StopTimes,
     /// The settings that the process started with. A reload does not change them.
     process: ProcessConfig,
     shared: Arc<Shared>,
@@ -58,6 +60,10 @@ impl Gateway {
         let (process, database) = (config.process.clone(), config.database()?);
         let config = launch.discover(config)?;
         let mut loaded = LoadedConfig::load(&config, None)?;
+        // This comes before the ports are opened, so that a balancer sends nothing meanwhile.
+        if inherited.predecessor.is_none() && matches!(database, Database::Postgres(_)) {
+            wait_for_database(&database)?;
+        }
         let cpus = shard_cpus(process.shards);
         let (listen, admin_listen) = (process.listen, process.admin_listen);
         let (public, admin) = (inherited.public, inherited.admin);
@@ -108,7 +114,7 @@ impl Gateway {
             fleet,
             pages,
             database,
-            drain: config.drain,
+            stop_times: config.stop_times,
             process,
             shared,
             ledger,
@@ -127,7 +133,7 @@ impl Gateway {
                  restart, or an upgrade with SIGUSR2"
             );
         }
-        self.drain = config.drain;
+        self.stop_times = config.stop_times;
         self.shared.tls.store(loaded.tls.clone());
         loaded.apply(&self.fleet);
     }
@@ -162,6 +168,23 @@ impl Gateway {
     pub fn close_ledger(&self) -> Result<()> {
         let closed = self.ledger.shutdown();
         closed.context("some charges could not be written")
+    }
+}
+
+/// At boot, PostgreSQL may well start later than keln.
+fn wait_for_database(database: &Database) -> Result<(), StoreError> {
+    let (deadline, mut logged) = (Instant::now() + DATABASE_WAIT_MAX, None);
+    loop {
+        match Store::open(database) {
+            Err(StoreError::Unreachable(reason)) if Instant::now() < deadline => {
+                if logged.as_ref() != Some(&reason) {
+                    warn!(reason, "waiting for the database");
+                }
+                logged = Some(reason);
+                thread::sleep(DATABASE_POLL_INTERVAL);
+            }
+            outcome => return outcome.map(drop),
+        }
     }
 }
 

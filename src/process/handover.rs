@@ -3,6 +3,9 @@
 //! The successor's standard input is a Unix socket. Over it go descriptors, each with a byte that
 //! says what it is, and back comes one byte when the successor accepts connections. Versions old
 //! and new must agree on these bytes for good.
+//!
+//! systemd waits at a stop, and notices a crash, only if the main process is its own child. So under
+//! systemd the successor starts itself once more and exits, which makes systemd the parent.
 
 use std::env;
 use std::fs::{self, File};
@@ -11,8 +14,10 @@ use std::mem::MaybeUninit;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command};
-use std::time::Duration;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::{self, Child, Command};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::OFlags;
@@ -20,10 +25,16 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::sockets::Sockets;
+use super::systemd;
 
 const MARKER_VARIABLE: &str = "KELN_HANDOVER";
+/// The marker of a successor's second start is this, and then the id of the first.
+const STARTED_BY: &str = "started by ";
+const ADOPTION_WAIT_MAX: Duration = Duration::from_secs(10);
+const ADOPTION_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// A successor may have to download a tokenizer before it serves.
 const START_WAIT_MAX: Duration = Duration::from_secs(120);
 
@@ -47,23 +58,20 @@ impl HandoverSender {
     }
 
     /// Runs this process's own command line again. Returns once the new process is serving.
-    pub fn start_successor(self) -> Result<Child> {
-        // The program is run by name, since /proc/self/exe stays the old file after an install.
-        let mut arguments = env::args_os();
-        let program = arguments.next().context("the command line is empty")?;
+    pub fn start_successor(self) -> Result<Successor> {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut successor = Command::new(&program)
-            .args(arguments)
-            .env(MARKER_VARIABLE, "1")
-            .stdin(OwnedFd::from(theirs))
-            .spawn()
-            .with_context(|| format!("cannot run {}", program.display()))?;
+        let mut command = own_command_line("1")?;
+        if systemd::is_manager() {
+            command.process_group(0);
+        }
+        command.stdin(OwnedFd::from(theirs));
+        let mut successor = Successor(spawn(command)?);
         if self.send_and_await_ready(ours).is_ok() {
             return Ok(successor);
         }
-        successor.kill()?;
-        let status = successor.wait()?;
-        bail!("the new process did not start serving ({status}); see its message above")
+        successor.signal(Signal::KILL);
+        successor.0.wait()?;
+        bail!("the new process did not start serving; see its message above")
     }
 
     fn send_and_await_ready(self, mut channel: UnixStream) -> io::Result<()> {
@@ -75,6 +83,46 @@ impl HandoverSender {
         channel.write_all(&[END])?;
         channel.read_exact(&mut [0])
     }
+}
+
+/// The process that was started. Under systemd it has exited, and the successor is in its group.
+pub struct Successor(Child);
+
+impl Successor {
+    pub fn signal(&self, signal: Signal) {
+        let id = Pid::from_child(&self.0);
+        (kill_process_group(id, signal).or_else(|_| kill_process(id, signal))).ok();
+    }
+}
+
+/// Makes a successor a child of systemd. Returns whether another process goes on in this one's place.
+pub fn leave_to_systemd() -> Result<bool> {
+    let (Ok(marker), true) = (env::var(MARKER_VARIABLE), systemd::is_manager()) else {
+        return Ok(false);
+    };
+    let Some(starter) = marker.strip_prefix(STARTED_BY) else {
+        spawn(own_command_line(&format!("{STARTED_BY}{}", process::id()))?)?;
+        return Ok(true);
+    };
+    let deadline = Instant::now() + ADOPTION_WAIT_MAX;
+    while starter.parse() == Ok(parent_id()) && Instant::now() < deadline {
+        thread::sleep(ADOPTION_POLL_INTERVAL);
+    }
+    Ok(false)
+}
+
+fn own_command_line(marker: &str) -> Result<Command> {
+    // The program is run by name, since /proc/self/exe stays the old file after an install.
+    let mut arguments = env::args_os();
+    let mut command = Command::new(arguments.next().context("the command line is empty")?);
+    command.args(arguments).env(MARKER_VARIABLE, marker);
+    Ok(command)
+}
+
+/// The command is dropped, since it holds the child's end of the channel open.
+fn spawn(mut command: Command) -> Result<Child> {
+    let child = command.spawn();
+    child.with_context(|| format!("cannot run {}", command.get_program().display()))
 }
 
 /// What a predecessor passed on. It is empty in an ordinary start.

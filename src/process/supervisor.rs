@@ -1,20 +1,20 @@
 //! The control thread: it ticks the learner and handles signals. Slow work goes to other threads.
 
 use std::io;
-use std::process::Child;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::Signals;
 use tracing::{error, info};
 
 use super::gateway::{self, Gateway};
+use super::handover::{self, Successor};
 use super::log::Log;
 use super::systemd;
-use crate::config::Config;
+use crate::config::{Config, StopTimes};
 use crate::fleet::{self, Launch, LoadedConfig};
 use crate::routing::TICK;
 use crate::store::Store;
@@ -27,6 +27,9 @@ const ADMIN_DRAIN_MAX: Duration = Duration::from_secs(2);
 
 /// Runs a gateway until a signal stops it.
 pub fn serve(launch: Launch) -> Result<()> {
+    if handover::leave_to_systemd()? {
+        return Ok(());
+    }
     let signals = Signals::new([SIGHUP, SIGUSR2])?;
     gateway::raise_descriptor_limit()?;
     let config = launch.read()?;
@@ -57,6 +60,11 @@ enum ProcessPhase {
     HandedOver {
         deadline: Instant,
     },
+    /// Readiness fails, but the port stays open until balancers have noticed.
+    Unready {
+        closes_at: Instant,
+        deadline: Instant,
+    },
     Stopping {
         deadline: Instant,
     },
@@ -64,7 +72,7 @@ enum ProcessPhase {
 
 enum Job {
     Reload(Background<(Config, LoadedConfig)>),
-    Upgrade(Background<Child>),
+    Upgrade(Background<Successor>),
 }
 
 /// Work on a thread of its own.
@@ -107,7 +115,15 @@ impl Supervisor {
             if self.phase == ProcessPhase::Serving && self.gateway.has_lost_a_shard() {
                 error!("a shard has ended unexpectedly");
                 self.lost_a_shard = true;
-                self.handle_signal(SIGTERM);
+                self.handle_signal(SIGINT);
+            }
+            if let ProcessPhase::Unready {
+                closes_at,
+                deadline,
+            } = self.phase
+                && Instant::now() >= closes_at
+            {
+                self.stop(deadline);
             }
             match self.job.take() {
                 Some(Job::Reload(task)) if task.is_finished() => self.end_reload(task.result()),
@@ -130,7 +146,7 @@ impl Supervisor {
     fn is_over(&self) -> bool {
         let gateway = &self.gateway;
         let (deadline, is_drained) = match self.phase {
-            ProcessPhase::Serving => return false,
+            ProcessPhase::Serving | ProcessPhase::Unready { .. } => return false,
             ProcessPhase::HandedOver { deadline } => (deadline, gateway.is_admin_drained()),
             ProcessPhase::Stopping { deadline } => (deadline, !self.is_upgrading()),
         };
@@ -142,27 +158,42 @@ impl Supervisor {
     }
 
     fn handle_signal(&mut self, signal: i32) {
-        let drain = self.gateway.drain;
+        let (now, StopTimes { close_delay, drain }) = (Instant::now(), self.gateway.stop_times);
         match (signal, self.phase) {
             (SIGHUP, _) => self.wants_reload = true,
             (SIGUSR2, _) => self.wants_upgrade = !self.is_upgrading(),
-            (SIGINT, ProcessPhase::Stopping { .. }) => self.stop(Duration::ZERO),
-            (_, ProcessPhase::Stopping { .. }) => {}
-            (_, ProcessPhase::HandedOver { .. }) => self.stop(drain),
+            (SIGINT, ProcessPhase::Unready { deadline, .. }) => self.stop(deadline),
+            (SIGINT, ProcessPhase::Stopping { .. }) => self.stop(now),
+            (_, ProcessPhase::Unready { .. } | ProcessPhase::Stopping { .. }) => {}
+            (_, ProcessPhase::HandedOver { .. }) => self.stop(now + drain),
             (_, ProcessPhase::Serving) => {
                 self.gateway.pages.fail_readiness();
                 systemd::stopping();
-                self.stop(drain);
+                match close_delay.min(drain) {
+                    delay if signal == SIGINT || delay.is_zero() => self.stop(now + drain),
+                    delay => {
+                        let (closes_at, deadline) = (now + delay, now + drain);
+                        self.phase = ProcessPhase::Unready {
+                            closes_at,
+                            deadline,
+                        };
+                        let close_delay_seconds = delay.as_secs();
+                        info!(
+                            close_delay_seconds,
+                            "stopping; the port stays open for a moment"
+                        );
+                    }
+                }
             }
         }
     }
 
-    fn stop(&mut self, drain: Duration) {
-        let deadline = Instant::now() + drain;
+    fn stop(&mut self, deadline: Instant) {
         self.phase = ProcessPhase::Stopping { deadline };
         self.gateway.drain_public(deadline);
+        let left = deadline.saturating_duration_since(Instant::now());
         info!(
-            drain_seconds = drain.as_secs(),
+            drain_seconds = left.as_secs_f64().round() as u64,
             "stopping when the open streams end; Ctrl-C ends them now"
         );
     }
@@ -196,19 +227,17 @@ impl Supervisor {
         }
     }
 
-    fn end_upgrade(&mut self, successor: Result<Child>) {
+    fn end_upgrade(&mut self, successor: Result<Successor>) {
         match successor {
-            Ok(successor) if self.phase == ProcessPhase::Serving => {
+            Ok(_) if self.phase == ProcessPhase::Serving => {
                 let deadline = Instant::now() + UPGRADE_DRAIN_MAX;
                 self.phase = ProcessPhase::HandedOver { deadline };
                 self.gateway.drain_public(deadline);
                 self.gateway.drain_admin(deadline);
-                info!(successor = successor.id(), "handed over");
+                info!("handed over");
             }
             // The order to stop came during the upgrade, and was meant for the whole service.
-            Ok(successor) => {
-                kill_process(Pid::from_child(&successor), Signal::TERM).ok();
-            }
+            Ok(successor) => successor.signal(Signal::TERM),
             Err(error) => error!(reason = format!("{error:#}"), "upgrade failed"),
         }
     }

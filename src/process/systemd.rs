@@ -2,6 +2,10 @@
 
 use sd_notify::NotifyState;
 
+pub fn is_manager() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some()
+}
+
 /// It names the main process too, so that systemd watches the successor after an upgrade.
 pub fn ready() {
     notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);

@@ -78,7 +78,7 @@ async fn dispatch(
         return connection.refuse(response, &Error::overloaded()).await;
     };
     let resource = Resource::at(head.parts.uri.path());
-    if listener == Listener::Admin || resource == Resource::Dashboard {
+    if listener == Listener::Admin || resource == Resource::Page {
         return Box::pin(page_request::serve(connection, listener, *head, response)).await;
     }
     response.allow_any_origin();
@@ -105,7 +105,7 @@ fn describe(resource: Resource, head: &RequestHead, response: &mut ResponseHeade
     let catalog = response.shard.shared.catalog.load();
     let method = &head.parts.method;
     let found = match resource {
-        Resource::Unknown | Resource::Dashboard => Err(Resource::not_found()),
+        Resource::Unknown | Resource::Page => Err(Resource::not_found()),
         _ if method == Method::OPTIONS => return preflight(head, response),
         Resource::Completions(_) | Resource::TokenCount(_) | Resource::Retrieval(_) => {
             Err(wrong_method(response, "POST"))

@@ -10,7 +10,7 @@ pub enum Listener {
     Admin,
 }
 
-/// Answers everything on the admin listener, and `/dashboard` on the public one.
+/// Answers everything on the admin listener, and `/dashboard` and `/health` on the public one.
 pub trait Pages: Send + Sync {
     /// Makes the response. It may block.
     fn answer(&self, listener: Listener, request: http::Request<Bytes>)

@@ -13,6 +13,9 @@ pub enum StoreError {
     /// The database is locked, full, down or damaged. The text is for the operator alone.
     #[error("{0}")]
     Database(String),
+    /// The server takes no connections, which waiting may mend.
+    #[error("{0}")]
+    Unreachable(String),
 }
 
 impl StoreError {

@@ -59,27 +59,34 @@ pub struct Store {
 impl Store {
     /// Makes the ledger if there is none, and migrates an older one.
     pub fn open(database: &Database) -> Result<Self> {
+        let opened = Sql::connect(database).and_then(Self::migrated);
+        opened.map_err(|error| cannot_open(database, &error))
+    }
+
+    /// Like [`Self::open`], but a mistyped path or name does not pass for an empty ledger.
+    pub fn open_existing(database: &Database) -> Result<Self> {
         let open = || {
+            if matches!(database, Database::Sqlite(path) if matches!(path.try_exists(), Ok(false)))
+            {
+                return Ok(None);
+            }
             let mut sql = Sql::connect(database)?;
-            schema::migrate(&mut sql)?;
-            Ok(Self { sql })
+            schema::exists(&mut sql)?
+                .then(|| Self::migrated(sql))
+                .transpose()
         };
-        open().map_err(|error: StoreError| {
-            StoreError::Database(format!("cannot open the ledger {database}: {error}"))
+        let opened = open().map_err(|error| cannot_open(database, &error))?;
+        opened.ok_or_else(|| {
+            StoreError::NotFound(format!(
+                "there is no ledger at {database}: pass the gateway's --config, \
+                 or begin with `keln workspace create`"
+            ))
         })
     }
 
-    /// Like [`Self::open`], but a mistyped path does not pass for an empty ledger.
-    pub fn open_existing(database: &Database) -> Result<Self> {
-        match database {
-            Database::Sqlite(path) if matches!(path.try_exists(), Ok(false)) => {
-                Err(StoreError::NotFound(format!(
-                    "there is no ledger at {database}: pass the gateway's --config, \
-                     or begin with `keln workspace create`"
-                )))
-            }
-            _ => Self::open(database),
-        }
+    fn migrated(mut sql: Sql) -> Result<Self> {
+        schema::migrate(&mut sql)?;
+        Ok(Self { sql })
     }
 
     /// A random secret that is made with the ledger, and so is the same on every node.
@@ -100,6 +107,14 @@ impl Store {
             )?;
             sql.value(FIND, &[id.into()])
         })
+    }
+}
+
+fn cannot_open(database: &Database, cause: &StoreError) -> StoreError {
+    let message = format!("cannot open the ledger {database}: {cause}");
+    match cause {
+        StoreError::Unreachable(_) => StoreError::Unreachable(message),
+        _ => StoreError::Database(message),
     }
 }
 

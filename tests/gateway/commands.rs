@@ -188,14 +188,90 @@ fn a_live_check_names_the_missing_flag_the_wrong_name_and_the_dead_route() {
     ] {
         assert!(outcome.failure().contains(remark), "{outcome:?}");
     }
-    let table = outcome
-        .stdout
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ");
-    for row in ["a vllm logit_bias inconclusive", "b vllm answers no"] {
-        assert!(table.contains(row), "{table}");
+    let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+    let [_, a, b] = &Vec::from_iter(outcome.stdout.lines().map(words))[..] else {
+        panic!("the table has a line for each route: {outcome:?}");
+    };
+    assert!(a.contains("a vllm yes") && a.contains("logit_bias"), "{a}");
+    assert!(b.contains("b vllm no 0 of 0"), "{b}");
+    let csv = home.keln(&["check", "--live", "--format", "csv"]).stdout;
+    for row in ["a,vllm,logit_bias,inconclusive", "b,vllm,answers,no"] {
+        assert!(csv.contains(row), "{csv}");
     }
+}
+
+#[test]
+fn init_writes_a_config_that_serves_what_it_found_and_overwrites_none() {
+    let [long, short, library] = [(); 3].map(|()| Engine::telling("a b"));
+    let list = |engine: &Engine, ids: &[&str]| {
+        let entry = |id| json!({"id": id, "owned_by": "vllm", "max_model_len": 4096});
+        let data = Vec::from_iter(ids.iter().map(entry));
+        engine.set_page("/v1/models", Script::json(200, json!({"data": data})));
+    };
+    list(&short, &[MODEL]);
+    list(&library, &["Odd \"Name\\", "small:latest", "hosted:free"]);
+    let home = Home::empty().with_env("KELN_UPSTREAM_KEY", "hidden");
+    let init = [
+        "init",
+        "--upstream",
+        &long.url(),
+        &short.url(),
+        &library.url(),
+    ];
+    let outcome = home.keln(&init);
+    assert!(outcome.ok().is_empty() && outcome.stderr.contains("`hosted:free` is left out"));
+    assert_eq!(fs::read_dir(home.path()).unwrap().count(), 1);
+    let written = fs::read_to_string(home.path().join("keln.toml")).unwrap();
+    assert!(written.contains("# USD per million tokens") && !written.contains("hidden"));
+
+    assert!(home.keln(&init).failure().contains("already exists"));
+    assert_eq!(
+        fs::read_to_string(home.path().join("keln.toml")).unwrap(),
+        written
+    );
+
+    let routes = home.keln(&["check", "--format", "json"]).json();
+    assert_eq!([0, 1].map(|it| &routes[it]["context_length"]), [8192, 4096]);
+    let key = home.workspace(WORKSPACE, "1");
+    let gateway = home.serve(&ANY_PORTS).with_key(&key);
+    for model in [MODEL, "odd \"name\\", "small"] {
+        let mut request = ask("Hi");
+        request["model"] = model.into();
+        assert_eq!(gateway.chat(&request).content(), "a b");
+    }
+    let asked = library.requests().pop().unwrap();
+    assert_eq!(asked.json["model"], "small:latest");
+    assert_eq!(asked.headers["authorization"], "Bearer hidden");
+}
+
+#[test]
+fn a_command_that_only_reads_makes_no_ledger() {
+    let postgres = Postgres::start();
+    let on_postgres = Home::new(format!("database = '{}'", postgres.url()));
+    for (home, files) in [(Home::empty(), 0), (on_postgres, 1)] {
+        for line in [
+            "workspace list",
+            "workspace show a",
+            "key list",
+            "usage a",
+            "ledger audit",
+        ] {
+            let outcome = home.keln(&Vec::from_iter(line.split(' ')));
+            assert!(outcome.failure().contains("there is no ledger"), "{line}");
+        }
+        assert_eq!(fs::read_dir(home.path()).unwrap().count(), files);
+    }
+    let tables = "SELECT 1 FROM pg_tables WHERE schemaname = 'public'";
+    assert!(postgres.connect().query(tables, &[]).unwrap().is_empty());
+}
+
+#[test]
+fn a_wrong_database_password_is_not_waited_for() {
+    let (postgres, engine) = (Postgres::start(), Engine::telling("a"));
+    let url = postgres.url().replace(Postgres::PASSWORD, "wrong");
+    let home = Home::new(one_route(&engine).with(&format!("database = '{url}'")));
+    let outcome = home.keln(&["serve"]);
+    assert!(outcome.failure().contains("password") && !outcome.stderr.contains("waiting"));
 }
 
 #[test]

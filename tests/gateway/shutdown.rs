@@ -10,7 +10,7 @@ fn config(engine: &Engine) -> Config {
 }
 
 /// Holds its answer to "Wait" after the first token, until the gate opens.
-fn gated(gate: &Gate) -> Engine {
+pub fn gated(gate: &Gate) -> Engine {
     let gate = gate.clone();
     Engine::new(move |request| {
         let script = Script::telling(request, "a b c");
@@ -53,6 +53,23 @@ fn sigterm_fails_readiness_stops_accepting_and_lets_streams_finish() {
     assert!(gateway.process.wait().success());
     assert_eq!(gateway.charges().len(), 4);
     gateway.home.keln(&["ledger", "audit"]).ok();
+}
+
+#[test]
+fn after_sigterm_health_fails_while_new_requests_are_still_served() {
+    let engine = Engine::telling("a");
+    let delays = "close_delay_seconds = 3600\ndrain_seconds = 7200";
+    let mut gateway = Gateway::start(config(&engine).with(delays));
+    let balancer = gateway.without_key();
+    assert_eq!(balancer.get("/health").ok(), json!({"status": "ready"}));
+
+    gateway.signal_and_await(Signal::TERM, "stopping");
+    assert_eq!(balancer.get("/health").status, 503);
+    assert_eq!(gateway.admin.get("/readyz").status, 503);
+    assert_eq!(gateway.chat(&ask("Hi")).content(), "a");
+
+    gateway.process.signal(Signal::INT);
+    assert!(gateway.process.wait().success());
 }
 
 #[test]

@@ -32,7 +32,7 @@ impl StorePool {
             StoreError::Invalid(why) => Error::new(ErrorCode::InvalidRequest, sentence(why)),
             StoreError::NotFound(why) => Error::new(ErrorCode::NotFound, sentence(why)),
             StoreError::Conflict(why) => Error::new(ErrorCode::Conflict, sentence(why)),
-            StoreError::Database(_) => unavailable(&error),
+            StoreError::Database(_) | StoreError::Unreachable(_) => unavailable(&error),
         })
     }
 }

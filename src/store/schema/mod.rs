@@ -65,6 +65,15 @@ impl Migration {
     }
 }
 
+/// Whether the database holds a ledger of any version.
+pub fn exists(sql: &mut Sql) -> Result<bool> {
+    let statement = match sql.kind() {
+        DatabaseKind::Sqlite => "SELECT COUNT(*) FROM sqlite_master WHERE name = 'migrations'",
+        DatabaseKind::Postgres => "SELECT COUNT(to_regclass('migrations'))",
+    };
+    Ok(sql.value::<u32>(statement, &[])? > 0)
+}
+
 pub fn migrate(sql: &mut Sql) -> Result<()> {
     // The usual case takes no write lock, so that a locked ledger can still be read.
     if version(sql).is_ok_and(|version| version == MIGRATIONS.len()) && has_additions(sql) {

@@ -2,6 +2,8 @@
 //!
 //! TCP's own timeouts do not notice a frozen server, since its kernel still answers.
 
+use std::error::Error as _;
+use std::io;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
@@ -11,6 +13,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::net::tls;
 use crate::store::{Result, StoreError};
 
 const CLOSE_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -30,7 +33,11 @@ struct ConnectionTask {
 impl BlockingClient {
     pub fn open(config: &Config, tls: &MakeRustlsConnect, wait_max: Duration) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let (client, connection) = within(&runtime, wait_max, config.connect(tls.clone()))??;
+        let connected = within(&runtime, wait_max, config.connect(tls.clone()))?;
+        let (client, connection) = connected.map_err(|error| match is_unreachable(&error) {
+            true => StoreError::Unreachable(StoreError::from(error).to_string()),
+            false => error.into(),
+        })?;
         let task = runtime.spawn(connection);
         let connection = ConnectionTask { runtime, task };
         Ok(Self { client, connection })
@@ -57,6 +64,14 @@ impl Drop for ConnectionTask {
     fn drop(&mut self) {
         let _ = within(&self.runtime, CLOSE_WAIT_MAX, &mut self.task);
     }
+}
+
+/// Whether the server is absent or starting, as opposed to refusing our password or failing TLS.
+fn is_unreachable(error: &Error) -> bool {
+    let cause = error.source().and_then(|it| it.downcast_ref::<io::Error>());
+    error.code() == Some(&SqlState::CANNOT_CONNECT_NOW)
+        || error.is_closed()
+        || cause.is_some_and(|cause| !tls::is_tls_error(cause))
 }
 
 fn within<T>(runtime: &Runtime, wait_max: Duration, work: impl Future<Output = T>) -> Result<T> {
