@@ -22,6 +22,7 @@ mod gray;
 mod health;
 mod http_clients;
 mod http_upstreams;
+mod install;
 mod live_calls;
 mod messages;
 mod observability;
