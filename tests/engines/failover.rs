@@ -68,18 +68,20 @@ fn one_stream_passes_through_every_engine() {
         server::ollama,
     ];
     let sessions = servers.map(|server| Session::on(server()));
-    let gateway = probed_gateway(sessions.iter().map(|session| &session.relay));
+    let relays = Relay::group(sessions.each_ref().map(|session| session.direct.clone()));
+    let gateway = probed_gateway(&relays);
     let request = greedy(STORY, STORY_TOKENS);
     let own = sessions[0].ask_engine(&request);
 
-    for session in &sessions {
-        session.relay.watch(STORY, Some(Interruption::Close(4)));
+    // A route that only broke its stream might be picked again before a slower one.
+    for relay in &relays {
+        relay.watch(STORY, Some(Interruption::Die(4)));
     }
     let stream = gateway.stream(&request).finish();
 
     assert_eq!(stream.complete_content(), content(&own));
-    for session in &sessions {
-        assert_ne!(session.relay.next_stream().content(), "");
+    for relay in &relays {
+        assert_ne!(relay.next_stream().content(), "");
     }
     assert_eq!(gateway.charges().len(), 1);
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
@@ -17,6 +18,9 @@ pub struct Relay {
     /// Chat requests reach the engine one at a time, so a hedge cannot overtake the first attempt.
     chat_turn: Arc<Mutex<()>>,
     watch: Arc<Mutex<Watch>>,
+    is_dead: Arc<AtomicBool>,
+    /// How many other relays of its group are alive.
+    others_alive: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -35,6 +39,8 @@ pub enum Interruption {
     /// These two count the chunks of the trace, and those of the calls.
     CloseInTrace(usize),
     CloseInCall(usize),
+    /// Like `Close`, and then the relay closes every connection. The last of a group lives on.
+    Die(usize),
 }
 
 impl Relay {
@@ -43,7 +49,17 @@ impl Relay {
             engine,
             chat_turn: Arc::default(),
             watch: Arc::default(),
+            is_dead: Arc::default(),
+            others_alive: Arc::default(),
         }
+    }
+
+    pub fn group<const N: usize>(engines: [Client; N]) -> [Self; N] {
+        let others_alive = Arc::new(AtomicUsize::new(N - 1));
+        engines.map(|engine| Self {
+            others_alive: others_alive.clone(),
+            ..Self::new(engine)
+        })
     }
 
     /// Listens on one more port, and gives its base URL.
@@ -96,7 +112,7 @@ impl Relay {
         let (method, path) = (line.next().unwrap(), line.next().unwrap());
 
         let turn = (path == CHAT).then(|| self.take_turn());
-        if has_hung_up(&gateway)? {
+        if self.is_dead.load(SeqCst) || has_hung_up(&gateway)? {
             return Ok(());
         }
         let mut connection = self.engine.try_connect()?;
@@ -127,43 +143,58 @@ impl Relay {
     fn relay_stream(&self, request: &str, mut events: Events, gateway: &TcpStream) {
         let mut watch = self.watch.lock().unwrap();
         let watched = watch.text.as_ref().is_some_and(|it| request.contains(it));
-        let interruption = watch.interruption.take_if(|_| watched);
+        let interruption = match watch.interruption {
+            // The first stream may be a hedge that is cancelled before it gets that far.
+            death @ Some(Interruption::Die(_)) if watched => death,
+            _ => watch.interruption.take_if(|_| watched),
+        };
         drop(watch);
         // The gateway is free to hang up, but the relay never does: Ollama can then stop answering.
-        let _ = forward(&mut events, gateway, interruption);
+        let _ = self.forward(&mut events, gateway, interruption);
         let stream = events.finish();
         if watched {
             self.watch.lock().unwrap().streams.push(stream);
         }
     }
-}
 
-fn forward(
-    events: &mut Events,
-    mut gateway: &TcpStream,
-    interruption: Option<Interruption>,
-) -> io::Result<()> {
-    use Interruption::{Close, CloseInCall, CloseInTrace, Hang};
-    let fields: &[&str] = match interruption {
-        Some(CloseInTrace(_)) => &["reasoning", "reasoning_content"],
-        Some(CloseInCall(_)) => &["tool_calls"],
-        _ => &["content"],
-    };
-    let mut answered = 0;
-    while let Some(event) = events.next_event() {
-        gateway.write_all(&wire::chunk(format!("{event}\n\n").as_bytes()))?;
-        answered += usize::from(has_output(&event, fields));
-        match interruption {
-            Some(Close(chunks) | CloseInTrace(chunks) | CloseInCall(chunks))
-                if chunks == answered =>
-            {
-                return gateway.shutdown(Shutdown::Both);
+    fn forward(
+        &self,
+        events: &mut Events,
+        mut gateway: &TcpStream,
+        interruption: Option<Interruption>,
+    ) -> io::Result<()> {
+        use Interruption::{Close, CloseInCall, CloseInTrace, Die, Hang};
+        let fields: &[&str] = match interruption {
+            Some(CloseInTrace(_)) => &["reasoning", "reasoning_content"],
+            Some(CloseInCall(_)) => &["tool_calls"],
+            _ => &["content"],
+        };
+        let mut answered = 0;
+        while let Some(event) = events.next_event() {
+            gateway.write_all(&wire::chunk(format!("{event}\n\n").as_bytes()))?;
+            answered += usize::from(has_output(&event, fields));
+            match interruption {
+                Some(Close(chunks) | CloseInTrace(chunks) | CloseInCall(chunks))
+                    if chunks == answered =>
+                {
+                    return gateway.shutdown(Shutdown::Both);
+                }
+                Some(Die(chunks)) if chunks == answered && self.die() => {
+                    return gateway.shutdown(Shutdown::Both);
+                }
+                Some(Hang(chunks)) if chunks == answered => return Ok(()),
+                _ => {}
             }
-            Some(Hang(chunks)) if chunks == answered => return Ok(()),
-            _ => {}
         }
+        gateway.write_all(&wire::chunk(&[]))
     }
-    gateway.write_all(&wire::chunk(&[]))
+
+    /// False for the last relay of its group.
+    fn die(&self) -> bool {
+        let dies = (self.others_alive).fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1));
+        self.is_dead.store(dies.is_ok(), SeqCst);
+        dies.is_ok()
+    }
 }
 
 fn has_output(event: &str, fields: &[&str]) -> bool {
