@@ -7,6 +7,7 @@ mod family;
 mod footprint;
 mod load;
 mod ollama;
+mod patterns;
 mod prefill;
 pub mod probe;
 mod reader;

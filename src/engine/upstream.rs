@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::dialect::Dialect;
+use super::patterns::ChunkPatterns;
 use super::reasoning::Reasoning;
 use crate::canonical::Request;
 use crate::json::{Escaped, Text};
@@ -23,6 +24,7 @@ pub struct Target {
     pub prompt_surplus: u32,
     pub markers: Arc<Markers>,
     pub trace_evidence: TraceEvidence,
+    pub patterns: ChunkPatterns,
 }
 
 impl Target {
@@ -37,6 +39,7 @@ impl Target {
             prompt_surplus: 0,
             markers: Arc::default(),
             trace_evidence: TraceEvidence::default(),
+            patterns: ChunkPatterns::default(),
         }
     }
 }

@@ -28,6 +28,13 @@ impl<'a> LenientDocument<'a> {
         LenientValue(Some((self, 0)))
     }
 
+    /// Every value, in the order of the text.
+    pub(super) fn values(&self) -> impl Iterator<Item = LenientValue<'_>> {
+        let is_key = |node: &TapeNode| matches!(node.kind, NodeKind::Key | NodeKind::EscapedKey);
+        let nodes = self.tape.nodes.iter().enumerate();
+        nodes.filter_map(move |(index, node)| (!is_key(node)).then(|| self.value(index)))
+    }
+
     fn value(&self, index: usize) -> LenientValue<'_> {
         LenientValue((self.tape.nodes[index].kind != NodeKind::Null).then_some((self, index)))
     }
@@ -95,6 +102,11 @@ impl<'a> LenientValue<'a> {
     #[inline]
     pub fn is_blank(self) -> bool {
         self.0.is_none() || is_blank(self.raw())
+    }
+
+    /// Whether both stand at the same place in one document.
+    pub fn is(self, other: LenientValue<'_>) -> bool {
+        self.0.is_some() && std::ptr::eq(self.raw(), other.raw())
     }
 
     pub fn is_number(self) -> bool {

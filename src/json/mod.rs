@@ -6,6 +6,7 @@
 mod budget;
 mod escape;
 mod lenient;
+mod pattern;
 mod size;
 mod splice;
 mod strict;
@@ -16,6 +17,7 @@ mod write;
 pub use budget::{MemoryBudget, OverBudget};
 pub use escape::{UNICODE_ESCAPE_BYTES, mend_escapes, trailing_high_surrogate};
 pub use lenient::{LenientDocument, LenientValue, is_object, is_valid};
+pub use pattern::{Gap, JsonPattern};
 pub use size::JsonSize;
 pub use splice::Splice;
 pub use strict::{Document, JsonError, Object, Value, for_each_unread};

@@ -324,7 +324,7 @@ fn measure(text: &str, at: usize) -> Result<usize, ScanError> {
 
 /// The length, with its quotes, of a short string that has no escapes.
 #[inline(always)]
-fn short_string(json: &[u8]) -> Option<usize> {
+pub(super) fn short_string(json: &[u8]) -> Option<usize> {
     let (blocks, tail) = json.get(1..)?.as_chunks::<16>();
     let end = |at: usize| (json[1 + at] == b'"').then_some(at + 2);
     for (index, &block) in blocks.iter().enumerate() {

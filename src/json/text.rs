@@ -97,10 +97,18 @@ impl<'a> Escaped<'a> {
 
     /// Accepts bytes that may stand between two quotes as they are.
     pub fn check(bytes: &'a [u8]) -> Option<Self> {
-        let mut rest = bytes;
+        Self::before_quote(bytes).filter(|text| text.len() == bytes.len())
+    }
+
+    /// Accepts what comes before the first quote that is not escaped, or all if there is none.
+    #[inline]
+    pub(super) fn before_quote(bytes: &'a [u8]) -> Option<Self> {
+        let (mut rest, mut is_ascii) = (bytes, true);
         while let Some((&byte, tail)) = rest.split_first() {
+            is_ascii &= byte.is_ascii();
             rest = match byte {
-                b'"' | ..0x20 => return None,
+                b'"' => break,
+                ..0x20 => return None,
                 b'\\' => match escape::read(rest)? {
                     Escape::Char(_, width) => &rest[width..],
                     Escape::LoneSurrogate => return None,
@@ -108,7 +116,8 @@ impl<'a> Escaped<'a> {
                 _ => tail,
             };
         }
-        (bytes.is_ascii() || str::from_utf8(bytes).is_ok()).then_some(Self(bytes))
+        let text = &bytes[..bytes.len() - rest.len()];
+        (is_ascii || str::from_utf8(text).is_ok()).then_some(Self(text))
     }
 
     /// Wraps bytes that are whole escaped texts joined, or one cut between two characters.

@@ -82,10 +82,9 @@ impl Connection {
             return Err(ReadFailure::Gone);
         }
 
-        let began = Instant::now();
-        let heard_at = Cell::new(began);
+        let (mut began, silence) = (None, Silence::default());
         let body = pin!(self.reader.body(head.framing, |len| {
-            heard_at.set(Instant::now());
+            silence.end();
             if len > bytes_max {
                 return Err(too_large());
             }
@@ -96,21 +95,22 @@ impl Connection {
             };
             reserve(room).map_err(ReadFailure::Refused)
         }));
-        let deadline = || (heard_at.get() + CLIENT_WAIT_MAX).min(began + BODY_WAIT_MAX);
+        let deadline = |now| {
+            silence
+                .deadline(now)
+                .min(*began.get_or_insert(now) + BODY_WAIT_MAX)
+        };
         let body = self.handle.wait_until(deadline, body).await;
         Ok(body.ok_or_else(timed_out)??.into())
     }
 
     /// False if the client has gone or does not read.
     pub async fn send(&mut self, bytes: Vec<u8>) -> bool {
-        let progressed_at = Cell::new(Instant::now());
-        let sent = pin!(
-            self.writer
-                .send(bytes, || progressed_at.set(Instant::now()))
-        );
+        let silence = Silence::default();
+        let sent = pin!(self.writer.send(bytes, || silence.end()));
         let sent = self
             .handle
-            .wait_until(|| progressed_at.get() + CLIENT_WAIT_MAX, sent)
+            .wait_until(|now| silence.deadline(now), sent)
             .await;
         matches!(sent, Some((Ok(()), _)))
     }
@@ -159,7 +159,23 @@ impl Connection {
                 self.reader.linger().await;
             }
         });
-        self.handle.wait_until(|| deadline, closed).await;
+        self.handle.wait_until(|_| deadline, closed).await;
+    }
+}
+
+/// Since when a client has neither sent nor read.
+#[derive(Default)]
+struct Silence(Cell<Option<Instant>>);
+
+impl Silence {
+    fn end(&self) {
+        self.0.set(None);
+    }
+
+    /// A silence begins when the client is first waited for.
+    fn deadline(&self, now: Instant) -> Instant {
+        self.0.update(|since| since.or(Some(now)));
+        self.0.get().unwrap_or(now) + CLIENT_WAIT_MAX
     }
 }
 

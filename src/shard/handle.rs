@@ -46,17 +46,20 @@ impl ConnectionHandle {
     }
 
     /// Waits for the client. `None` if the time runs out, or the connection has to make room.
+    ///
+    /// `deadline` is told the time whenever the work has to wait, so work that is ready reads no clock.
     pub fn wait_until<F: Future>(
         &self,
-        deadline: impl Fn() -> Instant,
+        mut deadline: impl FnMut(Instant) -> Instant,
         mut work: Pin<&mut F>,
     ) -> impl Future<Output = Option<F::Output>> {
         poll_fn(move |cx| match work.as_mut().poll(cx) {
             Poll::Ready(output) => Poll::Ready(Some(output)),
             Poll::Pending if self.entry.activity.get() == Activity::Shed => Poll::Ready(None),
             Poll::Pending => {
-                let deadline = self.within_drain(deadline());
-                self.alarm.poll(Instant::now(), deadline, cx).map(|()| None)
+                let now = Instant::now();
+                let deadline = self.within_drain(deadline(now));
+                self.alarm.poll(now, deadline, cx).map(|()| None)
             }
         })
     }
@@ -67,10 +70,13 @@ impl ConnectionHandle {
         wait_max: Duration,
         work: Pin<&mut F>,
     ) -> impl Future<Output = Option<F::Output>> {
-        let since = Instant::now();
-        let deadline = move || match self.shard.drain_began() {
-            Some(began) => since.max(began) + wait_max.min(DRAIN_IDLE_MAX),
-            None => since + wait_max,
+        let mut since = None;
+        let deadline = move |now| {
+            let since: Instant = *since.get_or_insert(now);
+            match self.shard.drain_began() {
+                Some(began) => since.max(began) + wait_max.min(DRAIN_IDLE_MAX),
+                None => since + wait_max,
+            }
         };
         self.wait_until(deadline, work)
     }

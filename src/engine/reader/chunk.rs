@@ -1,14 +1,16 @@
-//! Reads the JSON chunks of one reply. Most differ from the last only in their text.
+//! Reads the JSON chunks of one reply. Most match one of the route's patterns.
 
 use std::borrow::Cow;
+use std::mem::replace;
 
 use super::choice::{ChoiceReader, DeltaWriter, TextField};
 use super::framing::{Frame, Parsed, ReadEnd};
 use super::logprobs::ChunkLogprobs;
-use super::pattern::{ChunkPattern, OnlyText};
-use super::usage::{ChunkFigures, ReportedUsage, UsageReader};
+use super::pattern::{ChunkCounts, EntryValues, pattern_of};
+use super::usage::{FigureValues, ReportedUsage, UsageReader};
 use super::{ChunkTokens, Completion, Delta, fault};
 use crate::canonical::{ErrorReport, Fault, FinishReason};
+use crate::engine::patterns::{PatternMatcher, PlainEntry};
 use crate::engine::prefill::PrefillPlan;
 use crate::engine::signatures::TurnSignature;
 use crate::engine::{Target, UpstreamRequest};
@@ -29,7 +31,9 @@ pub(super) struct ChunkReader {
     choices: Box<[ChoiceReader]>,
     unfinished: usize,
     call_bytes: usize,
-    pattern: ChunkPattern,
+    patterns: PatternMatcher,
+    /// The last chunk was plain, so the patterns are worth trying on the next.
+    expects_plain: bool,
     usage: UsageReader,
     /// A count in a choice's chunk is known to be of that choice alone.
     counts_by_choice: bool,
@@ -56,7 +60,8 @@ impl ChunkReader {
             choices: vec![ChoiceReader::new(target, upstream, plan); count].into(),
             unfinished: count,
             call_bytes: 0,
-            pattern: ChunkPattern::default(),
+            patterns: PatternMatcher::new(&target.patterns),
+            expects_plain: request.logprobs.is_none(),
             usage: UsageReader::new(target, request),
             counts_by_choice: count == 1 || target.dialect.running_usage.is_some(),
             is_resumed: upstream.resume.is_some(),
@@ -70,7 +75,6 @@ impl ChunkReader {
     }
 
     pub fn prefetch(&self) {
-        self.pattern.prefetch();
         prefetch(&self.choices[0]);
     }
 
@@ -101,21 +105,35 @@ impl ChunkReader {
         }
     }
 
-    /// Reads a chunk that is one line and differs from the last only in its text and its figures.
-    /// Returns false for any other chunk.
+    /// Reads a chunk that is one line and matches one of the route's patterns. Returns false for
+    /// any other chunk.
     #[inline]
     pub fn read_by_pattern(&mut self, data: &[u8], sink: &mut impl FnMut(Delta<'_>)) -> bool {
-        let Some((text, running)) = self.pattern.read(data) else {
+        if !self.expects_plain {
+            return false;
+        }
+        let mut counts = ChunkCounts::default();
+        let Some((entry, text)) = self.patterns.read(data, &mut counts) else {
             return false;
         };
-        if running.is_some() {
-            self.usage.forget_output();
+        let [figures @ .., index] = counts;
+        let count = self.usage.read(figures).filter(|_| self.counts_by_choice);
+        let index = index.unwrap_or(0);
+        let Some(entry) = entry.filter(|_| (index as usize) < self.choices.len()) else {
+            return true;
+        };
+        let tokens = self.begin_entry(index, entry, count, text.len(), sink);
+        let mut deltas = DeltaWriter::new(index, tokens, sink);
+        if !text.is_empty() {
+            let field = match entry.is_trace {
+                true => TextField::Reasoning,
+                false => TextField::Content,
+            };
+            self.choices[index as usize].text(field, text, &[], &mut deltas);
         }
-        let choice = &mut self.choices[self.pattern.choice as usize];
-        let tokens = choice.counter.measure(running, text.len());
-        let mut deltas = DeltaWriter::new(self.pattern.choice, tokens, sink);
-        choice.text(self.pattern.field, text, &[], &mut deltas);
-        deltas.close(&mut choice.counter);
+        if self.end_entry(index, entry, deltas) {
+            sink(Delta::AwaitingUsage);
+        }
         true
     }
 
@@ -183,24 +201,22 @@ impl ChunkReader {
         if !error.or(groq_error).is_blank() || object.inside() == "error" {
             return Err(self.fault(chunk));
         }
-        let usage = usage.or(groq_usage);
-        let figures = ChunkFigures { usage, timings };
-        self.usage.read(figures);
-        let count = match self.counts_by_choice && choices.items().count() == 1 {
-            true => figures.output_count(),
-            false => LenientValue::default(),
-        };
+        let figures = FigureValues::find(usage.or(groq_usage), timings);
+        let count = self.usage.read(figures.0.map(LenientValue::count));
+        let entries = choices.items().count();
+        let count = count.filter(|_| self.counts_by_choice && entries == 1);
 
         let was_unfinished = !self.all_finished();
-        let mut only_text = None;
-        for (position, choice) in choices.items().enumerate() {
-            only_text = self
-                .read_choice(choice, count.count(), sink)?
-                .filter(|_| position == 0);
+        let mut plain = None;
+        for entry in choices.items() {
+            plain = self.read_choice(entry, count, sink)?;
         }
-        if let Some(text) = only_text.filter(|_| usage.or(timings).is_blank() || !count.is_blank())
+        let is_plain = self.top_logprobs.is_none() && entries == usize::from(plain.is_some());
+        if replace(&mut self.expects_plain, is_plain)
+            && is_plain
+            && let Some(pattern) = pattern_of(&document, figures, plain)
         {
-            self.pattern.learn(chunk, text, figures.changing(), count);
+            self.patterns.learn(pattern);
         }
         if was_unfinished && self.all_finished() {
             sink(Delta::AwaitingUsage);
@@ -208,13 +224,59 @@ impl ChunkReader {
         Ok(Parsed::Whole)
     }
 
-    /// Returns the entry's text if it has nothing else.
+    /// Gives the tokens of an entry with so many bytes of output.
+    #[inline]
+    fn begin_entry(
+        &mut self,
+        index: u32,
+        PlainEntry {
+            is_piece, finish, ..
+        }: PlainEntry,
+        count: Option<u32>,
+        bytes: usize,
+        sink: &mut impl FnMut(Delta<'_>),
+    ) -> ChunkTokens {
+        let has_siblings = self.choices.len() > 1;
+        let counter = &mut self.choices[index as usize].counter;
+        // A count that first comes with the finish reason is the final one.
+        let is_running = is_piece && finish.is_none() || counter.running().is_some();
+        let running = count.filter(|_| is_running);
+        if running.is_some() && (finish.is_none() || has_siblings) {
+            self.usage.forget_output();
+        }
+        if bytes > 0
+            && let Some(prompt) = self.usage.take_prompt_news()
+        {
+            sink(Delta::Prompt(prompt));
+        }
+        counter.measure(running, bytes)
+    }
+
+    /// True if the entry has finished the last open choice.
+    #[inline]
+    fn end_entry(
+        &mut self,
+        index: u32,
+        entry: PlainEntry,
+        mut deltas: DeltaWriter<'_, impl FnMut(Delta<'_>)>,
+    ) -> bool {
+        let choice = &mut self.choices[index as usize];
+        let is_news = entry.finish.is_some() && !choice.is_finished();
+        if let Some(reason) = entry.finish {
+            self.unfinished -= usize::from(is_news);
+            choice.finish(reason, &mut deltas);
+        }
+        deltas.close(&mut choice.counter);
+        is_news && self.all_finished()
+    }
+
+    /// Returns what the entry holds, if it is plain.
     fn read_choice<'a>(
         &mut self,
         entry: LenientValue<'a>,
         count: Option<u32>,
         sink: &mut impl FnMut(Delta<'_>),
-    ) -> Result<Option<OnlyText<'a>>, ReadEnd> {
+    ) -> Result<Option<(PlainEntry, EntryValues<'a>)>, ReadEnd> {
         let [
             index,
             delta,
@@ -237,11 +299,15 @@ impl ChunkReader {
         if !error.is_blank() {
             return Err(self.fault(entry));
         }
+        let mut values = EntryValues {
+            index,
+            words: [finish, native_finish],
+            ..EntryValues::default()
+        };
         finish_reason(native_finish)?;
         let finish = finish_reason(finish)?;
         let index = index.count().unwrap_or(0);
-        let has_siblings = self.choices.len() > 1;
-        let Some(choice) = self.choices.get_mut(index as usize) else {
+        let Some(choice) = self.choices.get(index as usize) else {
             return Ok(None);
         };
         let is_piece = !delta.is_blank();
@@ -278,18 +344,19 @@ impl ChunkReader {
         };
         let bytes = trace.len() + answer.len() + parts.len();
         let bytes = bytes + usize::from(has_calls) * calls.or(legacy_call).raw().len();
-        // A count that first comes with the finish reason is the final one.
-        let is_running = is_piece && finish.is_none() || choice.counter.running().is_some();
-        let running = count.filter(|_| is_running);
-        let tokens = choice.counter.measure(running, bytes);
-        if running.is_some() && (finish.is_none() || has_siblings) {
-            self.usage.forget_output();
-        }
-        if bytes > 0
-            && let Some(prompt) = self.usage.take_prompt_news()
-        {
-            sink(Delta::Prompt(prompt));
-        }
+        let is_trace = !trace.is_empty();
+        let text = match is_trace {
+            true => reasoning_content.or(reasoning),
+            false => content.or(refusal),
+        };
+        values.text = text;
+        let plain = PlainEntry {
+            is_trace,
+            is_piece,
+            finish,
+        };
+        let tokens = self.begin_entry(index, plain, count, bytes, sink);
+        let choice = &mut self.choices[index as usize];
         let logprobs = ChunkLogprobs {
             logprobs,
             top_logprobs,
@@ -346,31 +413,15 @@ impl ChunkReader {
         if self.call_bytes > CALL_BYTES_MAX {
             return Err(Fault::Broken.into());
         }
-        if let Some(reason) = finish {
-            self.unfinished -= usize::from(!choice.is_finished());
-            choice.finish(reason, &mut deltas);
-        }
-        deltas.close(&mut choice.counter);
+        self.end_entry(index, plain, deltas);
         if has_calls && self.gives_calls && finish.is_none() {
             sink(Delta::Calls {
                 choice: index,
-                calls: choice.calls(),
+                calls: self.choices[index as usize].calls(),
             });
         }
-
-        let is_plain =
-            finish.is_none() && !has_calls && !content.is_array() && self.top_logprobs.is_none();
-        let (field, text) = match (trace, answer) {
-            ("", "") => return Ok(None),
-            ("", text) => (TextField::Content, text),
-            (text, "") => (TextField::Reasoning, text),
-            _ => return Ok(None),
-        };
-        Ok((is_plain && message.is_blank()).then_some(OnlyText {
-            choice: index,
-            field,
-            text,
-        }))
+        let is_plain = bytes == text.inside().len() && !text.is_number() && message.is_blank();
+        Ok(is_plain.then_some((plain, values)))
     }
 
     /// Whether the error blames what the model wrote. If so, every choice ends as lost.

@@ -21,27 +21,39 @@ pub struct PromptUsage {
     pub cached: Option<u32>,
 }
 
-/// Where a chunk has its figures.
-#[derive(Clone, Copy)]
-pub(super) struct ChunkFigures<'a> {
-    pub usage: LenientValue<'a>,
-    pub timings: LenientValue<'a>,
-}
+pub(super) const FIGURES: usize = 8;
 
-impl<'a> ChunkFigures<'a> {
-    pub fn output_count(self) -> LenientValue<'a> {
-        (self.usage.get("completion_tokens")).or(self.timings.get("predicted_n"))
-    }
+/// Where a chunk has its figures, in the order in which [`UsageReader::read`] names them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct FigureValues<'a>(pub [LenientValue<'a>; FIGURES]);
 
-    /// The numbers that grow with the output.
-    pub fn changing(self) -> impl Iterator<Item = LenientValue<'a>> {
-        let details = self.usage.get("completion_tokens_details");
-        let members = [self.usage, details, self.timings].into_iter();
-        let members = members.flat_map(LenientValue::entries);
-        let changes = |name: &str| !name.starts_with("prompt") && !name.starts_with("cache");
-        members
-            .filter(move |(name, value)| value.is_number() && changes(name))
-            .map(|(_, value)| value)
+impl<'a> FigureValues<'a> {
+    pub fn find(usage: LenientValue<'a>, timings: LenientValue<'a>) -> Self {
+        let [
+            prompt,
+            completion,
+            total,
+            input,
+            output,
+            hits,
+            cached,
+            reasoning,
+        ] = usage.pick([
+            "prompt_tokens",
+            "completion_tokens",
+            "total_tokens",
+            "prompt_tokens_details",
+            "completion_tokens_details",
+            "prompt_cache_hit_tokens",
+            "cached_tokens",
+            "reasoning_tokens",
+        ]);
+        let cached = input.get("cached_tokens").or(hits).or(cached);
+        let reasoning = output.get("reasoning_tokens").or(reasoning);
+        let [reused, computed, predicted] = timings.pick(["cache_n", "prompt_n", "predicted_n"]);
+        Self([
+            prompt, completion, total, cached, reasoning, reused, computed, predicted,
+        ])
     }
 }
 
@@ -63,50 +75,35 @@ impl UsageReader {
         }
     }
 
-    /// Figures are running totals, so each replaces the last.
-    pub fn read(&mut self, ChunkFigures { usage, timings }: ChunkFigures<'_>) {
-        if usage.or(timings).is_blank() {
-            return;
-        }
+    /// Figures are running totals, so each replaces the last. Returns the chunk's count of output.
+    #[inline]
+    pub fn read(&mut self, figures: [Option<u32>; FIGURES]) -> Option<u32> {
         let [
             prompt,
-            completion,
+            mut completion,
             total,
-            input,
-            output,
-            hits,
             cached,
-            reasoning,
-        ] = usage.pick([
-            "prompt_tokens",
-            "completion_tokens",
-            "total_tokens",
-            "prompt_tokens_details",
-            "completion_tokens_details",
-            "prompt_cache_hit_tokens",
-            "cached_tokens",
-            "reasoning_tokens",
-        ]);
-        let prompt = prompt.count().filter(|&count| count > 0);
-        let mut completion = completion.count();
-        let mut reasoning = output.get("reasoning_tokens").or(reasoning).count();
+            mut reasoning,
+            reused,
+            computed,
+            predicted,
+        ] = figures;
+        let (prompt, count) = (prompt.filter(|&count| count > 0), completion.or(predicted));
         // Some hosts count thinking in the total alone.
-        if let (Some(prompt), Some(visible), Some(total)) = (prompt, completion, total.count())
+        if let (Some(prompt), Some(visible), Some(total)) = (prompt, completion, total)
             && total.saturating_sub(prompt) > visible
         {
             completion = Some(total - prompt);
             reasoning = reasoning.max(Some(total - prompt - visible));
         }
-        let cached = input.get("cached_tokens").or(hits).or(cached).count();
-        let [reused, computed] = timings.pick(["cache_n", "prompt_n"]);
-        let cached = cached.or(reused.count());
-        let prompt = prompt.or_else(|| reused.count()?.checked_add(computed.count()?));
+        let prompt = prompt.or_else(|| reused?.checked_add(computed?));
         self.latest = ReportedUsage {
             prompt: prompt.or(self.latest.prompt),
-            cached: cached.or(self.latest.cached),
+            cached: cached.or(reused).or(self.latest.cached),
             completion: completion.or(self.latest.completion),
             reasoning: reasoning.or(self.latest.reasoning),
         };
+        count
     }
 
     /// Forgets the output's figures, which were one choice's running count and not a final one.
@@ -115,6 +112,7 @@ impl UsageReader {
     }
 
     /// The prompt's figures, if they have changed since the last call.
+    #[inline]
     pub fn take_prompt_news(&mut self) -> Option<PromptUsage> {
         let ReportedUsage { prompt, cached, .. } = self.reported();
         let news = prompt.map(|tokens| PromptUsage { tokens, cached });

@@ -5,6 +5,7 @@ mod calls;
 mod endings;
 mod framing;
 mod markup;
+mod patterns;
 mod reasoning;
 mod running;
 mod seam;
