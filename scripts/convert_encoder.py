@@ -1,6 +1,6 @@
 """Downloads a small BERT embedder or reranker and converts it to an F32 GGUF file.
 
-Usage: convert_encoder.py HUB_ID FILE
+Usage: convert_encoder.py HUB_ID@REVISION FILE
 """
 
 import sys
@@ -19,12 +19,13 @@ from numpy.typing import NDArray
 SCORING_LAYERS = {"pooler.dense": "cls", "classifier": "cls.output"}
 
 
-def main(hub_id: str, output: Path) -> None:
+def main(model: str, output: Path) -> None:
+    hub_id, revision = model.split("@")
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=output.parent) as download:
         source = Path(download)
         files = ["config.json", "tokenizer.json", WEIGHTS_FILE]
-        snapshot_download(hub_id, local_dir=source, allow_patterns=files)
+        snapshot_download(hub_id, revision=revision, local_dir=source, allow_patterns=files)
         config = read_json(source / "config.json")
         scores = config["architectures"] == ["BertForSequenceClassification"]
         writer = gguf.GGUFWriter(output, "bert")

@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use super::handle::{ModelHandle, RouteHandle};
 use super::lock;
 use crate::api::models::VectorShape;
-use crate::canonical::Capability;
+use crate::canonical::{Capability, ModelKind};
 use crate::catalog::{Catalog, Route, RouteSet, SearchService, ServedModel};
 use crate::routing::{Learner, Routable, RouteId};
 
@@ -178,7 +178,14 @@ impl Registry {
 
 fn served_model(model: &ModelHandle, routes: RouteSet) -> Arc<ServedModel> {
     let reasoning = |route: &Arc<Route>| route.target.reasoning.clone();
-    let capabilities: Vec<_> = routes.current().iter().map(|it| it.capability()).collect();
+    let capability = |route: &Arc<Route>| match model.config.kind {
+        ModelKind::Chat => route.capability(),
+        ModelKind::Embedding | ModelKind::Rerank => Capability {
+            context_length: route.retrieval.context_length,
+            ..route.capability()
+        },
+    };
+    let capabilities: Vec<_> = routes.current().iter().map(capability).collect();
     // An engine that refuses what is too long may hold more than it says. Others must be believed.
     let most = |it: &Capability| {
         if it.truncates {

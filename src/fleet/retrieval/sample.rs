@@ -46,7 +46,7 @@ impl From<BatchFailure> for SampleError {
             BatchFailure {
                 report: Some(ErrorReport { status: 501, .. }),
                 ..
-            } => Self::Unanswered(Fault::Misconfigured { status: 501 }),
+            } => Self::Unusable("it does not serve this kind of model"),
             BatchFailure { fault, .. } => Self::Unanswered(fault),
         }
     }

@@ -147,3 +147,19 @@ fn a_reranker_that_has_been_down_is_verified_before_it_serves() {
     });
     assert!(client_batches(&engine).is_empty());
 }
+
+#[test]
+fn no_setting_turns_the_check_off_but_the_operator_may_vouch_for_a_route() {
+    let (old, new, inputs) = (embedder("old"), embedder("new"), texts(3));
+    let gateway = start(config("embedding", [&old]));
+    let with = |settings| {
+        let model = model("embedding", [route("a", new.url()).with(settings)]);
+        Config::new([model]).with("verify = { tokens_per_hour = 0 }")
+    };
+    gateway.reload(with("probe = false"));
+    await_verdict(&gateway, "a", "fail");
+    embed(&gateway, &inputs).assert_error(503, "no_capacity");
+
+    gateway.reload(with("verdict = 'pass'"));
+    assert_embedded(&embed_once_served(&gateway, &inputs), "new", &inputs);
+}

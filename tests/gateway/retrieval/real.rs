@@ -92,8 +92,8 @@ fn the_sdks_and_langchain_get_each_engines_own_vectors() {
         let gateway = serve_upstream(&url);
         let model = gateway.get("/v1/models").ok()["data"][0].take();
         assert_eq!(
-            json!([model["kind"], model["dimensions"]]),
-            json!(["embedding", 384])
+            json!([model["kind"], model["dimensions"], model["context_length"]]),
+            json!(["embedding", 384, 512])
         );
 
         let id = model["id"].as_str().unwrap();
@@ -211,6 +211,10 @@ fn the_cohere_sdk_reranks_and_a_wrong_kind_is_found_out() {
             assert!((result[1].as_f64().unwrap() - expected).abs() < 1e-3);
         }
     }
+
+    let long = json!({"model": MODEL, "query": "q", "documents": ["a", "word ".repeat(600)]});
+    let error = (gateway.post(RERANK, &long)).assert_error(400, "context_length_exceeded");
+    assert_eq!(error["param"], "documents[1]");
 
     let check = |model| Home::new(Config::new([model])).keln(&["check", "--live"]);
     let routes = || [route("a", reranker.url())];
