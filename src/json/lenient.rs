@@ -32,7 +32,8 @@ impl<'a> LenientDocument<'a> {
     pub(super) fn values(&self) -> impl Iterator<Item = LenientValue<'_>> {
         let is_key = |node: &TapeNode| matches!(node.kind, NodeKind::Key | NodeKind::EscapedKey);
         let nodes = self.tape.nodes.iter().enumerate();
-        nodes.filter_map(move |(index, node)| (!is_key(node)).then(|| self.value(index)))
+        let values = nodes.filter(move |(_, node)| !is_key(node));
+        values.map(|(index, _)| self.value(index))
     }
 
     fn value(&self, index: usize) -> LenientValue<'_> {
