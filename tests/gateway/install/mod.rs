@@ -1,6 +1,7 @@
 //! The Debian package, installed under a real systemd.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::process::Command;
 
 use crate::shutdown::gated;
@@ -116,12 +117,14 @@ fn the_package_installs_serves_and_drains_under_systemd_also_after_an_upgrade() 
                     COMP_WORDS=(keln work) COMP_CWORD=1; _keln keln work keln; echo $COMPREPLY";
     assert_eq!(machine.run(complete).ok(), "workspace\n");
 
-    let (database, port) = (Postgres::url_at(postgres.port), free_port());
-    let settings = format!("listen = {port}\ndatabase = '{database}'\nclose_delay_seconds = 1");
+    // No other test uses this address, so none can take the port while the gateway is stopped.
+    let address = SocketAddr::from(([127, 0, 2, 1], free_port()));
+    let database = Postgres::url_at(postgres.port);
+    let settings =
+        format!("listen = '{address}'\ndatabase = '{database}'\nclose_delay_seconds = 1");
     home.configure(Config::routes([Route::new("a", engine.url())]).with(&settings));
     machine.run(CONFIGURE).ok();
-    let client = Client::new(([127, 0, 0, 1], port).into());
-    let client = client.with_key(&home.workspace(WORKSPACE, "1"));
+    let client = Client::new(address).with_key(&home.workspace(WORKSPACE, "1"));
     postgres.crash();
     machine.run_and_await(
         "systemctl enable --now --no-block keln",
