@@ -51,6 +51,7 @@ pub fn served_model(
         prices,
         may_truncate: false,
         reasoning: None,
+        passed_fields: Vec::new(),
         tool_stream: false,
         tokenizer: None,
         routes,

@@ -145,6 +145,7 @@ fn catalog(upstream: &TcpListener) -> Catalog {
         },
         may_truncate: false,
         reasoning: None,
+        passed_fields: Vec::new(),
         tool_stream: false,
         tokenizer: None,
         routes,

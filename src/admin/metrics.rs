@@ -4,12 +4,19 @@ use std::sync::Arc;
 
 use crate::billing::LedgerStats;
 use crate::catalog::ServedModel;
-use crate::fleet::{RouteReport, VerificationReport};
+use crate::fleet::{RouteReport, TemplateReport, VerificationReport};
 use crate::routing::{Quantiles, RouteStatus, Totals};
 use crate::shard::Counters;
 
 /// A metric's name after `keln_`, its help text, and how to read it.
 type Metric<Of, Reading> = (&'static str, &'static str, fn(&Of) -> Reading);
+
+/// These have a sample even for a model with no route, which is when an autoscaler needs them.
+#[rustfmt::skip]
+const MODEL_SUMS: [Metric<RouteStatus, u32>; 2] = [
+    ("routes_up", "The model's routes that are in rotation.", |it| it.state.serves().into()),
+    ("in_flight", "Attempts now running on the model's routes.", |it| it.in_flight),
+];
 
 #[rustfmt::skip]
 const ROUTE_COUNTERS: [Metric<Totals, u64>; 14] = [
@@ -64,6 +71,7 @@ pub struct Readings<'a> {
     pub counters: Counters,
     pub models: &'a [Arc<ServedModel>],
     pub routes: &'a [RouteReport],
+    pub templates: &'a [TemplateReport],
     pub ledger: LedgerStats,
     pub dropped_log_lines: usize,
 }
@@ -72,6 +80,7 @@ impl Readings<'_> {
     pub fn render(&self) -> String {
         let mut page = MetricsPage::default();
         self.write_process(&mut page);
+        self.write_models(&mut page);
         self.write_routes(&mut page);
         self.write_verification(&mut page);
         page.text
@@ -102,9 +111,30 @@ impl Readings<'_> {
         for (status, &count) in &counters.replies {
             page.sample(&[("status", &status.to_string())], count as f64);
         }
+    }
+
+    fn write_models(&self, page: &mut MetricsPage) {
         page.begin("requests_queued", "Requests waiting for room on a route.");
         for model in self.models {
             page.sample(&[("model", &model.id)], model.routes.queued() as f64);
+        }
+        for (name, help, read) in MODEL_SUMS {
+            page.begin(&format!("model_{name}"), help);
+            for model in self.models {
+                let routes = self.routes.iter().map(|it| &it.status);
+                let sum: u32 = routes.filter(|it| it.model == *model.id).map(read).sum();
+                page.sample(&[("model", &model.id)], sum.into());
+            }
+        }
+        page.begin(
+            "discovery_up",
+            "1 if the template's list of members could be read.",
+        );
+        for it in self.templates {
+            page.sample(
+                &[("model", &it.model), ("route", &it.route)],
+                it.is_up.into(),
+            );
         }
     }
 

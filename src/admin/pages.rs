@@ -109,6 +109,7 @@ impl AdminPages {
             counters: shared.map(|shared| shared.counters()).unwrap_or_default(),
             models: catalog.models(),
             routes: &status::routes(&self.fleet),
+            templates: &status::templates(&self.fleet),
             ledger: self.ledger.stats(),
             dropped_log_lines: self.dropped_log_lines.dropped_lines(),
         };

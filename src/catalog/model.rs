@@ -5,7 +5,7 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use super::route::RouteSet;
 use crate::api::models::{self, Listing, VectorShape};
-use crate::canonical::{ModelKind, Prices};
+use crate::canonical::{Abilities, ModelKind, Prices};
 use crate::engine::Reasoning;
 use crate::tokens::Tokenizer;
 
@@ -22,6 +22,8 @@ pub struct ServedModel {
     pub may_truncate: bool,
     pub prices: Prices,
     pub reasoning: Option<Reasoning>,
+    /// The fields that some route passes through, each with the ability that stands for it.
+    pub passed_fields: Vec<(String, Abilities)>,
     /// Calls are streamed as they are written, unless a request says otherwise.
     pub tool_stream: bool,
     pub tokenizer: Option<Arc<Tokenizer>>,

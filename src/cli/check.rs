@@ -32,7 +32,6 @@ pub struct Command {
 impl Command {
     pub fn run(self, config: Config, format: Format) -> Result<()> {
         config.database()?;
-        let notes = notes(&config);
         // The warnings that a gateway would log while it loads the config are shown here too.
         let log = tracing_subscriber::fmt()
             .with_writer(std::io::stderr)
@@ -53,7 +52,7 @@ impl Command {
             _ => output::rows(format, &COLUMNS, &checks),
         }?;
 
-        notes.iter().for_each(say);
+        notes(&config, &checks).iter().for_each(say);
         for check in &checks {
             for remark in check.problem.iter().chain(&check.advice) {
                 let (route, model) = (&check.route, &check.model);
@@ -100,7 +99,7 @@ fn probe_rows(check: &RouteCheck) -> impl Iterator<Item = Value> {
 }
 
 /// What is allowed, but may not be what the operator expects.
-fn notes(config: &Config) -> Vec<String> {
+fn notes(config: &Config, checks: &[RouteCheck]) -> Vec<String> {
     let uncounted = config.models.iter().filter(|it| it.tokenizer.is_none());
     let uncounted = uncounted.filter(|it| it.kind == ModelKind::Chat);
     let uncounted = uncounted.map(|model| {
@@ -117,9 +116,17 @@ fn notes(config: &Config) -> Vec<String> {
         let id = &model.id;
         format!("the `reference` of `{id}` has `probe = false`, so no route is compared with it")
     });
+    let has_no_route = |id: &&String| !checks.iter().any(|it| it.model == **id);
+    let routeless = config.models.iter().map(|it| &it.id).filter(has_no_route);
+    let routeless = routeless
+        .map(|id| format!("model `{id}` has no route now, so its requests will wait for one"));
     let is_exposed = !config.process.admin_listen.ip().is_loopback();
     let exposed = is_exposed.then(|| {
         "`admin_listen` is not loopback: /routes and /metrics need no key, so firewall it".into()
     });
-    uncounted.chain(unverified).chain(exposed).collect()
+    uncounted
+        .chain(unverified)
+        .chain(routeless)
+        .chain(exposed)
+        .collect()
 }

@@ -116,6 +116,16 @@ impl ProxySetting {
         Ok(Self::Named(named))
     }
 
+    /// The same setting, with any secret read.
+    pub fn loaded(&self) -> Result<Self> {
+        let Self::Named(named) = self else {
+            return Ok(self.clone());
+        };
+        let url = named.read()?;
+        url.parse::<Proxy>()?;
+        Ok(Self::Named(TextOrSecret::Text(url)))
+    }
+
     /// Reads the secret or the variables that decide how `url` is reached.
     pub fn rule(&self, url: &Url) -> Result<ProxyRule> {
         let from_variables = || Proxy::from_variables(url, |name| env::var(name).ok());

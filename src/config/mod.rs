@@ -3,6 +3,7 @@
 mod access;
 mod family;
 mod file;
+mod members;
 mod model;
 mod problem;
 mod request_fields;
@@ -22,7 +23,8 @@ use tracing::Level;
 use url::Url;
 
 pub use access::{ProxySetting, TextOrSecret};
-pub use model::{ModelConfig, RouteConfig, VerdictOverride};
+pub use members::{MemberSource, read_urls};
+pub use model::{ModelConfig, RouteConfig, RouteTemplate, VerdictOverride};
 pub use secret::Secret;
 pub use values::{Address, BaseUrl, ability_names};
 

@@ -11,6 +11,7 @@ use toml::Spanned;
 use super::Secret;
 use super::access::{self, HeadersTable, ProxySetting, TextOrSecret};
 use super::family::DeclaredReasoning;
+use super::members::{MemberSource, RoutePlace};
 use super::problem::ConfigProblem;
 use super::request_fields::{self, PassedName};
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
@@ -41,14 +42,16 @@ pub struct ModelConfig {
     pub tool_stream: bool,
     /// How long a request may wait when every route is full.
     pub queue_wait: Duration,
+    /// The fleet adds the templates' members to these.
     pub routes: Vec<RouteConfig>,
+    pub templates: Vec<RouteTemplate>,
 }
 
 impl ModelConfig {
     /// A model with every optional key left out.
     pub fn new(id: String, context_length: u32, prices: Prices, routes: Vec<RouteConfig>) -> Self {
         Self {
-            family: family_by_name(&id, &routes, &[]),
+            family: family_by_name(&id, routes.iter().map(|it| &*it.model), &[]),
             reasoning: None,
             id,
             aliases: Vec::new(),
@@ -60,12 +63,15 @@ impl ModelConfig {
             queue_wait: QUEUE_WAIT_DEFAULT,
             tool_stream: false,
             routes,
+            templates: Vec::new(),
         }
     }
 
     /// Looks for the model's family among the operator's too.
     pub fn find_family(&mut self, families: &[Family]) {
-        self.family = family_by_name(&self.id, &self.routes, families);
+        let of_templates = self.templates.iter().map(|it| &*it.model);
+        let names = self.routes.iter().map(|it| &*it.model).chain(of_templates);
+        self.family = family_by_name(&self.id, names, families);
     }
 
     /// The fields in any route's `pass_through`, each with the ability that stands for it.
@@ -76,7 +82,9 @@ impl ModelConfig {
     }
 
     fn passed_names(&self) -> BTreeSet<&String> {
-        self.routes.iter().flat_map(|it| &it.pass_through).collect()
+        let of_templates = self.templates.iter().flat_map(|it| &it.pass_through);
+        let of_routes = self.routes.iter().flat_map(|it| &it.pass_through);
+        of_routes.chain(of_templates).collect()
     }
 
     /// The trusted route, if it may be probed.
@@ -86,15 +94,21 @@ impl ModelConfig {
 }
 
 /// An id such as `team-chat` says nothing of the family, but an upstream's name for it may.
-fn family_by_name(id: &str, routes: &[RouteConfig], families: &[Family]) -> ModelFamily {
-    let upstream_names = routes.iter().map(|route| route.model.as_str());
+fn family_by_name<'a>(
+    id: &'a str,
+    upstream_names: impl Iterator<Item = &'a str> + Clone,
+    families: &[Family],
+) -> ModelFamily {
     ModelFamily::find(upstream_names.chain([id]), families)
 }
 
+/// The settings of a route for each member that a source lists.
+pub type RouteTemplate = RouteConfig<MemberSource>;
+
 #[derive(Clone, Debug, PartialEq)]
-pub struct RouteConfig {
+pub struct RouteConfig<Place = BaseUrl> {
     pub name: String,
-    pub url: BaseUrl,
+    pub url: Place,
     /// `None` means that the engine is detected.
     pub engine: Option<Engine>,
     /// The upstream's name for the model.
@@ -122,6 +136,41 @@ pub struct RouteConfig {
     pub reference: bool,
     pub verdict: Option<VerdictOverride>,
     pub drain: bool,
+    /// The route was made from a template.
+    pub is_member: bool,
+}
+
+impl<Place> RouteConfig<Place> {
+    /// The same settings at another place.
+    pub fn at<Other>(self, url: Other) -> RouteConfig<Other> {
+        RouteConfig {
+            url,
+            name: self.name,
+            engine: self.engine,
+            model: self.model,
+            api_key: self.api_key,
+            headers: self.headers,
+            proxy: self.proxy,
+            ca_file: self.ca_file,
+            dialect: self.dialect,
+            max_output_tokens: self.max_output_tokens,
+            pass_through: self.pass_through,
+            extra_body: self.extra_body,
+            context_length: self.context_length,
+            supported: self.supported,
+            unsupported: self.unsupported,
+            retains_data: self.retains_data,
+            max_concurrent: self.max_concurrent,
+            max_batch: self.max_batch,
+            overflow: self.overflow,
+            cost: self.cost,
+            probe: self.probe,
+            reference: self.reference,
+            verdict: self.verdict,
+            drain: self.drain,
+            is_member: self.is_member,
+        }
+    }
 }
 
 impl RouteConfig {
@@ -152,6 +201,7 @@ impl RouteConfig {
             reference: false,
             verdict: None,
             drain: false,
+            is_member: false,
         }
     }
 
@@ -195,7 +245,8 @@ pub struct ModelTable {
 #[serde(deny_unknown_fields, expecting = "a [[models.routes]] table")]
 struct RouteTable {
     name: Spanned<String>,
-    url: BaseUrl,
+    url: Option<BaseUrl>,
+    urls_file: Option<FilePath>,
     engine: Option<Engine>,
     model: Option<Spanned<String>>,
     api_key_env: Option<Spanned<String>>,
@@ -252,12 +303,6 @@ impl ModelTable {
         let id = model_name(&self.id, taken)?;
         let aliases = self.aliases.iter().map(|alias| model_name(alias, taken));
         let aliases = aliases.collect::<Result<_, _>>()?;
-        if self.routes.is_empty() {
-            let message = format!(
-                "model `{id}` has no route; add a [[models.routes]] table with `name` and `url`"
-            );
-            return Err(ConfigProblem::at(&self.id, message));
-        }
         let kind = self.kind.as_ref().map_or(ModelKind::Chat, |name| name.0);
         if let Some(problem) = self.misfit(kind) {
             return Err(ConfigProblem::at(
@@ -265,20 +310,26 @@ impl ModelTable {
                 format!("model `{id}` {problem}"),
             ));
         }
-        let mut routes = Vec::new();
+        let mut written = Vec::new();
         for table in self.routes {
             let span = table.name.span();
             let route = table.check(self.id.get_ref().trim(), folder)?;
-            if let Some(message) = conflict(&route, &routes) {
+            if let Some(message) = conflict(&route, &written) {
                 return Err(ConfigProblem::within(span, message));
             }
-            routes.push(route);
+            written.push(route);
         }
-        let family = match &self.family {
-            Some(name) => family_named(name, families)?,
-            None => family_by_name(&id, &routes, families),
-        };
-        let plain = ModelConfig::new(id, self.context_length.0, self.price.into(), routes);
+        let mut plain = ModelConfig::new(id, self.context_length.0, self.price.into(), Vec::new());
+        for route in written {
+            match route.url.clone() {
+                RoutePlace::Url(url) => plain.routes.push(route.at(url)),
+                RoutePlace::Members(source) => plain.templates.push(route.at(source)),
+            }
+        }
+        match &self.family {
+            Some(name) => plain.family = family_named(name, families)?,
+            None => plain.find_family(families),
+        }
         let names_max = Abilities::of_passed_fields().count();
         if plain.passed_names().len() > names_max {
             let message = format!("a model's routes can `pass_through` {names_max} fields at most");
@@ -292,7 +343,6 @@ impl ModelTable {
             tokenizer: self
                 .tokenizer
                 .map(|typed| TokenizerSource::new(&typed, folder)),
-            family,
             reasoning: self.reasoning.map(|declared| declared.0),
             queue_wait: (self.queue_seconds)
                 .map_or(plain.queue_wait, |it| Duration::from_secs(it.into())),
@@ -352,14 +402,21 @@ fn name(typed: &Spanned<String>) -> Result<String, ConfigProblem> {
 }
 
 /// What is wrong with a route in itself, or beside the model's earlier ones.
-fn conflict(route: &RouteConfig, earlier: &[RouteConfig]) -> Option<String> {
+fn conflict(
+    route: &RouteConfig<RoutePlace>,
+    earlier: &[RouteConfig<RoutePlace>],
+) -> Option<String> {
     let name = &route.name;
-    let has_same_name = |other: &RouteConfig| other.name.eq_ignore_ascii_case(name);
+    let has_same_name = |other: &RouteConfig<_>| other.name.eq_ignore_ascii_case(name);
     let both = super::ability_names(route.supported & route.unsupported);
     Some(if earlier.iter().any(has_same_name) {
         format!("this model already has a route named `{name}`; rename one")
     } else if route.reference && earlier.iter().any(|other| other.reference) {
         format!("`{name}` is this model's second `reference`; keep one")
+    } else if route.reference && matches!(route.url, RoutePlace::Members(_)) {
+        format!(
+            "`{name}` has many members, and a `reference` is one engine; give that its own route"
+        )
     } else if route.reference && route.verdict.is_some() {
         format!("`{name}` is the `reference`, which has no `verdict`; remove one of the two")
     } else {
@@ -369,13 +426,18 @@ fn conflict(route: &RouteConfig, earlier: &[RouteConfig]) -> Option<String> {
 }
 
 impl RouteTable {
-    fn check(self, model_id: &str, folder: &Path) -> Result<RouteConfig, ConfigProblem> {
+    fn check(
+        self,
+        model_id: &str,
+        folder: &Path,
+    ) -> Result<RouteConfig<RoutePlace>, ConfigProblem> {
+        let place = RoutePlace::new(self.url, self.urls_file, folder);
         let union = |names: Vec<AbilityName>| names.into_iter().map(|name| name.0).collect();
         let (passed_abilities, pass_through) = request_fields::split(self.pass_through);
         let proxy = self.proxy.map(|typed| ProxySetting::new(&typed, folder));
         Ok(RouteConfig {
             name: name(&self.name)?,
-            url: self.url,
+            url: place.map_err(|message| ConfigProblem::at(&self.name, message))?,
             engine: self.engine,
             model: self.model.as_ref().map_or(Ok(model_id.into()), name)?,
             api_key: Secret::from_keys("api_key", self.api_key_env, self.api_key_file, folder)?,
@@ -398,6 +460,7 @@ impl RouteTable {
             reference: self.reference,
             verdict: self.verdict.map(|name| name.0),
             drain: self.drain,
+            is_member: false,
         })
     }
 }

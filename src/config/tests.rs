@@ -230,7 +230,13 @@ fn a_mistake_is_named_with_its_line_and_its_remedy() {
         ("name = 'again'", 10, "duplicate key"),
         ("supported = ['n']\nunsupported = ['n']", 8, "`n` as both"),
         (second_route, 11, "already has a route named"),
-        ("[[models.routes]]\nname = 'b'", 10, "needs `url`"),
+        ("[[models.routes]]\nname = 'b'", 11, "needs a `url`"),
+        ("urls_file = 'urls'", 8, "both `url` and `urls_file`"),
+        (
+            "[[models.routes]]\nname = 'b'\nurls_file = 'u'\nreference = true",
+            11,
+            "one engine",
+        ),
         ("[search]\nbackend = 'brave'", 10, "needs `api_key_env`"),
         (&MINIMAL.to_lowercase(), 12, "already names a model"),
     ];

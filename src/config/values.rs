@@ -52,7 +52,7 @@ impl TryFrom<Value> for Address {
 }
 
 /// The URL to which `/chat/completions` is appended. It has no trailing slash.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "WebUrl")]
 pub struct BaseUrl(Url);
 
@@ -64,6 +64,12 @@ impl BaseUrl {
     /// The URL without its query, which may hold a key and so is never shown.
     pub fn as_str(&self) -> &str {
         self.0[..Position::AfterPath].trim_end_matches('/')
+    }
+
+    /// The host and port, and the path unless that is the usual one.
+    pub fn short_name(&self) -> &str {
+        let name = &self.0[Position::BeforeHost..Position::AfterPath];
+        name.strip_suffix("/v1").unwrap_or(name)
     }
 
     /// Where an engine has `/health` and `/metrics`.

@@ -36,6 +36,7 @@ pub struct RouteCheck {
 /// Fails for whatever would stop a gateway from loading the config.
 pub fn check(config: &Config, live: bool) -> Result<Vec<RouteCheck>> {
     let loaded = LoadedConfig::load(config, None)?;
+    loaded.require_members()?;
     if !live {
         return Ok(loaded.routes().map(|it| describe(&it.profile())).collect());
     }

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use crossbeam::atomic::AtomicCell;
 
-use super::lock;
+use super::members::LoadedTemplate;
 use super::profile::Profile;
-use super::remote::RemoteEngine;
+use super::remote::{Discovered, RemoteEngine};
 use super::retrieval::{SampleError, take_sample};
+use super::upstream::Upstream;
 use super::verdict::{RouteVerification, VerificationState};
+use super::{identity, lock};
 use crate::canonical::{Fault, ModelKind};
 use crate::config::{ModelConfig, RouteConfig};
 use crate::engine::Answer;
@@ -23,9 +25,12 @@ use crate::verify::VerifySettings;
 const BUSY_WAIT_MAX: Duration = Duration::from_secs(10);
 const BUSY_PAUSE_MIN: Duration = Duration::from_millis(500);
 
-/// One version of a model. A reload makes a new one.
+/// One version of a model. A reload, or a change of its members, makes a new one.
+#[derive(Clone)]
 pub struct ModelHandle {
     pub config: Arc<ModelConfig>,
+    /// The model's place in the config.
+    pub position: usize,
     /// The id that the model had until now, if it was already served.
     pub former_id: Option<String>,
     /// When the model first joined, in Unix seconds.
@@ -33,6 +38,7 @@ pub struct ModelHandle {
     pub tokenizer: Option<Arc<Tokenizer>>,
     pub verify: VerifySettings,
     pub routes: Vec<Arc<RouteHandle>>,
+    pub templates: Vec<Arc<LoadedTemplate>>,
 }
 
 impl ModelHandle {
@@ -60,6 +66,7 @@ impl ModelHandle {
 }
 
 /// One version of a route. A reload makes a new one, which shares the old one's identity.
+#[derive(Clone)]
 pub struct RouteHandle {
     pub model: Arc<ModelConfig>,
     pub config: RouteConfig,
@@ -76,6 +83,38 @@ pub struct RouteIdentity {
 }
 
 impl RouteHandle {
+    /// What is known of the `former` version carries over, as far as it still holds.
+    pub fn new(
+        model: &Arc<ModelConfig>,
+        config: &RouteConfig,
+        upstream: Upstream,
+        former: Option<&Self>,
+    ) -> Self {
+        let remote = match former.filter(|former| is_same_engine(&former.config, config)) {
+            None => Arc::new(RemoteEngine::new(upstream, Discovered::default())),
+            Some(former)
+                if former.remote.upstream.is_like(&upstream)
+                    && former.model.family == model.family
+                    && former.model.reasoning == model.reasoning
+                    && former.config.dialect == config.dialect =>
+            {
+                former.remote.clone()
+            }
+            // Until the route has been probed again, the old findings are better than the table.
+            Some(former) => {
+                let mut discovered = former.remote.discovered().clone();
+                discovered.is_stale = true;
+                Arc::new(RemoteEngine::new(upstream, discovered))
+            }
+        };
+        Self {
+            model: model.clone(),
+            config: config.clone(),
+            remote,
+            identity: former.map(|it| it.identity.clone()).unwrap_or_default(),
+        }
+    }
+
     pub fn id(&self) -> RouteId {
         self.identity.id.load()
     }
@@ -156,6 +195,12 @@ impl RouteHandle {
         self.remote.discovered().findings = Some(findings.clone());
         Ok(findings)
     }
+}
+
+/// Whether what was discovered about one route holds for the other.
+fn is_same_engine(one: &RouteConfig, other: &RouteConfig) -> bool {
+    identity::upstream(one) == identity::upstream(other)
+        && (one.engine, one.probe) == (other.engine, other.probe)
 }
 
 /// Sends again for as long as the engine says that it is full, and `wait_left` allows its pause.

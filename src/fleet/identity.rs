@@ -33,6 +33,7 @@ pub fn match_models<'a, T>(
     let mut matching = Matching::new(new, former, config);
     matching.pair_by(|model| [&model.id]);
     matching.pair_by(|model| model.routes.iter().map(upstream));
+    matching.pair_by(|model| model.templates.iter().map(|it| (&it.url, &it.model)));
     matching.finish()
 }
 

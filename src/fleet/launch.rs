@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use tracing::{info, warn};
-use url::Position;
 
 use super::load::UpstreamLoader;
 use super::remote;
@@ -52,11 +51,9 @@ impl Launch {
         let has_key = env::var_os(UPSTREAM_KEY_VARIABLE).is_some_and(|key| !key.is_empty());
         let mut loader = UpstreamLoader::default();
         for url in &self.upstreams {
-            let name = &url.url()[Position::BeforeHost..Position::AfterPath];
-            let name = name.strip_suffix("/v1").unwrap_or(name);
             let route = RouteConfig {
                 api_key: has_key.then(|| Secret::Env(UPSTREAM_KEY_VARIABLE.into())),
-                ..RouteConfig::new(name.into(), url.clone(), String::new())
+                ..RouteConfig::new(url.short_name().into(), url.clone(), String::new())
             };
             let context = || format!("upstream {url}");
             let upstream = loader.load(&route, ModelKind::Chat).with_context(context)?;

@@ -9,20 +9,23 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use rustls::ServerConfig;
 
 use super::handle::{ModelHandle, RouteHandle};
 use super::identity;
+use super::members::{LoadedTemplate, MemberList};
+use super::membership::{Newcomers, with_members};
 use super::registry::Fleet;
-use super::remote::{Discovered, RemoteEngine};
 use super::upstream::{Trust, Upstream};
 use crate::canonical::ModelKind;
 use crate::catalog::SearchService;
-use crate::config::{Config, ModelConfig, ProxySetting, RouteConfig, SearchBackend};
-use crate::engine::TemplateFamily;
+use crate::config::{
+    Config, MemberSource, ModelConfig, ProxySetting, RouteConfig, RouteTemplate, SearchBackend,
+};
+use crate::engine::{Engine, TemplateFamily};
 use crate::net;
 use crate::search::Backend;
 use crate::store::Store;
@@ -37,10 +40,13 @@ pub struct LoadedConfig {
     pub tls: Option<Arc<ServerConfig>>,
     pub(super) models: Vec<ModelHandle>,
     search: Option<SearchService>,
+    new_lists: Vec<Arc<MemberList>>,
 }
 
 impl LoadedConfig {
     /// Tokenizers, and what is known of routes, carry over from the `running` fleet.
+    ///
+    /// A template whose source cannot be read has no members; see [`Self::require_members`].
     pub fn load(config: &Config, running: Option<&Fleet>) -> Result<Self> {
         ensure!(!config.models.is_empty(), no_models(config));
         let running = running.map(Fleet::models).unwrap_or_default();
@@ -52,13 +58,32 @@ impl LoadedConfig {
             search(config).context("[search]")?,
         );
         let former = identity::match_models(&config.models, &running, |it| &it.config);
-        let models = config.models.iter().zip(former);
-        let models = models.map(|(model, former)| loader.model(model, former.map(Arc::as_ref)));
+        let models = config.models.iter().zip(&former).enumerate();
+        let models = models.map(|(position, (model, former))| {
+            loader.model(model, position, former.map(Arc::as_ref))
+        });
+        let mut models: Vec<_> = models.collect::<Result<_>>()?;
+        let new_lists = read_new_lists(&models);
+        for (model, former) in models.iter_mut().zip(former) {
+            let known = former.map_or(&[][..], |former| &former.routes);
+            *model = with_members(model, known, Newcomers::WithTheConfig);
+        }
         Ok(Self {
             tls,
             search,
-            models: models.collect::<Result<_>>()?,
+            models,
+            new_lists,
         })
+    }
+
+    /// Fails if a source that is new with this config could not be read, and so would pass for empty.
+    pub fn require_members(&self) -> Result<()> {
+        for list in &self.new_lists {
+            if let Some(problem) = list.problem() {
+                bail!("cannot read the members in {}: {problem}", list.source);
+            }
+        }
+        Ok(())
     }
 
     /// Reads when each model first joined, and notes that for the new ones.
@@ -92,9 +117,13 @@ impl LoadedConfig {
         let ids: HashSet<_> = self.models.iter().map(|it| it.config.id.clone()).collect();
         fleet.update(|registry| {
             registry.search = self.search;
-            for model in self.models {
-                registry.upsert(model);
-            }
+            // Members may have come and gone since the config was loaded.
+            let models = self.models.iter().map(|model| {
+                let known = model.former_id.as_ref().map(|id| registry.routes_of(id));
+                with_members(model, &known.unwrap_or_default(), Newcomers::OnceProbed)
+            });
+            let models = models.collect();
+            registry.upsert(models);
             let served = registry.models().map(|model| model.config.id.clone());
             for gone in Vec::from_iter(served.filter(|id| !ids.contains(id))) {
                 registry.remove(&gone);
@@ -107,24 +136,46 @@ impl LoadedConfig {
     }
 }
 
+/// Reads the sources that have not been tried yet, all at once.
+fn read_new_lists(models: &[ModelHandle]) -> Vec<Arc<MemberList>> {
+    let templates = models.iter().flat_map(|model| &model.templates);
+    let lists = templates.map(|it| &it.list).filter(|it| it.is_untried());
+    let lists: HashMap<_, _> = lists.map(|list| (&list.source, list)).collect();
+    thread::scope(|scope| {
+        for list in lists.values() {
+            scope.spawn(|| list.refresh());
+        }
+    });
+    lists.into_values().cloned().collect()
+}
+
 struct Loader<'a> {
     config: &'a Config,
     upstreams: UpstreamLoader,
     tokenizers: HashMap<TokenizerSource, Option<Arc<Tokenizer>>>,
+    lists: HashMap<MemberSource, Arc<MemberList>>,
 }
 
 impl<'a> Loader<'a> {
     fn new(config: &'a Config, running: &[Arc<ModelHandle>]) -> Self {
         let loaded =
             |it: &Arc<ModelHandle>| Some((it.config.tokenizer.clone()?, it.tokenizer.clone()));
+        let templates = running.iter().flat_map(|model| &model.templates);
+        let lists = templates.map(|it| (it.list.source.clone(), it.list.clone()));
         Self {
             config,
+            lists: lists.collect(),
             upstreams: UpstreamLoader::default(),
             tokenizers: running.iter().filter_map(loaded).collect(),
         }
     }
 
-    fn model(&mut self, config: &ModelConfig, former: Option<&ModelHandle>) -> Result<ModelHandle> {
+    fn model(
+        &mut self,
+        config: &ModelConfig,
+        position: usize,
+        former: Option<&ModelHandle>,
+    ) -> Result<ModelHandle> {
         let former = former.filter(|former| former.config.kind == config.kind);
         let tokenizer = config.tokenizer.as_ref().map(|it| self.tokenizer(it));
         let context = || format!("the tokenizer of model `{}`", config.id);
@@ -135,13 +186,24 @@ impl<'a> Loader<'a> {
         let model = Arc::new(model);
         let former_routes = former.map_or(&[][..], |former| &former.routes);
         let matched = identity::match_routes(&config.routes, former_routes, |it| &it.config);
+        let context = |name: &str| format!("route `{name}` of model `{}`", config.id);
         let routes = config.routes.iter().zip(matched).map(|(route, former)| {
-            self.route(&model, route, former.map(Arc::as_ref))
-                .with_context(|| format!("route `{}` of model `{}`", route.name, model.id))
+            let upstream = self.upstreams.load(route, model.kind);
+            let upstream = upstream.with_context(|| context(&route.name))?;
+            Ok(Arc::new(RouteHandle::new(
+                &model,
+                route,
+                upstream,
+                former.map(Arc::as_ref),
+            )))
         });
         let routes = routes.collect::<Result<_>>()?;
+        let templates = config.templates.iter();
+        let templates = templates.map(|it| self.template(it).with_context(|| context(&it.name)));
         Ok(ModelHandle {
+            templates: templates.collect::<Result<_>>()?,
             config: model,
+            position,
             former_id: former.map(|former| former.config.id.clone()),
             added: 0,
             tokenizer,
@@ -150,35 +212,20 @@ impl<'a> Loader<'a> {
         })
     }
 
-    fn route(
-        &mut self,
-        model: &Arc<ModelConfig>,
-        config: &RouteConfig,
-        former: Option<&RouteHandle>,
-    ) -> Result<Arc<RouteHandle>> {
-        let upstream = self.upstreams.load(config, model.kind)?;
-        let remote = match former.filter(|former| is_same_engine(&former.config, config)) {
-            None => Arc::new(RemoteEngine::new(upstream, Discovered::default())),
-            Some(former)
-                if former.remote.upstream.is_like(&upstream)
-                    && former.model.family == model.family
-                    && former.model.reasoning == model.reasoning
-                    && former.config.dialect == config.dialect =>
-            {
-                former.remote.clone()
-            }
-            // Until the route has been probed again, the old findings are better than the table.
-            Some(former) => {
-                let mut discovered = former.remote.discovered().clone();
-                discovered.is_stale = true;
-                Arc::new(RemoteEngine::new(upstream, discovered))
-            }
+    fn template(&mut self, config: &RouteTemplate) -> Result<Arc<LoadedTemplate>> {
+        let trust = match self.upstreams.trust(&config.ca_file) {
+            // Most members need no certificates, so only a `ca_file` has to be readable.
+            Err(_) if config.ca_file.is_none() => None,
+            trust => Some(trust?),
         };
-        Ok(Arc::new(RouteHandle {
-            model: model.clone(),
+        let list = self.lists.entry(config.url.clone());
+        let list = list.or_insert_with(|| Arc::new(MemberList::new(config.url.clone())));
+        Ok(Arc::new(LoadedTemplate {
             config: config.clone(),
-            remote,
-            identity: former.map(|it| it.identity.clone()).unwrap_or_default(),
+            list: list.clone(),
+            headers: headers(config, config.engine)?,
+            proxy: config.proxy.loaded()?,
+            trust,
         }))
     }
 
@@ -196,38 +243,31 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// Whether what was discovered about one route holds for the other.
-fn is_same_engine(one: &RouteConfig, other: &RouteConfig) -> bool {
-    identity::upstream(one) == identity::upstream(other)
-        && (one.engine, one.probe) == (other.engine, other.probe)
-}
-
 /// Makes routes' clients. It reads each `ca_file` once, however many routes name it.
 #[derive(Default)]
 pub struct UpstreamLoader(HashMap<Option<PathBuf>, Arc<Trust>>);
 
 impl UpstreamLoader {
     pub fn load(&mut self, route: &RouteConfig, kind: ModelKind) -> Result<Upstream> {
-        let (headers, proxy) = (headers(route)?, route.proxy.rule(route.url.url())?);
-        let mut trust = None;
-        if route.url.url().scheme() == "https" {
-            if !self.0.contains_key(&route.ca_file) {
-                let loaded = Trust::load(route.ca_file.as_deref())?;
-                self.0.insert(route.ca_file.clone(), Arc::new(loaded));
-            }
-            trust = self.0.get(&route.ca_file).cloned();
+        let headers = headers(route, route.presumed_engine())?;
+        let proxy = route.proxy.rule(route.url.url())?;
+        let trust = (route.url.url().scheme() == "https").then(|| self.trust(&route.ca_file));
+        Upstream::new(route.url.clone(), kind, &headers, proxy, trust.transpose()?)
+    }
+
+    fn trust(&mut self, ca_file: &Option<PathBuf>) -> Result<Arc<Trust>> {
+        if !self.0.contains_key(ca_file) {
+            let loaded = Trust::load(ca_file.as_deref())?;
+            self.0.insert(ca_file.clone(), Arc::new(loaded));
         }
-        Upstream::new(route.url.clone(), kind, &headers, proxy, trust)
+        Ok(self.0[ca_file].clone())
     }
 }
 
-fn headers(route: &RouteConfig) -> Result<HeaderMap> {
+fn headers<Place>(route: &RouteConfig<Place>, engine: Option<Engine>) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     if let Some(key) = &route.api_key {
-        match route
-            .presumed_engine()
-            .and_then(|it| it.dialect().key_header)
-        {
+        match engine.and_then(|it| it.dialect().key_header) {
             Some(name) => headers.insert(name, key.read()?.parse()?),
             None => headers.insert(AUTHORIZATION, format!("Bearer {}", key.read()?).parse()?),
         };

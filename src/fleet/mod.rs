@@ -1,7 +1,7 @@
 //! The registry of routes, and all that is found out about them by polling and probing.
 //!
-//! A source of routes makes a handle for each model and each route, and gives them to the registry.
-//! The config file is the only source. The registry publishes the catalog that shards read.
+//! The config file gives the registry a handle for each model and each route, and templates add
+//! their members. The registry publishes the catalog that shards read.
 
 mod check;
 pub mod fingerprints;
@@ -9,6 +9,8 @@ mod handle;
 mod identity;
 mod launch;
 mod load;
+mod members;
+mod membership;
 mod poll;
 mod presence;
 mod profile;
@@ -29,7 +31,7 @@ pub use launch::Launch;
 pub use load::LoadedConfig;
 pub use poll::tick;
 pub use registry::Fleet;
-pub use status::RouteReport;
+pub use status::{RouteReport, TemplateReport};
 pub use verdict::{Verdict, VerificationReport};
 
 /// Ignores poisoning, since a panic in one route's thread must not stop the others.

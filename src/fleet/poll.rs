@@ -14,7 +14,7 @@ use super::lock;
 use super::registry::Fleet;
 use super::schedule::{PollSchedule, ProbeRun, Probing};
 use super::upstream::PollError;
-use super::{presence, trial};
+use super::{membership, presence, trial};
 use crate::canonical::ModelKind;
 use crate::config::ability_names;
 use crate::engine::{Dialect, Engine};
@@ -32,10 +32,12 @@ const DNS_INTERVAL: Duration = Duration::from_secs(30);
 /// This spreads out the routes that join together, and so bounds the threads that start at once.
 const POLLS_PER_TICK_MAX: usize = 32;
 
-/// Ticks the learner, and starts the polls and trials that are due. Call it every `routing::TICK`.
+/// Ticks the learner, and starts the polls, trials and readings of members that are due. Call it
+/// every `routing::TICK`.
 pub fn tick(fleet: &Arc<Fleet>, now: Instant) {
     let routes: Vec<_> = fleet.registry().routes().cloned().collect();
     start_due_polls(fleet, &routes, now);
+    membership::start_due_readings(fleet, now);
     for route in routes
         .iter()
         .filter(|it| it.model.kind == ModelKind::Embedding)
@@ -44,6 +46,7 @@ pub fn tick(fleet: &Arc<Fleet>, now: Instant) {
     }
     let mut registry = fleet.registry();
     registry.learner.tick(now);
+    registry.forget_idle_leavers();
     for route in registry.learner.trials_due(now) {
         let fleet = fleet.clone();
         // If the thread cannot start, the learner asks for the trial again later.
@@ -138,7 +141,7 @@ impl RoutePoll<'_> {
         let former = std::mem::replace(&mut remote.discovered().outage, outage.clone());
         let is_down = |outage: &Option<PollError>| !matches!(outage, None | Some(PollError::Slow));
         if is_down(&outage) && !is_down(&former) {
-            presence::note_absence(self.fleet, self.route);
+            presence::note_outage(self.fleet, self.route);
         } else if is_down(&former) && !is_down(&outage) {
             presence::note_return(self.fleet, self.route);
             self.schedule.metrics_at = Instant::now();
@@ -238,8 +241,12 @@ fn detect_and_probe(fleet: &Fleet, handle: &RouteHandle) -> ProbeRun {
     if let Some(server) = handle.profile().discovered.server {
         presence::note_listing(handle, &server);
     }
+    let has_probes = handle.config.probe && handle.model.kind == ModelKind::Chat;
+    if !has_probes {
+        presence::note_probed(handle);
+    }
     fleet.refresh(handle.id());
-    if !handle.config.probe || handle.model.kind != ModelKind::Chat {
+    if !has_probes {
         log_ready(handle);
         return ProbeRun::Forbidden;
     }
@@ -250,6 +257,7 @@ fn detect_and_probe(fleet: &Fleet, handle: &RouteHandle) -> ProbeRun {
             return ProbeRun::Failed;
         }
     };
+    presence::note_probed(handle);
     fleet.refresh(handle.id());
     let is_comparable = handle.verification(|it| it.is_comparable());
     let mut state = handle.verification_state();

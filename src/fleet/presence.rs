@@ -25,6 +25,22 @@ pub fn note_return(fleet: &Fleet, route: &RouteHandle) {
     hold(fleet, route);
 }
 
+/// A member that is down gets no requests, since it may be a job that has yet to start or has ended.
+pub fn note_outage(fleet: &Fleet, route: &RouteHandle) {
+    note_absence(fleet, route);
+    if route.config.is_member {
+        route.remote.discovered().is_joining = true;
+        fleet.refresh(route.id());
+    }
+}
+
+/// A member that was joining now awaits only its round of verification.
+pub fn note_probed(route: &RouteHandle) {
+    if !route.remote.is_down() && std::mem::take(&mut route.remote.discovered().is_joining) {
+        route.verification_state().held_since = Some(Instant::now());
+    }
+}
+
 /// A route that has passed a trial is about to be readmitted.
 pub fn note_passed_trial(fleet: &Fleet, route: &RouteHandle) {
     if !route.verification_state().probes.is_away {

@@ -2,7 +2,7 @@
 //! the engine says of itself, the probes, and last the operator.
 
 use super::remote::Discovered;
-use super::verdict::{RouteVerification, VerificationReport, VerificationState};
+use super::verdict::{RouteVerification, Verdict, VerificationReport, VerificationState};
 use crate::canonical::{Abilities, Capability, ModelKind};
 use crate::config::{ModelConfig, RouteConfig, VerdictOverride};
 use crate::engine::retrieval::{RetrievalDialect, RetrievalTarget};
@@ -95,9 +95,8 @@ impl Profile<'_> {
         dialect.output_tokens_max = route.max_output_tokens;
         dialect.extra_body.extend(&route.extra_body);
         let passed = self.model.passed_fields();
-        for (name, ability) in passed.filter(|(name, _)| route.pass_through.contains(name)) {
+        for (_, ability) in passed.filter(|(name, _)| route.pass_through.contains(name)) {
             dialect.abilities |= ability;
-            dialect.pass_through.push((name.clone(), ability));
         }
         if route.supported.contains(Abilities::CHOICES) && dialect.choices_max < 2 {
             dialect.choices_max = DECLARED_CHOICES_MAX;
@@ -180,6 +179,13 @@ impl Profile<'_> {
         }
     }
 
+    /// Whether the route is a member that has yet to show what it is.
+    fn is_joining(&self) -> bool {
+        let lacks_sample =
+            || self.model.kind != ModelKind::Chat && self.report().verdict == Verdict::Unverified;
+        self.route.is_member && (self.discovered.is_joining || lacks_sample())
+    }
+
     pub fn spec(&self) -> RouteSpec {
         let dialect = self.target().dialect;
         RouteSpec {
@@ -192,6 +198,7 @@ impl Profile<'_> {
             salted: dialect.cache_salt.is_some(),
             trials: self.route.probe,
             drained: self.route.drain,
+            joining: self.is_joining(),
             excluded: self.exclusion(),
             unchecked: self.verification().is_held(),
         }

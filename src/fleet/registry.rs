@@ -11,6 +11,8 @@ use super::lock;
 use crate::api::models::VectorShape;
 use crate::canonical::{Capability, ModelKind};
 use crate::catalog::{Catalog, Route, RouteSet, SearchService, ServedModel};
+use crate::config::ModelConfig;
+use crate::engine::{Engine, Reasoning};
 use crate::routing::{Learner, Routable, RouteId};
 
 /// Shards read only `catalog` and the route sets in it, so no shard takes the registry's lock.
@@ -29,7 +31,6 @@ impl Fleet {
                 search: None,
                 models: HashMap::new(),
                 routes: HashMap::new(),
-                upserts: 0,
             }),
         })
     }
@@ -66,46 +67,52 @@ pub struct Registry {
     pub search: Option<SearchService>,
     models: HashMap<String, ModelEntry>,
     routes: HashMap<RouteId, RouteEntry>,
-    upserts: u64,
 }
 
 struct ModelEntry {
     handle: Arc<ModelHandle>,
     served: Arc<ServedModel>,
-    /// Models are listed in the order of their latest upserts.
-    order: u64,
 }
 
 struct RouteEntry {
     handle: Arc<RouteHandle>,
     served: Arc<Route>,
+    /// Its model no longer has the route, but some attempt on it is still running.
+    is_leaving: bool,
 }
 
 impl Registry {
-    /// Adds a model or replaces its former version, and removes the routes that it no longer has.
+    /// Adds models or replaces their former versions, and retires the routes that they no longer have.
     ///
     /// A model's routes change in one step. Otherwise a waiting request could find one route
     /// already drained, and its replacement not yet there.
-    pub fn upsert(&mut self, model: ModelHandle) {
+    pub fn upsert(&mut self, models: Vec<ModelHandle>) {
+        for model in models {
+            self.upsert_model(model);
+        }
+    }
+
+    fn upsert_model(&mut self, mut model: ModelHandle) {
         let id = model.config.id.clone();
         // The requests that the former version has admitted must not reach routes of another kind.
         if (self.models.get(&id)).is_some_and(|former| former.served.kind != model.config.kind) {
             self.remove(&id);
         }
-        let set = match self.models.remove(model.former_id.as_ref().unwrap_or(&id)) {
+        let former = self
+            .models
+            .remove(model.former_id.take().as_ref().unwrap_or(&id));
+        let set = match &former {
             Some(former) => former.served.routes.clone(),
             None => self.learner.route_set(&id),
         };
         set.set_queue_wait(model.config.queue_wait);
         for route in &model.routes {
-            self.upsert_route(&set, route.clone());
+            self.upsert_route(&set, route.clone(), false);
         }
         self.publish_routes(&set, &model.routes);
-        self.upserts += 1;
         let entry = ModelEntry {
-            served: served_model(&model, set),
+            served: served_model(&model, set, former.as_ref()),
             handle: Arc::new(model),
-            order: self.upserts,
         };
         self.models.insert(id, entry);
     }
@@ -113,6 +120,7 @@ impl Registry {
     /// Removes a model and its routes. Their attempts finish, and its waiting requests are refused.
     pub fn remove(&mut self, model: &str) {
         if let Some(entry) = self.models.remove(model) {
+            entry.served.routes.close();
             self.publish_routes(&entry.served.routes, &[]);
         }
     }
@@ -121,25 +129,49 @@ impl Registry {
         self.entries().map(|entry| &entry.handle)
     }
 
-    /// The routes of all models, in no particular order.
+    /// The routes of all models, in no particular order. Those that are leaving are among them.
     pub fn routes(&self) -> impl Iterator<Item = &Arc<RouteHandle>> {
         self.routes.values().map(|entry| &entry.handle)
     }
 
+    /// A model's routes, with those that are leaving.
+    pub fn routes_of(&self, model: &str) -> Vec<Arc<RouteHandle>> {
+        let routes = self.routes().filter(|route| route.model.id == model);
+        routes.cloned().collect()
+    }
+
+    pub fn leaving_routes(&self) -> impl Iterator<Item = &Arc<RouteHandle>> {
+        let leaving = self.routes.values().filter(|entry| entry.is_leaving);
+        leaving.map(|entry| &entry.handle)
+    }
+
+    /// Forgets the leaving routes whose last attempt has ended.
+    pub fn forget_idle_leavers(&mut self) {
+        let learner = &mut self.learner;
+        self.routes.retain(|&id, entry| {
+            let is_gone = entry.is_leaving && learner.in_flight(id) == 0;
+            if is_gone {
+                learner.remove(id);
+            }
+            !is_gone
+        });
+    }
+
     fn refresh(&mut self, route: RouteId) {
-        if let Some(route) = self.routes.get(&route).map(|entry| entry.handle.clone())
+        let staying = self.routes.get(&route).filter(|entry| !entry.is_leaving);
+        if let Some(route) = staying.map(|entry| entry.handle.clone())
             && let Some(entry) = self.models.get_mut(&route.model.id)
         {
             let (model, set) = (entry.handle.clone(), entry.served.routes.clone());
-            self.upsert_route(&set, route);
+            self.upsert_route(&set, route, false);
             self.publish_routes(&set, &model.routes);
             // A probe may have shown that the model reasons.
             let entry = self.models.entry(model.config.id.clone());
-            entry.and_modify(|entry| entry.served = served_model(&model, set));
+            entry.and_modify(|entry| entry.served = served_model(&model, set, Some(entry)));
         }
     }
 
-    fn upsert_route(&mut self, set: &RouteSet, handle: Arc<RouteHandle>) {
+    fn upsert_route(&mut self, set: &RouteSet, handle: Arc<RouteHandle>, is_leaving: bool) {
         let (profile, known) = (handle.profile(), Some(handle.id()));
         let served = Arc::new(Route {
             core: (self.learner).upsert(Instant::now(), set, known, profile.spec()),
@@ -148,20 +180,28 @@ impl Registry {
             endpoint: handle.remote.upstream.endpoint.clone(),
         });
         handle.identity.id.store(served.id());
-        self.routes
-            .insert(served.id(), RouteEntry { handle, served });
+        self.routes.insert(
+            served.id(),
+            RouteEntry {
+                handle,
+                served,
+                is_leaving,
+            },
+        );
     }
 
-    /// Shows requests these routes, which have been upserted, and forgets the set's other routes.
+    /// Shows requests these routes, which have been upserted, and retires the set's other routes.
     fn publish_routes(&mut self, set: &RouteSet, routes: &[Arc<RouteHandle>]) {
         let former = set.current();
         let served = routes.iter().map(|it| self.routes[&it.id()].served.clone());
         set.replace(served.collect());
         let kept: HashSet<_> = routes.iter().map(|route| route.id()).collect();
         for removed in former.iter().filter(|route| !kept.contains(&route.id())) {
-            self.routes.remove(&removed.id());
-            self.learner.remove(removed.id());
+            let mut leaver = RouteHandle::clone(&self.routes[&removed.id()].handle);
+            leaver.config.drain = true;
+            self.upsert_route(set, Arc::new(leaver), true);
         }
+        self.forget_idle_leavers();
     }
 
     fn catalog(&self) -> Catalog {
@@ -171,13 +211,22 @@ impl Registry {
 
     fn entries(&self) -> impl Iterator<Item = &ModelEntry> {
         let mut entries: Vec<_> = self.models.values().collect();
-        entries.sort_by_key(|entry| entry.order);
+        entries.sort_by_key(|entry| entry.handle.position);
         entries.into_iter()
     }
 }
 
-fn served_model(model: &ModelHandle, routes: RouteSet) -> Arc<ServedModel> {
-    let reasoning = |route: &Arc<Route>| route.target.reasoning.clone();
+fn served_model(
+    model: &ModelHandle,
+    routes: RouteSet,
+    former: Option<&ModelEntry>,
+) -> Arc<ServedModel> {
+    let current = routes.current();
+    let joined = || current.iter().filter(|it| !it.is_joining());
+    let reasoning = match joined().next() {
+        Some(_) => joined().find_map(|route| route.target.reasoning.clone()),
+        None => presumed_reasoning(&model.config),
+    };
     let capability = |route: &Arc<Route>| match model.config.kind {
         ModelKind::Chat => route.capability(),
         ModelKind::Embedding | ModelKind::Rerank => Capability {
@@ -185,7 +234,7 @@ fn served_model(model: &ModelHandle, routes: RouteSet) -> Arc<ServedModel> {
             ..route.capability()
         },
     };
-    let capabilities: Vec<_> = routes.current().iter().map(capability).collect();
+    let capabilities: Vec<_> = joined().map(capability).collect();
     // An engine that refuses what is too long may hold more than it says. Others must be believed.
     let most = |it: &Capability| {
         if it.truncates {
@@ -195,22 +244,34 @@ fn served_model(model: &ModelHandle, routes: RouteSet) -> Arc<ServedModel> {
         }
     };
     let longest = capabilities.iter().map(most).max().unwrap_or(u32::MAX);
-    let dimensions = |route: &Arc<Route>| route.retrieval.dimensions;
+    let dimensions = current.iter().find_map(|route| route.retrieval.dimensions);
+    // A model's vectors keep their length while it has no route to show it.
+    let former = former.filter(|_| capabilities.is_empty());
+    let dimensions = dimensions.or(former.and_then(|it| it.served.vectors.dimensions));
+    let passed_fields = model.config.passed_fields();
     Arc::new(ServedModel {
         id: model.config.id.as_str().into(),
         aliases: model.config.aliases.clone(),
         kind: model.config.kind,
         vectors: VectorShape {
-            dimensions: routes.current().iter().find_map(dimensions),
+            dimensions,
             matryoshka: model.config.matryoshka,
         },
         added: model.added,
         context_length: model.config.context_length.min(longest),
         may_truncate: capabilities.iter().any(|it| it.truncates),
         prices: model.config.prices,
-        reasoning: routes.current().iter().find_map(reasoning),
+        reasoning,
+        passed_fields: passed_fields.map(|(name, it)| (name.clone(), it)).collect(),
         tool_stream: model.config.tool_stream,
         tokenizer: model.tokenizer.clone(),
         routes,
     })
+}
+
+/// How the model reasons by its config and its family, with no route to correct that.
+fn presumed_reasoning(model: &ModelConfig) -> Option<Reasoning> {
+    let mut target = model.family.target(&model.id, Engine::Generic.dialect());
+    model.family.apply_declared(&mut target);
+    model.reasoning.clone().or(target.reasoning)
 }

@@ -49,6 +49,8 @@ pub struct Discovered {
     pub fingerprint: FingerprintState,
     /// Why the last health check failed, if it did.
     pub outage: Option<PollError>,
+    /// The engine has not been probed since it joined or was down. Only a member waits for that.
+    pub is_joining: bool,
 }
 
 impl RemoteEngine {

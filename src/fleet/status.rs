@@ -1,5 +1,6 @@
 //! The live state of every route, as `/routes` and `keln routes` show it.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -25,10 +26,34 @@ pub struct RouteReport {
     pub verification: VerificationReport,
 }
 
-/// Reports every route, in the config's order.
+pub struct TemplateReport {
+    pub model: String,
+    pub route: String,
+    /// The latest reading of its source succeeded.
+    pub is_up: bool,
+}
+
+pub fn templates(fleet: &Fleet) -> Vec<TemplateReport> {
+    let mut reports = Vec::new();
+    for model in fleet.models() {
+        reports.extend(model.templates.iter().map(|template| TemplateReport {
+            model: model.config.id.clone(),
+            route: template.config.name.clone(),
+            is_up: template.list.problem().is_none(),
+        }));
+    }
+    reports
+}
+
+/// Reports every route, in the config's order, and then those that are leaving.
 pub fn routes(fleet: &Fleet) -> Vec<RouteReport> {
     let (registry, now) = (fleet.registry(), Instant::now());
     let routes = registry.models().flat_map(|model| &model.routes);
+    let mut leaving = Vec::from_iter(registry.leaving_routes());
+    leaving.sort_by_key(|route| route.id());
+    // A leaver whose name has been given to another route is left out, since metrics go by name.
+    let mut names = HashSet::new();
+    let routes = routes.chain(leaving).filter(|it| names.insert(it.names()));
     let status = |route: &RouteHandle| registry.learner.status(now, route.id());
     let reports = routes.filter_map(|route| Some(report(route, status(route)?)));
     reports.collect()

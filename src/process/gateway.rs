@@ -60,6 +60,10 @@ impl Gateway {
         let (process, database) = (config.process.clone(), config.database()?);
         let config = launch.discover(config)?;
         let mut loaded = LoadedConfig::load(&config, None)?;
+        // A predecessor may still know the members, and so had better go on serving.
+        if inherited.predecessor.is_some() {
+            loaded.require_members()?;
+        }
         // This comes before the ports are opened, so that a balancer sends nothing meanwhile.
         if inherited.predecessor.is_none() && matches!(database, Database::Postgres(_)) {
             wait_for_database(&database)?;

@@ -205,6 +205,7 @@ impl Supervisor {
             return Some(Job::Reload(Background::start(move || {
                 let config = launch.discover(launch.read()?)?;
                 let mut loaded = LoadedConfig::load(&config, Some(&fleet))?;
+                loaded.require_members()?;
                 gateway::prepare_to_serve(&mut loaded, &mut Store::open(&database)?)?;
                 Ok((config, loaded))
             })));

@@ -33,7 +33,7 @@ impl PartPlan {
         let serving = routes.iter().filter(|it| it.is_in_rotation()).count();
         let routes = routes
             .iter()
-            .filter(|it| serving == 0 || it.is_in_rotation());
+            .filter(|it| it.is_in_rotation() || (serving == 0 && !it.is_joining()));
         let targets = routes.map(|it| &it.retrieval);
         let room = targets.clone().map(|it| it.inputs_max()).max();
         let share = inputs.div_ceil(serving.max(1)).max(SPREAD_INPUTS_MIN);

@@ -78,6 +78,8 @@ pub(super) enum Decision<'r, R> {
         /// When the first of the cooling routes can be used again.
         cooled: Option<Micros>,
     },
+    /// The model has no open route, but one may come.
+    Vacant,
     NoRoute,
 }
 
@@ -127,7 +129,7 @@ impl Chooser<'_> {
             .chain(full.iter().map(|&(tier, _)| tier))
             .chain(soon.map(|&(tier, _)| tier));
         let Some(best) = tiers.min().or(cooling.iter().map(|&(tier, _)| tier).min()) else {
-            return Decision::NoRoute;
+            return self.without_a_route(routes);
         };
         // While an attempt is live, a doubtful route is neither used nor waited for.
         if best >= Tier::Unchecked && (self.options.racing || self.options.reach != Reach::Any) {
@@ -141,6 +143,20 @@ impl Chooser<'_> {
         Decision::Wait {
             full: full.into_iter().map(|(_, id)| id).collect(),
             cooled: cooling.into_iter().map(|(_, until)| until).min(),
+        }
+    }
+
+    /// A request waits while its model has no open route, if one may yet come.
+    #[cold]
+    fn without_a_route<'r, R: Routable>(&self, routes: &[Arc<R>]) -> Decision<'r, R> {
+        let specs = || routes.iter().map(|route| &route.core().spec);
+        let may_come = match routes {
+            [] => !self.request.model.is_closed.load(Relaxed),
+            _ => specs().all(|it| it.is_closed()) && specs().any(|it| it.joining && !it.drained),
+        };
+        match may_come && !self.options.racing && self.options.reach == Reach::Any {
+            true => Decision::Vacant,
+            false => Decision::NoRoute,
         }
     }
 

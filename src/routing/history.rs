@@ -375,6 +375,9 @@ impl RouteHistory {
         } else if self.health.is_ejected() {
             let reason = failed_check.unwrap_or_else(|| self.last_fault());
             (RouteState::Ejected, reason)
+        } else if self.core.spec.joining && !self.is_draining {
+            let reason = failed_check.unwrap_or_else(|| "serves once it has been probed".into());
+            (RouteState::Joining, reason)
         } else if self.is_draining {
             let reason = format!("the engine says that it is not ready; {in_flight} in flight");
             (RouteState::Drained, reason)

@@ -73,6 +73,7 @@ impl Learner {
                 prefix_salt: XxHash3_64::oneshot(salt.as_ref()),
                 queue: Default::default(),
                 queue_wait: micros(QUEUE_WAIT_DEFAULT).into(),
+                is_closed: Default::default(),
                 hedge_budget: Default::default(),
                 passed_over: Default::default(),
                 performance: Default::default(),

@@ -31,7 +31,7 @@ const RACE_RECHECK: Duration = Duration::from_millis(50);
 
 pub enum Pick<R: Routable> {
     Go(Dispatch<R>),
-    /// The routes are full or cooling, or the hedge budget is spent. Pick again at this time, or
+    /// The routes are full, cooling or yet to come, or the hedge budget is spent. Pick again at this time, or
     /// when woken.
     Wait {
         until: Instant,
@@ -167,7 +167,7 @@ impl<R: Routable> Placement<R> {
         let (at, workspace) = (self.last_pick, self.request.workspace);
         let (routes, budget) = (self.routes.load(), &self.request.model.hedge_budget);
         match self.chooser(at, options).choose(&routes) {
-            Decision::NoRoute => return Pick::NoRoute,
+            Decision::NoRoute | Decision::Vacant => return Pick::NoRoute,
             Decision::Take(_, candidate) if self.is_too_early(at, options, &candidate) => {}
             Decision::Take(route, candidate) => {
                 if let Some(pool) = budget.begin_race(at, workspace) {
@@ -207,6 +207,8 @@ impl<R: Routable> Placement<R> {
             let (full, cooled) = match chooser.choose(&routes) {
                 Decision::NoRoute => return Pick::NoRoute,
                 Decision::Wait { full, cooled } => (full, cooled),
+                // A new route wakes the waiters.
+                Decision::Vacant => (Vec::new(), Some(deadline)),
                 Decision::Take(route, candidate) => {
                     let granted = self.granted.take_if(|granted| granted.id == route.id());
                     if granted.is_some() || route.core().take_slot(at, workspace) {

@@ -43,6 +43,10 @@ pub trait Routable {
         &self.core().counters.finish_reasons
     }
 
+    fn is_joining(&self) -> bool {
+        self.core().spec.joining
+    }
+
     /// Whether the route takes requests from everyone, and no other has to be full first.
     fn is_in_rotation(&self) -> bool {
         let RouteCore { spec, counters } = self.core();
@@ -109,6 +113,8 @@ pub struct RouteSpec {
     pub trials: bool,
     /// The route finishes what it has and gets nothing new.
     pub drained: bool,
+    /// The route gets nothing yet, and what it can do is not known. It is waited for if no other is open.
+    pub joining: bool,
     /// The reason why the route gets nothing, even when no other is healthy.
     pub excluded: Option<String>,
     /// The route awaits verification, and serves only if no other can.
@@ -127,6 +133,7 @@ impl RouteSpec {
             salted: false,
             trials: true,
             drained: false,
+            joining: false,
             excluded: None,
             unchecked: false,
         }
@@ -137,6 +144,6 @@ impl RouteSpec {
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.drained || self.excluded.is_some()
+        self.drained || self.joining || self.excluded.is_some()
     }
 }

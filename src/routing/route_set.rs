@@ -54,14 +54,23 @@ impl<R: Routable> RouteSet<R> {
         self.model.queue_wait.store(micros(wait), Relaxed);
     }
 
+    /// Says that no route will be added again, so that requests do not wait for one.
+    pub fn close(&self) {
+        self.model.is_closed.store(true, Relaxed);
+    }
+
     pub fn current(&self) -> Arc<Vec<Arc<R>>> {
         self.routes.load_full()
     }
 
-    /// What at least one route can do.
+    /// What at least one route can do. Until some route has joined nothing is ruled out, so that
+    /// a request that waits for the first keeps its parameters.
     pub fn abilities(&self) -> Abilities {
         let routes = self.routes.load();
-        capabilities(&routes).map(|it| it.abilities).collect()
+        let abilities = capabilities(&routes).map(|it| it.abilities);
+        abilities
+            .reduce(Abilities::union)
+            .unwrap_or(Abilities::from_bits_retain(u64::MAX))
     }
 
     pub fn context_length_min(&self) -> u32 {
@@ -87,10 +96,12 @@ impl<R: Routable> RouteSet<R> {
         self.model.queue.len()
     }
 
-    /// An empty set passes, since a lack of routes is not the request's fault.
+    /// A set in which no route has joined passes, since a lack of routes is not the request's fault.
     pub fn check(&self, demand: &Demand) -> Result<(), Unmet> {
         let routes = self.routes.load();
-        if routes.is_empty() || capabilities(&routes).any(|it| it.meets(demand)) {
+        if capabilities(&routes).any(|it| it.meets(demand))
+            || capabilities(&routes).next().is_none()
+        {
             return Ok(());
         }
         if let Some(context_length) = longest_context(&routes, demand) {
@@ -133,7 +144,8 @@ impl<R: Routable> RouteSet<R> {
 }
 
 fn capabilities<R: Routable>(routes: &[Arc<R>]) -> impl Iterator<Item = Capability> {
-    routes.iter().map(|route| route.capability())
+    let joined = routes.iter().filter(|route| !route.is_joining());
+    joined.map(|route| route.capability())
 }
 
 fn longest_context<R: Routable>(routes: &[Arc<R>], demand: &Demand) -> Option<u32> {

@@ -1,7 +1,7 @@
 //! The state that the shards and the learner share, for each model and for all models.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
@@ -34,6 +34,8 @@ pub(super) struct ModelShared {
     pub queue: WaitQueue,
     /// How long a request may wait in the queue, in microseconds.
     pub queue_wait: AtomicU64,
+    /// The model has been removed, so no route will come.
+    pub is_closed: AtomicBool,
     pub hedge_budget: HedgeBudget,
     /// How many picks in a row have passed over a route that needs measuring.
     pub passed_over: AtomicU32,

@@ -39,6 +39,8 @@ pub enum RouteState {
     Suspected,
     /// The route awaits verification, and serves only if no other can.
     Checking,
+    /// The route is a member that has yet to answer its probes.
+    Joining,
     Ejected,
     Drained,
     Excluded,
@@ -53,6 +55,7 @@ impl RouteState {
             Self::Cooling => "cooling",
             Self::Suspected => "suspected",
             Self::Checking => "checking",
+            Self::Joining => "joining",
             Self::Ejected => "ejected",
             Self::Drained => "drained",
             Self::Excluded => "excluded",
@@ -61,7 +64,10 @@ impl RouteState {
 
     /// Whether the route is in rotation, even if it has no room just now.
     pub fn serves(self) -> bool {
-        !matches!(self, Self::Ejected | Self::Drained | Self::Excluded)
+        !matches!(
+            self,
+            Self::Joining | Self::Ejected | Self::Drained | Self::Excluded
+        )
     }
 }
 

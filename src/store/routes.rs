@@ -43,6 +43,12 @@ impl Store {
         })
     }
 
+    pub fn remove_verdict(&mut self, route: &str) -> Result<()> {
+        let statement = "DELETE FROM route_verdicts WHERE route = ?1";
+        self.sql
+            .write(|sql| sql.execute(statement, &[route.into()]).map(drop))
+    }
+
     pub fn evidence(&mut self, route: &str, kind: RouteEvidence) -> Result<Option<String>> {
         let column = kind.column();
         let statement = format!(

@@ -31,6 +31,7 @@ mod privacy;
 mod providers;
 mod reload;
 mod repair;
+mod replicas;
 mod requests;
 mod resume;
 mod retrieval;

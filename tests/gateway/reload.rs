@@ -57,10 +57,10 @@ fn with_a_queue(engine: &Engine) -> (Gateway, Events, Events) {
 
 #[track_caller]
 fn wait_for_queue(gateway: &Gateway, model: &str, length: usize) {
-    let line = format!("keln_requests_queued{{model=\"{model}\"}} {length}\n");
-    eventually(&line, || {
-        gateway.admin.get("/metrics").text().contains(&line)
-    });
+    gateway.wait_for_metric(
+        &format!("keln_requests_queued{{model=\"{model}\"}}"),
+        length,
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Gateway, Signal, eventually, wait_for};
+use super::{Gateway, MODEL, Signal, eventually, wait_for};
 
 impl Gateway {
     /// A route's entry in `/routes`.
@@ -20,6 +20,19 @@ impl Gateway {
         wait_for(&format!("route {name} to have {field} = {value}"), || {
             Some(self.route(name)).filter(|route| route[field] == value)
         })
+    }
+
+    /// Waits until a series, written with its labels, has this value.
+    #[track_caller]
+    pub fn wait_for_metric(&self, series: &str, value: usize) {
+        let line = format!("\n{series} {value}\n");
+        eventually(&line, || self.admin.get("/metrics").text().contains(&line));
+    }
+
+    /// The same for a metric of `MODEL`.
+    #[track_caller]
+    pub fn wait_for_model_metric(&self, name: &str, value: usize) {
+        self.wait_for_metric(&format!("{name}{{model=\"{MODEL}\"}}"), value);
     }
 
     /// Writes the config and reloads it.

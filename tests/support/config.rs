@@ -78,6 +78,13 @@ impl Route {
         })
     }
 
+    /// A template with the same settings, for the members that `Home::list_members` writes.
+    pub fn pool() -> Self {
+        Self::new("pool", "")
+            .without("url")
+            .with("urls_file = 'urls'")
+    }
+
     pub fn with(self, lines: &str) -> Self {
         Self(merged(self.0, lines))
     }

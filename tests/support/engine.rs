@@ -100,6 +100,11 @@ impl Engine {
         self.address
     }
 
+    /// The name of its route as a member of `Route::pool`.
+    pub fn member_name(&self) -> String {
+        format!("pool/{}", self.address)
+    }
+
     pub fn set_behaviour(&self, behaviour: impl Fn(&Recorded) -> Script + Send + Sync + 'static) {
         *self.state.behaviour.lock().unwrap() = Arc::new(behaviour);
     }

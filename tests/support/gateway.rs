@@ -66,6 +66,16 @@ impl Home {
         path
     }
 
+    /// Writes a file that a running gateway must never see half written.
+    pub fn replace(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::rename(self.write("draft", contents), self.path().join(name)).unwrap();
+    }
+
+    /// Makes these engines the members of `Route::pool`.
+    pub fn list_members<const COUNT: usize>(&self, engines: [&Engine; COUNT]) {
+        self.replace("urls", engines.map(|it| it.url() + "\n").concat());
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         self.command_under(&[], arguments)
     }

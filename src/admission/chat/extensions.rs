@@ -17,14 +17,14 @@ pub fn screen(
     extensions: &mut Extensions,
     inert: &mut InertFields,
 ) -> Result<(), &'static str> {
-    let (routes, abilities) = (model.routes.current(), model.routes.abilities());
+    let abilities = model.routes.abilities();
     let is_taken = |field: &PassedField| abilities.intersects(field.needs);
     for field in extensions
         .fields
         .iter_mut()
         .filter(|it| it.needs.is_empty())
     {
-        let mut listed = routes.iter().flat_map(|it| &it.target.dialect.pass_through);
+        let mut listed = model.passed_fields.iter();
         if let Some(&(_, ability)) = listed.find(|(name, _)| **name == *field.name) {
             field.needs = ability;
             inert.remove(&field.name);

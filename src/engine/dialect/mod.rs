@@ -169,8 +169,6 @@ pub struct Dialect {
     /// The engine is told of `parallel_tool_calls`, which the gateway enforces either way.
     pub send_parallel_tool_calls: bool,
     pub constraint_form: ConstraintForm,
-    /// The clients' fields that the operator has listed, each with the ability that stands for it.
-    pub pass_through: Vec<(String, Abilities)>,
     pub extra_body: ExtraBody,
     /// It is set if the engine refuses a replayed call that lacks its signature.
     pub signatures: Option<CallSignatures>,

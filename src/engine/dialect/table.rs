@@ -258,7 +258,6 @@ fn generic(engine: Engine) -> Dialect {
         named_tool_choice: false,
         send_parallel_tool_calls: true,
         constraint_form: ConstraintForm::Grammar,
-        pass_through: Vec::new(),
         extra_body: ExtraBody::default(),
         signatures: None,
         calls_as_text: false,

@@ -40,6 +40,7 @@ pub fn verify(
 ) -> Result<Vec<VerifiedRoute>> {
     let database = config.database()?;
     let loaded = LoadedConfig::load(config, None)?;
+    loaded.require_members()?;
     let mut store = Store::open(&database)?;
     loaded.detect_new_routes();
     restore::restore(&mut store, &loaded)?;

@@ -3,7 +3,7 @@
 //! A row is stored under the model's id and the route's name, so that editing a URL readmits no
 //! route. It also says which upstream it is about, so that a verdict follows a renamed route.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -16,6 +16,9 @@ use crate::fleet::handle::RouteHandle;
 use crate::fleet::identity;
 use crate::store::{Store, StoreError};
 use crate::verify::{Finding, VerificationRecord};
+
+/// A member's verdict is kept this long after it has left, in case it comes back.
+const LEAVER_AGE_MS_MAX: i64 = 24 * 3600 * 1000;
 
 pub struct RecordedRound {
     pub former: Option<VerificationRecord>,
@@ -50,14 +53,15 @@ pub fn record_round(
 }
 
 /// Gives each route and the database the later of their two records. Returns the routes for which
-/// the database had the later one.
+/// the database had the later one. The records of members that left long ago are removed.
 pub fn reconcile<'a>(
     store: &mut Store,
     routes: impl Iterator<Item = &'a Arc<RouteHandle>>,
 ) -> Result<Vec<&'a Arc<RouteHandle>>, StoreError> {
     let stored = StoredVerdicts::read(store)?;
-    let mut updated = Vec::new();
+    let (mut updated, mut present) = (Vec::new(), HashSet::new());
     for route in routes {
+        present.insert(route.names());
         let found = stored.find(route);
         let mut state = route.verification_state();
         if let Some((_, row)) = found
@@ -78,6 +82,15 @@ pub fn reconcile<'a>(
             save(store, route, record).ok();
         }
     }
+    let oldest = Timestamp::now().as_millisecond() - LEAVER_AGE_MS_MAX;
+    for (model, rows) in &stored.0 {
+        for (name, row) in rows {
+            let names = (model.as_str(), name.as_str());
+            if row.is_member && row.record.at < oldest && !present.contains(&names) {
+                store.remove_verdict(&json!(names).to_string()).ok();
+            }
+        }
+    }
     Ok(updated)
 }
 
@@ -87,6 +100,8 @@ struct VerdictRow {
     record: VerificationRecord,
     /// The route's [`fingerprint`]. Rows that the first release wrote have none.
     upstream: Option<String>,
+    #[serde(default)]
+    is_member: bool,
 }
 
 /// The rows by model id, and then by route name.
@@ -135,7 +150,12 @@ fn save(
     record: VerificationRecord,
 ) -> Result<(), StoreError> {
     let upstream = Some(fingerprint(&route.config));
-    let row = json!(VerdictRow { record, upstream });
+    let is_member = route.config.is_member;
+    let row = json!(VerdictRow {
+        record,
+        upstream,
+        is_member
+    });
     store.set_verdict(&json!(route.names()).to_string(), &row.to_string())
 }
 

@@ -44,9 +44,40 @@ fn a_slot_on_a_removed_route_is_not_used() {
     let (mut rig, held) = full(1);
     let mut placement = waiter(&mut rig, 1);
     drop(held);
+    rig.routes.close();
     rig.reload(Vec::new());
     assert!(matches!(rig.first_pick(&mut placement), Pick::NoRoute));
     assert_eq!(rig.routes.check(&placement.demand()), Ok(()));
+}
+
+#[test]
+fn a_request_waits_for_a_first_route_to_join_until_its_deadline() {
+    let mut rig = Rig::new(0);
+    let mut early = waiter(&mut rig, 1);
+    rig.pass(20_000);
+    let mut late = waiter(&mut rig, 1);
+    let mut joiner = specs(&["a"]);
+    (joiner[0].joining, joiner[0].capability.context_length) = (true, 1);
+    rig.reload(joiner);
+    assert_eq!(rig.state(0), RouteState::Joining);
+    assert_eq!(rig.routes.check(&late.demand()), Ok(()));
+    rig.pass(10_000);
+    assert!(matches!(rig.first_pick(&mut early), Pick::Overloaded));
+    assert!(waits(rig.first_pick(&mut late)));
+
+    rig.reload(specs(&["a"]));
+    assert_eq!(go(rig.first_pick(&mut late)).index(), 0);
+}
+
+#[test]
+fn a_joiner_is_not_waited_for_beside_an_open_route() {
+    let mut rig = Rig::with(2, |specs| specs[1].joining = true);
+    let options = PickOptions {
+        barred: &[id(0)],
+        ..PickOptions::new(Purpose::Retry)
+    };
+    let mut placement = rig.place(1, 10);
+    assert!(matches!(rig.pick(&mut placement, &options), Pick::NoRoute));
 }
 
 #[test]

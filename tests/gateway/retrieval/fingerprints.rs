@@ -163,3 +163,24 @@ fn no_setting_turns_the_check_off_but_the_operator_may_vouch_for_a_route() {
     gateway.reload(with("verdict = 'pass'"));
     assert_embedded(&embed_once_served(&gateway, &inputs), "new", &inputs);
 }
+
+#[test]
+fn a_batch_waits_from_zero_for_a_member_that_matches_the_fingerprint() {
+    let (first, second, inputs) = (embedder("usual"), embedder("usual"), texts(3));
+    let pool = Route::pool().without("engine").without("probe");
+    let home = Home::new(Config::new([
+        model("embedding", [pool]).with("queue_seconds = 600")
+    ]));
+    let gateway = home.start();
+    for engine in [&first, &second] {
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| embed(&gateway, &inputs));
+            // Two of the batch's parts wait at a time.
+            gateway.wait_for_model_metric("keln_requests_queued", 2);
+            home.list_members([engine]);
+            assert_embedded(&waiting.join().unwrap(), "usual", &inputs);
+        });
+        home.list_members([]);
+        gateway.wait_for_model_metric("keln_model_routes_up", 0);
+    }
+}

@@ -1,5 +1,6 @@
 //! Verdicts and their effects, on scripted engines.
 
+mod joiners;
 mod peers;
 
 use std::sync::atomic::{AtomicUsize, Ordering};

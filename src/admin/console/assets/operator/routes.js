@@ -16,6 +16,7 @@ const TONES = {
   cooling: "warn",
   suspected: "warn",
   checking: "warn",
+  joining: "warn",
   ejected: "bad",
   excluded: "bad",
   reference: "good",

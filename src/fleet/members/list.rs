@@ -1,0 +1,150 @@
+//! The members that one source has listed, kept through its failures.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use crate::config::{BaseUrl, MemberSource, read_urls};
+use crate::fleet::lock;
+
+const MEMBERS_MAX: usize = 512;
+const READ_INTERVAL: Duration = Duration::from_secs(1);
+/// A change is confirmed by a second reading after this pause, since a file may be half written.
+const CONFIRMATION_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Member {
+    pub url: BaseUrl,
+}
+
+/// All templates with one source share this, and a reload keeps it.
+pub struct MemberList {
+    pub source: MemberSource,
+    state: Mutex<ListState>,
+}
+
+#[derive(Default)]
+struct ListState {
+    /// This is `None` until the source has been read.
+    members: Option<Vec<Member>>,
+    /// Why the latest reading failed, if it did.
+    problem: Option<String>,
+    /// This is `None` while a reading runs, and before the first.
+    due_at: Option<Instant>,
+}
+
+impl MemberList {
+    pub fn new(source: MemberSource) -> Self {
+        let state = Mutex::default();
+        Self { source, state }
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        lock(&self.state).members.clone().unwrap_or_default()
+    }
+
+    pub fn is_untried(&self) -> bool {
+        let state = lock(&self.state);
+        state.members.is_none() && state.problem.is_none()
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        lock(&self.state).problem.clone()
+    }
+
+    /// Returns whether the caller is to [`Self::refresh`] now. If it cannot, it must [`Self::postpone`].
+    pub fn claim_reading(&self, now: Instant) -> bool {
+        let due_at = &mut lock(&self.state).due_at;
+        due_at.take_if(|at| *at <= now).is_some()
+    }
+
+    pub fn postpone(&self) {
+        lock(&self.state).due_at = Some(Instant::now() + READ_INTERVAL);
+    }
+
+    /// Reads the source, blocking. Returns whether the members have changed.
+    pub fn refresh(&self) -> bool {
+        let (former, source) = (lock(&self.state).members.clone(), self.source.to_string());
+        let found = read(&self.source).and_then(|first| match &former {
+            Some(former) if !are_the_same(former, &first) => {
+                thread::sleep(CONFIRMATION_PAUSE);
+                Ok(confirmed(former, &first, &read(&self.source)?))
+            }
+            Some(former) => Ok(former.clone()),
+            None => Ok(first),
+        });
+        self.postpone();
+        let mut state = lock(&self.state);
+        let former_problem = std::mem::replace(&mut state.problem, found.as_ref().err().cloned());
+        match found {
+            Ok(members) => {
+                if former_problem.is_some() {
+                    info!(source, "the list of members can be read again");
+                }
+                state.members = Some(members);
+            }
+            Err(reason) if former_problem.as_ref() != Some(&reason) => {
+                warn!(
+                    source,
+                    reason, "cannot read the list of members, so it stays as it is"
+                );
+            }
+            Err(_) => {}
+        }
+        state.members != former
+    }
+}
+
+fn read(source: &MemberSource) -> Result<Vec<Member>, String> {
+    let members = match source {
+        MemberSource::File(path) => {
+            Vec::from_iter(read_urls(path)?.into_iter().map(|url| Member { url }))
+        }
+    };
+    match members.len() {
+        ..=MEMBERS_MAX => Ok(members),
+        count => Err(format!(
+            "it lists {count} members, and {MEMBERS_MAX} is the most"
+        )),
+    }
+}
+
+fn are_the_same(one: &[Member], other: &[Member]) -> bool {
+    HashSet::<&Member>::from_iter(one) == HashSet::from_iter(other)
+}
+
+/// A member joins if both readings have it, and leaves if neither has.
+fn confirmed(former: &[Member], first: &[Member], second: &[Member]) -> Vec<Member> {
+    let stays = |it: &&Member| first.contains(it) || second.contains(it);
+    let joins = |it: &&Member| first.contains(it) && !former.contains(it);
+    let (staying, joining) = (former.iter().filter(stays), second.iter().filter(joins));
+    staying.chain(joining).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_counts_only_if_two_readings_show_it() {
+        let members = |ports: &str| {
+            let urls = ports
+                .chars()
+                .map(|it| format!("host:{it}").parse().unwrap());
+            Vec::from_iter(urls.map(|url| Member { url }))
+        };
+        for [former, first, second, expected] in [
+            ["12", "23", "32", "23"],
+            ["12", "", "12", "12"],
+            ["12", "19", "123", "12"],
+            ["12", "13", "134", "13"],
+            ["12", "", "", ""],
+        ] {
+            let found = confirmed(&members(former), &members(first), &members(second));
+            assert_eq!(found, members(expected), "{former} {first} {second}");
+        }
+    }
+}
