@@ -1,22 +1,58 @@
 //! Where a route is: at one URL, or at each of the members that some source lists.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
 
 use super::read_text;
 use super::values::{BaseUrl, FilePath};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
+const DNS_PORT: u16 = 53;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum MemberSource {
     File(PathBuf),
+    Dns {
+        /// Its host is the name to look up.
+        url: BaseUrl,
+        records: Discovery,
+        server: Option<SocketAddr>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub enum Discovery {
+    #[serde(rename = "dns")]
+    Addresses,
+    #[serde(rename = "srv")]
+    Services,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct DnsServerAddress(SocketAddr);
+
+impl TryFrom<String> for DnsServerAddress {
+    type Error = &'static str;
+
+    fn try_from(typed: String) -> Result<Self, Self::Error> {
+        let typed = typed.trim();
+        let with_usual_port = |_| typed.parse().map(|ip| SocketAddr::new(ip, DNS_PORT));
+        let address = typed.parse().or_else(with_usual_port).map(Self);
+        address.or(Err(
+            "write the server's IP address, such as 10.0.0.2 or 127.0.0.1:8600",
+        ))
+    }
 }
 
 impl fmt::Display for MemberSource {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(formatter),
+            Self::Dns { url, .. } => url.url().domain().unwrap_or_default().fmt(formatter),
         }
     }
 }
@@ -31,13 +67,25 @@ impl RoutePlace {
     pub fn new(
         url: Option<BaseUrl>,
         urls_file: Option<FilePath>,
+        discover: Option<Discovery>,
+        dns_server: Option<DnsServerAddress>,
         folder: &Path,
     ) -> Result<Self, &'static str> {
-        match (url, urls_file) {
-            (Some(url), None) => Ok(Self::Url(url)),
-            (None, Some(file)) => Ok(Self::Members(MemberSource::File(file.within(folder)))),
-            (None, None) => Err("this route needs a `url`, or else a `urls_file`"),
-            (Some(_), Some(_)) => Err("this route has both `url` and `urls_file`; remove one"),
+        let server = dns_server.map(|it| it.0);
+        match (url, urls_file, discover) {
+            (None, None, _) => Err("this route needs a `url`, or else a `urls_file`"),
+            (Some(_), Some(_), _) => Err("this route has both `url` and `urls_file`; remove one"),
+            (.., None) if server.is_some() => Err("`dns_server` needs `discover`; add it"),
+            (Some(url), None, None) => Ok(Self::Url(url)),
+            (None, Some(file), None) => Ok(Self::Members(MemberSource::File(file.within(folder)))),
+            (Some(url), None, Some(records)) if url.url().domain().is_some() => {
+                Ok(Self::Members(MemberSource::Dns {
+                    url,
+                    records,
+                    server,
+                }))
+            }
+            (.., Some(_)) => Err("`discover` needs a `url` with a host name to look up"),
         }
     }
 }

@@ -23,7 +23,7 @@ use tracing::Level;
 use url::Url;
 
 pub use access::{ProxySetting, TextOrSecret};
-pub use members::{MemberSource, read_urls};
+pub use members::{Discovery, MemberSource, read_urls};
 pub use model::{ModelConfig, RouteConfig, RouteTemplate, VerdictOverride};
 pub use secret::Secret;
 pub use values::{Address, BaseUrl, ability_names};

@@ -11,7 +11,7 @@ use toml::Spanned;
 use super::Secret;
 use super::access::{self, HeadersTable, ProxySetting, TextOrSecret};
 use super::family::DeclaredReasoning;
-use super::members::{MemberSource, RoutePlace};
+use super::members::{Discovery, DnsServerAddress, MemberSource, RoutePlace};
 use super::problem::ConfigProblem;
 use super::request_fields::{self, PassedName};
 use super::values::{AbilityName, AnyCase, BaseUrl, Count, FilePath, PriceTable};
@@ -138,6 +138,8 @@ pub struct RouteConfig<Place = BaseUrl> {
     pub drain: bool,
     /// The route was made from a template.
     pub is_member: bool,
+    /// The URL with the host's name, if `url` has an address that was found for it.
+    pub named_url: Option<BaseUrl>,
 }
 
 impl<Place> RouteConfig<Place> {
@@ -169,6 +171,7 @@ impl<Place> RouteConfig<Place> {
             verdict: self.verdict,
             drain: self.drain,
             is_member: self.is_member,
+            named_url: self.named_url,
         }
     }
 }
@@ -202,6 +205,7 @@ impl RouteConfig {
             verdict: None,
             drain: false,
             is_member: false,
+            named_url: None,
         }
     }
 
@@ -247,6 +251,8 @@ struct RouteTable {
     name: Spanned<String>,
     url: Option<BaseUrl>,
     urls_file: Option<FilePath>,
+    discover: Option<AnyCase<Discovery>>,
+    dns_server: Option<DnsServerAddress>,
     engine: Option<Engine>,
     model: Option<Spanned<String>>,
     api_key_env: Option<Spanned<String>>,
@@ -431,7 +437,8 @@ impl RouteTable {
         model_id: &str,
         folder: &Path,
     ) -> Result<RouteConfig<RoutePlace>, ConfigProblem> {
-        let place = RoutePlace::new(self.url, self.urls_file, folder);
+        let discover = self.discover.map(|name| name.0);
+        let place = RoutePlace::new(self.url, self.urls_file, discover, self.dns_server, folder);
         let union = |names: Vec<AbilityName>| names.into_iter().map(|name| name.0).collect();
         let (passed_abilities, pass_through) = request_fields::split(self.pass_through);
         let proxy = self.proxy.map(|typed| ProxySetting::new(&typed, folder));
@@ -461,6 +468,7 @@ impl RouteTable {
             verdict: self.verdict.map(|name| name.0),
             drain: self.drain,
             is_member: false,
+            named_url: None,
         })
     }
 }

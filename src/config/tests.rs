@@ -231,6 +231,14 @@ fn a_mistake_is_named_with_its_line_and_its_remedy() {
         ("supported = ['n']\nunsupported = ['n']", 8, "`n` as both"),
         (second_route, 11, "already has a route named"),
         ("[[models.routes]]\nname = 'b'", 11, "needs a `url`"),
+        ("discover = 'mdns'", 10, "use one of dns, srv"),
+        ("dns_server = '10.0.0.2'", 8, "needs `discover`"),
+        ("dns_server = 'consul:8600'", 10, "IP address"),
+        (
+            "[[models.routes]]\nname = 'b'\nurl = '[::1]:1'\ndiscover = 'dns'",
+            11,
+            "host name",
+        ),
         ("urls_file = 'urls'", 8, "both `url` and `urls_file`"),
         (
             "[[models.routes]]\nname = 'b'\nurls_file = 'u'\nreference = true",

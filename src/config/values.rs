@@ -72,6 +72,17 @@ impl BaseUrl {
         name.strip_suffix("/v1").unwrap_or(name)
     }
 
+    /// The same URL on another host and port. `None` if no URL can have that host.
+    pub fn on_host(&self, host: &str, port: u16) -> Option<Self> {
+        let mut url = self.0.clone();
+        match host.parse() {
+            Ok(address) => url.set_ip_host(address).ok()?,
+            Err(_) => url.set_host(Some(host.trim_end_matches('.'))).ok()?,
+        }
+        url.set_port(Some(port)).ok()?;
+        Some(Self(url))
+    }
+
     /// Where an engine has `/health` and `/metrics`.
     pub fn root(&self) -> &str {
         self.as_str().strip_suffix("/v1").unwrap_or(self.as_str())

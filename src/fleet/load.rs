@@ -252,7 +252,7 @@ impl UpstreamLoader {
         let headers = headers(route, route.presumed_engine())?;
         let proxy = route.proxy.rule(route.url.url())?;
         let trust = (route.url.url().scheme() == "https").then(|| self.trust(&route.ca_file));
-        Upstream::new(route.url.clone(), kind, &headers, proxy, trust.transpose()?)
+        Upstream::new(route, kind, &headers, proxy, trust.transpose()?)
     }
 
     fn trust(&mut self, ca_file: &Option<PathBuf>) -> Result<Arc<Trust>> {

@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use url::Position;
 
 use crate::canonical::{Fault, ModelKind};
-use crate::config::BaseUrl;
+use crate::config::{BaseUrl, RouteConfig};
 use crate::engine::detect::Path;
 use crate::engine::{self, Answer, Delta, Reader, Target, UpstreamRequest};
 use crate::json::Splice;
@@ -120,14 +120,17 @@ impl From<&PollError> for Fault {
 
 impl Upstream {
     pub fn new(
-        url: BaseUrl,
+        route: &RouteConfig,
         kind: ModelKind,
         headers: &HeaderMap,
         proxy: ProxyRule,
         trust: Option<Arc<Trust>>,
     ) -> Result<Self> {
         let tls = trust.as_ref().map(|trust| trust.config.clone());
-        let endpoint = Endpoint::new(url.url(), Some(headers), tls)?.with_proxy(proxy);
+        let url = route.url.clone();
+        let named = route.named_url.as_ref().unwrap_or(&url);
+        let endpoint = Endpoint::new(named.url(), Some(headers), tls)?;
+        let endpoint = endpoint.at(url.url().clone()).with_proxy(proxy);
         let accept = match kind {
             ModelKind::Chat => "text/event-stream",
             ModelKind::Embedding | ModelKind::Rerank => JSON,

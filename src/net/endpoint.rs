@@ -93,6 +93,11 @@ impl Endpoint {
         self
     }
 
+    /// Connects to the host and port of this URL. The `host` header and TLS keep the first one's.
+    pub fn at(self, base: Url) -> Self {
+        Self { base, ..self }
+    }
+
     pub fn with_proxy(self, proxy: ProxyRule) -> Self {
         Self { proxy, ..self }
     }

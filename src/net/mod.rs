@@ -7,6 +7,7 @@ mod address;
 mod alarm;
 mod blocking;
 mod body;
+pub mod dns;
 pub mod download;
 mod endpoint;
 pub mod fetch;

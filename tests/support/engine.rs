@@ -42,8 +42,16 @@ impl Engine {
 
     /// Says `text` to every request, and continues it from a prefill.
     pub fn telling(text: &str) -> Self {
-        let text = text.to_owned();
-        Self::new(move |request| Script::telling(request, &text))
+        Self::telling_at(([127, 0, 0, 1], 0).into(), text)
+    }
+
+    pub fn telling_at(address: SocketAddr, text: &str) -> Self {
+        let (listener, text) = (TcpListener::bind(address).unwrap(), text.to_owned());
+        Self::serve(
+            listener,
+            None,
+            Arc::new(move |request| Script::telling(request, &text)),
+        )
     }
 
     /// Plays one script for each request. The last one repeats.

@@ -7,18 +7,13 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use crate::config::{BaseUrl, MemberSource, read_urls};
+use super::source::{Member, read};
+use crate::config::MemberSource;
 use crate::fleet::lock;
 
-const MEMBERS_MAX: usize = 512;
 const READ_INTERVAL: Duration = Duration::from_secs(1);
 /// A change is confirmed by a second reading after this pause, since a file may be half written.
 const CONFIRMATION_PAUSE: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Member {
-    pub url: BaseUrl,
-}
 
 /// All templates with one source share this, and a reload keeps it.
 pub struct MemberList {
@@ -98,20 +93,6 @@ impl MemberList {
     }
 }
 
-fn read(source: &MemberSource) -> Result<Vec<Member>, String> {
-    let members = match source {
-        MemberSource::File(path) => {
-            Vec::from_iter(read_urls(path)?.into_iter().map(|url| Member { url }))
-        }
-    };
-    match members.len() {
-        ..=MEMBERS_MAX => Ok(members),
-        count => Err(format!(
-            "it lists {count} members, and {MEMBERS_MAX} is the most"
-        )),
-    }
-}
-
 fn are_the_same(one: &[Member], other: &[Member]) -> bool {
     HashSet::<&Member>::from_iter(one) == HashSet::from_iter(other)
 }
@@ -134,7 +115,7 @@ mod tests {
             let urls = ports
                 .chars()
                 .map(|it| format!("host:{it}").parse().unwrap());
-            Vec::from_iter(urls.map(|url| Member { url }))
+            Vec::from_iter(urls.map(Member::at))
         };
         for [former, first, second, expected] in [
             ["12", "23", "32", "23"],

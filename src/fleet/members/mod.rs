@@ -1,6 +1,7 @@
 //! Routes that come and go: a template stands for each member that its source lists.
 
 mod list;
+mod source;
 mod template;
 
 pub use list::MemberList;

@@ -25,18 +25,15 @@ impl LoadedTemplate {
         self.list.members().into_iter().map(|member| RouteConfig {
             name: format!("{}/{}", self.config.name, member.url.short_name()),
             is_member: true,
+            named_url: member.named_url,
             ..self.config.clone().at(member.url)
         })
     }
 
     pub fn upstream(&self, route: &RouteConfig, kind: ModelKind) -> Result<Upstream> {
-        let proxy = self.proxy.rule(route.url.url())?;
-        Upstream::new(
-            route.url.clone(),
-            kind,
-            &self.headers,
-            proxy,
-            self.trust.clone(),
-        )
+        let proxy = self
+            .proxy
+            .rule(route.named_url.as_ref().unwrap_or(&route.url).url())?;
+        Upstream::new(route, kind, &self.headers, proxy, self.trust.clone())
     }
 }

@@ -1,5 +1,7 @@
 //! Routes that come and go, and models that have none.
 
+mod dns;
+
 use std::fs;
 
 use crate::support::*;
