@@ -18,6 +18,7 @@ mod registry;
 mod remote;
 mod retrieval;
 mod schedule;
+mod sharing;
 pub mod status;
 mod trial;
 mod upstream;

@@ -46,7 +46,7 @@ pub fn tick(fleet: &Arc<Fleet>, now: Instant) {
     }
     let mut registry = fleet.registry();
     registry.learner.tick(now);
-    registry.forget_idle_leavers();
+    registry.tidy();
     for route in registry.learner.trials_due(now) {
         let fleet = fleet.clone();
         // If the thread cannot start, the learner asks for the trial again later.

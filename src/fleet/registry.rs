@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 
 use super::handle::{ModelHandle, RouteHandle};
 use super::lock;
+use super::sharing::{SharedEngine, shared_engines};
 use crate::api::models::VectorShape;
 use crate::canonical::{Capability, ModelKind};
 use crate::catalog::{Catalog, Route, RouteSet, SearchService, ServedModel};
@@ -31,6 +32,7 @@ impl Fleet {
                 search: None,
                 models: HashMap::new(),
                 routes: HashMap::new(),
+                engines: HashMap::new(),
             }),
         })
     }
@@ -67,6 +69,7 @@ pub struct Registry {
     pub search: Option<SearchService>,
     models: HashMap<String, ModelEntry>,
     routes: HashMap<RouteId, RouteEntry>,
+    engines: HashMap<RouteId, Arc<SharedEngine>>,
 }
 
 struct ModelEntry {
@@ -87,12 +90,25 @@ impl Registry {
     /// A model's routes change in one step. Otherwise a waiting request could find one route
     /// already drained, and its replacement not yet there.
     pub fn upsert(&mut self, models: Vec<ModelHandle>) {
-        for model in models {
-            self.upsert_model(model);
+        let staged = Vec::from_iter(models.into_iter().map(|model| self.stage(model)));
+        // A new route must count its neighbours' attempts before any request can pick it.
+        let changed = self.share_engines();
+        for (model, set, former) in staged {
+            for route in model.routes.iter().filter(|it| changed.contains(&it.id())) {
+                self.upsert_route(&set, route.clone(), false);
+            }
+            self.publish_routes(&set, &model.routes);
+            let entry = ModelEntry {
+                served: served_model(&model, set, former.as_ref()),
+                handle: Arc::new(model),
+            };
+            self.models.insert(entry.handle.config.id.clone(), entry);
         }
+        changed.into_iter().for_each(|route| self.refresh(route));
     }
 
-    fn upsert_model(&mut self, mut model: ModelHandle) {
+    /// Takes out the model's former version, and gives each of its routes an id.
+    fn stage(&mut self, mut model: ModelHandle) -> (ModelHandle, RouteSet, Option<ModelEntry>) {
         let id = model.config.id.clone();
         // The requests that the former version has admitted must not reach routes of another kind.
         if (self.models.get(&id)).is_some_and(|former| former.served.kind != model.config.kind) {
@@ -109,12 +125,24 @@ impl Registry {
         for route in &model.routes {
             self.upsert_route(&set, route.clone(), false);
         }
-        self.publish_routes(&set, &model.routes);
-        let entry = ModelEntry {
-            served: served_model(&model, set, former.as_ref()),
-            handle: Arc::new(model),
-        };
-        self.models.insert(id, entry);
+        (model, set, former)
+    }
+
+    /// Returns the routes whose neighbours or limit have changed, which then need new versions.
+    fn share_engines(&mut self) -> HashSet<RouteId> {
+        let engines = shared_engines(self.routes());
+        let all = engines.keys().chain(self.engines.keys()).copied();
+        let changed: HashSet<_> = all
+            .filter(|it| engines.get(it) != self.engines.get(it))
+            .collect();
+        for route in &changed {
+            match engines.get(route) {
+                Some(engine) => self.learner.share_engine(&engine.routes),
+                None => self.learner.share_engine(&[*route]),
+            }
+        }
+        self.engines = engines;
+        changed
     }
 
     /// Removes a model and its routes. Their attempts finish, and its waiting requests are refused.
@@ -145,8 +173,15 @@ impl Registry {
         leaving.map(|entry| &entry.handle)
     }
 
-    /// Forgets the leaving routes whose last attempt has ended.
-    pub fn forget_idle_leavers(&mut self) {
+    /// Forgets the leaving routes whose last attempt has ended, and any limit that they gave an engine.
+    pub fn tidy(&mut self) {
+        self.forget_idle_leavers();
+        if self.engines.keys().any(|it| !self.routes.contains_key(it)) {
+            self.upsert(Vec::new());
+        }
+    }
+
+    fn forget_idle_leavers(&mut self) {
         let learner = &mut self.learner;
         self.routes.retain(|&id, entry| {
             let is_gone = entry.is_leaving && learner.in_flight(id) == 0;
@@ -173,8 +208,12 @@ impl Registry {
 
     fn upsert_route(&mut self, set: &RouteSet, handle: Arc<RouteHandle>, is_leaving: bool) {
         let (profile, known) = (handle.profile(), Some(handle.id()));
+        let mut spec = profile.spec();
+        if let Some(engine) = self.engines.get(&handle.id()) {
+            spec.max_concurrent = Some(engine.max_concurrent);
+        }
         let served = Arc::new(Route {
-            core: (self.learner).upsert(Instant::now(), set, known, profile.spec()),
+            core: (self.learner).upsert(Instant::now(), set, known, spec),
             target: profile.target(),
             retrieval: Arc::new(profile.retrieval_target()),
             endpoint: handle.remote.upstream.endpoint.clone(),

@@ -101,7 +101,7 @@ impl Chooser<'_> {
         let matches = index.look_up(self.now, prefix, self.request.demand.prompt_tokens);
         let demand = self.demand();
         for route in routes {
-            let (id, core @ RouteCore { spec, counters }) = (route.id(), route.core());
+            let (id, core @ RouteCore { spec, counters, .. }) = (route.id(), route.core());
             let is_barred = self.options.barred.contains(&id);
             if is_barred || spec.is_closed() || !spec.capability.meets(&demand) {
                 continue;
@@ -111,7 +111,7 @@ impl Chooser<'_> {
             let own_slot = u32::from(self.granted == Some(id));
             let in_flight = counters.in_flight().saturating_sub(own_slot);
             let asker = Asker::Workspace(self.request.workspace);
-            let allowance = counters.allowance(self.now, asker, spec.max_concurrent);
+            let allowance = counters.allowance(self.now, asker, core.room());
             if let Some(until) = allowance.paused_until {
                 cooling.push((tier, until));
             } else if own_slot == 0 && allowance.limit.is_some_and(|max| in_flight >= max) {

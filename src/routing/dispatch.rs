@@ -382,7 +382,10 @@ impl<R: Routable> Drop for Dispatch<R> {
             }
             DispatchPhase::Streaming(_) => {}
         }
-        model.queue.release(self.ended, route);
+        let neighbours = &self.route.core().neighbours;
+        if !neighbours.pass_slot(self.ended, route) {
+            (model.queue).release(self.ended, route, neighbours.in_flight());
+        }
     }
 }
 

@@ -100,6 +100,7 @@ impl RouteHistory {
             core: RouteCore {
                 spec: Arc::new(spec),
                 counters: Arc::new(RouteCounters::new(epoch.micros(now), id, snapshot)),
+                neighbours: Default::default(),
             },
             health: RouteHealth::new(now),
             health_check_error: None,
@@ -358,7 +359,7 @@ impl RouteHistory {
     }
 
     fn allowance(&self, now: Instant, asker: Asker) -> RouteAllowance {
-        let (at, configured) = (self.epoch.micros(now), self.core.spec.max_concurrent);
+        let (at, configured) = (self.epoch.micros(now), self.core.room());
         self.core.counters.allowance(at, asker, configured)
     }
 
@@ -397,7 +398,7 @@ impl RouteHistory {
             let reason = format!("at capacity; left alone for {:.1} s", seconds(until - at));
             (RouteState::Cooling, reason)
         } else if let Some(limit) = allowance.limit.filter(|&limit| in_flight >= limit) {
-            let reason = match Some(limit) == self.core.spec.max_concurrent {
+            let reason = match Some(limit) == self.core.room() {
                 true => "at max_concurrent".into(),
                 false => format!("the engine takes no more than {limit} at once"),
             };

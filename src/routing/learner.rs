@@ -17,6 +17,7 @@ use super::report::{AttemptReport, Observation, REPORTS_MAX};
 use super::route::{RouteCore, RouteSpec};
 use super::route_set::RouteSet;
 use super::shared::{ModelNumber, ModelPerformance, ModelShared, QUEUE_WAIT_DEFAULT, RouterShared};
+use super::sharing::{Neighbour, Neighbours};
 use super::status::{Load, RouteStatus};
 use super::time::{Epoch, micros};
 use crate::canonical::Fault;
@@ -104,6 +105,23 @@ impl Learner {
         model.route_count += 1;
         let history = RouteHistory::new(now, self.shared.epoch, id, number, spec);
         self.routes.entry(id).or_insert(history).core.clone()
+    }
+
+    /// Has these routes count each other's attempts, in the versions that [`Self::upsert`] next gives.
+    pub fn share_engine(&mut self, routes: &[RouteId]) {
+        let neighbour = |id: &RouteId| {
+            let history = self.routes.get(id)?;
+            let model = self.models.get(&history.model)?.shared.clone();
+            let counters = history.core.counters.clone();
+            Some(Neighbour { counters, model })
+        };
+        let all = Vec::from_iter(routes.iter().filter_map(neighbour));
+        for (place, own) in all.iter().enumerate() {
+            let others = all[place + 1..].iter().chain(&all[..place]).cloned();
+            if let Some(history) = self.routes.get_mut(&own.counters.id) {
+                history.core.neighbours = Neighbours((all.len() > 1).then(|| others.collect()));
+            }
+        }
     }
 
     /// Forgets a route. The attempts that it is running are not affected.

@@ -35,6 +35,7 @@ mod request;
 mod route;
 mod route_set;
 mod shared;
+mod sharing;
 mod status;
 #[cfg(test)]
 mod tests;

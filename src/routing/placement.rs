@@ -295,7 +295,7 @@ impl<R> Placement<R> {
 
     fn release_granted_slot(&mut self) {
         if let Some(route) = self.granted.take() {
-            self.request.model.queue.release(self.last_pick, &route);
+            self.request.model.queue.release(self.last_pick, &route, 0);
         }
     }
 }

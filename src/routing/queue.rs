@@ -110,14 +110,17 @@ impl WaitQueue {
     }
 
     /// Hands a slot to the next waiter that can use it, or else frees it.
-    pub fn release(&self, now: Micros, route: &Arc<RouteCounters>) {
-        if self.len() > 0
-            && let Some(waker) = self.locked(|lanes| lanes.grant_slot(now, route))
-        {
-            waker.wake();
-        } else {
+    pub fn release(&self, now: Micros, route: &Arc<RouteCounters>, elsewhere: u32) {
+        if self.len() == 0 || !self.grant(now, route, elsewhere) {
             route.free_slot();
         }
+    }
+
+    /// Returns whether a waiter has taken over the slot. The route's engine runs `elsewhere`
+    /// attempts for other routes.
+    pub fn grant(&self, now: Micros, route: &Arc<RouteCounters>, elsewhere: u32) -> bool {
+        let waker = self.locked(|lanes| lanes.grant_slot(now, route, elsewhere));
+        waker.map(Waker::wake).is_some()
     }
 
     /// Has every waiter pick again. Each keeps its place.
@@ -162,9 +165,15 @@ impl Lanes {
         self.last_id
     }
 
-    fn grant_slot(&mut self, now: Micros, route: &Arc<RouteCounters>) -> Option<Waker> {
+    fn grant_slot(
+        &mut self,
+        now: Micros,
+        route: &Arc<RouteCounters>,
+        elsewhere: u32,
+    ) -> Option<Waker> {
         // A reload or a refusal may have lowered the limit.
         let configured = route.snapshot.load().max_concurrent;
+        let configured = configured.map(|max| max.saturating_sub(elsewhere));
         let admits = |lane: &Lane| {
             let allowance = route.allowance(now, Asker::Workspace(lane.workspace), configured);
             allowance.paused_until.is_none()

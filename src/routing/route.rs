@@ -11,6 +11,7 @@ use super::ending::FinishReasons;
 use super::health::Workspaces;
 use super::id::RouteId;
 use super::rates::TokenRates;
+use super::sharing::Neighbours;
 use super::time::Micros;
 use crate::canonical::{Capability, Prices};
 
@@ -49,7 +50,7 @@ pub trait Routable {
 
     /// Whether the route takes requests from everyone, and no other has to be full first.
     fn is_in_rotation(&self) -> bool {
-        let RouteCore { spec, counters } = self.core();
+        let RouteCore { spec, counters, .. } = self.core();
         let snapshot = counters.snapshot.load();
         let is_healthy = snapshot.avoided_by == Workspaces::NONE && !snapshot.is_draining;
         is_healthy && !spec.is_closed() && !spec.overflow && !spec.unchecked
@@ -61,6 +62,7 @@ pub trait Routable {
 pub struct RouteCore {
     pub(super) spec: Arc<RouteSpec>,
     pub(super) counters: Arc<RouteCounters>,
+    pub(super) neighbours: Neighbours,
 }
 
 impl RouteCore {
@@ -70,10 +72,23 @@ impl RouteCore {
         (!is_taken).then(|| LoadingClaim(self.counters.clone()))
     }
 
+    /// `max_concurrent`, less what the engine runs for other routes.
+    pub(super) fn room(&self) -> Option<u32> {
+        let max = self.spec.max_concurrent?;
+        Some(max.saturating_sub(self.neighbours.in_flight()))
+    }
+
     pub(super) fn take_slot(&self, now: Micros, workspace: u64) -> bool {
         let (counters, asker) = (&self.counters, Asker::Workspace(workspace));
-        let allowance = counters.allowance(now, asker, self.spec.max_concurrent);
-        counters.take_slot(allowance.limit)
+        let allowance = counters.allowance(now, asker, self.room());
+        let is_taken = counters.take_slot(allowance.limit);
+        // Another shard may have taken the engine's last slot for a neighbour meanwhile.
+        let is_shared = is_taken && self.neighbours.0.is_some();
+        if is_shared && self.room().is_some_and(|room| counters.in_flight() > room) {
+            counters.free_slot();
+            return false;
+        }
+        is_taken
     }
 }
 

@@ -8,6 +8,7 @@ mod output;
 mod pick;
 mod queue;
 mod reload;
+mod sharing;
 mod status;
 
 use std::sync::Arc;

@@ -185,3 +185,44 @@ fn a_model_with_no_route_refuses_when_the_wait_ends_or_the_model_goes() {
     waiting.reply().assert_error(503, "no_capacity");
     assert_eq!(gateway.charges().len(), 1);
 }
+
+#[test]
+fn an_engine_that_serves_two_models_has_one_max_concurrent() {
+    let gate = Gate::default();
+    let engine = gated("a b", &gate);
+    let pool = Model::new(MODEL, [Route::pool().with(NO_FAILOVER)]).with(PATIENT);
+    let other = |lines: &str| {
+        let route = Route::new("narrow", engine.url()).with("max_concurrent = 1");
+        Config::new([
+            pool.clone(),
+            Model::new("other", [route.with(NO_FAILOVER).with(lines)]),
+        ])
+    };
+    let home = Home::new(other(""));
+    home.list_members([]);
+    let (gateway, member) = (home.start(), engine.member_name());
+    let mut request = ask("Hi");
+    request["model"] = "other".into();
+    let mut running = gateway.stream(&request);
+    running.take_content(1);
+
+    home.list_members([&engine]);
+    eventually("the member", || route_names(&gateway).contains(&member));
+    gateway.wait_for_route(&member, "state", "full");
+    let waiting = gateway.stream(&ask("Hi"));
+    gateway.wait_for_model_metric("keln_requests_queued", 1);
+    assert_eq!(engine.requests().len(), 1);
+    gate.open();
+    assert_eq!(
+        [running, waiting].map(|it| it.finish().complete_content()),
+        ["a b"; 2]
+    );
+
+    // A hosted provider limits each model by itself, and a route that has gone limits none.
+    for config in [other("engine = 'groq'"), Config::new([pool.clone()])] {
+        gateway.reload(other(""));
+        assert_eq!(gateway.route(&member)["max_concurrent"], 1);
+        gateway.reload(config);
+        gateway.wait_for_route(&member, "max_concurrent", Value::Null);
+    }
+}
