@@ -169,7 +169,16 @@ fn costly_bodies() -> Vec<(&'static str, Api, String)> {
         ),
     ];
     let domains = list(100, &format!(r#""{}#.example""#, "é".repeat(400)));
+    let custom_tools = list(
+        1024,
+        &format!(r#"{{"type":"custom","custom":{{"name":"{escaped_name}"}}}}"#),
+    );
     let chat = [
+        (
+            "custom tools",
+            hi.into(),
+            format!(r#","tools":{custom_tools}"#),
+        ),
         (
             "calls",
             called(&list(MANY, r#"{"name":"f"}"#)),

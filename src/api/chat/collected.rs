@@ -1,6 +1,6 @@
 //! A chat reply as one JSON object.
 
-use super::wire::{self, ChatAnnotation, ChatCall, ChoiceLogprobs};
+use super::wire::{self, ChatAnnotation, ChatCall, ChoiceLogprobs, CustomTools};
 use crate::api::Encoder;
 use crate::api::usage::ChatUsage;
 use crate::canonical::{Citation, Event, FinishReason, Request, ToolCall};
@@ -10,6 +10,7 @@ pub struct CollectingEncoder {
     prefix: Vec<u8>,
     choices: Vec<CollectedChoice>,
     wants_logprobs: bool,
+    custom_tools: CustomTools,
 }
 
 #[derive(Clone, Default)]
@@ -29,6 +30,7 @@ impl CollectingEncoder {
             prefix: Vec::new(),
             choices: vec![CollectedChoice::default(); request.choices as usize],
             wants_logprobs: request.logprobs.is_some(),
+            custom_tools: CustomTools::of(request, budget)?,
         })
     }
 
@@ -73,7 +75,7 @@ impl Encoder for CollectingEncoder {
                 put!(out, Raw(&self.prefix));
                 for (index, choice) in self.choices.iter().enumerate() {
                     put!(out, if index == 0 { "" } else { "," });
-                    choice.write(index, self.wants_logprobs, out);
+                    choice.write(index, self.wants_logprobs, &self.custom_tools, out);
                 }
                 put!(out, r#"],"usage":"#, ChatUsage(usage), "}");
             }
@@ -89,7 +91,13 @@ impl Encoder for CollectingEncoder {
 }
 
 impl CollectedChoice {
-    fn write(&self, index: usize, wants_logprobs: bool, out: &mut Vec<u8>) {
+    fn write(
+        &self,
+        index: usize,
+        wants_logprobs: bool,
+        custom_tools: &CustomTools,
+        out: &mut Vec<u8>,
+    ) {
         let has_content = !self.content.is_empty() || self.calls.is_empty();
         let content = has_content.then_some(Escaped::trusted(&self.content));
         put!(
@@ -110,7 +118,11 @@ impl CollectedChoice {
             );
         }
         if !self.calls.is_empty() {
-            let calls = self.calls.iter().map(|call| ChatCall { index: None, call });
+            let calls = self.calls.iter().map(|call| ChatCall {
+                index: None,
+                call,
+                custom_tools,
+            });
             put!(out, r#","tool_calls":"#, List(calls));
         }
         if !self.citations.is_empty() {

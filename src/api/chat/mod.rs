@@ -15,7 +15,12 @@ pub(super) fn decode(body: Object) -> Result<Decoded, DecodeError> {
     let request = request::read(body)?;
     let has_usage_chunk = request::wants_usage_chunk(body)?;
     let encoder: Box<dyn Encoder> = if request.stream {
-        Box::new(stream::StreamEncoder::new(request.choices, has_usage_chunk))
+        let custom_tools = wire::CustomTools::of(&request, body.budget())?;
+        Box::new(stream::StreamEncoder::new(
+            request.choices,
+            has_usage_chunk,
+            custom_tools,
+        ))
     } else {
         Box::new(collected::CollectingEncoder::new(&request, body.budget())?)
     };

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use crate::api::refusal::{DecodeError, Refuse};
 use crate::api::shared::history::{self, History};
-use crate::api::shared::{constraint, content, options, passed_fields, search, tools};
+use crate::api::shared::{constraint, content, custom_tool, options, passed_fields, search, tools};
 use crate::canonical::{
     Conventions, FieldNames, InertFields, Message, OutputFormat, Request, Role, SearchOptions,
-    Tool, ToolCall,
+    ToolCall,
 };
 use crate::json::{Object, Text, Value};
 
@@ -46,7 +46,7 @@ pub fn read(body: Object) -> Result<Request, DecodeError> {
 
     constraint::read(body, &mut request)?;
     passed_fields::read_known(body, &mut request)?;
-    request.tools = tools(body)?;
+    read_tools(body, &mut request)?;
     // OpenAI's SDKs parse a strict tool's arguments as soon as the next call begins.
     let has_strict_tool = request.tools.iter().any(|tool| tool.strict);
     (request.conventions).set(Conventions::ONE_OPEN_CALL, has_strict_tool);
@@ -129,7 +129,10 @@ fn add_assistant_fields(message: &mut Message, fields: Object) -> Result<(), Dec
         message.calls.push(ToolCall {
             id: non_empty(call, "id")?.unwrap_or_default(),
             name: function.required("name")?.text()?,
-            arguments: history::arguments(function.get("arguments"))?,
+            arguments: match function.peek("input") {
+                Some(_) => custom_tool::arguments(function)?,
+                None => history::arguments(function.get("arguments"))?,
+            },
         });
     }
     Ok(())
@@ -141,27 +144,35 @@ fn non_empty(fields: Object, name: &str) -> Result<Option<Text>, DecodeError> {
     Ok(text.filter(|text| !text.is_empty()))
 }
 
-fn tools(body: Object) -> Result<Vec<Tool>, DecodeError> {
-    let (mut tools, mut names) = (Vec::new(), HashSet::new());
+/// A custom tool is held, since its input is taken out of arguments that have to be whole for that.
+fn read_tools(body: Object, request: &mut Request) -> Result<(), DecodeError> {
+    let mut names = HashSet::new();
     for element in body.elements("tools")? {
         let fields = element.object()?;
-        if let Some(kind) = fields.get("type")
-            && kind.string()? != "function"
-        {
-            return Err(kind.unsupported("must be `function` in chat"));
-        }
-        let tool = tools::function(fields)?;
+        let tool = match fields.optional("type", Value::string)?.as_deref() {
+            None | Some("function") => tools::function(fields)?,
+            Some("custom") => {
+                let tool = custom_tool::function(fields)?;
+                body.budget().make_room(&mut request.held_tools, 1)?;
+                request.held_tools.push(tool.name.clone());
+                tool
+            }
+            Some(_) => {
+                let problem = "must be `function` or `custom` in chat";
+                return Err(fields.required("type")?.unsupported(problem));
+            }
+        };
         body.budget().keep(tools::SET_ENTRY_BYTES)?;
-        body.budget().make_room(&mut tools, 1)?;
+        body.budget().make_room(&mut request.tools, 1)?;
         if !names.insert(tool.name.clone()) {
             return Err(tools::repeated_name(element));
         }
         if names.len() > tools::TOOLS_MAX {
             return Err(tools::too_many());
         }
-        tools.push(tool);
+        request.tools.push(tool);
     }
-    Ok(tools)
+    Ok(())
 }
 
 /// OpenAI's `web_search_options`, or OpenRouter's `web` plugin.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::wire::{self, ChatAnnotation, ChatCall, ChoiceLogprobs};
+use super::wire::{self, ChatAnnotation, ChatCall, ChoiceLogprobs, CustomTools};
 use crate::api::Encoder;
 use crate::api::error::ErrorObject;
 use crate::api::usage::ChatUsage;
@@ -25,6 +25,7 @@ pub struct StreamEncoder {
     citations: Vec<Citation>,
     /// How many calls each choice has started. It is empty until one has.
     calls: Vec<usize>,
+    custom_tools: CustomTools,
     /// Otherwise the usage is in the last finish chunk, since most client code reads `choices[0]`.
     has_usage_chunk: bool,
     /// The last choice's finish reason, while it waits for the usage.
@@ -117,13 +118,14 @@ impl Encoder for StreamEncoder {
 }
 
 impl StreamEncoder {
-    pub fn new(choices: u32, has_usage_chunk: bool) -> Self {
+    pub fn new(choices: u32, has_usage_chunk: bool, custom_tools: CustomTools) -> Self {
         Self {
             prefix: SmallVec::new(),
             choices,
             has_role: 0,
             citations: Vec::new(),
             calls: Vec::new(),
+            custom_tools,
             has_usage_chunk,
             last_finish: None,
         }
@@ -131,13 +133,14 @@ impl StreamEncoder {
 
     fn start_call(&mut self, choice: u32, call: &ToolCall, out: &mut Vec<u8>) {
         self.calls.resize(self.choices as usize, 0);
+        self.open_delta(choice, "null", out);
         let started = &mut self.calls[choice as usize];
         let call = ChatCall {
             index: Some(*started),
             call,
+            custom_tools: &self.custom_tools,
         };
         *started += 1;
-        self.open_delta(choice, "null", out);
         put!(out, r#""tool_calls":["#, call, "]", UNFINISHED);
     }
 

@@ -1,7 +1,8 @@
 //! The objects that streamed and collected chat replies have in common.
 
-use crate::canonical::{Citation, RequestId, ToolCall};
-use crate::json::{Put, Quoted, Raw, put};
+use crate::api::shared::custom_tool;
+use crate::canonical::{Citation, Request, RequestId, ToolCall};
+use crate::json::{MemoryBudget, OverBudget, Put, Quoted, Raw, Text, put};
 
 /// Opens a reply or chunk, up to the first element of `choices`.
 pub fn open(out: &mut Vec<u8>, object: &str, id: RequestId, model: &str) {
@@ -11,10 +12,25 @@ pub fn open(out: &mut Vec<u8>, object: &str, id: RequestId, model: &str) {
     put!(out, r#","model":"#, Quoted(model), r#","choices":["#);
 }
 
+/// The names of a request's custom tools.
+pub struct CustomTools(Box<[Text]>);
+
+impl CustomTools {
+    /// In chat, no other tool is held. A copy lets the request body be freed before the reply ends.
+    pub fn of(request: &Request, budget: &MemoryBudget) -> Result<Self, OverBudget> {
+        let names = request.held_tools.iter();
+        for name in names.clone() {
+            budget.keep(name.len() + size_of::<Text>() + Text::OVERHEAD_BYTES)?;
+        }
+        Ok(Self(names.map(|name| name.escaped().into()).collect()))
+    }
+}
+
 pub struct ChatCall<'a> {
     /// Only a streamed call has one.
     pub index: Option<usize>,
     pub call: &'a ToolCall,
+    pub custom_tools: &'a CustomTools,
 }
 
 impl Put for ChatCall<'_> {
@@ -23,9 +39,16 @@ impl Put for ChatCall<'_> {
         if let Some(index) = self.index {
             put!(out, r#""index":"#, index, ",");
         }
-        put!(out, r#""id":"#, self.call.id, r#","type":"function""#);
-        put!(out, r#","function":{"name":"#, self.call.name);
-        put!(out, r#","arguments":"#, self.call.arguments, "}}");
+        let call = self.call;
+        put!(out, r#""id":"#, call.id);
+        if self.custom_tools.0.contains(&call.name) {
+            let input = custom_tool::input(&call.arguments);
+            put!(out, r#","type":"custom","custom":{"name":"#, call.name);
+            put!(out, r#","input":"#, input, "}}");
+        } else {
+            put!(out, r#","type":"function","function":{"name":"#, call.name);
+            put!(out, r#","arguments":"#, call.arguments, "}}");
+        }
     }
 }
 

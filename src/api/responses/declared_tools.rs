@@ -2,17 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
 use crate::api::refusal::{DecodeError, Refuse};
-use crate::api::shared::{content, search, tools};
+use crate::api::shared::{content, custom_tool, search, tools};
 use crate::canonical::{Request, Tool};
-use crate::json::{Object, OneLine, RawJson, Text, Value, append_entries, put};
+use crate::json::{Object, OneLine, Text, Value, append_entries, put};
 
-/// The one argument of the function that stands for a custom tool.
-pub const CUSTOM_ARGUMENT: &str = "input";
-const CUSTOM_PARAMETERS: &[u8] = br#"{"type":"object","properties":{"input":{"type":"string","description":"The tool's whole input, as plain text."}},"required":["input"]}"#;
 /// The longest name that every hosted provider accepts.
 const ENGINE_NAME_BYTES_MAX: usize = 64;
 
@@ -168,14 +164,13 @@ impl DeclaredTools {
                 return Err(fields.required("type")?.unsupported(problem));
             }
         };
-        let mut tool = tools::function(fields)?;
-        let grammar = if is_custom { grammar(fields)? } else { None };
-        if preface.is_some() || grammar.is_some() {
-            let paragraphs = preface.iter().chain(&tool.description).chain(&grammar);
+        let mut tool = match is_custom {
+            true => custom_tool::function(fields)?,
+            false => tools::function(fields)?,
+        };
+        if preface.is_some() {
+            let paragraphs = preface.iter().chain(&tool.description);
             tool.description = content::joined(paragraphs, r"\n\n", fields.budget())?;
-        }
-        if is_custom {
-            tool.parameters = Some(RawJson(Bytes::from_static(CUSTOM_PARAMETERS)));
         }
         let name = tool.name.clone();
         fields.budget().keep(BOOKKEEPING_BYTES)?;
@@ -282,25 +277,6 @@ fn is_search(kind: &str) -> bool {
 fn is_hosted(kind: &str, tool: Object) -> bool {
     let is_known = matches!(kind, "function" | "custom" | "namespace") || is_search(kind);
     !is_known && (kind == "tool_search" || tool.peek("parameters").is_none())
-}
-
-/// Engines cannot constrain one argument to a grammar, so the model is shown it instead.
-fn grammar(custom: Object) -> Result<Option<Text>, DecodeError> {
-    let Some(format) = custom.optional("format", Value::object)? else {
-        return Ok(None);
-    };
-    format.skip(&["type"]);
-    let syntax = format
-        .optional("syntax", Value::string)?
-        .unwrap_or_default();
-    format.optional("definition", |definition| {
-        let definition = definition.string()?;
-        custom
-            .budget()
-            .before_rewriting(format.value().bytes().len())?;
-        let rule = format!("`{CUSTOM_ARGUMENT}` must follow this {syntax} grammar:\n{definition}");
-        Ok(Text::encode(&rule))
-    })
 }
 
 /// `namespace__name`; if that is too long or taken, its end and a hash.

@@ -1,7 +1,8 @@
 //! Reads `instructions` and `input` into messages.
 
-use super::declared_tools::{CUSTOM_ARGUMENT, DeclaredTools};
+use super::declared_tools::DeclaredTools;
 use crate::api::refusal::{DecodeError, Refuse};
+use crate::api::shared::custom_tool;
 use crate::api::shared::history::{self, History};
 use crate::api::shared::{content, options, thinking};
 use crate::canonical::{ErrorCode, Message, Request, Role, ToolCall};
@@ -77,9 +78,7 @@ fn item(
             call(item, declared.engine_name(item)?, arguments)?
         }
         "custom_tool_call" => {
-            let input = item.optional("input", Value::escaped)?.unwrap_or_default();
-            item.budget().before_rewriting(input.len())?;
-            let arguments = history::one_argument(CUSTOM_ARGUMENT, &input.decode());
+            let arguments = custom_tool::arguments(item)?;
             call(item, declared.engine_name(item)?, arguments)?
         }
         "local_shell_call" => built_in_call(item, "local_shell", "action")?,

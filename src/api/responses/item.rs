@@ -1,8 +1,7 @@
 //! The items of a response's `output`.
 
-use sonic_rs::JsonValueTrait;
-
-use super::declared_tools::{CUSTOM_ARGUMENT, ClientTools};
+use super::declared_tools::ClientTools;
+use crate::api::shared::custom_tool;
 use crate::canonical::{Citation, ToolCall};
 use crate::json::{Escaped, List, Put, Quoted, Raw, Text, put};
 
@@ -67,7 +66,7 @@ impl CallItem {
     pub fn new(call: &ToolCall, client_tools: &ClientTools) -> Self {
         let client_tool = client_tools.get(&call.name);
         let is_custom = client_tool.is_some_and(|client_tool| client_tool.is_custom);
-        let input = is_custom.then(|| custom_input(&call.arguments)).flatten();
+        let input = is_custom.then(|| custom_tool::input(&call.arguments));
         Self {
             id: call.id.clone(),
             namespace: client_tool.and_then(|client_tool| client_tool.namespace.clone()),
@@ -83,12 +82,6 @@ impl CallItem {
     pub fn payload_field(&self) -> &'static str {
         if self.is_custom { "input" } else { "arguments" }
     }
-}
-
-fn custom_input(arguments: &Text) -> Option<Text> {
-    let arguments = arguments.decode();
-    let input = sonic_rs::get(&*arguments, [CUSTOM_ARGUMENT]).ok()?;
-    input.as_str().map(Text::encode)
 }
 
 impl ItemBody {

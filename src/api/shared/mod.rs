@@ -2,6 +2,7 @@
 
 pub mod constraint;
 pub mod content;
+pub mod custom_tool;
 pub mod history;
 pub mod options;
 pub mod passed_fields;

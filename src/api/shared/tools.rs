@@ -11,9 +11,10 @@ const NAME_BYTES_MAX: usize = 256;
 /// What one name takes in a hash set, while the set grows.
 pub const SET_ENTRY_BYTES: usize = 4 * size_of::<Text>();
 
-/// Chat nests a function's fields under `function`, and Responses puts them beside `type`.
+/// Chat nests a tool's fields under `function` or `custom`, and Responses puts them beside `type`.
 pub fn function_fields(tool: Object) -> Result<Object, DecodeError> {
-    Ok(tool.optional("function", Value::object)?.unwrap_or(tool))
+    let nested = tool.get("function").or_else(|| tool.get("custom"));
+    Ok(nested.map(Value::object).transpose()?.unwrap_or(tool))
 }
 
 pub fn function(tool: Object) -> Result<Tool, DecodeError> {

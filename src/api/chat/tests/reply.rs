@@ -207,3 +207,30 @@ fn a_stream_is_silent_until_it_has_something_to_say() {
         ": keep-alive\n\n"
     );
 }
+
+#[test]
+fn a_call_of_a_custom_tool_has_its_input_as_text() {
+    let tools = json!({"tools": [
+        {"type": "custom", "custom": {"name": "patch"}},
+        {"type": "function", "function": {"name": "f"}},
+    ]});
+    let arguments = r#"{"input":"x\ny"}"#;
+    let calls = &[call("a", "patch", arguments), call("b", "f", arguments)];
+    let events = [
+        Event::Calls { choice: 0, calls },
+        finish(FinishReason::ToolCalls),
+        DONE,
+    ];
+    let expected = [
+        json!({"id": "a", "type": "custom", "custom": {"name": "patch", "input": "x\ny"}}),
+        json!({"id": "b", "type": "function", "function": {"name": "f", "arguments": arguments}}),
+    ];
+
+    let message = &collected(tools.clone(), &events)["choices"][0]["message"];
+    assert_eq!(message["tool_calls"], json!(expected));
+    let chunks = streamed(tools, &events);
+    for (index, call) in expected.into_iter().enumerate() {
+        let sent = &chunks[index + 1]["choices"][0]["delta"]["tool_calls"][0];
+        assert_eq!(*sent, merged(call, json!({"index": index})));
+    }
+}

@@ -112,12 +112,42 @@ fn a_wrong_type_or_range_names_its_field() {
 }
 
 #[test]
+fn a_custom_tool_is_a_function_of_one_string() {
+    let format = json!({"type": "grammar", "grammar": {"syntax": "regex", "definition": "x+"}});
+    let custom = json!({"name": "patch", "description": "Edits.", "format": format});
+    let call = json!({"id": "a", "type": "custom", "custom": {"name": "patch", "input": "x\ny"}});
+    let request = request(json!({
+        "tools": [{"type": "custom", "custom": custom}, function("f")],
+        "tool_choice": {"type": "custom", "custom": {"name": "patch"}},
+        "messages": [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "a", "content": "done"},
+        ],
+    }));
+
+    let tool = &request.tools[0];
+    let schema: Value = serde_json::from_slice(&tool.parameters.as_ref().unwrap().0).unwrap();
+    assert_eq!(schema["required"], json!(["input"]));
+    assert_eq!(
+        tool.description.as_ref().unwrap().decode(),
+        "Edits.\n\n`input` must follow this regex grammar:\nx+"
+    );
+    assert_eq!(request.tool_choice, ToolChoice::Named("patch".into()));
+    assert_eq!(request.held_tools, std::slice::from_ref(&tool.name));
+    assert_eq!(
+        transcript(&request),
+        [r#"assistant a=patch({"input":"x\ny"})"#, "tool done for a"]
+    );
+    assert!(inert(&request).is_empty());
+}
+
+#[test]
 fn what_would_change_the_answer_if_ignored_is_refused() {
     let audio = json!([{"role": "user", "content": [{"type": "input_audio"}]}]);
     let cases = json!({
         "functions": {"functions": [{"name": "f"}]},
         "modalities": {"modalities": ["text", "audio"]},
-        "tools[0].type": {"tools": [{"type": "custom"}]},
+        "tools[0].type": {"tools": [{"type": "file_search"}]},
         "messages[0].content[0]": {"messages": audio},
     });
     for (field, more) in cases.as_object().unwrap() {
