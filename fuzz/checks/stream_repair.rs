@@ -12,7 +12,7 @@ use keln::engine::{
     Completion, Delta, Engine, PromptUsage, Reader, Resume, Target, UpstreamRequest,
 };
 use keln::json::{Escaped, RawJson, Text, is_object};
-use keln::repair::{CallMarkup, END_MARKERS, Markers, Stop, THINK_MARKERS, validate};
+use keln::repair::{CallMarkup, END_MARKERS, Markers, Stop, THINK_MARKERS, TracePlace, validate};
 use serde_json::{Value, json};
 
 const STOPS: [&str; 3] = ["END", "\n\n", "é\\"];
@@ -191,6 +191,7 @@ impl Case {
         match form >> 2 {
             1 => target.markers = own.into(),
             2 => Arc::make_mut(&mut target.markers).calls = Some(CallMarkup::Harmony),
+            3 => request.stream = true,
             _ => {}
         }
         Self {
@@ -222,6 +223,9 @@ impl Case {
         // One reading must not teach the next.
         let mut target = self.target.clone();
         target.trace_evidence = Default::default();
+        if self.request.stream {
+            target.trace_evidence.note(TracePlace::Content);
+        }
         let (mut reader, mut read) = (Reader::new(&target, &upstream, 1), Read::default());
         reader.head(self.status, &Default::default());
         for piece in pieces {

@@ -1,11 +1,11 @@
 //! Takes calls, a last end marker and the fence around JSON out of a trace or an answer.
 //!
-//! Markup counts only where it ends the text, since text that quotes it goes on. So it is held until
-//! the text ends or goes on, and all other text passes at once.
+//! Markup counts only where it ends the text or stands apart from it, since text that quotes it goes
+//! on. So it is held until that is known, and all other text passes at once.
 
 use super::held::HeldText;
 use super::markers::CallMarkup;
-use super::markup::{self, CallRun, Cursor, Forms, Halt, RunEnd, TextCall, tag_len};
+use super::markup::{self, CallRun, Cursor, Forms, Halt, RunEnd, SCALAR_STARTS, TextCall, tag_len};
 use super::position::TextPosition;
 use super::rules::RepairRules;
 use crate::json::{Escaped, Text, is_valid};
@@ -285,7 +285,11 @@ impl MarkupFilter {
         if markers_len > 0 {
             let is_harmony = rules.markers.calls == Some(CallMarkup::Harmony);
             let header = (is_harmony && !self.position.is_quoting()).then_some(FINAL_HEADER);
+            let is_named = self.position.may_name_marker() && !self.is_fenced;
             match (tag_len(rest, header), end) {
+                (_, Some(_)) if rest.is_empty() && is_named => {
+                    return Verdict::Ordinary(text.len());
+                }
                 (_, Some(_)) if rest.is_empty() => return Verdict::Dropped(text.len()),
                 (header, None) if rest.is_empty() || header.is_err() => return Verdict::Open,
                 (Ok(len @ 1..), _) => return Verdict::Dropped(markers_len + len),
@@ -316,9 +320,12 @@ impl MarkupFilter {
             (RunEnd::Prose, _) | (RunEnd::BeforeName, Some(TextEnd::Stop))
                 if !run.calls.is_empty() =>
             {
-                // Calls that open an answer and have their lines to themselves are not a quotation.
+                // Calls that nothing introduces and that have their lines to themselves are no quotation.
                 let space = &text[text[..run.len].trim_end().len()..run.len];
-                match self.is_at_start && !self.is_trace && has_marker && space.contains('\n') {
+                let starts_apart = self.is_at_start || self.position.starts_line_after_sentence();
+                match starts_apart && !self.is_trace && has_marker && space.contains('\n') {
+                    // What follows waits too, since a resume from it would lose the calls.
+                    true if end.is_none() => Verdict::Open,
                     true => Verdict::Calls(run.calls, run.len),
                     false => Verdict::Ordinary(run.len),
                 }
@@ -333,7 +340,7 @@ impl MarkupFilter {
 
     /// The length of the end markers that `text` starts with, and of the whitespace after them.
     fn end_markers_len(&self, text: &str, rules: &RepairRules) -> Result<usize, Halt> {
-        if self.position.may_name_marker() && !self.is_fenced {
+        if self.position.is_in_sentence() && !self.is_fenced {
             return Ok(0);
         }
         let fences = FENCE_CLOSERS.into_iter().filter(|_| self.is_fenced);
@@ -393,7 +400,7 @@ impl Pending {
     }
 }
 
-/// `None` unless the text starts with a fence around an object or an array.
+/// `None` unless the text starts with a fence around what may be JSON.
 fn judge_fence_opener(text: &str, end: Option<TextEnd>) -> Option<Verdict> {
     let mut cursor = Cursor::new(text);
     let first = match cursor.accept_any(FENCE_OPENERS) {
@@ -401,8 +408,13 @@ fn judge_fence_opener(text: &str, end: Option<TextEnd>) -> Option<Verdict> {
         Ok(true) => cursor.peek(),
         Err(halt) => Err(halt),
     };
+    let opener = &text[..text.len() - cursor.rest.len()];
     match first {
-        Ok('{' | '[') => Some(Verdict::FenceOpener(text.len() - cursor.rest.len())),
+        Ok('{' | '[') => Some(Verdict::FenceOpener(opener.len())),
+        // On the fence's own line, a word is the name of a language.
+        Ok(first) if SCALAR_STARTS.contains(first) && opener.contains('\n') => {
+            Some(Verdict::FenceOpener(opener.len()))
+        }
         Err(_) if end.is_none() => Some(Verdict::Open),
         _ => None,
     }
@@ -413,7 +425,7 @@ fn judge_json_trace(text: &str, end: Option<TextEnd>) -> Option<Verdict> {
     let (mut cursor, mut json) = (Cursor::new(text), None);
     let mut read = || {
         cursor.accept_any(FENCE_OPENERS)?;
-        json = Some(cursor.json()?);
+        json = Some(cursor.json_value()?);
         cursor.accept("```")?;
         cursor.peek()
     };

@@ -28,5 +28,5 @@ pub(crate) use seam::EchoFilter;
 pub use stop::Stop;
 pub(crate) use text::TextRepair;
 pub(crate) use think::{Piece, PromptEnd, ThinkTags};
-pub use trace_evidence::TraceEvidence;
+pub use trace_evidence::{TraceEvidence, TracePlace};
 pub use validate::{Invalid, check_schemas, schema_memory_bytes, validate, validation_is_slow};

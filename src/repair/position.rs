@@ -3,6 +3,8 @@
 const FENCE_LEN_MIN: u8 = 3;
 /// Markdown takes a line with this much indentation for code.
 const CODE_INDENT: u8 = 4;
+const QUOTE_OPENERS: &[u8] = b"\"'(";
+const AFTER_WORD: [char; 7] = [' ', '.', ',', ';', '"', '\'', ')'];
 
 #[derive(Clone, Copy)]
 pub struct TextPosition {
@@ -10,8 +12,12 @@ pub struct TextPosition {
     last: u8,
     /// How many spaces follow it.
     spaces: u8,
+    /// The last byte of the last line that has ended and is not blank.
+    line_end: u8,
     /// How many backticks or tildes the text ends in.
     run: u8,
+    /// They begin as a word does, in the middle of a line.
+    run_starts_word: bool,
     /// The length of the fence that opened the present block of code, or 0.
     fence: u8,
 }
@@ -20,7 +26,9 @@ impl TextPosition {
     pub const START: Self = Self {
         last: b'\n',
         spaces: 0,
+        line_end: b'\n',
         run: 0,
+        run_starts_word: false,
         fence: 0,
     };
 
@@ -42,11 +50,22 @@ impl TextPosition {
 
     pub fn pass(&mut self, character: char) {
         if matches!(character, '`' | '~') {
+            if self.run == 0 {
+                self.run_starts_word = self.opens_quote() || self.spaces > 0 && !self.starts_line();
+            }
             self.run = self.run.saturating_add(1);
-        } else {
-            (self.fence, self.run) = (self.open_fence(), 0);
+        } else if self.run > 0 {
+            // A fence that stands as a word in a sentence is only being named.
+            if !self.run_starts_word || !AFTER_WORD.contains(&character) {
+                self.fence = self.open_fence();
+            }
+            self.run = 0;
         }
         match character {
+            '\r' => {}
+            '\n' if !self.starts_line() => {
+                (self.line_end, self.last, self.spaces) = (self.last, b'\n', 0);
+            }
             ' ' => self.spaces = self.spaces.saturating_add(1),
             '\t' => self.spaces = self.spaces.saturating_add(CODE_INDENT),
             _ if character.is_ascii() => (self.last, self.spaces) = (character as u8, 0),
@@ -58,22 +77,30 @@ impl TextPosition {
         self.last == b'\n'
     }
 
-    /// A marker that a model means follows its text directly, or follows a whole sentence.
-    fn is_in_sentence(self) -> bool {
-        self.spaces > 0 && (self.last.is_ascii_alphanumeric() || b",>-*=".contains(&self.last))
+    /// Whether a line starts here after a whole sentence. A colon or a heading may introduce an example.
+    pub fn starts_line_after_sentence(self) -> bool {
+        self.starts_line() && b".!?".contains(&self.line_end)
     }
 
-    /// An end marker is also named after a colon, or after a word in another script.
+    /// A marker that a model means follows its text directly, or follows a whole clause.
+    pub fn is_in_sentence(self) -> bool {
+        self.spaces > 0 && (self.last.is_ascii_alphanumeric() || b">-*=".contains(&self.last))
+    }
+
+    /// An end marker is also named after a colon, in a list, or after a word in another script.
     pub fn may_name_marker(self) -> bool {
-        self.is_in_sentence() || (self.spaces > 0 && (self.last == b':' || !self.last.is_ascii()))
+        self.spaces > 0 && (b":,".contains(&self.last) || !self.last.is_ascii())
     }
 
     pub fn is_quoting(self) -> bool {
-        let opens_quote = self.spaces == 0 && b"\"'(".contains(&self.last);
         let is_code = self.open_fence() > 0
             || (1..FENCE_LEN_MIN).contains(&self.run)
             || (self.starts_line() && self.spaces >= CODE_INDENT);
-        self.is_in_sentence() || opens_quote || is_code
+        self.is_in_sentence() || self.opens_quote() || is_code
+    }
+
+    fn opens_quote(self) -> bool {
+        self.spaces == 0 && QUOTE_OPENERS.contains(&self.last)
     }
 
     fn open_fence(self) -> u8 {

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::markup::tag_len;
+use super::markup::{SCALAR_STARTS, tag_len};
 use super::rules::RepairRules;
 use super::trace_evidence::{TraceEvidence, TracePlace};
 use crate::json::{Escaped, Text};
@@ -53,8 +53,9 @@ pub struct ThinkTags {
     held: String,
     held_logprobs: Vec<u8>,
     /// The escaped text of a block that the template is only said to open. If it never closes, it was
-    /// the answer, so it waits until the route has shown that it closes such blocks.
+    /// the answer, so it waits, unless it is streamed and the route has shown that it closes such blocks.
     assumed: Option<Vec<u8>>,
+    is_streamed: bool,
     /// It is present while this reply can still add to it.
     evidence: Option<TraceEvidence>,
 }
@@ -70,7 +71,7 @@ enum State {
 }
 
 impl ThinkTags {
-    pub fn new(start: PromptEnd, evidence: &TraceEvidence) -> Self {
+    pub fn new(start: PromptEnd, evidence: &TraceEvidence, is_streamed: bool) -> Self {
         use PromptEnd::{InTrace, Open, OpenUnlessJson};
         let is_open = matches!(start, Open | OpenUnlessJson | InTrace);
         let is_assumed = start == InTrace && evidence.place() != Some(TracePlace::Content);
@@ -84,6 +85,7 @@ impl ThinkTags {
             held: String::new(),
             held_logprobs: Vec::new(),
             assumed: is_assumed.then(Vec::new),
+            is_streamed,
             evidence: is_open.then(|| evidence.clone()),
         }
     }
@@ -229,12 +231,15 @@ impl ThinkTags {
             return Some(kind.map_or(State::AfterTrace, |it| State::Trace(Some(it as u8))));
         }
         let place = self.evidence.as_ref().and_then(TraceEvidence::place);
-        let is_json = start == PromptEnd::OpenUnlessJson && text.starts_with(['{', '[']);
+        let first_of_json = (text.chars().next()).filter(|_| start == PromptEnd::OpenUnlessJson);
+        let is_json = matches!(first_of_json, Some('{' | '['));
         if start == PromptEnd::Closed || is_json || place == Some(TracePlace::OwnField) {
             return Some(State::Answer);
         }
         self.held_logprobs.clear();
-        self.assumed = place.is_none().then(Vec::new);
+        // A trace may start as a string or a number does, so only a closer tells them apart.
+        let may_be_json = first_of_json.is_some_and(|it| SCALAR_STARTS.contains(it));
+        self.assumed = (place.is_none() || !self.is_streamed || may_be_json).then(Vec::new);
         Some(State::Trace(None))
     }
 

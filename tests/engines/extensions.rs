@@ -22,6 +22,7 @@ fn a_constraint_holds_in_every_spelling(session: &Session) {
         ("grammar", "guided_choice", json!([ANSWER, ANSWER])),
         ("regex", "guided_regex", json!("\"Os[l]o\"")),
         ("json_schema", "structured_outputs", json!({"json": schema})),
+        ("json_schema", "guided_json", schema.clone()),
     ] {
         let request = with(greedy(QUESTION, 16), json!({field: value}));
         let reply = session.keln.chat(&request);

@@ -52,12 +52,12 @@ impl ChoiceReader {
             None if !plan.pre_opened => PromptEnd::Closed,
             // Unless the engine takes the trace out itself, a grammar holds from the first token.
             None if request.constraint().is_some() && !request.must_call() => PromptEnd::Closed,
-            None if request.format == OutputFormat::Text => PromptEnd::Open,
+            None if request.format == OutputFormat::Text && !request.must_call() => PromptEnd::Open,
             None => PromptEnd::OpenUnlessJson,
         };
         let sent = plan.prefill.as_ref().map_or("", |prefill| prefill.tail());
         let answer = plan.prefill.as_ref().map_or("", |prefill| &prefill.content);
-        let tags = ThinkTags::new(start, &target.trace_evidence);
+        let tags = ThinkTags::new(start, &target.trace_evidence, request.stream);
         Self {
             counter: TokenCounter::default(),
             seam: EchoFilter::new(sent, &plan.trimmed, dialect.echoes_prefill).map(Box::new),

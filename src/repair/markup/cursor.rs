@@ -2,6 +2,8 @@
 
 /// A name, or the inside of a tag, that is longer than this is prose.
 const TAG_BYTES_MAX: usize = 256;
+/// JSON that is no object or array starts with one of these.
+pub const SCALAR_STARTS: &str = "\"-0123456789tfn";
 
 /// Why reading ended early. More text never undoes a mismatch, so the result does not depend on how
 /// the text was split.
@@ -102,6 +104,28 @@ impl<'a> Cursor<'a> {
             }
         }
         Err(Halt::Incomplete)
+    }
+
+    /// What may be a JSON value of any type. A number or a word ends where the text does so far.
+    pub fn json_value(&mut self) -> Result<&'a str, Halt> {
+        let first = self.peek()?;
+        if !SCALAR_STARTS.contains(first) {
+            return self.json();
+        }
+        let mut ahead = *self;
+        if ahead.next_char()? == '"' {
+            loop {
+                match ahead.next_char()? {
+                    '"' => break,
+                    '\\' => _ = ahead.next_char()?,
+                    _ => {}
+                }
+            }
+        } else {
+            let is_inside = |it: char| it.is_ascii_alphanumeric() || "+-.".contains(it);
+            ahead.rest = ahead.rest.trim_start_matches(is_inside);
+        }
+        Ok(self.take(self.rest.len() - ahead.rest.len()))
     }
 
     /// One or more characters of a kind.

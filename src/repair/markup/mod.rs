@@ -9,7 +9,7 @@ use super::markers::Markers;
 use super::names::ToolNames;
 use syntax::{BARE, HARMONY_UNMARKED, MARKED, Syntax};
 
-pub(super) use cursor::{Cursor, Halt, tag_len};
+pub(super) use cursor::{Cursor, Halt, SCALAR_STARTS, tag_len};
 pub(super) use literal::to_json;
 
 /// The arguments of a call that the text ends in. They are not valid, so no client runs the call.

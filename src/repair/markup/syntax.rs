@@ -154,7 +154,7 @@ pub const BARE: [Syntax; 2] = [
     Syntax {
         openers: &["{", "["],
         wrappers: &["[", "]", ",", ";"],
-        call: object_call,
+        call: bare_object_call,
     },
     Syntax {
         openers: &["["],
@@ -162,6 +162,9 @@ pub const BARE: [Syntax; 2] = [
         call: python_call,
     },
 ];
+
+/// The members that a call in JSON may have.
+const CALL_KEYS: [&str; 5] = ["name", "arguments", "parameters", "type", "id"];
 
 const QWEN: Elements = Elements {
     name: ["<function=", ">"],
@@ -214,14 +217,13 @@ const MINIMAX_M2: Elements = Elements {
 /// `{"name": "f", "arguments": {..}}`. An object that is not valid is returned whole, so that it fails
 /// validation.
 fn object_call(cursor: &mut Cursor<'_>, named: Named<'_>) -> Result<String, Halt> {
-    const KEYS: [&str; 5] = ["name", "arguments", "parameters", "type", "id"];
     let mut start = *cursor;
     start.expect("{")?;
     let first_key = short_string(&mut start)?;
     if first_key == "name" {
         start.expect(":")?;
         named(short_string(&mut start)?)?;
-    } else if !KEYS.contains(&first_key) {
+    } else if !CALL_KEYS.contains(&first_key) {
         return Err(Halt::Mismatch);
     }
     let text = cursor.json()?;
@@ -234,12 +236,28 @@ fn object_call(cursor: &mut Cursor<'_>, named: Named<'_>) -> Result<String, Halt
     };
     let document = LenientDocument::scan(json);
     // With any other member, this is something else, such as the declaration of a tool.
-    if (document.root().entries()).any(|(key, _)| !KEYS.contains(&key)) {
+    if (document.root().entries()).any(|(key, _)| !CALL_KEYS.contains(&key)) {
         return Err(Halt::Mismatch);
     }
-    let [name, arguments, parameters, ..] = document.root().pick(KEYS);
+    let [name, arguments, parameters, ..] = document.root().pick(CALL_KEYS);
     named(&name.lossy_string())?;
     Ok(arguments.or(parameters).raw().to_owned())
+}
+
+/// Ordinary data has a `name` too, so with no marker an object is a call only if it has arguments.
+fn bare_object_call(cursor: &mut Cursor<'_>, named: Named<'_>) -> Result<String, Halt> {
+    let mut members = *cursor;
+    members.expect("{")?;
+    for _ in CALL_KEYS {
+        match short_string(&mut members)? {
+            "arguments" | "parameters" => return object_call(cursor, named),
+            key if CALL_KEYS.contains(&key) => members.expect(":")?,
+            _ => break,
+        }
+        short_string(&mut members)?;
+        members.expect(",")?;
+    }
+    Err(Halt::Mismatch)
 }
 
 fn short_string<'a>(cursor: &mut Cursor<'a>) -> Result<&'a str, Halt> {

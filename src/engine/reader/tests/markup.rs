@@ -291,6 +291,11 @@ fn text_that_quotes_markup_stays_as_it_is() {
         ["An example:\n\n", "\n\nThat is all there is to it."],
         ["CALL = \"\"\"", "\"\"\""],
         ["Code:\n\n    ", "\n    pass"],
+        ["## Calls\n", "\nThat is one."],
+        ["It ends so, ", ", and no later."],
+        ["See: ```xml\nA call.\n", "\n```"],
+        ["```\nUse ``` to fence.\n", "\n```"],
+        ["Write ```", "```"],
     ];
     for markup in each_markup() {
         for [before, after] in frames {
@@ -373,6 +378,41 @@ fn text_may_follow_calls_that_open_the_answer() {
 }
 
 #[test]
+fn a_call_may_follow_a_comma_or_backticks_that_open_no_block() {
+    let case = with_tools();
+    for before in [
+        "Let me look, ",
+        "Use ``` to fence.\n",
+        "Fences are ~~~, or (```).\n",
+        "```python\nprint('```')\n```\n",
+        "Run ```ls``` first.\n",
+    ] {
+        for markup in each_markup() {
+            let text = format!("{before}{markup}");
+            assert_eq!(turn(&case, &text), Turn::calling(before, &[CALL]), "{text}");
+        }
+    }
+}
+
+#[test]
+fn calls_may_have_their_own_lines_between_sentences() {
+    let case = with_tools();
+    for markup in each_markup() {
+        let text = format!("I will look.\r\n\r\n{markup}\nAnd again!\n{markup}\n\nDone.");
+        let expected = Turn::calling("I will look.\r\n\r\nAnd again!\nDone.", &[CALL, CALL]);
+        assert_eq!(turn(&case, &text), expected, "{text}");
+    }
+}
+
+#[test]
+fn text_after_a_written_call_is_not_given_without_it() {
+    for before in ["", "I will look.\n"] {
+        let broken = content(&format!("{before}{HERMES}\nI will")) + &content(" wait");
+        assert_eq!(with_tools().read(broken).content, before);
+    }
+}
+
+#[test]
 fn a_value_may_contain_markup() {
     let value = "<a>\n</parameter> </tool_call> \"é🦀\" \\";
     let (case, json) = (with_tools(), json!({"path": value}));
@@ -422,6 +462,24 @@ fn a_call_with_no_marker_needs_a_family_or_a_request_that_expects_one() {
     for text in [declaration, "[1, 2]", &format!("{object}\nis a call.")] {
         assert_eq!(turn(&llama, text), Turn::saying(text));
     }
+    for text in [
+        r#"{"name": "Read File"}"#,
+        r#"[{"id": "7", "name": "read_file", "type": "menu"}]"#,
+        r#"{"name": "read_file", "description": "Rea"#,
+    ] {
+        assert_eq!(turn(&llama, text), Turn::saying(text));
+    }
+}
+
+#[test]
+fn a_forced_call_is_no_trace_though_the_prompt_opens_a_block() {
+    let mut case = with_tools();
+    case.target = Target::new("qwen3.5", Engine::Vllm.dialect());
+    (case.request.tool_choice, case.request.stream) = (ToolChoice::Required, true);
+    let call = r#"[{"name": "read_file", "parameters": {"path": "a.txt", "limit": 5}}]"#;
+    let expected = Turn::calling("", &[CALL]).after("Hm.");
+    assert_eq!(turn(&case, &format!("Hm.</think>{call}")), expected);
+    assert_eq!(turn(&case, call), Turn::calling("", &[CALL]));
 }
 
 #[test]
@@ -554,6 +612,27 @@ fn json_that_is_all_of_the_trace_is_the_answer() {
     }
     let turn = turn_in(&Case::plain(), trace, json, &stop);
     assert_eq!(turn, Turn::saying("").after(json));
+}
+
+#[test]
+fn json_that_is_no_object_or_array_is_repaired_too() {
+    let (mut case, stop) = (Case::plain(), finish("stop"));
+    case.request.format = OutputFormat::JsonSchema {
+        name: "any".into(),
+        description: None,
+        schema: RawJson("{}".into()),
+        strict: true,
+    };
+    for json in [r#""Oslo, \"the city\"""#, "-1.5e+3", "7", "true", "null"] {
+        let fenced = format!("```json\n{json}\n```");
+        assert_eq!(turn(&case, &fenced), Turn::saying(json));
+        for text in [json, &fenced] {
+            assert_eq!(turn_in(&case, trace, text, &stop), Turn::saying(json));
+        }
+    }
+    for draft in [r#""Oslo" fits"#, "7 or 8", "nothing"] {
+        assert_eq!(turn_in(&case, trace, draft, &stop).trace, draft);
+    }
 }
 
 #[test]

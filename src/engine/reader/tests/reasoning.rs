@@ -90,7 +90,8 @@ fn a_pre_opened_model_does_not_lose_its_answer() {
 #[test]
 fn a_pre_opened_block_is_held_only_until_the_route_has_shown_where_its_traces_go() {
     let so_far = |case: &Case| case.read_pieces([content("hm").as_bytes()]);
-    let (closing, splitting) = (pre_opened(), pre_opened());
+    let (mut closing, splitting) = (pre_opened(), pre_opened());
+    closing.request.stream = true;
     assert_eq!(so_far(&closing).texts(), ["", ""]);
     closing.answer([content("hm</think>ok")]);
     assert_eq!(so_far(&closing).texts(), ["hm", ""]);
@@ -102,6 +103,29 @@ fn a_pre_opened_block_is_held_only_until_the_route_has_shown_where_its_traces_go
     capped.request.max_tokens = Some(2);
     let past_cap = content("a").repeat(3);
     assert_eq!(capped.read_pieces([past_cap.as_bytes()]).reasoning, "aaa");
+}
+
+#[test]
+fn a_collected_block_that_never_closes_is_the_answer_whatever_the_route_has_shown() {
+    let case = pre_opened();
+    check(&case, "hm</think>ok", ["hm", "ok"]);
+    check(&case, "just an answer", ["", "just an answer"]);
+}
+
+#[test]
+fn json_of_any_type_is_the_answer_though_the_prompt_opens_a_block() {
+    let mut case = pre_opened();
+    (case.request.format, case.request.stream) = (OutputFormat::JsonObject, true);
+    check(
+        &case,
+        "\"Oslo\", I think</think>1",
+        ["\"Oslo\", I think", "1"],
+    );
+    for json in ["\"Oslo\"", "-1.5", "7", "true", "false", "null"] {
+        check(&case, json, ["", json]);
+    }
+    let so_far = case.read_pieces([content("Hm").as_bytes()]);
+    assert_eq!(so_far.texts(), ["Hm", ""]);
 }
 
 #[test]
