@@ -8,6 +8,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::choice::ChoiceOutput;
 use super::prompt;
 use super::tally::Tally;
 use super::transcript::Transcript;
@@ -270,7 +271,7 @@ impl RoundUsage {
     fn completion_tokens(&self, counts: ExactCounts) -> Figure {
         let inherited = self.transcript.inherited();
         let kept = inherited.tokens - inherited.abandoned_tokens;
-        let held_calls = self.transcript.choices.iter().map(|it| it.held_calls);
+        let held = self.transcript.choices.iter().map(ChoiceOutput::held);
         let figure = match (self.final_completion(), counts.output) {
             (Some(last), Some(earlier)) => Figure::exact(last.saturating_add(earlier)),
             (Some(last), None) => Figure {
@@ -278,8 +279,8 @@ impl RoundUsage {
                 is_estimated: inherited.is_estimated,
             },
             (None, Some(tokens)) if self.calls().next().is_some() => Figure::exact(tokens),
-            // A call that was cut off is known only by its size.
-            (None, Some(tokens)) => self.figure_of(held_calls.sum(), tokens, false),
+            // Output that was still held back when it was cut off has no text to count.
+            (None, Some(tokens)) => self.figure_of(held.sum(), tokens, false),
             (None, None) => self.figure_of(self.tally_through_stop(), kept, inherited.is_estimated),
         };
         let tokens = figure.tokens.min(self.output_tokens_max());

@@ -99,6 +99,21 @@ fn a_call_that_the_cap_cuts_is_length() {
 }
 
 #[test]
+fn a_written_call_that_runs_past_the_cap_is_charged_the_cap() {
+    let start = Script::stream().content(HERMES.trim_end_matches(r#"a.txt"}}</tool_call>"#));
+    let endless = (0..20).fold(start, |script, _| script.content("/a"));
+    let script = endless.end("stop").without_running_usage();
+    let fields = merged(with_reader(), &json!({"max_tokens": 5}));
+    for turn in [
+        Turn::of(std::slice::from_ref(&script), fields.clone()),
+        Turn::with_tokenizer(script, fields),
+    ] {
+        assert_eq!(turn.said(), ["", "", "length"]);
+        assert_eq!(turn.usage["completion_tokens"], 5);
+    }
+}
+
+#[test]
 fn a_bad_call_after_a_streamed_trace_is_invalid_output_with_no_content() {
     let bad = Script::stream().content("\n\n").call(0, "read_file", "{");
     let first = Script::stream().reasoning("Hm.").call(0, "read_file", "{");
