@@ -46,6 +46,8 @@ pub enum CountError {
     TooLong,
     /// The engine has no way to count this.
     Unsupported,
+    /// The endpoint that counts is missing, or a proxy hides it.
+    Absent,
     /// The engine was down, busy or slow.
     Failed,
 }
@@ -135,11 +137,18 @@ impl<'a> RemoteTokenizer<'a> {
     fn post<T: DeserializeOwned>(&self, path: &str, body: Splice) -> Result<T, CountError> {
         let (status, reply) = self.fetch(path, body).ok_or(CountError::Failed)?;
         if status.is_success() {
-            return serde_json::from_slice(&reply).or(Err(CountError::Unsupported));
+            return serde_json::from_slice(&reply).map_err(|error| match error.is_data() {
+                true => CountError::Unsupported,
+                false => CountError::Absent,
+            });
         }
+        // Ollama answers 404 for a model that it lacks too, and then names the model.
+        let names_model =
+            String::from_utf8_lossy(&reply).contains(&format!("'{}'", self.target.model));
         Err(match fault_of_reply(status.as_u16(), &reply) {
             Fault::ContextOverflow { .. } => CountError::TooLong,
-            Fault::Rejected(_) | Fault::Misconfigured { .. } => CountError::Unsupported,
+            Fault::Rejected(_) => CountError::Unsupported,
+            Fault::Misconfigured { .. } if !names_model => CountError::Absent,
             _ => CountError::Failed,
         })
     }

@@ -22,6 +22,9 @@ const DEPENDENCIES: [(Abilities, Abilities); 4] = [
     (Abilities::LOGPROBS, Abilities::LOGPROBS_WITH_TOOLS),
 ];
 
+/// The least that Ollama gives a model unless it is told otherwise.
+const OLLAMA_DEFAULT_CONTEXT_LENGTH: u32 = 4096;
+
 pub struct Profile<'a> {
     pub model: &'a ModelConfig,
     pub route: &'a RouteConfig,
@@ -77,8 +80,16 @@ impl Profile<'_> {
         if let Some(model) = &self.discovered.ollama {
             model.apply(&mut target.dialect);
         }
+        // Any server may be an Ollama that passes the model's prompts on to its cloud.
+        target.dialect.retains_data |= self.engine().is_none() || self.is_silent_ollama();
+        target.dialect.context_is_assumed |= self.is_silent_ollama() && server.is_none();
         target.dialect = self.with_overrides(target.dialect);
         target
+    }
+
+    /// Whether the route is an Ollama whose own API has not answered yet, or is hidden.
+    fn is_silent_ollama(&self) -> bool {
+        self.engine() == Some(Engine::Ollama) && self.discovered.ollama.is_none()
     }
 
     fn with_overrides(&self, dialect: Dialect) -> Dialect {
@@ -121,7 +132,9 @@ impl Profile<'_> {
             }
             None => {
                 let reported = self.listing().and_then(|listed| listed.context_length);
-                self.route.context_length.or(reported)
+                let is_hidden = self.is_silent_ollama() && self.discovered.server.is_some();
+                let assumed = is_hidden.then_some(OLLAMA_DEFAULT_CONTEXT_LENGTH);
+                self.route.context_length.or(reported).or(assumed)
             }
         };
         own.unwrap_or(u32::MAX).min(self.model.context_length)
@@ -232,6 +245,7 @@ mod tests {
         };
         let findings = Findings {
             calls_as_text: false,
+            refused_fields: Default::default(),
             outcomes: vec![(Probe::Tools, Outcome::Yes), (Probe::Logprobs, Outcome::No)],
             reasons: false,
             splits_trace: true,

@@ -4,6 +4,8 @@ use std::io;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use tracing::warn;
+
 use super::lock;
 use super::retrieval::FingerprintState;
 use super::schedule::PollSchedule;
@@ -13,6 +15,7 @@ use crate::config::RouteConfig;
 use crate::engine::detect::{self, Path, Server};
 use crate::engine::probe::Findings;
 use crate::engine::{self, CallSignatures, Dialect, Engine, OllamaModel};
+use crate::json::is_object;
 use crate::repair::TraceEvidence;
 use crate::routing::Load;
 
@@ -121,13 +124,21 @@ impl RemoteEngine {
         let body = serde_json::json!({"model": name}).to_string();
         let page =
             (self.upstream).post(Path::Root("/api/show"), body.as_bytes(), DETECTION_WAIT_MAX);
+        let page = page.map(|page| String::from_utf8_lossy(&page).into_owned());
         let mut model = match page {
-            Ok(page) => OllamaModel::read(&String::from_utf8_lossy(&page)),
+            Ok(page) if is_object(&page) => OllamaModel::read(&page),
             Err(PollError::Status(404)) if server.listing(name).is_none() => {
                 return Err(PollError::NoModel);
             }
-            Err(error) if error.is_absent_page() => return Ok(None),
-            Err(error) => return Err(error),
+            Err(error) if !error.is_absent_page() => return Err(error),
+            _ => {
+                warn!(
+                    url = %self.upstream.url,
+                    "Ollama's own API is hidden, so long prompts are refused and the route counts \
+                     as retaining data; let /api/show, /api/ps and /api/chat through"
+                );
+                return Ok(None);
+            }
         };
         let loaded = server.listing(name).and_then(|it| it.context_length);
         model.is_loaded = loaded.is_some();

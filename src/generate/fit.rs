@@ -10,6 +10,7 @@ use crate::canonical::{Demand, Error, ErrorCode, Request};
 use crate::catalog::{Route, ServedModel};
 use crate::engine::CountError;
 use crate::routing::Routable;
+use crate::tokens::estimate_images;
 
 /// A prompt is near a limit if an estimate that is larger by one part in so many would reach it.
 const NEAR_LIMIT_SHARE: u32 = 4;
@@ -66,8 +67,7 @@ pub fn plan(
         let capability = route.capability();
         let most_output = capability.context_length - capability.context_length / UNCOUNTED_SHARE;
         let output = request.max_tokens.unwrap_or(u32::MAX).min(most_output);
-        let can_count = route.target.dialect.tokenize.is_some();
-        capability.truncates && can_count && !surely_fits(route, request, output)
+        needs_proof(route) && !surely_fits(route, request, output)
     };
     let longest_in_doubt = able()
         .filter(is_in_doubt)
@@ -94,11 +94,23 @@ pub fn after_count(
     counter: &Route,
     count: Result<u32, CountError>,
 ) -> Result<bool, Error> {
+    let may_cut = |route: &Arc<Route>| {
+        needs_proof(route) && !text_fits(route, request, estimate_images(request))
+    };
+    let unchecked = || {
+        let message = "The prompt's length could not be checked. Try again shortly.";
+        Error::new(ErrorCode::NoCapacity, message)
+    };
     let error = match count {
         Err(CountError::TooLong) => too_long(request, None, counter.capability().context_length),
+        Err(CountError::Absent) if model.routes.current().iter().any(may_cut) => {
+            match counter.target.dialect.context_is_assumed {
+                true => unchecked(),
+                false => too_long_to_go_uncounted(request, counter.capability().context_length),
+            }
+        }
         Err(CountError::Failed) if model.may_truncate && !surely_fits(counter, request, 0) => {
-            let message = "The prompt's length could not be checked. Try again shortly.";
-            Error::new(ErrorCode::NoCapacity, message)
+            unchecked()
         }
         _ => return prompt.check_fit(model, request).map(|()| false),
     };
@@ -144,13 +156,32 @@ pub fn cap(
     prompt.fit_cap(cap, room, dialect.clamps_cap)
 }
 
+fn too_long_to_go_uncounted(request: &Request, context_length: u32) -> Error {
+    let mut error = too_long(request, None, context_length);
+    error.message = format!(
+        "This model's maximum context length is {context_length} tokens, and it takes only a prompt \
+         of fewer bytes than that. Shorten the {} or send fewer tools.",
+        request.names.messages
+    )
+    .into();
+    error
+}
+
+/// An estimate has to do for a route whose engine never counts.
+fn needs_proof(route: &Route) -> bool {
+    route.capability().truncates && route.target.dialect.tokenize.is_some()
+}
+
 fn surely_fits(route: &Route, request: &Request, output_tokens: u32) -> bool {
+    text_fits(route, request, output_tokens) && request.images().next().is_none()
+}
+
+fn text_fits(route: &Route, request: &Request, other_tokens: u32) -> bool {
     let context_length = match route.target.dialect.context_is_assumed {
         true => CONTEXT_LENGTH_MIN,
         false => route.capability().context_length,
     };
-    let most = tokens_max(route, request).saturating_add(output_tokens);
-    most < context_length && request.images().next().is_none()
+    tokens_max(route, request).saturating_add(other_tokens) < context_length
 }
 
 /// A token has at least one byte.

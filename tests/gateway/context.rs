@@ -182,8 +182,8 @@ fn a_refusal_names_the_field_of_the_api_in_use() {
 #[test]
 fn a_prompt_that_only_a_truncating_engine_might_hold_is_refused_on_the_estimate() {
     let engine = Engine::telling("Yes");
-    let truncating =
-        || Route::new("a", engine.url()).with("dialect = { truncates_silently = true }");
+    let settings = "engine = 'generic'\ndialect = { truncates_silently = true }";
+    let truncating = || Route::new("a", engine.url()).with(settings);
     let shorter = Route::new("b", engine.url()).with("context_length = 100");
     for routes in [vec![truncating()], vec![truncating(), shorter]] {
         let model = Model::new(MODEL, routes).with(&format!("context_length = {CONTEXT_LENGTH}"));

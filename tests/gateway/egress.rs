@@ -5,6 +5,10 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use keln::canonical::SearchOptions;
+use keln::net::ProxyRule;
+use keln::search::Backend;
+
 use crate::support::*;
 
 /// A proxy whose every tunnel leads to one engine.
@@ -131,4 +135,24 @@ fn a_proxy_that_refuses_is_named_as_the_cause() {
 
     assert!(advice.contains("`proxy`"), "{advice}");
     assert!(engine.page_requests().is_empty());
+}
+
+/// The gateway sends no search for a private host to a proxy, so this uses its back end directly.
+#[test]
+fn a_search_goes_to_the_proxy_with_its_password() {
+    let [searxng, proxy] = [(); 2].map(|()| Engine::telling("Hello"));
+    let url = format!("http://{}/search", searxng.address());
+    let hit = json!({"url": "https://kilns.example/", "title": "Kilns"});
+    proxy.set_page(&url, Script::json(200, json!({"results": [hit]})));
+    let proxy_url = format!("http://user:p%40ss@{}", proxy.address());
+    let backend = Backend::searxng(&url.parse().unwrap());
+    let chosen = ProxyRule::Always(proxy_url.parse().unwrap()).proxy_for(backend.url());
+    let backend = backend.with_proxy(&chosen.unwrap()).unwrap();
+
+    let results = backend.search("kilns", &SearchOptions::default()).unwrap();
+
+    assert_eq!(results[0].title, "Kilns");
+    let headers = &proxy.page_requests()[0].headers;
+    assert_eq!(headers["proxy-authorization"], "Basic dXNlcjpwQHNz");
+    assert!(searxng.page_requests().is_empty());
 }

@@ -1,5 +1,6 @@
 //! Tiny requests that show what a route really does, since engines ignore much at HTTP 200.
 
+mod fields;
 mod prober;
 mod template;
 #[cfg(test)]
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, Engine, Reasoning, Target, UpstreamRequest};
 use crate::canonical::{Abilities, Fault};
+pub use fields::RefusedFields;
 use prober::Prober;
 pub use template::TemplateFindings;
 
@@ -50,6 +52,8 @@ pub struct Findings {
     /// See [`super::Dialect::calls_as_text`].
     #[serde(default)]
     pub calls_as_text: bool,
+    #[serde(default)]
+    pub refused_fields: RefusedFields,
     /// `None` if the route had a bad moment.
     #[serde(default)]
     pub template: Option<TemplateFindings>,
@@ -60,6 +64,23 @@ pub struct Findings {
 
 /// Runs every probe through `complete`. Fails if the route cannot answer a plain question.
 pub fn run(
+    target: &Target,
+    mut complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>,
+) -> Result<Findings, Fault> {
+    let (mut target, mut refused) = (target.clone(), RefusedFields::default());
+    loop {
+        match run_without(refused, &target, &mut complete) {
+            Err(Fault::Rejected(cause)) if refused.learn(cause, &target, &mut complete) => {
+                refused.apply(&mut target.dialect);
+            }
+            findings => return findings,
+        }
+    }
+}
+
+/// `target` already leaves out the refused fields.
+fn run_without(
+    refused_fields: RefusedFields,
     target: &Target,
     mut complete: impl FnMut(&Target, &UpstreamRequest<'_>) -> Result<Answer, Fault>,
 ) -> Result<Findings, Fault> {
@@ -82,6 +103,7 @@ pub fn run(
         reasons,
         splits_trace: prober.splits_trace,
         calls_as_text: prober.calls_as_text,
+        refused_fields,
         template: None,
         is_disturbed: prober.is_disturbed,
     };
@@ -106,6 +128,7 @@ impl Findings {
                 dialect.late_system &= works;
             }
         }
+        self.refused_fields.apply(dialect);
         dialect.splits_trace = self.splits_trace;
         dialect.calls_as_text = self.calls_as_text;
         dialect.send_stop = !self.reasons;

@@ -271,3 +271,17 @@ fn a_moment_of_refusals_or_empty_answers_takes_no_ability_away() {
         assert_eq!(findings.outcomes, former.outcomes);
     }
 }
+
+#[test]
+fn a_cap_that_is_only_too_low_keeps_its_field() {
+    let target = Target::new("m", Engine::Generic.dialect());
+    let too_low = Fault::Rejected(Refusal::Cap);
+    let findings = run(&target, |sent, upstream| {
+        assert_eq!(sent.dialect.cap_field, target.dialect.cap_field);
+        match upstream.max_tokens {
+            Some(..16) => Err(too_low),
+            _ => obedient(sent, upstream),
+        }
+    });
+    assert_eq!(findings, Err(too_low));
+}

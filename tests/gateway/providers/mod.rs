@@ -1,5 +1,7 @@
 //! The presets of hosted providers, against scripted engines, and what a route adds to a request.
 
+mod ollama;
+
 use crate::support::*;
 
 fn before(engine: &Engine, model_id: &str, settings: &str) -> Gateway {
@@ -160,6 +162,45 @@ fn extra_body_joins_the_presets_fields_and_yields_to_the_clients() {
             .iter()
             .all(|it| !request.contains(it))
     );
+}
+
+#[test]
+fn a_request_that_openrouter_has_no_provider_for_is_refused_and_the_route_stays() {
+    let engine = Engine::new(|request| match request.json.get("seed") {
+        Some(_) => Script::error(
+            404,
+            "No endpoints found that can handle the requested parameters.",
+        ),
+        None => Script::answer("Hello"),
+    });
+    let gateway = before(&engine, "m", "engine = 'openrouter'");
+
+    let refused = gateway.chat(&ask_with(json!({"seed": 7})));
+
+    refused.assert_error(400, "invalid_request");
+    assert!(!refused.text().contains("endpoints"));
+    assert_eq!(gateway.chat(&ask("Hi")).content(), "Hello");
+}
+
+#[test]
+fn probes_do_without_the_fields_that_a_provider_refuses() {
+    let engine = Engine::new(|request| {
+        let mut fields = ["max_tokens", "temperature"].into_iter();
+        match fields.find(|name| request.json.get(name).is_some()) {
+            Some(name) => Script::error(400, &format!("Unsupported parameter: '{name}'.")),
+            None => Script::answer("Hello"),
+        }
+    });
+    let route = Route::new("a", engine.url()).with("engine = 'generic'\nprobe = true");
+    let home = Home::new(Config::routes([route]));
+    home.keln(&["check", "--live"]).ok();
+    let mut gateway = home.start();
+
+    let ready = gateway.process.wait_for_log("route ready");
+
+    assert!(ready.contains("top_p") && !ready.contains("temperature"));
+    let capped = gateway.chat(&ask_with(json!({"max_tokens": 9, "temperature": 1})));
+    assert_eq!(capped.content(), "Hello");
 }
 
 #[test]
