@@ -131,6 +131,10 @@ impl LoadedConfig {
         });
     }
 
+    pub fn route_count(&self) -> usize {
+        self.routes().count()
+    }
+
     pub(super) fn routes(&self) -> impl Iterator<Item = &Arc<RouteHandle>> {
         self.models.iter().flat_map(|model| &model.routes)
     }

@@ -39,7 +39,7 @@ pub fn templates(fleet: &Fleet) -> Vec<TemplateReport> {
         reports.extend(model.templates.iter().map(|template| TemplateReport {
             model: model.config.id.clone(),
             route: template.config.name.clone(),
-            is_up: template.list.problem().is_none(),
+            is_up: template.list.is_up(Instant::now()),
         }));
     }
     reports

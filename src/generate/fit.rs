@@ -48,8 +48,15 @@ pub fn plan(
         };
     }
     let (routes, demand) = (model.routes.current(), request.demand(estimate));
-    let able = || (routes.iter()).filter(|it| it.capability().lacks(&demand).is_empty());
+    let joined = || routes.iter().filter(|it| !it.is_joining());
     let has_images = request.images().next().is_some();
+    if joined().next().is_none() {
+        // The route that the request will wait for may truncate, and cannot count it now.
+        return FitPlan::Send {
+            may_overflow: has_images || own_tokens_max(request) >= CONTEXT_LENGTH_MIN,
+        };
+    }
+    let able = || joined().filter(|it| it.capability().lacks(&demand).is_empty());
     // Engines differ in whether a tokenize endpoint counts images.
     let counts_cheaply = |route: &&Arc<Route>| {
         let api = route.target.dialect.tokenize;
@@ -184,10 +191,13 @@ fn text_fits(route: &Route, request: &Request, other_tokens: u32) -> bool {
     tokens_max(route, request).saturating_add(other_tokens) < context_length
 }
 
-/// A token has at least one byte.
 fn tokens_max(route: &Route, request: &Request) -> u32 {
+    own_tokens_max(request).saturating_add(route.target.dialect.added_prompt_bytes)
+}
+
+/// A token has at least one byte.
+fn own_tokens_max(request: &Request) -> u32 {
     let frames = request.messages.len() + request.tools.len();
     let most = request.prompt_bytes() + TEMPLATE_TOKENS + FRAME_TOKENS * frames;
-    let most = u32::try_from(most).unwrap_or(u32::MAX);
-    most.saturating_add(route.target.dialect.added_prompt_bytes)
+    u32::try_from(most).unwrap_or(u32::MAX)
 }

@@ -219,8 +219,7 @@ impl Supervisor {
     fn end_reload(&mut self, prepared: Result<(Config, LoadedConfig)>) {
         match prepared {
             Ok((config, loaded)) => {
-                let models = config.models.len();
-                let routes: usize = config.models.iter().map(|it| it.routes.len()).sum();
+                let (models, routes) = (config.models.len(), loaded.route_count());
                 self.gateway.reload(&config, loaded);
                 info!(models, routes, "reloaded");
             }

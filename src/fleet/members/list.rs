@@ -12,6 +12,8 @@ use crate::config::MemberSource;
 use crate::fleet::lock;
 
 const READ_INTERVAL: Duration = Duration::from_secs(1);
+/// A reading that takes longer is shown as a failure. A file on a lost network share hangs for good.
+const READ_WAIT_MAX: Duration = Duration::from_secs(30);
 /// A change is confirmed by a second reading after this pause, since a file may be half written.
 const CONFIRMATION_PAUSE: Duration = Duration::from_millis(250);
 
@@ -27,8 +29,15 @@ struct ListState {
     members: Option<Vec<Member>>,
     /// Why the latest reading failed, if it did.
     problem: Option<String>,
-    /// This is `None` while a reading runs, and before the first.
-    due_at: Option<Instant>,
+    reading: Reading,
+}
+
+#[derive(Default)]
+enum Reading {
+    #[default]
+    First,
+    DueAt(Instant),
+    RunningSince(Instant),
 }
 
 impl MemberList {
@@ -50,14 +59,24 @@ impl MemberList {
         lock(&self.state).problem.clone()
     }
 
+    pub fn is_up(&self, now: Instant) -> bool {
+        let state = lock(&self.state);
+        let hangs = matches!(state.reading, Reading::RunningSince(at) if at + READ_WAIT_MAX <= now);
+        state.problem.is_none() && !hangs
+    }
+
     /// Returns whether the caller is to [`Self::refresh`] now. If it cannot, it must [`Self::postpone`].
     pub fn claim_reading(&self, now: Instant) -> bool {
-        let due_at = &mut lock(&self.state).due_at;
-        due_at.take_if(|at| *at <= now).is_some()
+        let reading = &mut lock(&self.state).reading;
+        let is_due = matches!(*reading, Reading::DueAt(at) if at <= now);
+        if is_due {
+            *reading = Reading::RunningSince(now);
+        }
+        is_due
     }
 
     pub fn postpone(&self) {
-        lock(&self.state).due_at = Some(Instant::now() + READ_INTERVAL);
+        lock(&self.state).reading = Reading::DueAt(Instant::now() + READ_INTERVAL);
     }
 
     /// Reads the source, blocking. Returns whether the members have changed.
@@ -108,6 +127,16 @@ fn confirmed(former: &[Member], first: &[Member], second: &[Member]) -> Vec<Memb
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reading_that_hangs_is_not_repeated_and_shows_as_a_failure() {
+        let list = MemberList::new(MemberSource::File("/dev/null".into()));
+        assert!(list.refresh());
+        let began = Instant::now() + READ_INTERVAL;
+        assert!(list.claim_reading(began) && list.is_up(began));
+        let later = began + READ_WAIT_MAX;
+        assert!(!list.claim_reading(later) && !list.is_up(later));
+    }
 
     #[test]
     fn a_change_counts_only_if_two_readings_show_it() {

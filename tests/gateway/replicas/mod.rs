@@ -163,6 +163,25 @@ fn a_request_waits_from_zero_until_a_listed_engine_answers_and_keeps_its_paramet
 }
 
 #[test]
+fn a_prompt_that_waited_uncounted_is_not_sent_to_a_member_that_might_cut_it() {
+    let engine = Engine::telling("a");
+    let pool = Route::pool().with("dialect = { truncates_silently = true }");
+    let home = Home::new(Config::new([Model::new(MODEL, [pool]).with(PATIENT)]));
+    let gateway = home.start();
+    let [mut short, mut long] = ["Hi", &"7".repeat(9000)].map(|prompt| {
+        let mut waiting = gateway.connect();
+        waiting.send(gateway.encode_chat(&ask(prompt)));
+        waiting
+    });
+    gateway.wait_for_model_metric("keln_requests_queued", 2);
+
+    home.list_members([&engine]);
+    assert_eq!(short.reply().content(), "a");
+    long.reply().assert_error(503, "no_capacity");
+    assert_eq!(engine.requests().len(), 1);
+}
+
+#[test]
 fn a_model_with_no_route_refuses_when_the_wait_ends_or_the_model_goes() {
     let engine = Engine::telling("a");
     let config = |model: Model| Config::new([model]);
