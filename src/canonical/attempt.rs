@@ -44,11 +44,28 @@ pub enum Fault {
     Silent,
     #[error("the reply had no answer")]
     Empty,
+    /// The engine named a cap or a filter that nothing explains.
+    #[error("the reply was cut short for no good reason")]
+    CutShort,
     /// The route usually names a finish reason, so the reply was cut.
     #[error("the reply ended with no finish reason")]
     Unfinished,
     #[error("it keeps losing races")]
     Outrun,
+}
+
+impl Fault {
+    /// Whether the engine blames the request, with no figures that would show it to be right.
+    pub fn is_refusal(self) -> bool {
+        matches!(
+            self,
+            Self::Rejected(_)
+                | Self::ContextOverflow {
+                    prompt_tokens: None,
+                    context_length: None
+                }
+        )
+    }
 }
 
 /// What the log may say of an error that an engine reported.

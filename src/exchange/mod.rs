@@ -20,7 +20,8 @@ use std::time::{Duration, Instant};
 
 pub use pacing::ClientBacklog;
 pub use race::{
-    AttemptId, AttemptStart, Lead, Race, RaceCommand, ReplyReview, ResumeFrom, ResumeOptions,
+    AttemptId, AttemptStart, Lead, Race, RaceCommand, ReplyFlaw, ReplyReview, ResumeFrom,
+    ResumeOptions,
 };
 pub use work::{
     AttemptProgress, AttemptSpec, Delta, EventSink, PartId, ReaderOf, ReplyReader, RoundEnd,
@@ -29,7 +30,7 @@ pub use work::{
 
 use crate::admission::{Admitted, RequestMemory};
 use crate::billing::{HoldPlan, HoldTarget, RoundSize};
-use crate::canonical::{Error, ErrorCode, Event, Fault, Money, RequestId, Tokens, Usage};
+use crate::canonical::{Error, ErrorCode, Event, Fault, Money, Refusal, RequestId, Tokens, Usage};
 use crate::catalog::Route;
 use crate::routing::AttemptEnd;
 use crate::store::{Charge, ChargeOutcome};
@@ -272,7 +273,8 @@ impl<W: Work> Exchange<W> {
             AttemptProgress::AwaitingUsage => (race.handle_output_end(now, attempt), 0),
             AttemptProgress::Finished => {
                 let work = &self.work;
-                let review = work.review(attempt, race.leads(attempt), &delta);
+                let review = (race.route_of(attempt))
+                    .and_then(|route| work.review(attempt, route, race.leads(attempt), &delta));
                 match review.and_then(|it| race.judge(attempt, it, || work.resume_options())) {
                     Some(fault) => return self.handle_fault(now, attempt, fault, client),
                     None => (race.handle_output_end(now, attempt), 0),
@@ -328,6 +330,12 @@ impl<W: Work> Exchange<W> {
             return;
         };
         let has_grown = race.leads(attempt) && self.work.lose_leader();
+        let fault = match fault {
+            Fault::Rejected(cause) if !self.work.could_cause(cause) => {
+                Fault::Rejected(Refusal::Unknown)
+            }
+            _ => fault,
+        };
         race.handle_fault(now, attempt, fault, has_grown);
         if self.work.resume_options().is_full {
             self.end_round(now, RoundEnd::Cut, ChargeOutcome::Completed.into(), client);
@@ -472,7 +480,11 @@ impl<W: Work> Exchange<W> {
                     return Some(Action::Start(start.id, start.route, request));
                 }
                 Some(RaceCommand::Cancel(attempt)) => return Some(Action::Cancel(attempt)),
-                Some(RaceCommand::GiveUp(fault)) => self.fail(now, self.explain(fault), client),
+                Some(RaceCommand::GiveUp(fault)) => {
+                    // The race may have found its leader dead, and what that held back is not charged.
+                    self.work.lose_leader();
+                    self.fail(now, self.explain(fault), client);
+                }
                 None if matches!(self.phase, Phase::Racing) => {
                     let output_tokens = work.status().output_tokens;
                     return self.funding.poll(now, output_tokens).map(Action::Hold);

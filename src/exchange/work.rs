@@ -7,7 +7,9 @@ use http::HeaderMap;
 use super::race::{AttemptId, AttemptStart, ReplyReview, ResumeFrom, ResumeOptions};
 use crate::admission::RequestKind;
 use crate::billing::RoundSize;
-use crate::canonical::{Demand, Error, ErrorReport, Event, Fault, Money, RequestId, Tokens};
+use crate::canonical::{
+    Demand, Error, ErrorReport, Event, Fault, Money, Refusal, RequestId, Tokens,
+};
 use crate::catalog::{Route, ServedModel};
 use crate::engine::detect::Path;
 use crate::json::Splice;
@@ -72,10 +74,16 @@ pub trait Work: 'static {
     fn review(
         &self,
         _attempt: AttemptId,
+        _route: &Route,
         _leads: bool,
         _last: &Delta<'_, Self>,
     ) -> Option<ReplyReview> {
         None
+    }
+
+    /// Whether the request has what an engine objected to, if that would make it bad on any route.
+    fn could_cause(&self, refusal: Refusal) -> bool {
+        !refusal.is_the_requests()
     }
 
     /// Takes the leading attempt's output. True if the round needs no more.

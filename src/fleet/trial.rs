@@ -56,9 +56,11 @@ fn complete(fleet: &Fleet, route: &RouteHandle) -> Result<(), Fault> {
 }
 
 fn judge(answer: &Answer, expects_finish_reason: bool) -> Result<(), Fault> {
-    let ended_itself = answer
-        .ending()
-        .is_some_and(|it| it.reason == FinishReason::Stop);
+    let reason = answer.ending().map(|it| it.reason);
+    let ended_itself = matches!(
+        reason,
+        Some(FinishReason::Stop | FinishReason::ContentFilter)
+    );
     if answer.completion.lacks_reason && expects_finish_reason {
         Err(Fault::Unfinished)
     } else if ended_itself && answer.content.trim().is_empty() {

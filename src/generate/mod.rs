@@ -31,7 +31,7 @@ use crate::canonical::{
     Refusal, Request, RequestId, SearchOutcome, Tokens,
 };
 use crate::catalog::{Route, ServedModel};
-use crate::engine::{CountError, Delta, PromptUsage, ReportedUsage};
+use crate::engine::{Completion, CountError, Delta, PromptUsage, ReportedUsage};
 use crate::exchange::{
     AttemptId, AttemptStart, EventSink, ReplyReview, ResumeFrom, ResumeOptions, RoundEnd,
     RoundResult, Step, Work, WorkStatus,
@@ -44,10 +44,11 @@ use attempt::ChatAttempt;
 use check::RoundCheck;
 use fit::FitPlan;
 use live_calls::LiveRules;
+use review::OutputLimits;
 use search_rounds::SearchRounds;
 use set_aside::SetAside;
 use task::{ChatTask, TaskOutput};
-use transcript::{Shown, Transcript};
+use transcript::{Inherited, Shown, Transcript};
 use usage::{CacheSource, RoundUsage, RunningPrompt};
 
 /// So many keep-alives take three minutes. Claude Code gives up after five.
@@ -86,9 +87,8 @@ enum Stage {
     Ended(Box<RoundCheck>),
     /// The route has been asked for counts. It holds the result to report should the check be lost.
     CountingRound(Arc<RoundCheck>, RoundResult),
-    /// It holds the result to report should the check fail.
+    /// The check runs. It holds the result to report, which the check replaces if it succeeds.
     Checking(RoundResult),
-    Checked(RoundResult),
     Reported(Tokens),
     Done,
 }
@@ -151,6 +151,19 @@ impl Generate {
     fn check(&mut self, check: RoundCheck) -> Step<ChatTask> {
         self.stage = Stage::Checking(check.usage.unchecked_result());
         Step::Run(Box::new(ChatTask::Check(check)))
+    }
+
+    /// What may have ended an attempt with `length`.
+    fn limits(&self, route: &Route, inherited: Inherited, completion: &Completion) -> OutputLimits {
+        let request = &self.request;
+        let cap_left = (request.max_tokens).map(|cap| cap.saturating_sub(inherited.tokens));
+        let resent = inherited.resent.then_some(inherited.tokens);
+        let estimate = self.prompt.tokens().saturating_add(resent.unwrap_or(0));
+        let prompt_tokens = completion.usage.prompt.unwrap_or(estimate);
+        OutputLimits {
+            cap: fit::cap(route, request, self.prompt, resent, cap_left).or(cap_left),
+            room: (route.capability().context_length).saturating_sub(prompt_tokens),
+        }
     }
 
     fn accept_prompt(&mut self, usage: PromptUsage) {
@@ -270,7 +283,7 @@ impl Work for Generate {
                 Some(check) => self.check(check),
                 None => Step::Report(unchecked),
             },
-            Stage::Checking(result) | Stage::Checked(result) => {
+            Stage::Checking(result) => {
                 self.stage = Stage::Reported(result.tokens);
                 Step::Report(result)
             }
@@ -281,7 +294,7 @@ impl Work for Generate {
     fn handle_task(&mut self, output: Option<TaskOutput>, client: &mut EventSink) {
         let found = match output {
             Some(TaskOutput::Checked(transcript, result)) => {
-                (self.transcript, self.stage) = (transcript, Stage::Checked(result));
+                (self.transcript, self.stage) = (transcript, Stage::Checking(result));
                 return;
             }
             Some(TaskOutput::PromptCounted(result)) => {
@@ -376,14 +389,31 @@ impl Work for Generate {
         self.set_aside.get_or_insert_with(new).push(delta)
     }
 
-    fn review(&self, attempt: AttemptId, leads: bool, last: &Delta<'_>) -> Option<ReplyReview> {
+    fn could_cause(&self, refusal: Refusal) -> bool {
+        refusal::could_cause(&self.request, refusal)
+    }
+
+    fn review(
+        &self,
+        attempt: AttemptId,
+        route: &Route,
+        leads: bool,
+        last: &Delta<'_>,
+    ) -> Option<ReplyReview> {
         let Delta::Finished(completion) = last else {
             return None;
         };
         let set_aside = self.set_aside.as_deref().filter(|it| it.attempt == attempt);
+        let transcript = &self.transcript;
+        let limits = |inherited| move || self.limits(route, inherited, completion);
         Some(match leads {
-            true => review::of_leader(&self.transcript, completion),
-            false => review::of_rival(set_aside, completion),
+            true => review::of_leader(transcript, completion, limits(transcript.inherited())),
+            false => review::of_rival(
+                transcript,
+                set_aside,
+                completion,
+                limits(Inherited::default()),
+            ),
         })
     }
 

@@ -1,6 +1,23 @@
-//! What a client is told when an engine has refused its request.
+//! Whether an engine's refusal fits the request, and what the client is told of it.
 
-use crate::canonical::{Abilities, Error, ErrorCode, OutputFormat, Refusal, Request};
+use serde::de::IgnoredAny;
+
+use crate::canonical::{Abilities, Error, ErrorCode, OutputFormat, Refusal, Request, ToolCall};
+
+pub fn could_cause(request: &Request, refusal: Refusal) -> bool {
+    let is_malformed = |call: &ToolCall| {
+        let arguments = call.arguments.decode();
+        !arguments.trim_start().starts_with('{')
+            || serde_json::from_str::<IgnoredAny>(&arguments).is_err()
+    };
+    let mut calls = request.messages.iter().flat_map(|message| &message.calls);
+    match refusal {
+        Refusal::UnknownToken(ability) => request.demand(0).abilities.contains(ability),
+        Refusal::UnreadableImage => request.images().next().is_some(),
+        Refusal::CallArguments => calls.any(is_malformed),
+        _ => true,
+    }
+}
 
 pub fn explain(request: &Request, refusal: Refusal) -> Error {
     let names = request.names;

@@ -313,6 +313,7 @@ impl Transcript {
             is_full: is_full && self.choices.len() == 1,
             is_unseen,
             may_buffer: self.rules.offers_tools,
+            is_in_plain_answer: self.shown == Shown::Answer && !self.rules.offers_tools,
         }
     }
 

@@ -1,7 +1,7 @@
 //! What a route's refusals for lack of capacity teach: a pause, and how many attempts it takes.
 //!
 //! A refusal may be due to one request, so it binds only that request's workspace. What two
-//! workspaces have both been told binds everyone.
+//! workspaces have both been told binds everyone, but only a trial can give everyone a long pause.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +13,8 @@ use super::time::{Micros, micros};
 
 const PAUSE_MIN: Micros = 50_000;
 const PAUSE_MAX: Duration = Duration::from_secs(600);
+/// A pause longer than this is put to a trial, since it may be meant for some requests alone.
+pub(super) const UNTRIED_PAUSE_MAX: Duration = Duration::from_secs(10);
 /// An engine that names no pause, and runs nothing of ours, is asked again at doubling intervals.
 const GUESSED_PAUSE_FIRST: Micros = 500_000;
 const GUESSED_PAUSE_MAX: Micros = 4_000_000;
@@ -34,8 +36,6 @@ pub(super) struct LearnedCapacity {
 #[derive(Clone, Copy)]
 pub(super) enum Asker {
     Workspace(u64),
-    /// Only what binds everyone counts.
-    Everyone,
     /// What binds any workspace counts.
     Anyone,
 }
@@ -51,6 +51,8 @@ struct Restrictions {
     /// The last refusal, and its workspace.
     latest: Option<(u64, Restriction)>,
     shared: Option<Restriction>,
+    /// The end of the pause that a trial was told.
+    trials_paused_until: Micros,
 }
 
 #[derive(Clone, Copy)]
@@ -66,10 +68,9 @@ impl LearnedCapacity {
         if now >= self.ends.load(Relaxed) {
             return RouteAllowance::default();
         }
-        let Restrictions { latest, shared } = **self.restrictions.load();
+        let Restrictions { latest, shared, .. } = **self.restrictions.load();
         let own = latest.filter(|&(refused, _)| match asker {
             Asker::Workspace(workspace) => workspace == refused,
-            Asker::Everyone => false,
             Asker::Anyone => true,
         });
         let binding = || own.map(|(_, it)| it).into_iter().chain(shared);
@@ -105,17 +106,22 @@ impl LearnedCapacity {
             Restrictions {
                 latest: workspace.map(|it| (it, new)).or(known.latest),
                 shared: shared.or(known.shared),
+                trials_paused_until: match workspace {
+                    Some(_) => known.trials_paused_until,
+                    None => new.paused_until,
+                },
             }
         });
     }
 
-    /// The route has served a trial, so a pause that only one workspace was told was its request's.
-    pub fn lift_unshared_pause(&self, now: Micros) {
+    pub fn pauses_trials(&self, now: Micros) -> bool {
+        now < self.restrictions.load().trials_paused_until
+    }
+
+    /// The route has served a trial, so a pause was meant only for the requests that were told it.
+    pub fn lift_pause(&self, now: Micros) {
         if self.allowance(now, Asker::Anyone).paused_until.is_some() {
-            self.restrictions.rcu(|known| Restrictions {
-                latest: None,
-                ..**known
-            });
+            self.restrictions.store(Default::default());
         }
     }
 }
@@ -153,8 +159,9 @@ impl Restriction {
     }
 
     fn milder(self, other: Self, now: Micros) -> Self {
+        let paused_until = self.paused_until.min(other.paused_until);
         Self {
-            paused_until: self.paused_until.min(other.paused_until).max(now),
+            paused_until: paused_until.clamp(now, now + micros(UNTRIED_PAUSE_MAX)),
             limit: self.limit.max(other.limit_at(now).unwrap_or(u32::MAX)),
             ..self
         }

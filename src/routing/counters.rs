@@ -56,6 +56,8 @@ pub(super) struct RouteCounters {
     pub finish_reasons: FinishReasons,
     /// The engine has no trace of attempts that have been silent since before this time.
     pub forgotten_before: AtomicU64,
+    /// When the engine's metrics last accounted for all of our attempts.
+    pub listed_at: AtomicU64,
     /// An attempt that may be loading the engine's model awaits its answer.
     pub has_loader: AtomicBool,
     in_flight: AtomicU32,
@@ -86,6 +88,7 @@ impl RouteCounters {
             trials: TrialRequests::default(),
             finish_reasons: FinishReasons::default(),
             forgotten_before: AtomicU64::new(0),
+            listed_at: AtomicU64::new(0),
             has_loader: AtomicBool::new(false),
             in_flight: AtomicU32::new(0),
             tokens_sent: AtomicU32::new(0),

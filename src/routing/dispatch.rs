@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::cache::CacheEstimate;
+use super::capacity::UNTRIED_PAUSE_MAX;
 use super::chooser::Candidate;
 use super::counters::RouteCounters;
 use super::ending::ReplyTraits;
@@ -15,14 +16,13 @@ use super::report::{FinishedAttempt, Observation};
 use super::request::{PickOptions, RoutedRequest};
 use super::route::Routable;
 use super::time::{Micros, micros, seconds};
+use super::trial::TrialResult;
 use crate::canonical::{Fault, Purpose, Tokens};
 
 /// A stream that has outlasted a stall is allowed a gap this many times as long.
 const OWN_GAP_FACTOR: f32 = 2.0;
 /// A running stream reports its speed when it is this old, and each time that its age has doubled.
 const SPEED_REPORT_AGE: Micros = 1 << 20;
-/// A pause longer than this is put to a trial, since it may be meant for one request alone.
-const UNTRIED_PAUSE_MAX: Duration = Duration::from_secs(10);
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +147,23 @@ impl<R: Routable> Dispatch<R> {
     /// Whether the engine's own figures show that it is not working on an attempt so long silent.
     pub fn is_forgotten(&self, silent_since: Instant) -> bool {
         self.request.epoch().micros(silent_since) < self.counters().forgotten_before.load(Relaxed)
+    }
+
+    /// When the engine's metrics last showed at least as many requests as we had there.
+    pub fn last_listed(&self) -> Instant {
+        let listed_at = self.counters().listed_at.load(Relaxed);
+        self.request.epoch().instant(listed_at)
+    }
+
+    /// Asks for a trial since then. True once it shows that the route is not merely busy: it has
+    /// served the trial, or serves nobody.
+    pub fn is_passed_over_since(&self, since: Instant) -> bool {
+        let (route, since) = (self.counters(), self.request.epoch().micros(since));
+        match route.trials.require_since(since) {
+            TrialResult::Passed => true,
+            TrialResult::Failed => route.is_silent_since(since),
+            TrialResult::Pending | TrialResult::Unavailable => false,
+        }
     }
 
     /// Asks for a trial if the route has given nobody a token since then.
@@ -309,9 +326,9 @@ impl<R: Routable> Dispatch<R> {
     fn fail(&self, now: Micros, fault: Fault) {
         let route = self.counters();
         match fault {
-            Fault::ContextOverflow { .. } => {}
+            Fault::ContextOverflow { .. } if !fault.is_refusal() => route.trials.ask(now),
             Fault::Rejected(refusal) if refusal.is_the_requests() => {}
-            Fault::Rejected(_) | Fault::Empty => {
+            Fault::Rejected(_) | Fault::ContextOverflow { .. } | Fault::Empty | Fault::CutShort => {
                 route.trials.ask(now);
                 self.report(Observation::Doubted);
             }

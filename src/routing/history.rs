@@ -210,6 +210,10 @@ impl RouteHistory {
             self.slots = self.slots.max(Some(running));
         }
         let present = waiting.saturating_add(running);
+        let in_flight = self.core.counters.in_flight();
+        if present >= in_flight.max(1) {
+            (self.core.counters.listed_at).store(self.epoch.micros(now), Relaxed);
+        }
         if let Some(idle_since) = self.idleness.observe(now, load) {
             let forgotten_before = &self.core.counters.forgotten_before;
             forgotten_before.store(self.epoch.micros(idle_since), Relaxed);
@@ -217,7 +221,7 @@ impl RouteHistory {
         self.reading = Some(LoadReading {
             at: now,
             load,
-            foreign: present.saturating_sub(self.core.counters.in_flight()),
+            foreign: present.saturating_sub(in_flight),
         });
     }
 
@@ -237,8 +241,8 @@ impl RouteHistory {
 
     /// Whether a trial request should start now.
     pub fn take_trial(&mut self, now: Instant) -> bool {
-        let is_paused = self.allowance(now, Asker::Everyone).paused_until.is_some();
-        if !self.core.spec.takes_trials() || is_paused {
+        let capacity = &self.core.counters.capacity;
+        if !self.core.spec.takes_trials() || capacity.pauses_trials(self.epoch.micros(now)) {
             return false;
         }
         let is_spaced = self.last_trial.is_none_or(|trial| match trial.is_running {
@@ -263,7 +267,7 @@ impl RouteHistory {
         match result {
             Ok(()) => {
                 counters.note_token(at);
-                counters.capacity.lift_unshared_pause(at);
+                counters.capacity.lift_pause(at);
                 counters.trials.note_result(began, true);
             }
             Err(Fault::Busy { retry_after }) => {

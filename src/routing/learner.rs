@@ -20,6 +20,7 @@ use super::shared::{ModelNumber, ModelPerformance, ModelShared, QUEUE_WAIT_DEFAU
 use super::sharing::{Neighbour, Neighbours};
 use super::status::{Load, RouteStatus};
 use super::time::{Epoch, micros};
+use super::trial::TrialResult;
 use crate::canonical::Fault;
 
 /// How often [`Learner::tick`] should be called.
@@ -245,6 +246,13 @@ impl Learner {
         let routes = self.routes.iter_mut();
         let due = routes.filter_map(|(&id, history)| history.take_trial(now).then_some(id));
         due.collect()
+    }
+
+    /// Whether the route has served a trial since then. It is given one if it has had none.
+    pub fn passes_trial_since(&self, since: Instant, route: RouteId) -> bool {
+        let (since, history) = (self.shared.epoch.micros(since), self.routes.get(&route));
+        history
+            .is_some_and(|it| it.core.counters.trials.require_since(since) == TrialResult::Passed)
     }
 
     pub fn trial_ended(&mut self, now: Instant, route: RouteId, result: Result<(), Fault>) {

@@ -14,7 +14,11 @@ const SAMPLE_WEIGHT: f32 = 0.2;
 const SPEED_MEMORY: Duration = Duration::from_secs(15);
 /// Hardware and batch sizes make honest routes differ up to this much. Within that the first token
 /// decides, since a slower route with a warm cache spares the whole fleet work.
-const SLOWNESS_TOLERATED: f32 = 8.0;
+const SLOWNESS_TOLERATED: f32 = 3.5;
+/// Beyond that, this share of the time lost counts, so that only a warm cache outweighs it.
+const LOST_TIME_SHARE: f32 = 0.1;
+/// Beyond this slowness, all of the time lost counts as well.
+const SLOWNESS_SEVERE: f32 = 8.0;
 
 /// All times are in seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,10 +44,11 @@ impl Pace {
         STALL_WINDOW_MIN + STALL_GAPS * self.gap_of(workspace)
     }
 
-    /// What a typical answer loses here against the fastest route, beyond what is tolerated.
+    /// What counts of the time that a typical answer loses here against the fastest route.
     pub fn seconds_lost(&self, fastest_token_seconds: f32) -> f32 {
-        let excess = |own: f32| (own - SLOWNESS_TOLERATED * fastest_token_seconds).max(0.0);
-        self.reply_tokens * self.token_seconds.map_or(0.0, excess)
+        let own = self.token_seconds.unwrap_or(0.0);
+        let beyond = |slowness: f32| (own - slowness * fastest_token_seconds).max(0.0);
+        self.reply_tokens * (LOST_TIME_SHARE * beyond(SLOWNESS_TOLERATED) + beyond(SLOWNESS_SEVERE))
     }
 
     fn gap_of(&self, workspace: u64) -> f32 {

@@ -114,12 +114,23 @@ impl<R: Routable> Placement<R> {
 
     /// Whether a route that is open could take the request, with these further abilities.
     pub fn has_route_with(&self, needs: Abilities) -> bool {
-        let is_able = |route: &Arc<R>| {
-            let spec = &route.core().spec;
-            let lacks = spec.capability.lacks(&self.request.demand);
-            !spec.is_closed() && lacks.is_empty() && spec.capability.abilities.contains(needs)
+        (self.routes.load().iter()).any(|route| self.could_take(route, needs))
+    }
+
+    /// How many routes in good standing could give a second opinion on this one's outcome.
+    pub fn witnesses_beside(&self, route: RouteId, needs: Abilities) -> usize {
+        let is_witness = |other: &&Arc<R>| {
+            other.id() != route
+                && self.could_take(other, needs)
+                && other.core().is_trusted_by(self.request.workspace)
         };
-        self.routes.load().iter().any(is_able)
+        self.routes.load().iter().filter(is_witness).count()
+    }
+
+    fn could_take(&self, route: &R, needs: Abilities) -> bool {
+        let spec = &route.core().spec;
+        let lacks = spec.capability.lacks(&self.request.demand);
+        !spec.is_closed() && lacks.is_empty() && spec.capability.abilities.contains(needs)
     }
 
     pub fn has_route_beside(&self, route: RouteId) -> bool {

@@ -78,6 +78,12 @@ impl RouteCore {
         Some(max.saturating_sub(self.neighbours.in_flight()))
     }
 
+    pub(super) fn is_trusted_by(&self, workspace: u64) -> bool {
+        let snapshot = self.counters.snapshot.load();
+        let is_out = self.counters.is_failing(&snapshot, workspace) || snapshot.is_draining;
+        !is_out && !self.spec.unchecked
+    }
+
     pub(super) fn take_slot(&self, now: Micros, workspace: u64) -> bool {
         let (counters, asker) = (&self.counters, Asker::Workspace(workspace));
         let allowance = counters.allowance(now, asker, self.room());

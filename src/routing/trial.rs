@@ -29,6 +29,12 @@ impl TrialRequests {
         self.asked.fetch_max(now + 1, Relaxed);
     }
 
+    /// The result of a trial since then. One is asked for if there has been none.
+    pub fn require_since(&self, since: Micros) -> TrialResult {
+        self.ask(since);
+        self.result_since(since)
+    }
+
     pub fn is_wanted(&self) -> bool {
         let asked = self.asked.load(Relaxed);
         asked > 0 && self.result_since(asked - 1) == TrialResult::Pending

@@ -47,7 +47,8 @@ fn a_route_that_turns_bad_harms_no_reply_and_is_ejected() {
         "" => Script::stream().role().words("One two").done(),
         _ => Script::stream().role().done(),
     };
-    for failure in [refusal, empty, only_trace, cut] {
+    let filtered = |_: &Recorded| Script::stream().role().end("content_filter");
+    for failure in [refusal, empty, only_trace, cut, filtered] {
         let (primary, _spare, gateway) = primary_and_spare();
         primary.set_behaviour(failure);
         eventually("the primary to be ejected", || {

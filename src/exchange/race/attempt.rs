@@ -2,12 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::resume::ResumeFrom;
+use super::resume::{ResumeFrom, ResumeOptions};
 use crate::canonical::Purpose;
 use crate::catalog::Dispatch;
 
 /// An overdue attempt is dead once its route has shown no sign of life for this long.
 pub(super) const SILENCE_MAX: Duration = Duration::from_secs(60);
+/// No model is silent for this long in the middle of an answer that can hold no call.
+const ANSWER_SILENCE_MAX: Duration = Duration::from_secs(120);
+/// An attempt is dead once it is overdue by this much, unless its engine's metrics account for it.
+const UNLISTED_SILENCE_MAX: Duration = Duration::from_secs(1800);
 /// How overdue a first token must be before it is raced on its own route. This is long, because a
 /// second copy of a long prompt would only slow the first.
 const SAME_ROUTE_DELAY_FIRST_TOKEN: Duration = Duration::from_secs(30);
@@ -175,9 +179,21 @@ impl LiveAttempt {
     }
 
     /// Whether an overdue attempt's route shows no life, or its engine is not working on it.
-    pub fn is_dead(&self, now: Instant) -> bool {
+    pub fn is_dead(&self, now: Instant, options: ResumeOptions) -> bool {
         let alive_at = self.active_at.max(self.dispatch.last_sign_of_life());
-        now >= alive_at + SILENCE_MAX || self.is_sent && self.dispatch.is_forgotten(self.active_at)
+        now >= alive_at + SILENCE_MAX
+            || self.is_sent && self.dispatch.is_forgotten(self.active_at)
+            || self.is_unaccounted_for(now, options)
+    }
+
+    /// Whether neither the model nor its engine's load can explain so long a silence.
+    fn is_unaccounted_for(&self, now: Instant, options: ResumeOptions) -> bool {
+        let listed_at = self.dispatch.last_listed();
+        let doubted_at = listed_at.max(self.active_at) + ANSWER_SILENCE_MAX;
+        let is_too_late = |overdue_at| now >= listed_at.max(overdue_at) + UNLISTED_SILENCE_MAX;
+        let should_flow = options.is_in_plain_answer && self.tokens_received > 0;
+        self.overdue_at().is_some_and(is_too_late)
+            || should_flow && now >= doubted_at && self.dispatch.is_passed_over_since(doubted_at)
     }
 
     /// When a rival may be started on this attempt's own route.

@@ -1,4 +1,5 @@
-//! Outcomes that may be the request's doing or the route's: a refusal, and an empty reply.
+//! Outcomes that may be the request's doing or the route's: a refusal, and a reply that is empty
+//! or cut short.
 //!
 //! Such an outcome is the request's if a second route agrees. With no second route, it is the
 //! request's if its own route then serves a trial. It is the route's if another route does better.
@@ -6,12 +7,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::canonical::Fault;
+use crate::canonical::{Abilities, Fault};
 use crate::catalog::{Placement, Route};
 use crate::routing::{Routable, RouteId, TrialResult};
 
 /// A trial that takes longer than this counts as failed.
 const TRIAL_WAIT_MAX: Duration = Duration::from_secs(30);
+/// A route that fails everything fails its trial at once, so a witness's is awaited only this long.
+const WITNESS_WAIT_MAX: Duration = Duration::from_secs(2);
 /// A stalled attempt has this long to do better, before an empty reply is believed on a trial alone.
 const STALLED_ATTEMPT_WAIT: Duration = Duration::from_secs(10);
 
@@ -46,9 +49,8 @@ pub(super) enum Inquiry {
 }
 
 impl Doubts {
-    pub fn add(&mut self, now: Instant, route: Arc<Route>, fault: Fault, placement: &Placement) {
-        let is_known = matches!(fault, Fault::Rejected(cause) if cause.is_the_requests());
-        let is_upheld = is_known || self.confirm(route.id(), fault, placement);
+    pub fn add(&mut self, now: Instant, route: Arc<Route>, fault: Fault) {
+        let is_upheld = matches!(fault, Fault::Rejected(cause) if cause.is_the_requests());
         self.0.push(Doubt {
             route,
             fault,
@@ -57,17 +59,27 @@ impl Doubts {
         });
     }
 
-    /// Whether this outcome on this route agrees with an earlier one that can be believed.
-    pub fn confirm(&self, route: RouteId, fault: Fault, placement: &Placement) -> bool {
-        let is_witness = |it: &Doubt| {
-            it.route.id() != route
-                && placement.trial_result(&it.route, it.at) != TrialResult::Failed
-        };
-        let mut alike = self
-            .0
-            .iter()
-            .filter(|it| it.is_refusal() == is_refusal(fault));
-        alike.any(|it| it.is_upheld || is_witness(it))
+    /// Whether a poor reply of this route's agrees with an earlier one that can be believed.
+    pub fn confirm_reply(&self, route: RouteId, placement: &Placement) -> bool {
+        let mut replies = self.0.iter().filter(|it| !it.is_refusal());
+        replies.any(|it| it.is_upheld || it.route.id() != route && it.is_credible(placement))
+    }
+
+    /// Upholds the latest refusal if it agrees with an earlier one that can be believed.
+    pub fn confirm_refusal(&mut self, now: Instant, placement: &Placement) {
+        let mut refusals = self.0.iter_mut().rev().filter(|it| it.is_refusal());
+        if let Some(latest) = refusals.next() {
+            latest.is_upheld |=
+                refusals.any(|it| it.is_credible(placement) && !it.awaits_trial(now, placement));
+        }
+    }
+
+    /// Whether no further attempt may start until a trial has shown that a witness can be believed.
+    /// A second refusal can wait for that. A second reply cannot, since it is judged when it ends.
+    pub fn await_witness(&self, now: Instant, placement: &Placement) -> bool {
+        let credible = || self.0.iter().filter(|it| it.is_credible(placement));
+        let refusals = credible().filter(|it| it.is_refusal()).count();
+        credible().any(|it| it.awaits_trial(now, placement) && (refusals > 1 || !it.is_refusal()))
     }
 
     /// The refusal that the client is to get.
@@ -123,24 +135,31 @@ impl Doubts {
     }
 
     /// Another attempt has had more to say.
-    pub fn refute_empty_replies(&mut self, placement: &Placement) {
+    pub fn refute_replies(&mut self, placement: &Placement) {
         for doubt in self.0.extract_if(.., |it| !it.is_refusal()) {
             placement.blame(&doubt.route, doubt.fault);
         }
     }
 
-    /// An empty reply stands, so nobody is to blame for those before it.
-    pub fn excuse_empty_replies(&mut self) {
+    /// A poor reply stands, so nobody is to blame for those before it.
+    pub fn excuse_replies(&mut self) {
         self.0.retain(Doubt::is_refusal);
     }
 }
 
 impl Doubt {
     fn is_refusal(&self) -> bool {
-        is_refusal(self.fault)
+        self.fault.is_refusal()
     }
-}
 
-fn is_refusal(fault: Fault) -> bool {
-    matches!(fault, Fault::Rejected(_))
+    fn is_credible(&self, placement: &Placement) -> bool {
+        placement.trial_result(&self.route, self.at) != TrialResult::Failed
+    }
+
+    /// The trial is worth waiting for only if a third route could then be asked.
+    fn awaits_trial(&self, now: Instant, placement: &Placement) -> bool {
+        now < self.at + WITNESS_WAIT_MAX
+            && placement.trial_result(&self.route, self.at) == TrialResult::Pending
+            && placement.witnesses_beside(self.route.id(), Abilities::empty()) > 1
+    }
 }

@@ -99,9 +99,17 @@ pub enum Lead {
 /// What can be said at a glance of a reply that its engine has ended.
 #[derive(Clone, Copy, Debug)]
 pub struct ReplyReview {
-    /// The attempt added no answer, though nothing cut it short.
-    pub is_empty: bool,
+    pub flaw: Option<ReplyFlaw>,
     pub traits: ReplyTraits,
+}
+
+/// Why a reply needs a second opinion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplyFlaw {
+    /// The attempt added no answer, though nothing cut it short. Its own route may do better.
+    Empty,
+    /// The engine named a cap or a filter that nothing explains. Only another route may do better.
+    CutShort,
 }
 
 #[derive(Debug)]
@@ -194,18 +202,23 @@ impl Race {
             }
             return Some(Fault::Unfinished);
         }
-        if review.is_empty {
-            let can_take_over = |from: &ResumeFrom| self.placement.has_route_with(from.needs());
-            if !self
-                .doubts
-                .confirm(route.id(), Fault::Empty, &self.placement)
+        if let Some(flaw) = review.flaw {
+            let placement = &self.placement;
+            let can_take_over = |from: &ResumeFrom| match flaw {
+                ReplyFlaw::Empty => placement.has_route_with(from.needs()),
+                ReplyFlaw::CutShort => placement.witnesses_beside(route.id(), from.needs()) > 0,
+            };
+            if !self.doubts.confirm_reply(route.id(), placement)
                 && resume_options().points.iter().any(can_take_over)
             {
-                return Some(Fault::Empty);
+                return Some(match flaw {
+                    ReplyFlaw::Empty => Fault::Empty,
+                    ReplyFlaw::CutShort => Fault::CutShort,
+                });
             }
-            self.doubts.excuse_empty_replies();
+            self.doubts.excuse_replies();
         }
-        self.doubts.refute_empty_replies(&self.placement);
+        self.doubts.refute_replies(&self.placement);
         attempt.dispatch.note_traits(review.traits);
         None
     }
@@ -226,7 +239,7 @@ impl Race {
         self.cancel(now, attempt, AttemptEnd::Failed(fault));
         if has_grown {
             self.failures.start_over();
-            self.doubts.refute_empty_replies(&self.placement);
+            self.doubts.refute_replies(&self.placement);
         }
         if !is_full {
             self.placement.end_wait();
@@ -236,9 +249,8 @@ impl Race {
             Fault::Rejected(_) | Fault::ContextOverflow { .. } if !is_fresh => {
                 self.failures.mark(route.id(), RouteMark::RefusesResume);
             }
-            Fault::Rejected(_) | Fault::Empty => {
-                self.doubts.add(now, route, fault, &self.placement)
-            }
+            Fault::Empty | Fault::CutShort => self.doubts.add(now, route, fault),
+            _ if fault.is_refusal() => self.doubts.add(now, route, fault),
             _ => {
                 self.failures.last_fault = Some(fault);
                 match fault {
@@ -362,6 +374,11 @@ impl Race {
         self.state.live().any(|attempt| attempt.id == id)
     }
 
+    pub fn route_of(&self, id: AttemptId) -> Option<&Route> {
+        let attempt = self.state.live().find(|attempt| attempt.id == id)?;
+        Some(attempt.dispatch.route())
+    }
+
     pub fn leads(&self, id: AttemptId) -> bool {
         self.state.leader().is_some_and(|leader| leader.id == id)
     }
@@ -404,17 +421,11 @@ impl Race {
         }
     }
 
-    /// Only routes with a longer context are tried from now on, and none if the engine named no size.
+    /// Only routes with a longer context are tried from now on.
     fn handle_overflow(&mut self, route: RouteId, tokens: Option<u32>) {
         self.failures.mark(route, RouteMark::Barred);
-        match tokens {
-            Some(tokens) => {
-                let assumed = self.placement.demand().prompt_tokens;
-                self.failures.unseen_tokens = tokens.saturating_sub(assumed);
-            }
-            None if self.is_running() => {}
-            None => self.give_up(),
-        }
+        let assumed = self.placement.demand().prompt_tokens;
+        self.failures.unseen_tokens = tokens.unwrap_or(0).saturating_sub(assumed);
     }
 
     /// Leaves an attempt that has given tokens as the only one, and as the leader.
@@ -466,8 +477,8 @@ impl Race {
 
     /// Starts the first attempt, or a rival of those that are overdue, if a route can be had.
     fn add_attempt(&mut self, now: Instant, options: ResumeOptions, waker: &Waker) {
-        let dead = self.state.live().find(|it| it.is_dead(now)).map(|it| it.id);
-        if let Some(id) = dead {
+        let dead = self.state.live().find(|it| it.is_dead(now, options));
+        if let Some(id) = dead.map(|it| it.id) {
             return self.handle_fault(now, id, Fault::Silent, false);
         }
         for attempt in self
@@ -495,8 +506,12 @@ impl Race {
         if is_spent || options.may_buffer && self.sits_out_silence(now) {
             return SearchEnd::Hopeless;
         }
+        self.doubts.confirm_refusal(now, &self.placement);
         // Each turn decides one doubt.
         while self.doubts.upheld_refusal().is_none() {
+            if self.doubts.await_witness(now, &self.placement) {
+                return SearchEnd::RetryAt(now + TRIAL_CHECK_INTERVAL);
+            }
             let live = || self.state.live();
             let is_open = |it: &LiveAttempt| it.own_route_open_at().is_some_and(|at| at <= now);
             let search = RouteSearch {

@@ -41,6 +41,8 @@ pub struct ResumeOptions {
     pub is_unseen: bool,
     /// An engine may hold back part of this reply while the model writes it, as with a tool call.
     pub may_buffer: bool,
+    /// The answer has begun, and an engine holds back none of it.
+    pub is_in_plain_answer: bool,
 }
 
 impl ResumeOptions {
@@ -50,6 +52,7 @@ impl ResumeOptions {
         is_full: false,
         is_unseen: false,
         may_buffer: false,
+        is_in_plain_answer: false,
     };
 
     pub const NONE: Self = Self {

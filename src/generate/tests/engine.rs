@@ -15,6 +15,8 @@ pub struct Story {
     pub call: Vec<String>,
     /// The content that follows the call.
     pub after_call: Vec<String>,
+    /// Every engine holds the call back for this long.
+    pub silence_before_call_ms: u64,
 }
 
 impl Story {
@@ -63,10 +65,14 @@ pub enum Mishap {
     ErrorEvent,
     StallMs(u64),
     Status(u16),
+    /// A 400 with this message.
+    Refusal(&'static str),
     /// The model seems to have ended its turn.
     Stop,
     /// The engine says that the cap has been reached.
     Length,
+    /// The engine says that a content filter has ended the reply.
+    Filter,
     /// The turn ends after its trace.
     NoAnswer,
     /// The stream ends in good order, but with no finish reason.
@@ -113,8 +119,13 @@ impl Conduct {
 
     /// The reply, each part with its delay from the start of the attempt.
     pub fn perform(&self, story: &Story, request: &UpstreamRequest) -> Vec<(u64, Wire)> {
-        if let Some((_, Mishap::Status(status))) = self.mishap {
-            let body = json!({"error": {"message": "no"}}).to_string();
+        let error = match self.mishap {
+            Some((_, Mishap::Status(status))) => Some((status, "no")),
+            Some((_, Mishap::Refusal(message))) => Some((400, message)),
+            _ => None,
+        };
+        if let Some((status, message)) = error {
+            let body = json!({"error": {"message": message}}).to_string();
             let parts = [
                 Wire::Head(status),
                 Wire::Bytes(body),
@@ -127,20 +138,23 @@ impl Conduct {
         }
         let (resent, mut deltas) = remainder(self.story.as_ref().unwrap_or(story), request);
         match self.mishap {
-            Some((tokens, Mishap::Stop | Mishap::Length)) => deltas.truncate(tokens),
+            Some((tokens, Mishap::Stop | Mishap::Length | Mishap::Filter)) => {
+                deltas.truncate(tokens)
+            }
             Some((_, Mishap::NoAnswer)) => deltas.retain(|delta| delta["reasoning"].is_string()),
             _ => {}
         }
-        let calls = deltas.iter().any(|delta| delta["tool_calls"].is_array());
+        let first_call = deltas.iter().position(|it| it["tool_calls"].is_array());
         let choices = request.request.choices as usize;
         let cap = request
             .max_tokens
             .filter(|_| self.obeys_cap)
             .map_or(usize::MAX, |cap| cap as usize);
-        let reason = match calls {
+        let reason = match first_call {
             _ if deltas.len() > cap || matches!(self.mishap, Some((_, Mishap::Length))) => "length",
-            true => "tool_calls",
-            false => "stop",
+            _ if matches!(self.mishap, Some((_, Mishap::Filter))) => "content_filter",
+            Some(_) => "tool_calls",
+            None => "stop",
         };
         deltas.truncate(cap);
         let usage = self.usage.clone().unwrap_or_else(
@@ -174,11 +188,16 @@ impl Conduct {
             .chain([ending])
             .enumerate()
         {
+            if Some(sent) == first_call {
+                at += story.silence_before_call_ms;
+            }
             let last = match self.mishap.filter(|&(after, _)| after == sent) {
                 None
                 | Some((
                     _,
                     Mishap::Status(_)
+                    | Mishap::Refusal(_)
+                    | Mishap::Filter
                     | Mishap::Stale
                     | Mishap::Stop
                     | Mishap::Length

@@ -1,9 +1,9 @@
 //! Routes that answer, but wrongly or not at all.
 
-use super::engine::Mishap::{Done, Length, NoAnswer, Reset, StallMs, Status, Stop};
+use super::engine::Mishap::{self, Done, Filter, Length, NoAnswer, Reset, StallMs, Status, Stop};
 use super::engine::{Conduct, Story};
 use super::world::{CONTINUES, CONTINUES_ALL, Report, World, request};
-use crate::canonical::{Abilities, ErrorCode, Fault, Refusal, Request};
+use crate::canonical::{Abilities, ErrorCode, Fault, FinishReason, Refusal, Request};
 use crate::routing::{Load, RouteState};
 
 const TEXT: &str = "One, two, three, four.";
@@ -35,15 +35,9 @@ fn assert_whole(report: &Report) {
     assert_eq!((report.error(), &*report.content), (None, TEXT));
 }
 
-#[test]
-fn a_quick_wrong_answer_never_reaches_a_client_and_counts_against_its_route() {
-    for (tokens, mishap) in [
-        (0, Stop),
-        (0, Length),
-        (0, NoAnswer),
-        (5, Done),
-        (0, Status(400)),
-    ] {
+/// The quicker of two routes has each of these mishaps in turn, after so many tokens.
+fn assert_harmless(mishaps: &[(usize, Mishap)]) {
+    for &(tokens, mishap) in mishaps {
         let mut world = warm(&[CONTINUES_ALL; 2]);
         // The route passes its trials, so only requests tell against it.
         let conduct = |route| match route {
@@ -61,6 +55,117 @@ fn a_quick_wrong_answer_never_reaches_a_client_and_counts_against_its_route() {
         let errors = [0, 1].map(|route| world.status(route).totals.errors);
         assert!(errors[0] > 0 && errors[1] == 0, "{mishap:?}: {errors:?}");
     }
+}
+
+#[test]
+fn a_quick_wrong_answer_never_reaches_a_client_and_counts_against_its_route() {
+    assert_harmless(&[
+        (0, Stop),
+        (0, Length),
+        (0, NoAnswer),
+        (5, Done),
+        (0, Status(400)),
+    ]);
+}
+
+#[test]
+fn an_ending_that_nothing_explains_is_not_believed_alone() {
+    assert_harmless(&[(5, Length), (2, Length), (0, Filter)]);
+}
+
+#[test]
+fn a_refusal_that_does_not_fit_the_request_is_not_believed_alone() {
+    let messages = [
+        "invalid image",
+        "token ids in logit_bias contain 9",
+        "bad tool call arguments",
+    ];
+    assert_harmless(&messages.map(|message| (0, Mishap::Refusal(message))));
+}
+
+#[test]
+fn an_overflow_with_no_size_is_not_believed_alone() {
+    let overflow = Mishap::Refusal("context_length_exceeded");
+    assert_harmless(&[(0, overflow)]);
+
+    let mut world = World::new(&[CONTINUES; 3]);
+    let report = world.run(request(true), &story(), |_| Conduct::after(0, overflow));
+    let expected = Some(ErrorCode::ContextLengthExceeded);
+    assert_eq!((report.error(), report.starts.len()), (expected, 2));
+}
+
+#[test]
+fn an_early_ending_stands_if_a_second_route_agrees_or_there_is_none() {
+    for (mishap, reason) in [
+        (Length, FinishReason::Length),
+        (Filter, FinishReason::ContentFilter),
+    ] {
+        for routes in 1..=3 {
+            let mut world = World::new(&vec![CONTINUES; routes]);
+            let report = world.run(request(false), &story(), |_| Conduct::after(2, mishap));
+            assert_eq!(report.finish, Some(reason));
+            assert_eq!(report.starts.len(), routes.min(2));
+            assert!((0..routes).all(|route| world.status(route).totals.errors == 0));
+        }
+    }
+}
+
+#[test]
+fn a_long_reply_may_have_met_its_hosts_own_cap() {
+    let story = Story::new("", &"a|".repeat(300));
+    let script = [Conduct::after(200, Length)];
+    let report = World::new(&[CONTINUES; 2]).play(request(true), &story, &script);
+    assert_eq!((report.content.len(), report.starts.len()), (200, 1));
+}
+
+#[test]
+fn two_routes_that_fail_their_trials_do_not_confirm_each_other() {
+    let refused = Fault::Rejected(Refusal::Unknown);
+    for (mishap, fault) in [(Status(400), refused), (Stop, Fault::Empty)] {
+        let mut world = World::new(&[CONTINUES; 3]);
+        world.trial_faults = vec![Some(fault), Some(fault), None];
+        let report = world.run(request(true), &story(), |route| match route {
+            2 => Conduct::healthy(),
+            _ => Conduct::after(0, mishap),
+        });
+        assert_whole(&report);
+        assert_eq!(report.starts.len(), 3);
+    }
+}
+
+#[test]
+fn a_silence_that_no_route_can_take_over_ends_unless_the_engine_lists_the_attempt() {
+    let listed = Load {
+        waiting: Some(0),
+        running: Some(1),
+        kv_usage: None,
+    };
+    let two_choices = |request| Request {
+        choices: 2,
+        ..request
+    };
+    for (request, load, minutes) in [
+        (without_tools(true), None, 2),
+        (request(true), None, 30),
+        (without_tools(true), Some(listed), 60),
+    ] {
+        let mut world = World::new(&[CONTINUES; 2]);
+        world.load = load;
+        let script = [Conduct::after(4, StallMs(HOUR_MS))];
+        let report = world.play(two_choices(request), &story(), &script);
+        assert_eq!(report.took_ms / 60_000, minutes);
+        assert_eq!(report.error().is_none(), load.is_some());
+    }
+}
+
+#[test]
+fn a_request_on_a_lone_route_that_hangs_and_has_no_metrics_ends_uncharged() {
+    let mut world = World::new(&[CONTINUES]);
+    world.trial_faults[0] = Some(Fault::Silent);
+    let hangs = |_| Conduct::first_token_at(5 * HOUR_MS);
+    let report = world.run(without_tools(false), &story(), hangs);
+    assert_eq!(report.error(), Some(ErrorCode::NoCapacity));
+    assert!(report.charges.is_empty());
 }
 
 #[test]

@@ -4,12 +4,13 @@ use fastrand::Rng;
 
 use super::engine::{Conduct, Mishap, PROMPT_TOKENS, Story};
 use super::world::{CONTINUES, CONTINUES_ALL, Report, World, request};
-use crate::canonical::{Abilities, ErrorCode, Fault, Refusal, Request, Tokens};
+use crate::canonical::{Abilities, ErrorCode, Fault, FinishReason, Refusal, Request, Tokens};
 
 const WORLDS: u64 = 200;
 const REQUESTS_PER_WORLD: usize = 500;
 /// A gray route turns bad and good again after each so many requests.
-const REQUESTS_PER_SPELL: usize = 50;
+const REQUESTS_PER_SPELL: usize = 20;
+const HOUR_MS: u64 = 3_600_000;
 const STOP: &str = "<end>";
 const STOP_TOKENS: usize = 3;
 
@@ -41,20 +42,17 @@ fn a_hundred_thousand_requests_lose_and_repeat_nothing() {
             if let Some(gray) = gray.filter(|_| number % REQUESTS_PER_SPELL == 0) {
                 let is_bad = number / REQUESTS_PER_SPELL % 2 == 1;
                 let spell = is_bad.then(|| gray_failure(&mut random));
-                vice = spell.map(|(mishap, _)| mishap);
+                vice = spell.map(|(vice, _)| vice);
                 // Some routes fail only for real requests.
-                world.trial_faults[gray] = spell.map(|it| it.1).filter(|_| random.bool());
+                world.trial_faults[gray] = spell.and_then(|it| it.1).filter(|_| random.bool());
+                world.drain(matches!(vice, Some(Vice::Drains)).then_some(gray));
             }
             let (request, story) = scenario(&mut random, vice.is_some());
             world.late_events = random.bool();
             let report = world.run(request.clone(), &story, |id| {
                 let usual = conduct(&mut random, &routes[id]);
                 match Some(id) == gray {
-                    true => Conduct {
-                        first_token_ms: 2,
-                        mishap: vice,
-                        ..usual
-                    },
+                    true => gray_conduct(vice, usual),
                     false => usual,
                 }
             });
@@ -66,9 +64,12 @@ fn a_hundred_thousand_requests_lose_and_repeat_nothing() {
             {
                 panic!("{broken}; {}", context());
             }
+            let met_gray = Some(report.starts[0].route) == gray;
+            let was_draining = matches!(vice, Some(Vice::Drains));
+            assert!(!(met_gray && was_draining), "{}", context());
             disturbed += usize::from(report.starts.len() > 1);
             resumed += usize::from(report.starts.iter().any(|start| start.prefill.is_some()));
-            misled += usize::from(vice.is_some() && Some(report.starts[0].route) == gray);
+            misled += usize::from(vice.is_some() && met_gray);
             failed += usize::from(report.error().is_some());
         }
     }
@@ -76,7 +77,7 @@ fn a_hundred_thousand_requests_lose_and_repeat_nothing() {
         "{disturbed} disturbed, {resumed} resumed, {failed} failed, {misled} met a gray route"
     );
     assert!(
-        disturbed > 10_000 && resumed > 2_000 && failed > 100 && misled > 1_000,
+        disturbed > 10_000 && resumed > 2_000 && failed > 100 && misled > 2_000,
         "the faults were too mild"
     );
 }
@@ -97,18 +98,50 @@ fn route(random: &mut Rng) -> Route {
     }
 }
 
-/// How a gray route answers, and how its trials then fail.
-fn gray_failure(random: &mut Rng) -> ((usize, Mishap), Fault) {
-    let retry_after = None;
+/// What a gray route does during a bad spell.
+#[derive(Clone, Copy)]
+enum Vice {
+    /// Each attempt has this mishap after so many chunks.
+    Fails(usize, Mishap),
+    Trickles,
+    Drains,
+}
+
+/// How a gray route answers, and how its trials then fail, if they can show it.
+fn gray_failure(random: &mut Rng) -> (Vice, Option<Fault>) {
+    use Vice::Fails;
+    let refused = Some(Fault::Rejected(Refusal::Unknown));
+    let (full, few) = (Fault::Busy { retry_after: None }, random.usize(1..5));
     let failures = [
-        ((0, Mishap::Status(400)), Fault::Rejected(Refusal::Unknown)),
-        ((0, Mishap::Stop), Fault::Empty),
-        ((0, Mishap::NoAnswer), Fault::Empty),
-        ((random.usize(1..5), Mishap::Done), Fault::Unfinished),
-        ((0, Mishap::StallMs(3_600_000)), Fault::Silent),
-        ((0, Mishap::Status(429)), Fault::Busy { retry_after }),
+        (Fails(0, Mishap::Status(400)), refused),
+        (Fails(0, Mishap::Refusal("invalid image")), refused),
+        (Fails(0, Mishap::Refusal("prompt is too long")), refused),
+        (Fails(0, Mishap::Stop), Some(Fault::Empty)),
+        (Fails(0, Mishap::Filter), Some(Fault::Empty)),
+        (Fails(0, Mishap::NoAnswer), Some(Fault::Empty)),
+        (Fails(few, Mishap::Length), None),
+        (Fails(few, Mishap::Done), Some(Fault::Unfinished)),
+        (Fails(0, Mishap::StallMs(HOUR_MS)), Some(Fault::Silent)),
+        (Fails(few, Mishap::StallMs(HOUR_MS)), None),
+        (Fails(0, Mishap::Status(429)), Some(full)),
+        (Vice::Trickles, None),
+        (Vice::Drains, None),
     ];
     random.choice(failures).unwrap()
+}
+
+fn gray_conduct(vice: Option<Vice>, usual: Conduct) -> Conduct {
+    let (mishap, gap_ms) = match vice {
+        Some(Vice::Fails(chunks, mishap)) => (Some((chunks, mishap)), usual.gap_ms),
+        Some(Vice::Trickles) => (None, 400),
+        Some(Vice::Drains) | None => (None, usual.gap_ms),
+    };
+    Conduct {
+        first_token_ms: 2,
+        mishap,
+        gap_ms,
+        ..usual
+    }
 }
 
 /// A reply with no answer is left out while a route is bad, since that route might agree by chance.
@@ -131,6 +164,7 @@ fn scenario(random: &mut Rng, needs_answer: bool) -> (Request, Story) {
         0 => {
             story = story.calling(r#"{"k"|:1}"#);
             story.after_call = words(random, 'c', 2);
+            story.silence_before_call_ms = if random.u8(..16) == 0 { 20_000 } else { 0 };
         }
         2 | 3 => request.tools.clear(),
         1 => {
@@ -192,6 +226,11 @@ fn check(
         "the trace was repeated",
     )?;
 
+    // Several choices cannot be continued, so their stream says so if it is cut.
+    let is_lost = request.choices > 1 && !report.content.is_empty();
+    if is_lost && report.finish == Some(FinishReason::Length) {
+        return ensure(said.starts_with(&report.content), "the content was garbled");
+    }
     if let Some(code) = error {
         let shown = !(report.trace.is_empty() && report.content.is_empty());
         let expected = if shown {
@@ -199,8 +238,6 @@ fn check(
         } else {
             ErrorCode::NoCapacity
         };
-        // Several choices cannot be continued, so their stream ends in an error if it breaks.
-        let is_lost = request.choices > 1 && !report.content.is_empty();
         ensure(
             !must_succeed || is_lost,
             "it failed although a healthy route could continue it",
@@ -248,6 +285,8 @@ fn check_charge(
     let traced = usize::from(!report.trace.is_empty()) + last_trace.matches('t').count();
     let told = traced + report.content.matches('c').count();
     let output = match (report.error(), report.content.ends_with('!')) {
+        // A reply that stays cut may end inside a call or the stop string.
+        _ if report.finish == Some(FinishReason::Length) => told..=told + STOP_TOKENS,
         (None, false) => told + story.call.len()..=told + story.call.len(),
         (None, true) => told + STOP_TOKENS..=told + STOP_TOKENS,
         (Some(_), false) => told..=told,

@@ -44,6 +44,7 @@ pub struct World {
     pub memory: &'static Quota,
     /// How each route's trials fail, if they do.
     pub trial_faults: Vec<Option<Fault>>,
+    draining: Option<usize>,
     /// What every engine's metrics show.
     pub load: Option<Load>,
     /// Routes answer health checks.
@@ -135,6 +136,7 @@ impl World {
             model: Arc::new(model),
             memory: Quota::new(1 << 30, 1),
             trial_faults: vec![None; routes.len()],
+            draining: None,
             load: None,
             alive: true,
             connects: true,
@@ -154,6 +156,12 @@ impl World {
         self.trial_faults[route] = Some(Fault::Unreachable);
         let route = self.model.routes.current()[route].id();
         self.learner.observe_unreachable(route, "refused".into());
+        self.advance(self.now + Duration::from_secs(1));
+    }
+
+    /// From now on the health page of this route, and of no other, says that it is not ready.
+    pub fn drain(&mut self, route: Option<usize>) {
+        self.draining = route;
         self.advance(self.now + Duration::from_secs(1));
     }
 
@@ -335,8 +343,11 @@ impl World {
         }
         self.ticked_at = to;
         let routes = self.model.routes.current();
-        for route in routes.iter().filter(|_| self.alive) {
+        for (index, route) in routes.iter().enumerate().filter(|_| self.alive) {
             self.learner.observe_alive(to, route.id());
+            if self.draining == Some(index) {
+                self.learner.observe_not_ready(route.id(), "503".into());
+            }
             if let Some(load) = self.load {
                 self.learner.observe_load(to, route.id(), load);
             }

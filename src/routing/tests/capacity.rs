@@ -75,3 +75,18 @@ fn a_long_pause_is_put_to_one_trial() {
         assert_eq!(rig.learner.trials_due(rig.now), []);
     }
 }
+
+#[test]
+fn two_workspaces_cannot_give_the_others_a_long_pause() {
+    for (takes_trials, wait) in [(true, 0), (false, 10_000)] {
+        let mut rig = Rig::with(2, |specs| specs[0].trials = takes_trials).taught(&[50, 200]);
+        rig.fail(0, 1, pause(600));
+        rig.fail(0, 2, pause(600));
+        assert_eq!(rig.route_for(3), 1);
+        for route in rig.learner.trials_due(rig.now) {
+            rig.learner.trial_ended(rig.now, route, Ok(()));
+        }
+        rig.pass(wait);
+        assert_eq!(rig.route_for(3), 0);
+    }
+}

@@ -47,13 +47,20 @@ fn steady() -> Rig {
 
 #[test]
 fn a_route_that_trickles_loses_its_traffic_before_any_of_those_replies_ends() {
-    let mut rig = steady();
-    assert_eq!(rig.route_for(1), 0);
-    let mut running: Vec<_> = (0..6).map(|_| rig.send_to(0, 1, 10)).collect();
-    for dispatch in &mut running {
-        stream(&mut rig, dispatch, 30, 12, 240);
+    for gap in [240, 150, 120] {
+        let mut rig = steady();
+        assert_eq!(rig.route_for(1), 0);
+        let mut running: Vec<_> = (0..3).map(|_| rig.send_to(0, 1, 10)).collect();
+        rig.now += ms(30);
+        running.iter_mut().for_each(|it| it.first_token(rig.now));
+        for token in 2..=6000 / gap as u32 {
+            rig.pass(gap);
+            running
+                .iter_mut()
+                .for_each(|it| it.progress(rig.now, token));
+        }
+        assert_eq!(rig.route_for(1), 1, "{gap} ms");
     }
-    assert_eq!(rig.route_for(1), 1);
 }
 
 #[test]
