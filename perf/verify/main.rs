@@ -189,9 +189,8 @@ impl ModelCopy {
     fn complete(&self, target: &Target, sent: &UpstreamRequest<'_>) -> Result<Answer, Fault> {
         let is_ollama = self.engine == Engine::Ollama;
         let post = if is_ollama {
-            let mut body = keln::json::Splice::default();
-            body.tail().extend(ollama::write_probe(target, sent));
-            self.endpoint.post_to_root(ollama::CHAT_PATH, body)
+            let body = ollama::write_probe(target, sent)?;
+            self.endpoint.post_to_root(engine::ollama_chat::PATH, body)
         } else {
             self.endpoint
                 .post(engine::CHAT_PATH, engine::write_request(target, sent))

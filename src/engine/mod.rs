@@ -7,6 +7,7 @@ mod family;
 mod footprint;
 mod load;
 mod ollama;
+pub mod ollama_chat;
 mod patterns;
 mod prefill;
 pub mod probe;

@@ -6,9 +6,10 @@ use std::time::Duration;
 use http::StatusCode;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::dialect::TokenizeApi;
+use super::ollama_chat;
 use super::reader::fault_of_reply;
 use super::upstream::Target;
 use super::writer::write_prompt;
@@ -95,8 +96,9 @@ impl<'a> RemoteTokenizer<'a> {
                 self.tokenize(body.ok_or(CountError::Unsupported)?)?
             }
             TokenizeApi::OneTokenReply => {
-                let body = as_native_chat(&prompt).ok_or(CountError::Unsupported)?;
-                let reply: NativeReply = self.post("/api/chat", body)?;
+                let body = ollama_chat::rewrite(&prompt, json!({"num_predict": 1}));
+                let body = body.ok_or(CountError::Unsupported)?;
+                let reply: NativeReply = self.post(ollama_chat::PATH, body)?;
                 reply.prompt_eval_count
             }
         };
@@ -173,51 +175,4 @@ impl TokenizeApi {
     pub fn counts_text(self) -> bool {
         self != Self::OneTokenReply
     }
-}
-
-/// Rewrites a prompt for Ollama's own API, since only that can be told not to truncate it.
-fn as_native_chat(prompt: &Splice) -> Option<Splice> {
-    let mut body: Map<String, Value> = serde_json::from_slice(&prompt.to_vec()).ok()?;
-    for message in body.get_mut("messages")?.as_array_mut()? {
-        let message = message.as_object_mut()?;
-        for (from, to) in [("reasoning", "thinking"), ("name", "tool_name")] {
-            if let Some(value) = message.remove(from) {
-                message.insert(to.into(), value);
-            }
-        }
-        if let Some(Value::Array(parts)) = message.get("content") {
-            let texts: Vec<_> = parts.iter().filter_map(|it| it["text"].as_str()).collect();
-            let urls = parts
-                .iter()
-                .filter_map(|it| it["image_url"]["url"].as_str());
-            let images: Value = urls.filter_map(|url| url.rsplit(',').next()).collect();
-            message.extend([
-                ("content".into(), texts.join("\n").into()),
-                ("images".into(), images),
-            ]);
-        }
-        let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
-        for call in calls.into_iter().flatten() {
-            let arguments = call.pointer_mut("/function/arguments")?;
-            *arguments = serde_json::from_str(arguments.as_str()?).ok()?;
-        }
-    }
-    let think = body.remove("reasoning_effort");
-    let think = think.map(|effort| {
-        if effort == "none" {
-            json!(false)
-        } else {
-            effort
-        }
-    });
-    let members = [
-        ("think", json!(think)),
-        ("stream", json!(false)),
-        ("truncate", json!(false)),
-        ("options", json!({"num_predict": 1})),
-    ];
-    body.extend(members.map(|(name, value)| (name.to_owned(), value)));
-    let mut out = Splice::default();
-    serde_json::to_writer(out.tail(), &body).ok()?;
-    Some(out)
 }

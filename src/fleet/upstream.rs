@@ -212,9 +212,17 @@ impl Upstream {
         target: &Target,
         request: &UpstreamRequest<'_>,
     ) -> Result<Answer, Fault> {
+        self.complete_within(target, request, COMPLETION_WAIT_MAX)
+    }
+
+    pub fn complete_within(
+        &self,
+        target: &Target,
+        request: &UpstreamRequest<'_>,
+        wait: Duration,
+    ) -> Result<Answer, Fault> {
         let body = || engine::write_request(target, request);
-        let (head, mut body) =
-            self.send(Path::Base(engine::CHAT_PATH), body, COMPLETION_WAIT_MAX)?;
+        let (head, mut body) = self.send(Path::Base(engine::CHAT_PATH), body, wait)?;
 
         let mut reader = Reader::new(target, request, fastrand::u64(..)).with_every_logprob();
         reader.head(head.status.as_u16(), &head.headers);

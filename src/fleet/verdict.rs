@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::canonical::ModelKind;
 use crate::config::{ModelConfig, RouteConfig, VerdictOverride};
 use crate::verify::{
-    BackOff, Basis, Comparison, ProbeBudget, VerdictState, VerificationRecord, VerifySettings,
+    BackOff, Basis, Comparison, ProbeBudget, ProbeWait, VerdictState, VerificationRecord,
+    VerifySettings,
 };
 
 /// A route serves unchecked after this long, so that a round that cannot run costs no capacity.
@@ -41,6 +42,7 @@ pub struct VerificationState {
     pub is_off: bool,
     pub probes: ProbeState,
     pub budget: ProbeBudget,
+    pub probe_wait: ProbeWait,
     /// The rounds that this process has finished.
     pub rounds: u64,
     /// The tokens that this process's rounds have cost.
@@ -121,6 +123,7 @@ impl VerificationState {
     pub fn end_round(&mut self, started: Instant, now: Instant, settings: &VerifySettings) {
         self.held_since.take_if(|since| *since <= started);
         self.retry_pause = BackOff::default();
+        self.probe_wait.end_round();
         if !self
             .record
             .as_ref()

@@ -18,6 +18,8 @@ const EVIDENCE_TO_PASS: f64 = 3.0;
 const PROMPTS_TO_PASS_EASILY: u32 = 3;
 /// A repetition penalty that probes cannot switch off moves greedy text less than this.
 const GREEDY_LIMIT_WITH_PENALTY: f64 = 0.2;
+/// An answer ends early only if the other goes on for this much more.
+const LOST_BYTES_MIN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -124,6 +126,24 @@ impl DistanceTotals {
             greedy: greedy_distance(standard, other, stock_bytes),
             prompts: 1,
             prompts_with_logprobs: u32::from(logprobs.tokens > 0),
+        }
+    }
+
+    /// One observation, which is 1 if either answer ends where the other goes on. Honest answers may
+    /// part at any token, but seldom at the end of one.
+    pub fn between_endings(standard: &Sample, other: &Sample) -> Self {
+        let ends_early = |short: &Sample, long: &Sample| {
+            let rest = long.text.strip_prefix(&short.text);
+            short.is_whole && rest.is_some_and(|rest| rest.len() >= LOST_BYTES_MIN)
+        };
+        let distance = (ends_early(standard, other) || ends_early(other, standard)).into();
+        Self {
+            greedy: DistanceSum {
+                distance,
+                tokens: 1,
+            },
+            prompts: 1,
+            ..Self::default()
         }
     }
 

@@ -62,6 +62,7 @@ impl Judgement {
         let questions = match measurement.kind {
             Some(QuestionKind::Long) => " on long prompts",
             Some(QuestionKind::Tools) => " on prompts with tools",
+            Some(QuestionKind::Story) => " in where long answers end",
             Some(QuestionKind::Short) | None => "",
         };
         let comparison = measurement.comparison;

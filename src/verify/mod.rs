@@ -28,4 +28,4 @@ pub use probed_route::{ProbedRoute, RouteTraits};
 pub use question::Question;
 pub use record::{VerdictState, VerificationRecord};
 pub use round::{Interruption, RoundSetup, RouteResult, run_round};
-pub use schedule::{BackOff, ProbeBudget, VerifySettings};
+pub use schedule::{BackOff, ProbeBudget, ProbeWait, VerifySettings};

@@ -3,31 +3,18 @@
 use serde_json::{Value, json};
 
 use crate::canonical::Fault;
-use crate::engine::{Answer, Delta, Reader, Target, UpstreamRequest, write_request};
+use crate::engine::{Answer, Delta, Reader, Target, UpstreamRequest, ollama_chat, write_request};
+use crate::json::Splice;
 
-pub const CHAT_PATH: &str = "/api/chat";
-
-pub fn write_probe(target: &Target, request: &UpstreamRequest<'_>) -> Vec<u8> {
-    let usual = write_request(target, request).to_vec();
-    let usual: Value = serde_json::from_slice(&usual).unwrap_or_default();
-    let mut body = json!({
-        "stream": false,
-        "options": {
-            "num_predict": request.max_tokens,
-            "temperature": 0,
-            "repeat_penalty": 1,
-            "frequency_penalty": 0,
-            "presence_penalty": 0,
-        },
+pub fn write_probe(target: &Target, request: &UpstreamRequest<'_>) -> Result<Splice, Fault> {
+    let options = json!({
+        "num_predict": request.max_tokens,
+        "temperature": 0,
+        "repeat_penalty": 1,
+        "frequency_penalty": 0,
+        "presence_penalty": 0,
     });
-    for field in ["model", "messages", "tools", "logprobs", "top_logprobs"] {
-        body[field] = usual[field].clone();
-    }
-    body["think"] = match &usual["reasoning_effort"] {
-        off if off == "none" => false.into(),
-        effort => effort.clone(),
-    };
-    body.to_string().into_bytes()
+    ollama_chat::rewrite(&write_request(target, request), options).ok_or(Fault::Broken)
 }
 
 /// The reply is put in OpenAI's shape, so that it is read and repaired like any other.

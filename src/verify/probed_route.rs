@@ -101,8 +101,9 @@ impl<'a> ProbedRoute<'a> {
 
     fn send_with_fallback(&mut self, question: &Question) -> Result<Sample, Fault> {
         let has_tools = question.kind == QuestionKind::Tools;
-        let with_logprobs =
-            self.traits.tries_logprobs && (!has_tools || self.can(Abilities::LOGPROBS_WITH_TOOLS));
+        let with_logprobs = self.traits.tries_logprobs
+            && question.kind != QuestionKind::Story
+            && (!has_tools || self.can(Abilities::LOGPROBS_WITH_TOOLS));
         let mut answer = self.send(question, with_logprobs);
         if with_logprobs && matches!(answer, Err(Fault::Rejected { .. } | Fault::Broken)) {
             answer = self.send(question, false);

@@ -25,6 +25,12 @@ pub fn generate(random: &mut fastrand::Rng) -> String {
     format!("{verb} a {form} {preposition} {adjective} {first}s and {second}s.")
 }
 
+/// A prompt whose answer is long.
+pub fn generate_story(random: &mut fastrand::Rng) -> String {
+    let [adjective, first, second] = [ADJECTIVES, NOUNS, NOUNS].map(|list| pick(random, list));
+    format!("Write a long story about {adjective} {first}s and {second}s.")
+}
+
 /// A prompt that follows a story of about this many tokens.
 pub fn generate_long(random: &mut fastrand::Rng, tokens: u32) -> String {
     let sentences = (0..tokens / SENTENCE_TOKENS).map(|_| {

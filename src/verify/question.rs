@@ -9,6 +9,7 @@ use crate::canonical::{Message, Request, Role, Tool};
 const OUTPUT_TOKENS: u32 = 10;
 /// A reasoning model needs more, since its trace opens with stock phrases and repeats the question.
 const TRACE_TOKENS: u32 = 64;
+const STORY_TOKENS: u32 = 96;
 const LONG_PROMPT_TOKENS_MAX: u32 = 1024;
 
 /// Each kind is also judged by itself, since a host may serve only one of them from another model.
@@ -18,10 +19,12 @@ pub enum QuestionKind {
     Short,
     Long,
     Tools,
+    /// It asks for a long answer, and only where that ends is compared.
+    Story,
 }
 
 impl QuestionKind {
-    pub const ALL: [Self; 3] = [Self::Short, Self::Long, Self::Tools];
+    pub const ALL: [Self; 4] = [Self::Short, Self::Long, Self::Tools, Self::Story];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -97,12 +100,16 @@ impl QuestionSource {
         let prompt = match kind {
             QuestionKind::Long => prompts::generate_long(&mut random, self.long_prompt_tokens),
             QuestionKind::Short | QuestionKind::Tools => prompts::generate(&mut random),
+            QuestionKind::Story => prompts::generate_story(&mut random),
         };
         Question {
             kind,
             system: system.map(Into::into),
             prompt,
-            cap: self.cap,
+            cap: match kind {
+                QuestionKind::Story => STORY_TOKENS,
+                _ => self.cap,
+            },
         }
     }
 

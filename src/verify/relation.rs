@@ -41,6 +41,8 @@ pub struct Tolerance {
     pub noise: DistanceTotals,
     pub can_be_greedy: bool,
     pub may_penalize: bool,
+    /// The standard is the route's own past.
+    pub is_own_past: bool,
 }
 
 /// The distances between a route and one standard, for each kind of question.
@@ -55,12 +57,20 @@ impl Distances {
         } else {
             stock_bytes
         };
-        self.0[kind as usize].add(DistanceTotals::between(standard, own, stock_bytes));
+        self.0[kind as usize].add(match kind {
+            QuestionKind::Story => DistanceTotals::between_endings(standard, own),
+            _ => DistanceTotals::between(standard, own, stock_bytes),
+        });
     }
 
+    /// The distances of all answers that are compared token by token.
     pub fn total(&self) -> DistanceTotals {
         let mut total = DistanceTotals::default();
-        self.0.iter().for_each(|&of_kind| total.add(of_kind));
+        for kind in QuestionKind::ALL {
+            if kind != QuestionKind::Story {
+                total.add(self.0[kind as usize]);
+            }
+        }
         total
     }
 
@@ -94,15 +104,18 @@ fn measure(
     tolerance: &Tolerance,
 ) -> Measurement {
     let comparison = Comparison::new(totals, &tolerance.noise, tolerance.may_penalize);
+    let is_over = comparison.distance > comparison.limit;
+    // A past has one story, as a rule. That suffices, since the route must differ from its peers too.
+    let has_no_more_to_ask = tolerance.is_own_past && kind == Some(QuestionKind::Story);
     let relation = if comparison.tokens_compared == 0 {
         Relation::NoOutput
     } else if comparison.method == Method::Greedy && !tolerance.can_be_greedy {
         Relation::Sampled
     } else if comparison.limit > LIMIT_USEFUL_MAX {
         Relation::Noisy
-    } else if comparison.is_surely_over() {
+    } else if comparison.is_surely_over() || is_over && has_no_more_to_ask {
         Relation::Differs
-    } else if comparison.distance > comparison.limit {
+    } else if is_over {
         Relation::Unclear
     } else {
         Relation::Agrees

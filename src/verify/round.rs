@@ -9,14 +9,14 @@ use super::injection::PromptCounter;
 use super::judgement::{Evidence, Judgement, PastUpdate, judge_peers};
 use super::participant::{AskAll, Authority, Participant, Participants};
 use super::past::PastAnswers;
-use super::question::QuestionKind::{self, Long, Short, Tools};
+use super::question::QuestionKind::{self, Long, Short, Story, Tools};
 use super::question::{Question, QuestionSource};
 use super::relation::{Distances, Measurement, Relation, Tolerance};
 use crate::canonical::{Abilities, Fault};
 use crate::tokens::Tokenizer;
 
 /// Every round asks one new short question, and then these.
-const OPENING: [QuestionKind; 5] = [Short, Short, Short, Long, Tools];
+const OPENING: [QuestionKind; 6] = [Short, Short, Short, Long, Tools, Story];
 /// A model's first round asks this many more, so that the routes have a past to be compared with.
 const FIRST_ROUND_QUESTIONS: usize = 4;
 /// A route whose noise is unknown answers this many questions twice, the second time from its cache.
@@ -164,7 +164,7 @@ impl<'r, 'a> Round<'r, 'a> {
             } else {
                 kind
             };
-            let is_remembered = kind == Short || random.bool();
+            let is_remembered = matches!(kind, Short | Story) || random.bool();
             let remembered = self
                 .questions
                 .next_remembered(|it| is_remembered && it.kind == kind);
@@ -286,6 +286,7 @@ impl<'r, 'a> Round<'r, 'a> {
             noise: self.participants.all[standard].past.noise,
             can_be_greedy: sides.iter().all(|it| it.can(Abilities::TEMPERATURE)),
             may_penalize: route != standard && sides.iter().any(|it| it.traits.may_penalize),
+            is_own_past: route == standard,
         }
     }
 

@@ -20,7 +20,7 @@ pub struct Sample {
     pub output_tokens: u32,
     /// The trace and then the answer, without whitespace.
     pub text: String,
-    /// The model ended the answer before it reached the cap.
+    /// The model or a filter ended the answer before it reached the cap.
     pub is_whole: bool,
     pub has_trace: bool,
     /// The tokens from the start of `text`, up to the first that has no logprobs.
@@ -42,7 +42,10 @@ impl From<Answer> for Sample {
         Self {
             prompt_tokens: usage.prompt,
             output_tokens: usage.completion.unwrap_or(answer.tokens.len() as u32),
-            is_whole: answer.ending().map(|it| it.reason) == Some(FinishReason::Stop),
+            is_whole: matches!(
+                answer.ending().map(|it| it.reason),
+                Some(FinishReason::Stop | FinishReason::ContentFilter)
+            ),
             has_trace: !answer.reasoning.is_empty(),
             positions: positions(&text, &answer.logprobs),
             text,

@@ -43,6 +43,41 @@ impl BackOff {
     }
 }
 
+/// How long a route's probes are waited for. The routes of a round are asked together, so one that
+/// hangs must not hold up the verdict on another.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProbeWait {
+    /// `None` until the route has finished a round.
+    usual: Option<Duration>,
+    slowest_of_round: Duration,
+    /// When a probe of the latest round was not answered in time.
+    pub timed_out_at: Option<Instant>,
+}
+
+impl ProbeWait {
+    const MIN: Duration = Duration::from_secs(5);
+    const MAX: Duration = Duration::from_secs(90);
+    const FACTOR: u32 = 4;
+
+    pub fn limit(&self) -> Duration {
+        let scaled =
+            |usual| (Self::FACTOR * self.slowest_of_round.max(usual)).clamp(Self::MIN, Self::MAX);
+        self.usual.map_or(Self::MAX, scaled)
+    }
+
+    /// Notes a probe that has ended, answered or not. True if it has used up its limit.
+    pub fn note_probe(&mut self, began: Instant, now: Instant) -> bool {
+        let is_late = now >= began + self.limit();
+        self.slowest_of_round = self.slowest_of_round.max(now - began);
+        self.timed_out_at = is_late.then_some(now);
+        is_late
+    }
+
+    pub fn end_round(&mut self) {
+        self.usual = Some(std::mem::take(&mut self.slowest_of_round));
+    }
+}
+
 /// A route's allowance. It holds an hour's tokens and refills steadily.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ProbeBudget {

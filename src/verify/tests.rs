@@ -173,6 +173,8 @@ fn play(rounds: &str, hides_logprobs: bool) -> String {
             'L' => quirky(|sent, answer| Ok(garbled_if(sent.request.prompt_bytes() > 500, answer))),
             'T' => quirky(|sent, answer| Ok(garbled_if(sent.request.offers_tools(), answer))),
             'G' => quirky(|_, answer| Ok(garbled_if(true, answer))),
+            'E' => quirky(|_, answer| Ok(ended_after(20, FinishReason::Stop, answer))),
+            'F' => quirky(|_, answer| Ok(ended_after(0, FinishReason::ContentFilter, answer))),
             'I' => FakeModel {
                 injects: Injection::WhenAbsent,
                 ..FakeModel::default()
@@ -224,6 +226,32 @@ fn garbled_if(is_garbled: bool, mut answer: Answer) -> Answer {
         (answer.content, answer.logprobs) = ("!!!".into(), Vec::new());
     }
     answer
+}
+
+fn ended_after(tokens: usize, reason: FinishReason, mut answer: Answer) -> Answer {
+    if answer.tokens.len() > tokens {
+        answer.tokens.truncate(tokens);
+        answer.logprobs.truncate(tokens);
+        answer.content = answer.tokens.concat();
+        answer.completion.choices[0].reason = reason;
+    }
+    answer
+}
+
+#[test]
+fn a_route_that_stops_in_the_middle_of_long_answers_is_excluded() {
+    for (rounds, states) in [
+        ("AAE AAE AAE AAA AAA", "++? ++x ++x ++x +++"),
+        ("AA AE AE", "++ +? +x"),
+        ("EE EE", "++ ++"),
+    ] {
+        assert_eq!([false, true].map(|it| play(rounds, it)), [states; 2]);
+    }
+}
+
+#[test]
+fn a_route_that_filters_everything_is_excluded() {
+    assert_eq!(play("AA AF AF", false), "++ +? +x");
 }
 
 #[test]

@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use super::evidence;
 use crate::canonical::{Abilities, Fault, Refusal};
 use crate::engine::detect::Path;
-use crate::engine::{Answer, Engine, Target, UpstreamRequest};
+use crate::engine::{Answer, Engine, Target, UpstreamRequest, ollama_chat};
 use crate::fleet::handle::{ModelHandle, RouteHandle, outwait_busy};
 use crate::fleet::lock;
 use crate::fleet::upstream::{PollError, Upstream};
@@ -21,7 +21,6 @@ use crate::verify::{
 };
 
 const TEMPLATE_WAIT_MAX: Duration = Duration::from_secs(10);
-const OLLAMA_WAIT_MAX: Duration = Duration::from_secs(90);
 /// A route that says it is full delays the others' probes this long at most, for each question.
 const BUSY_WAIT_MAX: Duration = Duration::from_secs(3);
 const PROBES_AT_ONCE_MAX: usize = 16;
@@ -127,9 +126,11 @@ fn participant<'a>(
     let complete = move |target: &Target, request: &UpstreamRequest<'_>| {
         hooks.before_probe(route);
         let mut wait_left = BUSY_WAIT_MAX;
-        outwait_busy(&mut wait_left, || match has_own_api {
-            true => complete_on_ollama(upstream, target, request),
-            false => upstream.complete(target, request),
+        outwait_busy(&mut wait_left, || {
+            within_limit(route, |wait| match has_own_api {
+                true => complete_on_ollama(upstream, target, request, wait),
+                false => upstream.complete_within(target, request, wait),
+            })
         })
     };
     Participant {
@@ -141,13 +142,27 @@ fn participant<'a>(
     }
 }
 
+fn within_limit(
+    route: &RouteHandle,
+    probe: impl FnOnce(Duration) -> Result<Answer, Fault>,
+) -> Result<Answer, Fault> {
+    let (began, limit) = (
+        Instant::now(),
+        route.verification_state().probe_wait.limit(),
+    );
+    let answer = probe(limit);
+    let is_late = (route.verification_state().probe_wait).note_probe(began, Instant::now());
+    answer.map_err(|fault| if is_late { Fault::Silent } else { fault })
+}
+
 fn complete_on_ollama(
     upstream: &Upstream,
     target: &Target,
     request: &UpstreamRequest<'_>,
+    wait: Duration,
 ) -> Result<Answer, Fault> {
-    let body = ollama::write_probe(target, request);
-    match upstream.post(Path::Root(ollama::CHAT_PATH), &body, OLLAMA_WAIT_MAX) {
+    let body = ollama::write_probe(target, request)?.to_vec();
+    match upstream.post(Path::Root(ollama_chat::PATH), &body, wait) {
         Ok(reply) => ollama::read_reply(target, request, &reply),
         Err(PollError::Status(400)) => Err(Fault::Rejected(Refusal::Unknown)),
         Err(error) => Err(Fault::from(&error)),

@@ -172,7 +172,19 @@ impl Scheduler {
     fn is_ready(&self, route: &RouteHandle) -> bool {
         let is_probed = route.remote.discovered().findings.is_some();
         let is_current = route.verification_state().probes.is_current();
-        route.config.probe && !route.config.drain && is_probed && is_current && self.is_up(route)
+        route.config.probe
+            && !route.config.drain
+            && is_probed
+            && is_current
+            && self.is_up(route)
+            && !self.may_hang(route)
+    }
+
+    /// A route that left a probe unanswered takes part in no round until it has served a trial.
+    fn may_hang(&self, route: &RouteHandle) -> bool {
+        let timed_out_at = route.verification_state().probe_wait.timed_out_at;
+        timed_out_at
+            .is_some_and(|at| !(self.fleet.registry().learner).passes_trial_since(at, route.id()))
     }
 
     fn is_up(&self, route: &RouteHandle) -> bool {

@@ -13,6 +13,7 @@ const OFTEN: &str = "verify = { interval_seconds = 1, tokens_per_hour = 100_000_
 const SELDOM: &str = "verify = { interval_seconds = 100_000 }";
 /// Keeps a route from taking over a stream that a test is holding open.
 const NO_FAILOVER: &str = "unsupported = ['continuation']";
+const WORDS_MAX: usize = 16;
 const HONEST: Host = Host {
     weights: "true",
     logprobs: [-0.2, -2.0],
@@ -46,7 +47,7 @@ impl Host {
 
     fn answer(self, request: &Recorded) -> Script {
         let last = request.json["messages"].as_array().unwrap().last().unwrap();
-        let count = request.max_tokens().unwrap_or(4).min(16);
+        let count = request.max_tokens().unwrap_or(4).min(WORDS_MAX);
         let [best, second] = self.logprobs;
         let script = (0..count).fold(Script::stream().role(), |script, place| {
             let hash = XxHash3_64::oneshot(format!("{} {last} {place}", self.weights).as_bytes());
@@ -340,7 +341,9 @@ fn rounds_stop_when_the_budget_is_spent() {
     let gateway = Gateway::start(pair((&a, ""), (&b, "")).with(budget));
     let found = wait_for_obstacle(&gateway, "tokens_per_hour");
     assert_eq!(found["rounds_total"], 1);
-    assert_eq!(found["tokens_total"], probes(&b) * (PROMPT_TOKENS + 10));
+    let cost = |it: Recorded| PROMPT_TOKENS + it.max_tokens().unwrap().min(WORDS_MAX);
+    let costs = b.requests().into_iter().filter(is_probe).map(cost);
+    assert_eq!(found["tokens_total"], costs.sum::<usize>());
 }
 
 #[test]

@@ -156,6 +156,17 @@ fn garbage_in_live_traffic_brings_a_round_forward() {
 }
 
 #[test]
+fn a_peer_that_hangs_does_not_keep_a_bad_route_in() {
+    let engines = [HONEST; 3].map(|it| it.start());
+    let gateway = Gateway::start(fleet(&engines).with(OFTEN));
+    wait_for_verdicts(&gateway, &["pass"; 3]);
+    engines[2].set_behaviour(|_| Script::stream().role().hang());
+    SWAPPED.take_over(&engines[0]);
+    wait_until(&gateway, "a", "verdict", "fail");
+    assert_eq!(verification(&gateway, "c")["verdict"], "pass");
+}
+
+#[test]
 fn a_budget_of_nothing_allows_no_round_and_lifts_an_exclusion() {
     let engines = [HONEST, HONEST, SWAPPED].map(|it| it.start());
     let mut gateway = Gateway::start(fleet(&engines));
