@@ -60,7 +60,10 @@ impl PatternMatcher {
             if let Some(text) = pattern.json.read(chunk, counts) {
                 return Some((pattern.entry, text));
             }
-            self.last = (self.last + 1) % self.known.len();
+            self.last += 1;
+            if self.last == self.known.len() {
+                self.last = 0;
+            }
         }
         None
     }

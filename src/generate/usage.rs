@@ -333,8 +333,11 @@ impl RoundUsage {
     fn final_prompt(&self) -> Option<u32> {
         let inherited = self.transcript.inherited();
         let resent_bytes = inherited.trace_bytes + inherited.content_bytes;
-        let is_possible =
-            |&it: &u32| prompt::could_have(&self.model, &self.request, resent_bytes, it);
+        // The running count has been checked already, and the check walks the whole prompt.
+        let running = self.running_prompt.map(|it| it.usage.tokens);
+        let is_possible = |&it: &u32| {
+            running == Some(it) || prompt::could_have(&self.model, &self.request, resent_bytes, it)
+        };
         self.reported.prompt.filter(is_possible)
     }
 

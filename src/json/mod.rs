@@ -10,6 +10,7 @@ mod pattern;
 mod size;
 mod splice;
 mod strict;
+mod string_end;
 mod tape;
 mod text;
 mod write;

@@ -1,7 +1,7 @@
 //! Recognizes JSON that differs from an earlier document only in its strings and numbers.
 
 use super::lenient::{LenientDocument, LenientValue};
-use super::tape::short_string;
+use super::string_end::short_string;
 use super::text::Escaped;
 
 const DOCUMENT_BYTES_MAX: usize = 4096;

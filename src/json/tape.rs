@@ -5,19 +5,14 @@ use std::iter::successors;
 use std::mem::replace;
 use std::ops::Range;
 
-use multiversion::multiversion;
 use sonic_rs::Read;
 use sonic_rs::parser::Parser;
-use wide::u8x16;
 
 use super::budget::{MemoryBudget, OverBudget};
-use super::escape::{ends_in_open_escape, short_escape};
+use super::string_end::{any_string, short_string};
 use super::text::Escaped;
 
 pub const LEVELS_MAX: usize = 128;
-/// A call to sonic-rs costs more than reading a string of this many 16-byte blocks.
-const SHORT_STRING_BLOCKS_MAX: usize = 8;
-const BLOCK_BYTES: usize = 128;
 /// Enough for a chunk or a small request.
 const FIRST_NODES: usize = 48;
 
@@ -25,6 +20,8 @@ const FIRST_NODES: usize = 48;
 pub struct Tape {
     /// The nodes are in the order of the text. An object's children alternate between key and value.
     pub nodes: Vec<TapeNode>,
+    /// Without one, the text has no escape that is still unchecked.
+    pub has_unicode_escape: bool,
     unescaped_keys: Vec<u8>,
 }
 
@@ -84,7 +81,7 @@ impl Tape {
             budget,
             tape: Self {
                 nodes: Vec::with_capacity(FIRST_NODES),
-                unescaped_keys: Vec::new(),
+                ..Self::default()
             },
             open: 0,
             levels: 0,
@@ -144,7 +141,7 @@ impl Tape {
     }
 }
 
-/// Walks the brackets and the plainest values, and leaves all others to sonic-rs.
+/// Walks the brackets, the strings and the plainest other values, and leaves the rest to sonic-rs.
 ///
 /// Its methods are inlined into one loop, so that its fields stay in registers.
 struct Scanner<'a> {
@@ -260,7 +257,8 @@ impl Scanner<'_> {
     #[inline(always)]
     fn scalar(&mut self, plain_len: Option<usize>) -> Result<Range<usize>, ScanError> {
         let start = self.at;
-        self.at += plain_len.map_or_else(|| measure(self.text, start), Ok)?;
+        let measure = || measure(self.text, start, &mut self.tape.has_unicode_escape);
+        self.at += plain_len.map_or_else(measure, Ok)?;
         Ok(start..self.at)
     }
 
@@ -307,82 +305,15 @@ impl Scanner<'_> {
 
 /// The length of the scalar at `at`. The parser's error quotes the input, so only its position is kept.
 #[inline(never)]
-fn measure(text: &str, at: usize) -> Result<usize, ScanError> {
+fn measure(text: &str, at: usize, has_unicode_escape: &mut bool) -> Result<usize, ScanError> {
     let rest = text.get(at..).unwrap_or_default();
-    let skip = |checked| {
-        let mut parser = Parser::new(Read::from(rest));
-        let value = parser.skip_one(checked).map(|(value, _)| value);
-        value.map_err(|_| ScanError::Syntax(at + parser.offset()))
-    };
-    // sonic-rs stops at each escape to check it, and code is full of them.
-    let unchecked = rest.starts_with('"').then(|| skip(false).ok()).flatten();
-    match unchecked {
-        Some(string) if is_sound_string(string) => Ok(string.len()),
-        _ => skip(true).map(<[u8]>::len),
+    if let Some(string) = any_string(rest.as_bytes()) {
+        *has_unicode_escape |= string.has_unicode_escape;
+        return Ok(string.len);
     }
-}
-
-/// The length, with its quotes, of a short string that has no escapes.
-#[inline(always)]
-pub(super) fn short_string(json: &[u8]) -> Option<usize> {
-    let (blocks, tail) = json.get(1..)?.as_chunks::<16>();
-    let end = |at: usize| (json[1 + at] == b'"').then_some(at + 2);
-    for (index, &block) in blocks.iter().enumerate() {
-        let block = u8x16::from_array(block);
-        let is = |byte| block.simd_eq(u8x16::splat(byte));
-        let special = (is(b'"') | is(b'\\') | block.simd_lt(u8x16::splat(b' '))).to_bitmask();
-        if special != 0 {
-            return end(16 * index + special.trailing_zeros() as usize);
-        } else if index + 1 == SHORT_STRING_BLOCKS_MAX {
-            return None;
-        }
-    }
-    let special = tail
-        .iter()
-        .position(|it| matches!(it, b'"' | b'\\' | ..b' '))?;
-    end(16 * blocks.len() + special)
-}
-
-/// Whether a string has no control character and no unknown escape.
-fn is_sound_string(quoted: &[u8]) -> bool {
-    let is_sound_at = |at: usize| {
-        let is_known = || quoted[at] == b'u' || short_escape(quoted[at]).is_some();
-        quoted[at] >= b' '
-            && (quoted[at - 1] != b'\\' || is_known() || !ends_in_open_escape(&quoted[..at]))
-    };
-    let mut at = 1;
-    while at < quoted.len() {
-        let unusual = end_of_usual_blocks(quoted, at);
-        at = quoted.len().min(unusual + BLOCK_BYTES);
-        if !(unusual..at).all(is_sound_at) {
-            return false;
-        }
-    }
-    true
-}
-
-/// How far from `at` a string has no control character and only the most common escapes.
-#[multiversion(targets("x86_64+avx512bw", "x86_64+avx2"))]
-fn end_of_usual_blocks(quoted: &[u8], mut at: usize) -> usize {
-    while at < quoted.len() {
-        // The last block overlaps the one before it, so that it is a whole one too.
-        let end = quoted.len().min(at + BLOCK_BYTES);
-        let Some(block) = quoted[..end].last_chunk::<{ BLOCK_BYTES + 1 }>() else {
-            break;
-        };
-        // With no branch in it, this becomes vector code.
-        let mut is_usual = true;
-        for (&before, &byte) in block.iter().zip(&block[1..]) {
-            let is_usual_escape =
-                (byte == b'n') | (byte == b'"') | (byte == b't') | (byte == b'u') | (byte == b'r');
-            is_usual &= (byte >= b' ') & ((before != b'\\') | is_usual_escape);
-        }
-        if !is_usual {
-            break;
-        }
-        at = end;
-    }
-    at
+    let mut parser = Parser::new(Read::from(rest));
+    let len = parser.skip_one(true).map(|(value, _)| value.len());
+    len.map_err(|_| ScanError::Syntax(at + parser.offset()))
 }
 
 /// The length of a number that is only digits.

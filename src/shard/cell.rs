@@ -22,12 +22,12 @@ pub struct ExchangeCell<W> {
 }
 
 impl<W: Work> ExchangeCell<W> {
-    pub fn new(exchange: Exchange<W>, outbox: Outbox, hold: Hold) -> Self {
+    pub fn new(exchange: Exchange<W>, outbox: Outbox, hold: Hold, now: Instant) -> Self {
         Self {
             exchange: RefCell::new(exchange),
             outbox: RefCell::new(outbox),
             hold: RefCell::new(Some(hold)),
-            now: Cell::new(Instant::now()),
+            now: Cell::new(now),
             has_blocked_attempt: Cell::new(false),
         }
     }

@@ -98,8 +98,9 @@ async fn admit<W: Work>(
     let (id, admitted) = (host.response.id, admission.admitted);
     let outbox = Outbox::new(admission.encoder, admitted.streams, shard.buffers.clone());
     let work = W::new(id, admitted.workspace, admission.request);
+    let (arrived, hold) = (admitted.arrived, admission.hold);
     Ok(Box::new(RunningRequest {
-        cell: ExchangeCell::new(Exchange::new(id, admitted, work), outbox, admission.hold),
+        cell: ExchangeCell::new(Exchange::new(id, admitted, work), outbox, hold, arrived),
         _connection: admission.connection,
     }))
 }

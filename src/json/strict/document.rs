@@ -36,13 +36,21 @@ impl<'a> Document<'a> {
         if body.trim_ascii().is_empty() {
             return Err(malformed("is empty; send a JSON object"));
         }
-        if has_lone_surrogate(&body).ok_or_else(|| malformed(r"has a malformed \u escape"))? {
+        let scan = |body: &Bytes| {
+            let text = simdutf8::basic::from_utf8(body).map_err(|_| malformed("is not UTF-8"))?;
+            Tape::scan(text, VALUES_MAX, budget).map_err(|error| explain(error, body))
+        };
+        let mut tape = scan(&body)?;
+        if tape.has_unicode_escape
+            && has_lone_surrogate(&body).ok_or_else(|| malformed(r"has a malformed \u escape"))?
+        {
             budget.keep(body.len())?;
             body = mended_copy(&body);
+            // The tape has its own copy of a key with escapes.
+            tape = scan(&body)?;
         }
-        let text = simdutf8::basic::from_utf8(&body).map_err(|_| malformed("is not UTF-8"))?;
         Ok(Self {
-            tape: Tape::scan(text, VALUES_MAX, budget).map_err(|error| explain(error, &body))?,
+            tape,
             budget,
             body,
             repeated: Cell::new(None),

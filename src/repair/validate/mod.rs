@@ -57,6 +57,9 @@ pub fn check_schemas(request: &Request) -> Result<(), Error> {
 
 /// Whether [`check_schemas`] and [`validate`] could hold up a shard.
 pub fn validation_is_slow(request: &Request, output_bytes: usize) -> bool {
+    if request.tools.is_empty() && request.format == OutputFormat::Text {
+        return false;
+    }
     let is_parsed = request.offers_tools() || request.format != OutputFormat::Text;
     let prefill_bytes = prefill(request).map_or(0, text_bytes);
     let bytes = output_bytes + prefill_bytes * request.choices as usize;
