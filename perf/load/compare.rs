@@ -50,7 +50,7 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
         let mut cells = vec![Cell::default(); options.peers.len()];
         for _ in 0..options.runs {
             for (&peer, cell) in options.peers.iter().zip(&mut cells) {
-                eprint!("{:<14}{:<12}", name(workload), name(peer));
+                eprint!("{:<18}{:<12}", name(workload), name(peer));
                 let (figure, failed) = Run::new(rig, peer, workload.shape())?
                     .measure(Duration::from_secs(options.seconds));
                 cell.figures.extend(figure);

@@ -8,15 +8,13 @@ use base64::engine::general_purpose::PAD;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::json::{RawJson, serialize};
+use crate::json::{FRACTION_BYTES_MAX, RawJson, fractions};
 
 /// A squared length this close to 1 is unit length, within the rounding of 32-bit sums.
 const UNIT_TOLERANCE: f32 = 2e-5;
 /// So many sums are kept apart, which lets the compiler use vector instructions.
 const LANES: usize = 16;
 const NUMBER_BYTES: usize = size_of::<f32>();
-/// The longest that a number of a unit vector is in JSON, with its comma.
-const JSON_NUMBER_BYTES_MAX: usize = 16;
 
 static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
 
@@ -30,7 +28,7 @@ impl VectorEncoding {
     /// The most that a vector takes in JSON.
     pub fn bytes_max(self, dimensions: usize) -> usize {
         2 + match self {
-            Self::Float => dimensions * JSON_NUMBER_BYTES_MAX,
+            Self::Float => dimensions * FRACTION_BYTES_MAX,
             Self::Base64 => (dimensions * NUMBER_BYTES).div_ceil(3) * 4,
         }
     }
@@ -100,9 +98,9 @@ impl Vector {
         if encoding == VectorEncoding::Base64 {
             return self.0;
         }
-        let mut json = Vec::with_capacity(encoding.bytes_max(self.dimensions()));
-        serialize(&mut json, &self.numbers());
-        RawJson(json.into())
+        let mut scratch = Vec::new();
+        let numbers = decode(self.0.as_bytes(), &mut scratch).unwrap_or_default();
+        RawJson(fractions(numbers).into())
     }
 }
 

@@ -25,5 +25,6 @@ pub use strict::{Document, JsonError, Object, Value, for_each_unread};
 pub use text::{Escaped, RawJson, Text};
 pub(crate) use write::put;
 pub use write::{
-    ArrayWriter, List, ObjectWriter, OneLine, Put, Quoted, Raw, append_entries, serialize,
+    ArrayWriter, FRACTION_BYTES_MAX, List, ObjectWriter, OneLine, Put, Quoted, Raw, append_entries,
+    fractions, serialize,
 };
