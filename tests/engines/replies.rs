@@ -37,7 +37,8 @@ fn greedy_text_and_usage_are_the_engines_own(session: &Session) {
 }
 
 fn a_stream_has_the_engines_text_and_usage(session: &Session) {
-    session.relay.watch(RECITAL, None);
+    // The closing quote tells this prompt from a probe's, which begins with the same words.
+    session.relay.watch(&format!("{RECITAL}\""), None);
     let stream = session.keln.stream(&greedy(RECITAL, 64)).finish();
     let own = session.relay.next_stream();
     assert!(own.content().ends_with("six"), "{own:?}");
