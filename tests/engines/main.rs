@@ -16,6 +16,7 @@ macro_rules! run_on {
     )+};
 }
 
+mod capacity;
 mod charges;
 mod context;
 mod engine;

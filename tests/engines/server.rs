@@ -13,6 +13,8 @@ use crate::support::*;
 
 /// `launch/serve` gives every engine this context.
 pub const CONTEXT_TOKENS: u64 = 1024;
+/// `vllm_interval_4` refuses a request while it has this many.
+pub const IN_FLIGHT_MAX: usize = 6;
 
 /// Several engines may be installing, starting and being probed at once.
 const START_WAIT_MAX: Duration = Duration::from_secs(600);
@@ -22,10 +24,10 @@ const START_POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub type ServerTurn = MutexGuard<'static, Server>;
 
 macro_rules! servers {
-    ($($name:ident: $engine:ident, $tokens_per_chunk:literal;)+) => {$(
+    ($($name:ident: $engine:ident, $tokens_per_chunk:literal $(, $flag:expr)?;)+) => {$(
         pub fn $name() -> ServerTurn {
             static SERVER: LazyLock<Mutex<Server>> = LazyLock::new(|| {
-                Mutex::new(Server::start(stringify!($name), &$engine, $tokens_per_chunk, &[]))
+                Mutex::new(Server::start(stringify!($name), &$engine, $tokens_per_chunk, &[$($flag)?]))
             });
             SERVER.lock().unwrap_or_else(PoisonError::into_inner)
         }
@@ -34,7 +36,7 @@ macro_rules! servers {
 
 servers! {
     vllm: VLLM, 1;
-    vllm_interval_4: VLLM, 4;
+    vllm_interval_4: VLLM, 4, &format!("--max-num-queued-reqs={IN_FLIGHT_MAX}");
     sglang: SGLANG, 1;
     sglang_interval_4: SGLANG, 4;
     llamacpp: LLAMA_CPP, 1;
