@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 
+use super::cluster::{LimitId, LimitSource, SharedLimit};
 use super::funds::LeasedFunds;
 use super::limits::WorkspaceLimiter;
 use crate::store::{AccountChanges, FundsOwner, KeyHash};
@@ -75,5 +76,13 @@ impl AccountCache {
             });
         }
         self.revision = changes.revision;
+    }
+}
+
+impl LimitSource for AccountCache {
+    fn for_each_limit(&self, visit: &mut dyn FnMut(LimitId, &dyn SharedLimit)) {
+        for account in self.accounts.values() {
+            account.limiter.visit(account.workspace, visit);
+        }
     }
 }

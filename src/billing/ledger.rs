@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use crossbeam::channel;
 use jiff::Timestamp;
 
-use super::Caller;
 use super::writer::{LedgerWriter, WriterHandle, WriterMessage};
+use super::{Caller, LimitSource};
 use crate::canonical::{Error, ErrorCode};
 use crate::store::{Database, Store, StoreError, hash_key};
 
@@ -39,13 +39,27 @@ pub struct LedgerStats {
 impl Ledger {
     /// Starts with no journal, so that every receipt waits for the database.
     pub fn start(database: &Database) -> Result<Self, StoreError> {
-        Self::with_journals(database, None)
+        Self::for_gateway(database, None, None)
     }
 
-    /// Keeps a journal in the folder, and replays those that other processes have left there.
-    pub fn with_journals(database: &Database, folder: Option<&Path>) -> Result<Self, StoreError> {
-        let writer = Arc::new(LedgerWriter::spawn(Store::open(database)?, folder)?);
+    /// Keeps a journal in the folder, and replays those that other processes have left there. The
+    /// limits of `routes` are divided among the ledger's gateways, as the workspaces' are.
+    pub fn for_gateway(
+        database: &Database,
+        journals: Option<&Path>,
+        routes: Option<Arc<dyn LimitSource>>,
+    ) -> Result<Self, StoreError> {
+        let writer = Arc::new(LedgerWriter::spawn(
+            Store::open(database)?,
+            journals,
+            routes,
+        )?);
         Ok(Self { writer })
+    }
+
+    /// Leaves to other gateways all of each limit that the remaining requests do not need.
+    pub fn stop_serving(&self) {
+        self.writer.send(WriterMessage::StopServing);
     }
 
     pub fn authenticate(&self, secret: &[u8]) -> Result<Caller, Error> {

@@ -1,51 +1,30 @@
 //! A workspace's limits on requests, tokens and concurrency, shared by all shards without a lock.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::Duration;
-
-use crate::canonical::{Error, ErrorCode};
+use super::allowance::Allowance;
+use super::cluster::{LimitId, SharedLimit};
+use super::rate_bucket::RateBucket;
+use super::running::RunningRequests;
+use crate::canonical::Error;
 use crate::store::WorkspaceLimits;
-
-const MINUTE_NANOS: u64 = 60_000_000_000;
-
-/// What is left of one of a workspace's limits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Allowance {
-    /// `requests`, `tokens` or `concurrency`.
-    pub unit: &'static str,
-    pub limit: u32,
-    pub remaining: u32,
-    /// How long until all of it is available again, if time restores it.
-    pub full_in: Option<Duration>,
-}
 
 /// Times are nanoseconds since any fixed moment. A limit of zero is no limit.
 #[derive(Default)]
 pub struct WorkspaceLimiter {
     requests: RateBucket,
     tokens: RateBucket,
-    running: AtomicU32,
-    running_max: AtomicU32,
+    running: RunningRequests,
 }
 
 impl WorkspaceLimiter {
     pub fn set(&self, limits: WorkspaceLimits) {
         self.requests.set(limits.requests_per_minute.unwrap_or(0));
         self.tokens.set(limits.tokens_per_minute.unwrap_or(0));
-        let running_max = limits.concurrent_requests.unwrap_or(0);
-        self.running_max.store(running_max, Relaxed);
+        self.running.set(limits.concurrent_requests.unwrap_or(0));
     }
 
     /// A refused request uses up nothing. An admitted one must [`Self::leave`].
     pub fn enter(&self, now: u64) -> Result<(), Error> {
-        let running_max = self.running_max.load(Relaxed);
-        let join = |running| (running_max == 0 || running < running_max).then_some(running + 1);
-        if self.running.fetch_update(Relaxed, Relaxed, join).is_err() {
-            return Err(refusal(format!(
-                "This workspace may run {running_max} requests at once. Try again when one ends."
-            )));
-        }
+        self.running.enter()?;
         let taken = self.requests.take(now, 1, "requests");
         taken.inspect_err(|_| self.leave(now, 0))
     }
@@ -64,106 +43,29 @@ impl WorkspaceLimiter {
     /// `more_tokens` is what the request used beyond what [`Self::take_tokens`] counted.
     pub fn leave(&self, now: u64, more_tokens: i64) {
         self.tokens.adjust(now, more_tokens);
-        self.running.fetch_sub(1, Relaxed);
+        self.running.leave();
     }
 
     pub fn allowances(&self, now: u64) -> impl Iterator<Item = Allowance> + use<> {
-        let limit = self.running_max.load(Relaxed);
-        let concurrency = (limit > 0).then(|| Allowance {
-            unit: "concurrency",
-            limit,
-            remaining: limit.saturating_sub(self.running.load(Relaxed)),
-            full_in: None,
-        });
         let requests = self.requests.allowance(now, "requests");
-        [requests, self.tokens.allowance(now, "tokens"), concurrency]
+        let tokens = self.tokens.allowance(now, "tokens");
+        [requests, tokens, self.running.allowance()]
             .into_iter()
             .flatten()
     }
-}
 
-/// Holds a minute's allowance and refills evenly. Its level is kept as the time when it will be full.
-#[derive(Default)]
-struct RateBucket {
-    per_minute: AtomicU32,
-    full_at: AtomicU64,
-    /// The latest time that any request has brought. A shard reads the clock before it gets here,
-    /// and by its older time the bucket would seem emptier than another shard has just left it.
-    clock: AtomicU64,
-}
-
-impl RateBucket {
-    fn set(&self, per_minute: u32) {
-        if self.per_minute.swap(per_minute, Relaxed) != per_minute {
-            self.full_at.store(0, Relaxed);
-        }
+    pub fn visit(&self, workspace: u64, visit: &mut dyn FnMut(LimitId, &dyn SharedLimit)) {
+        let [requests, tokens, concurrency] = LimitId::of_workspace(workspace);
+        visit(requests, &self.requests);
+        visit(tokens, &self.tokens);
+        visit(concurrency, &self.running);
     }
-
-    fn take(&self, now: u64, count: u32, unit: &str) -> Result<(), Error> {
-        let limit = self.per_minute.load(Relaxed);
-        if limit == 0 {
-            return Ok(());
-        }
-        if count > limit {
-            let refusal = refusal(format!(
-                "This request has about {count} {unit}, and the workspace may use {limit} a \
-                 minute. Shorten it, or ask for a higher limit."
-            ));
-            return Err(refusal.with_retry_after(Duration::from_nanos(MINUTE_NANOS)));
-        }
-        let refill = refill_time(count.into(), limit);
-        self.clock.fetch_max(now, Relaxed);
-        let mut wait = Duration::ZERO;
-        let taken = self.full_at.fetch_update(AcqRel, Acquire, |full_at| {
-            let now = self.clock.load(Relaxed);
-            let after = full_at.max(now).saturating_add(refill);
-            wait = Duration::from_nanos((after - now).saturating_sub(MINUTE_NANOS));
-            wait.is_zero().then_some(after)
-        });
-        taken.map(drop).map_err(|_| {
-            let message = format!("This workspace may use {limit} {unit} a minute. Slow down.");
-            refusal(message).with_retry_after(wait)
-        })
-    }
-
-    /// Takes `count` even if that overdraws the bucket. A negative count gives back.
-    fn adjust(&self, now: u64, count: i64) {
-        let limit = self.per_minute.load(Relaxed);
-        if limit == 0 || count == 0 {
-            return;
-        }
-        let refill = refill_time(count.unsigned_abs(), limit);
-        self.full_at
-            .update(Relaxed, Relaxed, |full_at| match count {
-                1.. => full_at.max(now).saturating_add(refill),
-                _ => full_at.saturating_sub(refill),
-            });
-    }
-
-    fn allowance(&self, now: u64, unit: &'static str) -> Option<Allowance> {
-        let limit = Some(self.per_minute.load(Relaxed)).filter(|&limit| limit > 0)?;
-        let until_full = self.full_at.load(Relaxed).saturating_sub(now);
-        let filled = MINUTE_NANOS.saturating_sub(until_full);
-        Some(Allowance {
-            unit,
-            limit,
-            remaining: (u128::from(filled) * u128::from(limit) / u128::from(MINUTE_NANOS)) as u32,
-            full_in: Some(Duration::from_nanos(until_full)),
-        })
-    }
-}
-
-fn refill_time(count: u64, per_minute: u32) -> u64 {
-    let nanos = u128::from(count) * u128::from(MINUTE_NANOS) / u128::from(per_minute);
-    u64::try_from(nanos).unwrap_or(u64::MAX)
-}
-
-fn refusal(message: String) -> Error {
-    Error::new(ErrorCode::RateLimitExceeded, message)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const SECOND: u64 = 1_000_000_000;

@@ -6,16 +6,23 @@
 
 mod accounts;
 mod allocation;
+mod allowance;
 mod caller;
+mod cluster;
 mod funds;
 mod hold;
 mod hold_plan;
 mod ledger;
 mod limits;
+mod rate_bucket;
+mod running;
+#[cfg(test)]
+mod tests;
 mod writer;
 
+pub use allowance::Allowance;
 pub use caller::Caller;
+pub use cluster::{LimitId, LimitSource, LimitUsage, Share, SharedLimit};
 pub use hold::{Hold, HoldStatus, Need, Receipt};
 pub use hold_plan::{HoldPlan, HoldTarget, RoundSize};
 pub use ledger::{Ledger, LedgerStats};
-pub use limits::Allowance;

@@ -8,6 +8,7 @@ pub mod fingerprints;
 mod handle;
 mod identity;
 mod launch;
+mod limits;
 mod load;
 mod members;
 mod membership;

@@ -206,6 +206,7 @@ impl Profile<'_> {
             name: self.route.name.as_str().into(),
             capability: self.capability(&dialect),
             max_concurrent: self.route.max_concurrent,
+            shared_engine: None,
             overflow: self.route.overflow,
             cost: self.route.cost,
             salted: dialect.cache_salt.is_some(),

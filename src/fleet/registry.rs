@@ -14,21 +14,24 @@ use crate::canonical::{Capability, ModelKind};
 use crate::catalog::{Catalog, Route, RouteSet, SearchService, ServedModel};
 use crate::config::ModelConfig;
 use crate::engine::{Engine, Reasoning};
-use crate::routing::{Learner, Routable, RouteId};
+use crate::routing::{GatewayCount, Learner, Routable, RouteId};
 
 /// Shards read only `catalog` and the route sets in it, so no shard takes the registry's lock.
 pub struct Fleet {
     pub catalog: Arc<ArcSwap<Catalog>>,
+    pub(super) gateways: Arc<GatewayCount>,
     registry: Mutex<Registry>,
 }
 
 impl Fleet {
     /// Makes a fleet with no models. `secret` keys the prefix hashes and the cache salts.
     pub fn new(secret: [u8; 32]) -> Arc<Self> {
+        let learner = Learner::new(Instant::now(), secret);
         Arc::new(Self {
+            gateways: learner.gateways(),
             catalog: Arc::new(ArcSwap::from_pointee(Catalog::new(Vec::new(), None))),
             registry: Mutex::new(Registry {
-                learner: Learner::new(Instant::now(), secret),
+                learner,
                 search: None,
                 models: HashMap::new(),
                 routes: HashMap::new(),
@@ -211,6 +214,7 @@ impl Registry {
         let mut spec = profile.spec();
         if let Some(engine) = self.engines.get(&handle.id()) {
             spec.max_concurrent = Some(engine.max_concurrent);
+            spec.shared_engine = Some(handle.config.url.url().as_str().into());
         }
         let served = Arc::new(Route {
             core: (self.learner).upsert(Instant::now(), set, known, spec),

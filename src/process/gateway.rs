@@ -89,7 +89,7 @@ impl Gateway {
 
         before_accepting()?;
         let journals = journal_folder::choose(&config, &database);
-        let ledger = Ledger::with_journals(&database, journals.as_deref())?;
+        let ledger = Ledger::for_gateway(&database, journals.as_deref(), Some(fleet.clone()))?;
         let pages = Arc::new(AdminPages::new(
             &fleet,
             &database,
@@ -150,6 +150,7 @@ impl Gateway {
     pub fn drain_public(&mut self, deadline: Instant) {
         self.sockets = None;
         self.verifier.retire();
+        self.ledger.stop_serving();
         self.shards.iter().for_each(|shard| shard.drain(deadline));
     }
 

@@ -61,6 +61,8 @@ pub(super) struct RouteCounters {
     /// An attempt that may be loading the engine's model awaits its answer.
     pub has_loader: AtomicBool,
     in_flight: AtomicU32,
+    /// The part of `max_concurrent` that other gateways leave to this one.
+    share: AtomicU32,
     /// The prompt tokens that the route has been sent. The count wraps around.
     tokens_sent: AtomicU32,
     penalized_until: AtomicU64,
@@ -91,6 +93,7 @@ impl RouteCounters {
             listed_at: AtomicU64::new(0),
             has_loader: AtomicBool::new(false),
             in_flight: AtomicU32::new(0),
+            share: AtomicU32::new(u32::MAX),
             tokens_sent: AtomicU32::new(0),
             penalized_until: AtomicU64::new(0),
             last_token: AtomicU64::new(0),
@@ -100,6 +103,17 @@ impl RouteCounters {
 
     pub fn in_flight(&self) -> u32 {
         self.in_flight.load(SeqCst)
+    }
+
+    /// `None` is the whole limit. Returns whether the share has grown.
+    pub fn set_share(&self, share: Option<u32>) -> bool {
+        let share = share.unwrap_or(u32::MAX);
+        self.share.swap(share, Relaxed) < share
+    }
+
+    /// This gateway's share of `max_concurrent`, less what it runs on the engine for other routes.
+    pub fn room(&self, max_concurrent: u32, elsewhere: u32) -> u32 {
+        (max_concurrent.min(self.share.load(Relaxed))).saturating_sub(elsewhere)
     }
 
     pub fn take_slot(&self, limit: Option<u32>) -> bool {

@@ -8,6 +8,7 @@ use crossbeam::queue::ArrayQueue;
 use ring::hmac;
 use twox_hash::XxHash3_64;
 
+use super::gateways::GatewayCount;
 use super::history::RouteHistory;
 use super::id::RouteId;
 use super::index::PrefixIndex;
@@ -51,6 +52,7 @@ impl Learner {
             shared: Arc::new(RouterShared {
                 epoch: Epoch(now),
                 secret: hmac::Key::new(hmac::HMAC_SHA256, &secret),
+                gateways: Arc::default(),
                 index: PrefixIndex::new(),
                 reports: ArrayQueue::new(REPORTS_MAX),
             }),
@@ -60,6 +62,10 @@ impl Learner {
             last_route: RouteId::default(),
             last_tick: now,
         }
+    }
+
+    pub fn gateways(&self) -> Arc<GatewayCount> {
+        self.shared.gateways.clone()
     }
 
     /// Makes the empty route set of a new model.
@@ -104,7 +110,9 @@ impl Learner {
             has_new_samples: false,
         });
         model.route_count += 1;
+        let share = (spec.max_concurrent).and_then(|max| self.shared.gateways.first_share(max));
         let history = RouteHistory::new(now, self.shared.epoch, id, number, spec);
+        history.core.counters.set_share(share);
         self.routes.entry(id).or_insert(history).core.clone()
     }
 

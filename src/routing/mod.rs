@@ -14,6 +14,7 @@ mod chooser;
 mod counters;
 mod dispatch;
 mod ending;
+mod gateways;
 mod health;
 mod hedge_budget;
 mod history;
@@ -44,6 +45,7 @@ mod trial;
 
 pub use dispatch::{AttemptEnd, Dispatch};
 pub use ending::{FinishReasons, ReplyEnding, ReplyTraits};
+pub use gateways::GatewayCount;
 pub use id::RouteId;
 pub use learner::{Learner, TICK};
 pub use oddity::Oddity;

@@ -173,7 +173,7 @@ impl Lanes {
     ) -> Option<Waker> {
         // A reload or a refusal may have lowered the limit.
         let configured = route.snapshot.load().max_concurrent;
-        let configured = configured.map(|max| max.saturating_sub(elsewhere));
+        let configured = configured.map(|max| route.room(max, elsewhere));
         let admits = |lane: &Lane| {
             let allowance = route.allowance(now, Asker::Workspace(lane.workspace), configured);
             allowance.paused_until.is_none()

@@ -72,10 +72,24 @@ impl RouteCore {
         (!is_taken).then(|| LoadingClaim(self.counters.clone()))
     }
 
-    /// `max_concurrent`, less what the engine runs for other routes.
+    pub fn max_concurrent(&self) -> Option<u32> {
+        self.spec.max_concurrent
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.counters.in_flight()
+    }
+
+    /// Routes that count toward one `max_concurrent` have the same name here, on every gateway.
+    pub fn engine_name(&self) -> String {
+        let own = || format!("{} {}", self.spec.model, self.spec.name);
+        (self.spec.shared_engine.as_deref()).map_or_else(own, String::from)
+    }
+
+    /// How many attempts this gateway may run on the route.
     pub(super) fn room(&self) -> Option<u32> {
         let max = self.spec.max_concurrent?;
-        Some(max.saturating_sub(self.neighbours.in_flight()))
+        Some(self.counters.room(max, self.neighbours.in_flight()))
     }
 
     pub(super) fn is_trusted_by(&self, workspace: u64) -> bool {
@@ -124,6 +138,8 @@ pub struct RouteSpec {
     pub name: Arc<str>,
     pub capability: Capability,
     pub max_concurrent: Option<u32>,
+    /// The URL of an engine whose `max_concurrent` counts other models' routes too.
+    pub shared_engine: Option<Arc<str>>,
     /// The route serves only when the others are full or failing.
     pub overflow: bool,
     /// What the operator pays. `None` counts as free.
@@ -149,6 +165,7 @@ impl RouteSpec {
             name: name.into(),
             capability,
             max_concurrent: None,
+            shared_engine: None,
             overflow: false,
             cost: None,
             salted: false,

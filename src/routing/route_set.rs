@@ -96,6 +96,28 @@ impl<R: Routable> RouteSet<R> {
         self.model.queue.len()
     }
 
+    /// Each route, with how many more slots this gateway could use on it. A full route counts one
+    /// even with nobody waiting, since its requests may be going to a worse route.
+    pub fn unmet_demand(&self) -> Vec<(Arc<R>, u32)> {
+        let routes = self.routes.load();
+        let is_full = |route: &R| {
+            let core = route.core();
+            !core.spec.is_closed() && core.room().is_some_and(|room| core.in_flight() >= room)
+        };
+        let full = routes.iter().filter(|it| is_full(it)).count();
+        let is_active = routes.iter().any(|it| it.core().in_flight() > 0);
+        let each = self.queued().div_ceil(full.max(1)).max(is_active.into()) as u32;
+        let with_unmet = |route: &Arc<R>| (route.clone(), each * u32::from(is_full(route)));
+        routes.iter().map(with_unmet).collect()
+    }
+
+    /// Holds a route to a part of its `max_concurrent`. `None` is all of it.
+    pub fn set_share(&self, route: &R, share: Option<u32>) {
+        if route.core().counters.set_share(share) && self.queued() > 0 {
+            self.model.queue.wake_all();
+        }
+    }
+
     /// A set in which no route has joined passes, since a lack of routes is not the request's fault.
     pub fn check(&self, demand: &Demand) -> Result<(), Unmet> {
         let routes = self.routes.load();

@@ -8,6 +8,7 @@ use arc_swap::ArcSwapOption;
 use crossbeam::queue::ArrayQueue;
 use ring::hmac;
 
+use super::gateways::GatewayCount;
 use super::hedge_budget::HedgeBudget;
 use super::index::PrefixIndex;
 use super::queue::WaitQueue;
@@ -20,6 +21,7 @@ pub const QUEUE_WAIT_DEFAULT: Duration = Duration::from_secs(30);
 pub(super) struct RouterShared {
     pub epoch: Epoch,
     pub secret: hmac::Key,
+    pub gateways: Arc<GatewayCount>,
     pub index: PrefixIndex,
     pub reports: ArrayQueue<AttemptReport>,
 }

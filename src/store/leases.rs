@@ -36,9 +36,9 @@ pub struct Lease {
 
 /// A transaction in which one node changes its leases.
 pub struct LeaseTransaction<'a> {
-    sql: &'a mut Sql,
-    node: NodeId,
-    now: i64,
+    pub(super) sql: &'a mut Sql,
+    pub(super) node: NodeId,
+    pub(super) now: i64,
 }
 
 impl Store {

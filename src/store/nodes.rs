@@ -9,14 +9,14 @@ use super::{Result, Store, random};
 /// stored as the node's expiry, which keln 0.1.0 respects too.
 pub const LEASE_TERM: Duration = Duration::from_secs(600);
 /// A node that has not renewed for this long is dead or cut off. It is keln 0.1.0's whole term.
-const SILENCE_MAX: Duration = Duration::from_secs(10);
+pub const SILENCE_MAX: Duration = Duration::from_secs(10);
 
 /// How long a change waits for the running gateways to confirm it.
 const CONFIRMATION_WAIT_MAX: Duration = Duration::from_secs(1);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(5);
 
 /// Identifies one gateway process.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeId(pub(super) u64);
 
 impl Store {
@@ -55,10 +55,14 @@ impl Store {
         self.sql.value(statement, &[now.into()])
     }
 
-    /// Gives back all of a node's leases. It must have no batch left to write.
+    /// Gives back all of a node's leases and shares. It must have no batch left to write.
     pub(crate) fn retire(&mut self, node: NodeId) -> Result<()> {
         self.sql.write(|sql| {
             sql.execute("DELETE FROM leases WHERE node_id = ?1", &[node.into()])?;
+            sql.execute(
+                "DELETE FROM limit_claims WHERE node_id = ?1",
+                &[node.into()],
+            )?;
             sql.execute("DELETE FROM nodes WHERE id = ?1", &[node.into()])?;
             Ok(())
         })
@@ -79,6 +83,11 @@ pub(super) fn responsive_nodes() -> String {
 impl NodeId {
     pub fn random() -> Self {
         Self(u64::from_le_bytes(random()) >> 1)
+    }
+
+    #[cfg(test)]
+    pub fn numbered(number: u64) -> Self {
+        Self(number)
     }
 }
 

@@ -170,7 +170,8 @@ mod tests {
         let mut store = Store::open(&Database::Sqlite(folder.path().join("keln.db"))).unwrap();
         let statement = "SELECT tables.name || '.' || columns.name
              FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
-             WHERE tables.type = 'table' AND tables.name NOT IN ('migrations', 'nodes', 'leases')
+             WHERE tables.type = 'table'
+                 AND tables.name NOT IN ('migrations', 'nodes', 'leases', 'limit_claims')
              ORDER BY 1";
         let in_schema: Vec<String> = store.sql.query(statement, &[], Row::take).unwrap();
         let mut listed = Vec::new();

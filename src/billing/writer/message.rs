@@ -20,6 +20,8 @@ pub enum WriterMessage {
     Check(Arc<LeasedFunds>, CheckReply),
     /// Asks for the lease to be topped up ahead of need.
     RanLow(Arc<LeasedFunds>),
+    /// The gateway accepts no more requests.
+    StopServing,
     /// The sender is dropped when the thread has finished.
     Stop(Sender<()>),
 }

@@ -6,6 +6,7 @@ mod journaler;
 mod leases;
 mod message;
 mod published;
+mod shares;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -21,12 +22,14 @@ use leases::Leases;
 use message::SettledCharge;
 pub use message::{ChargePayment, FundsWaiter, WriterMessage};
 use published::{PublishedState, nanos_between};
+use shares::Shares;
 
 use super::accounts::AccountCache;
+use super::cluster::LimitSource;
 use super::funds::LeasedFunds;
 use crate::canonical::Money;
 use crate::store::journal::{Journal, JournalReplay};
-use crate::store::{FundsOwner, LEASE_TERM, NodeId, Store, StoreError};
+use crate::store::{FundsOwner, LEASE_TERM, NodeId, SILENCE_MAX, Store, StoreError};
 
 /// Each charge of a batch beyond its first delays the next commit by this much. A quiet gateway
 /// therefore writes a charge at once, while a busy one puts many charges in each sync. A sync costs
@@ -43,6 +46,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The least time between two updates of the leases, which bounds what refused requests can cost.
 const LEASE_UPDATE_INTERVAL: Duration = Duration::from_millis(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(1);
+/// Renewals carry the claims on limits, and so are this frequent while a divided limit is in use.
+const SHARE_INTERVAL: Duration = Duration::from_millis(200);
+/// By then, each other node has left a new one its share or has been given up.
+const JOIN_WAIT_MAX: Duration = SILENCE_MAX.saturating_add(RENEW_INTERVAL);
 /// A node that cannot renew its leases stops serving after this. The rest of the leases' term is
 /// its time to come back and write what it has spent.
 const SPEND_TERM: Duration = Duration::from_secs(360);
@@ -59,6 +66,7 @@ pub struct LedgerWriter {
     inbox: Receiver<WriterMessage>,
     accounts: AccountCache,
     leases: Leases,
+    shares: Shares,
     charges: Receiver<SettledCharge>,
     backlog: Arc<SharedBacklog>,
     batches_written: u64,
@@ -76,7 +84,11 @@ pub struct LedgerWriter {
 
 impl LedgerWriter {
     /// Replays abandoned journals, loads the keys and announces the node. Then starts the threads.
-    pub fn spawn(mut store: Store, journals: Option<&Path>) -> Result<WriterHandle, StoreError> {
+    pub fn spawn(
+        mut store: Store,
+        journals: Option<&Path>,
+        routes: Option<Arc<dyn LimitSource>>,
+    ) -> Result<WriterHandle, StoreError> {
         let node = NodeId::random();
         let (mut journal, mut replay) = (None, None);
         if let Some(folder) = journals {
@@ -97,6 +109,7 @@ impl LedgerWriter {
             inbox,
             accounts: AccountCache::default(),
             leases: Leases::default(),
+            shares: Shares::new(node, started, routes),
             backlog: Arc::new(SharedBacklog::new(charges.clone(), published.clone())),
             charges,
             batches_written: 0,
@@ -112,6 +125,11 @@ impl LedgerWriter {
             stop_waiters: Vec::new(),
         };
         writer.work(Instant::now())?;
+        while writer.shares.claimant.is_overlooked() && started.elapsed() < JOIN_WAIT_MAX {
+            std::thread::sleep(POLL_INTERVAL);
+            writer.next_renewal = started;
+            writer.work(Instant::now())?;
+        }
         let backlog = Arc::downgrade(&writer.backlog);
         let journaler = Journaler {
             journal,
@@ -190,6 +208,7 @@ impl LedgerWriter {
             WriterMessage::Wait(funds, waiter) => self.leases.enqueue(&funds, waiter),
             WriterMessage::Check(funds, reply) => self.leases.check(&funds, reply),
             WriterMessage::RanLow(funds) => self.leases.refill(&funds),
+            WriterMessage::StopServing => self.shares.stop_serving(),
             WriterMessage::Stop(done) => {
                 self.is_stopping = true;
                 self.stop_waiters.push(done);
@@ -285,13 +304,18 @@ impl LedgerWriter {
                     true => self.leases.mark_outdated_due(now),
                     false => self.leases.expire_all(),
                 }
+                self.shares.plan(&self.accounts, transaction)?;
             }
             self.leases.plan(now, transaction)
         })?;
         if renews {
             let until = nanos_between(self.started, now + SPEND_TERM);
             self.published.spend_until.store(until, SeqCst);
-            self.next_renewal = now + RENEW_INTERVAL;
+            self.shares.apply(&self.accounts);
+            self.next_renewal = match self.shares.claimant.has_demand() {
+                true => Instant::now() + SHARE_INTERVAL,
+                false => now + RENEW_INTERVAL,
+            };
         }
         self.leases.apply(now, updates);
         self.next_lease_update = Instant::now() + LEASE_UPDATE_INTERVAL;

@@ -30,7 +30,16 @@ const MIGRATIONS: [Migration; 1] = [Migration {
 }];
 
 /// Each table's name, and the statement that makes it if it is missing.
-const ADDITIONS: [(&str, Migration); 2] = [
+const ADDITIONS: [(&str, Migration); 3] = [
+    (
+        "limit_claims",
+        Migration {
+            sqlite: "CREATE TABLE IF NOT EXISTS limit_claims (
+            node_id INTEGER PRIMARY KEY, claims TEXT NOT NULL) STRICT",
+            postgres: "CREATE TABLE IF NOT EXISTS limit_claims (
+            node_id BIGINT PRIMARY KEY, claims TEXT NOT NULL)",
+        },
+    ),
     (
         "route_evidence",
         Migration {

@@ -132,7 +132,7 @@ fn a_long_journal_keeps_every_field_of_its_charges() {
 fn a_full_database_is_journaled_for_and_the_journal_emptied_afterwards() {
     let site = Site::sqlite();
     let (_, key) = site.fund(WORKSPACE, usd("1"));
-    let ledger = Ledger::with_journals(&site.database, Some(site.home.path())).unwrap();
+    let ledger = Ledger::for_gateway(&site.database, Some(site.home.path()), None).unwrap();
     let full = "CREATE TRIGGER no_room BEFORE INSERT ON charges
                 BEGIN SELECT RAISE(ROLLBACK, 'database or disk is full'); END";
     site.sql(full).unwrap();

@@ -25,6 +25,7 @@ mod commands;
 mod connections;
 mod holds;
 mod journals;
+mod limits;
 mod outages;
 mod races;
 mod records;
