@@ -13,13 +13,15 @@ use anyhow::{Context, ensure};
 use clap::Parser;
 
 use parameters::{CACHE_TOKENS, LOAD, OVERLOAD, SEED};
-use policy::{Keln, LeastInFlight, RoundRobin};
+use policy::{Cluster, Keln, LeastInFlight, RoundRobin};
 use traffic::Load;
 use world::{Outcome, run};
 
 const MEDIAN_RATIO_MAX: f64 = 1.0 / 2.0;
 const P99_RATIO_MAX: f64 = 1.0 / 3.0;
 const EXTRA_ATTEMPTS_MAX: f64 = 0.05;
+/// The share of one gateway's cache hits that a cluster must keep.
+const CLUSTER_HITS_MIN: f64 = 0.9;
 /// Throughput is counted in a window, and moves with what happens to be in flight at its ends.
 const THROUGHPUT_NOISE: f64 = 0.02;
 
@@ -37,6 +39,7 @@ struct Arguments {
 fn main() -> anyhow::Result<()> {
     let Arguments { seed, plot } = Arguments::parse();
     let curves = compare_policies(seed);
+    let cluster = compare_clusters(seed);
     if let Some(path) = plot {
         let written = std::fs::write(&path, plot::draw(&curves)?);
         written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -51,6 +54,9 @@ fn main() -> anyhow::Result<()> {
         ensure!(median <= MEDIAN_RATIO_MAX, "the median is too slow");
         ensure!(p99 <= P99_RATIO_MAX, "the p99 is too slow");
     }
+    let kept = cluster.cached / keln.cached;
+    println!("a cluster over one gateway: cache hits {kept:.3}");
+    ensure!(kept >= CLUSTER_HITS_MIN, "a cluster loses cache hits");
     ensure!(keln.extra_attempts <= EXTRA_ATTEMPTS_MAX, "too many hedges");
     ensure!(
         throughput_ratio >= 1.0 - THROUGHPUT_NOISE,
@@ -73,16 +79,31 @@ fn compare_policies(seed: u64) -> [(&'static str, Outcome); 5] {
         ),
         ("round robin", run(&turns, CACHE_TOKENS, &mut RoundRobin)),
     ];
+    print_table(&curves);
+    let error = 100.0 * keln.prediction_error();
+    println!("\nMedian error of the prediction: {error:.0}%\n");
+    curves
+}
+
+/// Returns the outcome of gateways that know that they are several.
+fn compare_clusters(seed: u64) -> Outcome {
+    let turns = traffic::generate(seed, Load::WholePrompts(LOAD));
+    let rows = [("three gateways", true), ("each as if alone", false)]
+        .map(|(name, aware)| (name, run(&turns, CACHE_TOKENS, &mut Cluster::new(aware))));
+    print_table(&rows);
+    println!();
+    let [(_, aware), _] = rows;
+    aware
+}
+
+fn print_table(rows: &[(&str, Outcome)]) {
     println!("| Policy | Median | p90 | p99 | Extra attempts | Prompt tokens cached |");
     println!("|---|--:|--:|--:|--:|--:|");
-    for (name, outcome) in &curves {
+    for (name, outcome) in rows {
         let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|quantile| outcome.quantile(quantile));
         let (extra, cached) = (100.0 * outcome.extra_attempts, 100.0 * outcome.cached);
         println!("| {name} | {p50:.2} s | {p90:.2} s | {p99:.2} s | {extra:.1}% | {cached:.0}% |");
     }
-    let error = 100.0 * keln.prediction_error();
-    println!("\nMedian error of the prediction: {error:.0}%\n");
-    curves
 }
 
 /// Returns the lowest ratio of throughput with hedging to throughput without.

@@ -28,6 +28,9 @@ pub const HANG_SHARE: f64 = 0.02;
 pub const HANG_SECONDS: f64 = 10.0;
 pub const METRICS_POLL_SECONDS: f64 = 1.0;
 
+/// How many gateways the runs of a cluster have.
+pub const GATEWAYS: u32 = 3;
+
 /// Conversations start at random, at the rate that gives the load.
 pub const LOAD: f64 = 0.7;
 pub const OVERLOAD: f64 = 1.2;

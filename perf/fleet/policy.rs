@@ -1,6 +1,6 @@
 //! What decides where attempts go: keln's own race and routing, or a baseline.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -70,7 +70,7 @@ pub struct Keln {
     epoch: Instant,
     learner: Learner,
     routes: RouteSet,
-    races: Vec<Option<Race>>,
+    races: BTreeMap<usize, Race>,
     trials: BTreeSet<RouteId>,
     errors: Vec<(f64, f64)>,
     /// Without it, the router is shown a prompt that shares nothing with any other.
@@ -107,7 +107,7 @@ impl Keln {
             epoch,
             routes,
             learner,
-            races: Vec::new(),
+            races: BTreeMap::new(),
             trials: BTreeSet::new(),
             errors: Vec::new(),
             affinity: true,
@@ -138,7 +138,7 @@ impl Keln {
 
     fn poll(&mut self, now: Instant, turn: usize) -> Vec<Command> {
         let mut commands = Vec::new();
-        let Some(race) = &mut self.races[turn] else {
+        let Some(race) = self.races.get_mut(&turn) else {
             return commands;
         };
         while let Some(step) = race.poll(now, || ResumeOptions::FRESH, Waker::noop()) {
@@ -179,13 +179,13 @@ impl Policy for Keln {
         let demand = request.demand(turn.prompt_tokens);
         let prefix = self.routes.prefix(turn.workspace(), request);
         let placement = self.routes.place(now, turn.workspace(), demand, prefix);
-        self.races.push(Some(Race::new(placement)));
+        self.races.insert(index, Race::new(placement));
         self.poll(now, index)
     }
 
     fn hear(&mut self, now: f64, _route: usize, token: &Token) -> Option<Vec<Command>> {
         let (now, Attempt { turn, number }) = (self.instant(now), token.attempt);
-        let race = self.races[turn].as_mut()?;
+        let race = self.races.get_mut(&turn)?;
         let commands = match race.handle_tokens(now, AttemptId(number), 1) {
             Lead::Stale => return None,
             Lead::Taken(_) => self.poll(now, turn),
@@ -196,14 +196,14 @@ impl Policy for Keln {
                 tokens,
                 cached_reported: true,
             };
-            self.races[turn].take()?.conclude(now, verdict);
+            self.races.remove(&turn)?.conclude(now, verdict);
         }
         Some(commands)
     }
 
     /// The fleet's streams never stall, so only a race with no token yet is woken.
     fn wake(&mut self, now: f64, turn: usize) -> Vec<Command> {
-        match &self.races[turn] {
+        match self.races.get(&turn) {
             Some(race) if race.leader().is_none() => self.poll(self.instant(now), turn),
             _ => Vec::new(),
         }
@@ -222,5 +222,45 @@ impl Policy for Keln {
         if load.waiting == Some(0) && self.trials.remove(&route) {
             self.learner.trial_ended(now, route, Ok(()));
         }
+    }
+}
+
+/// Several gateways behind a balancer that gives them requests in turn.
+pub struct Cluster(Vec<Keln>);
+
+impl Cluster {
+    /// Unless they are `aware` of each other, each routes as if it were alone.
+    pub fn new(aware: bool) -> Self {
+        let gateways = Vec::from_iter((0..GATEWAYS).map(|_| Keln::new()));
+        for gateway in gateways.iter().filter(|_| aware) {
+            gateway.learner.gateways().set(GATEWAYS, GATEWAYS);
+        }
+        Self(gateways)
+    }
+
+    fn gateway_of(&mut self, turn: usize) -> &mut Keln {
+        &mut self.0[turn % GATEWAYS as usize]
+    }
+}
+
+impl Policy for Cluster {
+    fn arrive(&mut self, now: f64, index: usize, turn: &Turn) -> Vec<Command> {
+        self.gateway_of(index).arrive(now, index, turn)
+    }
+
+    fn hear(&mut self, now: f64, route: usize, token: &Token) -> Option<Vec<Command>> {
+        self.gateway_of(token.attempt.turn).hear(now, route, token)
+    }
+
+    fn wake(&mut self, now: f64, turn: usize) -> Vec<Command> {
+        self.gateway_of(turn).wake(now, turn)
+    }
+
+    fn tick(&mut self, now: f64) {
+        self.0.iter_mut().for_each(|it| it.tick(now));
+    }
+
+    fn observe(&mut self, now: f64, route: usize, load: Load) {
+        (self.0.iter_mut()).for_each(|it| it.observe(now, route, load));
     }
 }

@@ -14,7 +14,7 @@ use crate::canonical::{Capability, ModelKind};
 use crate::catalog::{Catalog, Route, RouteSet, SearchService, ServedModel};
 use crate::config::ModelConfig;
 use crate::engine::{Engine, Reasoning};
-use crate::routing::{GatewayCount, Learner, Routable, RouteId};
+use crate::routing::{GatewayCount, Learner, Routable, RouteId, WarmPrefixes};
 
 /// Shards read only `catalog` and the route sets in it, so no shard takes the registry's lock.
 pub struct Fleet {
@@ -38,6 +38,14 @@ impl Fleet {
                 engines: HashMap::new(),
             }),
         })
+    }
+
+    pub fn warm_prefixes(&self) -> WarmPrefixes {
+        self.registry().learner.warm_prefixes(Instant::now())
+    }
+
+    pub fn inherit(&self, prefixes: &WarmPrefixes) {
+        self.registry().learner.inherit(Instant::now(), prefixes);
     }
 
     /// Changes to models or to search go through [`Self::update`], so that they are published.

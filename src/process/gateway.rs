@@ -84,6 +84,9 @@ impl Gateway {
         prepare_to_serve(&mut loaded, &mut store)?;
         let (tls, fleet) = (loaded.tls.clone(), Fleet::new(store.secret()?));
         loaded.apply(&fleet);
+        if let Some(prefixes) = inherited.prefixes {
+            fleet.inherit(&prefixes);
+        }
         let verifier = verification::start(&fleet, store).context("cannot start verification")?;
         fingerprints::start(&fleet, &database).context("cannot start verification")?;
 

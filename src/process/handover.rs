@@ -9,7 +9,7 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, BufReader, IoSlice, IoSliceMut, Read, Seek, Write};
 use std::mem::MaybeUninit;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -20,7 +20,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::OFlags;
+use rustix::fs::{MemfdFlags, OFlags, memfd_create};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -29,6 +29,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::sockets::Sockets;
 use super::systemd;
+use crate::routing::WarmPrefixes;
 
 const MARKER_VARIABLE: &str = "KELN_HANDOVER";
 /// The marker of a successor's second start is this, and then the id of the first.
@@ -41,6 +42,8 @@ const START_WAIT_MAX: Duration = Duration::from_secs(120);
 const PUBLIC: u8 = b'P';
 const ADMIN: u8 = b'A';
 const LOCK: u8 = b'L';
+/// A file in memory. Hashes of prompts must never reach a disk.
+const PREFIXES: u8 = b'W';
 const END: u8 = b'.';
 const READY: u8 = b'R';
 
@@ -55,6 +58,14 @@ impl HandoverSender {
             .chain(lock.map(|file| (LOCK, file.as_fd())));
         let copies = all.map(|(kind, fd)| Ok((kind, fd.try_clone_to_owned()?)));
         copies.collect::<io::Result<_>>().map(Self)
+    }
+
+    pub fn with_prefixes(mut self, prefixes: &WarmPrefixes) -> io::Result<Self> {
+        let mut file = File::from(memfd_create("prefixes", MemfdFlags::CLOEXEC)?);
+        file.write_all(&serde_json::to_vec(prefixes)?)?;
+        file.rewind()?;
+        self.0.push((PREFIXES, file.into()));
+        Ok(self)
     }
 
     /// Runs this process's own command line again. Returns once the new process is serving.
@@ -131,6 +142,7 @@ pub struct InheritedSockets {
     pub public: Vec<TcpListener>,
     pub admin: Option<TcpListener>,
     pub lock: Option<File>,
+    pub prefixes: Option<WarmPrefixes>,
     pub predecessor: Option<Predecessor>,
 }
 
@@ -147,6 +159,10 @@ impl InheritedSockets {
                 PUBLIC => inherited.public.push(fd.into()),
                 ADMIN => inherited.admin = Some(fd.into()),
                 LOCK => inherited.lock = Some(fd.into()),
+                PREFIXES => {
+                    let file = BufReader::new(File::from(fd));
+                    inherited.prefixes = serde_json::from_reader(file).ok();
+                }
                 _ => {}
             }
         }

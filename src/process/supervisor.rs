@@ -211,8 +211,11 @@ impl Supervisor {
             })));
         }
         std::mem::take(&mut self.wants_upgrade).then(|| {
-            let handover = self.gateway.handover();
-            Job::Upgrade(Background::start(|| handover?.start_successor()))
+            let (handover, fleet) = (self.gateway.handover(), self.gateway.fleet.clone());
+            Job::Upgrade(Background::start(move || {
+                let handover = handover?.with_prefixes(&fleet.warm_prefixes())?;
+                handover.start_successor()
+            }))
         })
     }
 

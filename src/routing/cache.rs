@@ -36,6 +36,8 @@ enum Evidence {
     Prefix { wear: usize },
     /// The route has served the request's cache key.
     Key,
+    /// The route is the conversation's home, and another gateway served the previous turn.
+    Home,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +46,7 @@ pub(super) struct CacheModel {
     pub crowding: f32,
     hit_rates: [f32; WEAR_CLASSES],
     key_hit_rate: f32,
+    home_hit_rate: f32,
     /// An engine with no cache at all is not crowded.
     has_hit: bool,
 }
@@ -54,6 +57,7 @@ impl CacheModel {
             crowding: 0.0,
             hit_rates: [1.0; WEAR_CLASSES],
             key_hit_rate: 0.5,
+            home_hit_rate: 0.8,
             has_hit: false,
         }
     }
@@ -61,6 +65,7 @@ impl CacheModel {
     pub fn estimate(
         &self,
         matched: &PrefixMatch,
+        presumed_tokens: u32,
         tokens_sent: u32,
         prompt_tokens: u32,
     ) -> CacheEstimate {
@@ -70,6 +75,9 @@ impl CacheModel {
         let wear = (wear / WEAR_TOKENS_MIN).log2() * WEAR_CLASSES_PER_DOUBLING;
         let wear = (wear as usize).min(WEAR_CLASSES - 1);
         let (tokens, hit_rate, evidence) = match matched.keyed && known < prompt / 2.0 {
+            _ if presumed_tokens > matched.tokens => {
+                (presumed_tokens as f32, self.home_hit_rate, Evidence::Home)
+            }
             true => (prompt, self.key_hit_rate, Evidence::Key),
             false => (known, self.hit_rates[wear], Evidence::Prefix { wear }),
         };
@@ -87,9 +95,10 @@ impl CacheModel {
         }
         let hit = (cached_share / cache_estimate.share).min(1.0);
         let learned = |rate: f32| rate + (hit.max(HIT_RATE_MIN) - rate) * HIT_RATE_WEIGHT;
-        let Evidence::Prefix { wear } = cache_estimate.evidence else {
-            self.key_hit_rate = learned(self.key_hit_rate);
-            return;
+        let wear = match cache_estimate.evidence {
+            Evidence::Prefix { wear } => wear,
+            Evidence::Key => return self.key_hit_rate = learned(self.key_hit_rate),
+            Evidence::Home => return self.home_hit_rate = learned(self.home_hit_rate),
         };
         let learned = learned(self.hit_rates[wear]);
         // More wear never makes a hit more likely.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::cache::CacheEstimate;
 use super::capacity::Asker;
 use super::counters::{SampleState, Snapshot};
+use super::home::Home;
 use super::id::RouteId;
 use super::index::PrefixMatch;
 use super::pace::{Pace, TYPICAL_COMPLETION_TOKENS};
@@ -25,6 +26,13 @@ const ERROR_SECONDS: f32 = 0.5;
 /// times the prefill is added for that, up to a bound, so that long prompts still get fast routes.
 const EVICTION_FACTOR: f32 = 15.0;
 const EVICTION_SECONDS_MAX: f32 = 4.0;
+/// In a cluster, text that is sent away from its conversation's home is read again in the next turn.
+/// This many times the prefill is added for that, up to a bound.
+const AWAY_FACTOR: f32 = 20.0;
+const AWAY_SECONDS_MAX: f32 = 100.0;
+/// An attempt at home gets a longer window, since the prefill that other gateways have sent there is
+/// not in its prediction.
+const HOME_WINDOW_FACTOR: f32 = 2.0;
 /// The prediction counts on a cache hit from this hit rate up.
 const HIT_LIKELY: f32 = 0.5;
 /// The hedge window counts on a cache hit only from this hit rate up.
@@ -63,6 +71,7 @@ pub(super) struct Candidate {
     /// The prediction, plus allowances for errors, signs of a hang, what it would evict and slow output.
     expected: f32,
     tier: Tier,
+    is_home: bool,
     overflow: bool,
     saturated: bool,
     in_flight: u32,
@@ -100,10 +109,10 @@ impl Chooser<'_> {
         let index = &model.router.index;
         let matches = index.look_up(self.now, prefix, self.request.demand.prompt_tokens);
         let demand = self.demand();
+        let home = self.home(routes, &demand, &matches);
         for route in routes {
-            let (id, core @ RouteCore { spec, counters, .. }) = (route.id(), route.core());
-            let is_barred = self.options.barred.contains(&id);
-            if is_barred || spec.is_closed() || !spec.capability.meets(&demand) {
+            let (id, core @ RouteCore { counters, .. }) = (route.id(), route.core());
+            if !self.may_use(core, &demand) {
                 continue;
             }
             let snapshot = counters.snapshot.load();
@@ -119,7 +128,8 @@ impl Chooser<'_> {
             } else {
                 let matched = matches.iter().find(|matched| matched.route == id);
                 let matched = matched.copied().unwrap_or_default();
-                let candidate = self.weigh(core, &snapshot, tier, in_flight, matched, &demand);
+                let candidate =
+                    self.weigh(core, &snapshot, tier, in_flight, (matched, home), &demand);
                 open.push((route, candidate));
             }
         }
@@ -144,6 +154,31 @@ impl Chooser<'_> {
             full: full.into_iter().map(|(_, id)| id).collect(),
             cooled: cooling.into_iter().map(|(_, until)| until).min(),
         }
+    }
+
+    fn may_use(&self, core: &RouteCore, demand: &Demand) -> bool {
+        let is_barred = self.options.barred.contains(&core.id());
+        !is_barred && !core.spec.is_closed() && core.spec.capability.meets(demand)
+    }
+
+    /// A lone gateway has no use for a home, since its index knows where each prompt went. Nor has
+    /// a later attempt, which leaves the home for a reason.
+    fn home<R: Routable>(
+        &self,
+        routes: &[Arc<R>],
+        demand: &Demand,
+        matches: &[PrefixMatch],
+    ) -> Option<Home> {
+        let RoutedRequest { model, prefix, .. } = self.request;
+        if !model.router.gateways.are_several() || self.options.purpose != Purpose::First {
+            return None;
+        }
+        let is_good = |core: &&RouteCore| {
+            self.may_use(core, demand)
+                && self.tier(core, &core.counters.snapshot.load()) == Tier::Good
+        };
+        let good = routes.iter().map(|it| it.core()).filter(is_good);
+        Home::among(good, prefix, demand.prompt_tokens, matches)
     }
 
     /// A request waits while its model has no open route, if one may yet come.
@@ -191,7 +226,7 @@ impl Chooser<'_> {
         snapshot: &Snapshot,
         tier: Tier,
         in_flight: u32,
-        matched: PrefixMatch,
+        (matched, home): (PrefixMatch, Option<Home>),
         demand: &Demand,
     ) -> Candidate {
         let (route, spec, forecast) = (&core.counters, &core.spec, &snapshot.forecast);
@@ -200,8 +235,10 @@ impl Chooser<'_> {
         let ahead = backlog.unwrap_or(0.0);
         let workload = Workload::new(prompt, ahead.max(0.0), in_flight, &snapshot.pressure);
         let cache = &snapshot.cache;
+        let own_home = home.filter(|it| it.route == route.id);
         let cache_estimate = cache.estimate(
             &matched,
+            own_home.map_or(0, |it| it.presumed_tokens),
             route.tokens_sent(),
             self.request.demand.prompt_tokens,
         );
@@ -215,9 +252,13 @@ impl Chooser<'_> {
         let mut expected = mean.first_token
             + overdue.max(route.silence_penalty(self.now))
             + eviction.min(EVICTION_SECONDS_MAX);
+        if home.is_some() && own_home.is_none() {
+            expected += (AWAY_FACTOR * mean.prefill).min(AWAY_SECONDS_MAX);
+        }
         if snapshot.errors_of.contains(self.request.workspace) {
             expected += snapshot.error_rate * (expected + ERROR_SECONDS);
         }
+        let window = forecast.window(forecast.predict(&cautious_workload).first_token + overdue);
         let tokens = Tokens {
             prompt,
             cached: mean_workload.cached_tokens as u32,
@@ -233,11 +274,12 @@ impl Chooser<'_> {
                 first_token: forecast.predict(&likely_workload).first_token,
                 ..mean
             },
-            window: forecast.window(forecast.predict(&cautious_workload).first_token + overdue),
+            window: own_home.map_or(window, |_| HOME_WINDOW_FACTOR * window),
             stall_window: snapshot.pace.stall_window(self.request.workspace),
             pace: snapshot.pace,
             expected,
             tier,
+            is_home: own_home.is_some(),
             overflow: spec.overflow,
             saturated: snapshot.pressure.is_saturated(in_flight),
             in_flight,
@@ -291,10 +333,11 @@ impl Chooser<'_> {
         });
         let (route, unmeasured) =
             unknown.min_by_key(|(_, it)| (it.sample_state, it.route == best.route))?;
-        let forgone = best
-            .matched
-            .tokens
-            .saturating_sub(unmeasured.matched.tokens);
+        let kept = match best.is_home {
+            true => self.request.demand.prompt_tokens,
+            false => best.matched.tokens,
+        };
+        let forgone = kept.saturating_sub(unmeasured.matched.tokens);
         let slower = unmeasured.prediction.prefill - best.prediction.prefill;
         let costly =
             forgone > MEASURING_TOKENS_MAX || best.matched.keyed || slower > MEASURING_SECONDS_MAX;

@@ -17,6 +17,11 @@ impl GatewayCount {
         self.serving.store(serving, Relaxed);
     }
 
+    /// Whether a conversation's next turn may reach another gateway.
+    pub(super) fn are_several(&self) -> bool {
+        self.serving.load(Relaxed) > 1
+    }
+
     /// What the others take this gateway to hold of a limit that is new to it. `None` is all of it.
     pub(super) fn first_share(&self, limit: u32) -> Option<u32> {
         (self.all.load(Relaxed) > 1).then(|| limit / self.serving.load(Relaxed).max(1))

@@ -46,6 +46,15 @@ pub(super) struct PrefixMatch {
     pub keyed: bool,
 }
 
+/// What the index knows of one prefix on one route. The hash has only the bits that the index keeps.
+#[derive(Clone, Copy)]
+pub(super) struct SeenPrefix {
+    pub hash: u64,
+    pub age_seconds: u32,
+    pub tokens: u32,
+    pub tokens_sent: u32,
+}
+
 impl PrefixIndex {
     pub fn new() -> Self {
         Self((0..BUCKETS).map(|_| Bucket::default()).collect())
@@ -100,6 +109,32 @@ impl PrefixIndex {
             let (bucket, way) = self.renew(now, whole.hash, route);
             bucket.tokens[way].store(prompt_tokens, Relaxed);
         }
+    }
+
+    /// Every entry, with the route that it names.
+    pub fn entries(&self, now: Micros) -> impl Iterator<Item = (RouteId, SeenPrefix)> {
+        let ways = (0..BUCKETS).flat_map(|bucket| (0..WAYS).map(move |way| (bucket, way)));
+        ways.filter_map(move |(number, way)| {
+            let bucket = &self.0[number];
+            let entry = IndexEntry(bucket.entries[way].load(Relaxed));
+            let seen = || SeenPrefix {
+                hash: entry.0 & IndexEntry::HASH | number as u64,
+                age_seconds: entry.age_seconds(now),
+                tokens: bucket.tokens[way].load(Relaxed),
+                tokens_sent: bucket.tokens_sent[way].load(Relaxed),
+            };
+            (entry.0 != 0).then(|| (entry.route(), seen()))
+        })
+    }
+
+    /// Adds an entry of another index, which may be older than this one's clock.
+    pub fn restore(&self, now: Micros, route: RouteId, seen: SeenPrefix) {
+        let (bucket, way) = self.renew(now, seen.hash, route);
+        let age = u64::from(seen.age_seconds) & IndexEntry::STAMP;
+        let then = now + (IndexEntry::STAMP + 1 - age) * 1_000_000;
+        bucket.entries[way].store(IndexEntry::new(then, seen.hash, route).0, Relaxed);
+        bucket.tokens[way].store(seen.tokens, Relaxed);
+        bucket.tokens_sent[way].store(seen.tokens_sent, Relaxed);
     }
 
     /// Stamps the entry, or puts it in place of the bucket's oldest. Returns where it is.

@@ -12,6 +12,7 @@ use super::gateways::GatewayCount;
 use super::history::RouteHistory;
 use super::id::RouteId;
 use super::index::PrefixIndex;
+use super::inheritance::WarmPrefixes;
 use super::oddity::Oddity;
 use super::recent::RecentSpeed;
 use super::report::{AttemptReport, Observation, REPORTS_MAX};
@@ -66,6 +67,22 @@ impl Learner {
 
     pub fn gateways(&self) -> Arc<GatewayCount> {
         self.shared.gateways.clone()
+    }
+
+    pub fn warm_prefixes(&self, now: Instant) -> WarmPrefixes {
+        let routes = self.routes.values().map(|history| &history.core);
+        WarmPrefixes::collect(self.shared.epoch.micros(now), &self.shared.index, routes)
+    }
+
+    /// Takes over what a learner with the same secret knew of the routes that this one has now.
+    pub fn inherit(&self, now: Instant, prefixes: &WarmPrefixes) {
+        for history in self.routes.values() {
+            prefixes.restore(
+                self.shared.epoch.micros(now),
+                &self.shared.index,
+                &history.core,
+            );
+        }
     }
 
     /// Makes the empty route set of a new model.

@@ -2,7 +2,7 @@
 
 use twox_hash::XxHash3_64;
 
-use crate::canonical::{Image, Message, Part, Request, TOKEN_CHARS_MAX};
+use crate::canonical::{Image, Message, Part, Request, Role, TOKEN_CHARS_MAX};
 use crate::json::Text;
 
 /// Marks inside messages start here, and each lies a quarter further in than the one before.
@@ -21,6 +21,10 @@ pub struct Prefix {
     pub(super) marks: Vec<Mark>,
     /// The hash of the client's `prompt_cache_key`.
     pub(super) key: Option<u64>,
+    /// The hash up to the end of the first user message, which all turns of a conversation share.
+    pub(super) opening: Option<u64>,
+    /// The length of the previous turn's prompt, or 0 in a first turn.
+    pub(super) previous_bytes: usize,
     bytes: usize,
     last_image_end: usize,
 }
@@ -37,6 +41,8 @@ impl Prefix {
     pub const NONE: Self = Self {
         marks: Vec::new(),
         key: None,
+        opening: None,
+        previous_bytes: 0,
         bytes: 0,
         last_image_end: 0,
     };
@@ -56,7 +62,13 @@ impl Prefix {
             hasher.add(tool.parameters.as_ref().map_or(&[], |json| json.as_bytes()));
         }
         for (position, message) in request.messages.iter().enumerate() {
+            if message.role == Role::Assistant {
+                hasher.prefix.previous_bytes = hasher.prefix.bytes;
+            }
             hasher.add_message(message);
+            if message.role == Role::User {
+                hasher.prefix.opening.get_or_insert(hasher.hash);
+            }
             if position < OPENING_MESSAGES || request.messages.len() - position <= CLOSING_MESSAGES
             {
                 hasher.mark();

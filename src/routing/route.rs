@@ -82,8 +82,11 @@ impl RouteCore {
 
     /// Routes that count toward one `max_concurrent` have the same name here, on every gateway.
     pub fn engine_name(&self) -> String {
-        let own = || format!("{} {}", self.spec.model, self.spec.name);
-        (self.spec.shared_engine.as_deref()).map_or_else(own, String::from)
+        (self.spec.shared_engine.as_deref()).map_or_else(|| self.full_name(), String::from)
+    }
+
+    pub(super) fn full_name(&self) -> String {
+        format!("{} {}", self.spec.model, self.spec.name)
     }
 
     /// How many attempts this gateway may run on the route.

@@ -38,6 +38,17 @@ fn a_shared_cache_confirms_no_guess_at_anothers_prompt() {
 }
 
 #[test]
+fn an_upgrade_keeps_what_is_known_of_prompts() {
+    let engine = caching_engine();
+    let route = Route::new("a", engine.url()).with(r#"engine = "llamacpp""#);
+    let mut gateway = as_another_workspace(Gateway::start(Config::routes([route])));
+    assert_eq!(cached_tokens(&gateway), 0);
+    gateway.process.signal(Signal::USR2);
+    assert!(gateway.process.wait().success());
+    assert_eq!(cached_tokens(&gateway), 992);
+}
+
+#[test]
 fn an_engine_that_takes_a_salt_gets_one_per_workspace_and_is_believed() {
     let engine = caching_engine();
     let gateway = Gateway::before([&engine]);

@@ -150,6 +150,53 @@ fn a_new_route_is_measured_even_if_all_traffic_is_warm_elsewhere() {
     assert_eq!(routes.filter(|&route| route == 2).count(), 1);
 }
 
+/// One of two gateways. Its routes are about equally fast.
+fn in_a_cluster(first_tokens: &[u64]) -> Rig {
+    let rig = Rig::new(3).taught(first_tokens);
+    rig.learner.gateways().set(2, 2);
+    rig
+}
+
+#[test]
+fn gateways_agree_on_a_conversations_route_without_having_seen_it() {
+    let (one, other) = (in_a_cluster(&[50, 60, 70]), in_a_cluster(&[70, 60, 50]));
+    let mut homes = [0; 3];
+    for word in 'a'..='z' {
+        let opening = words(word, 10_000);
+        let home = route_of(&one, 1, &chat(&[&opening]));
+        let next_turn = chat(&[&opening, "an answer", "a question"]);
+        assert_eq!(route_of(&other, 1, &next_turn), home);
+        homes[home] += 1;
+    }
+    assert!(homes.iter().all(|&count| count > 2), "{homes:?}");
+}
+
+#[test]
+fn a_home_is_left_when_swamped_or_paid_for_and_explains_no_cached_tokens() {
+    let request = chat(&[&words('a', 10_000), "an answer", "a question"]);
+    let mut rig = in_a_cluster(&[50; 3]);
+    let home = route_of(&rig, 1, &request);
+    let ahead = [(); 4].map(|()| rig.send_to(home, 2, 190_000));
+    assert_ne!(route_of(&rig, 1, &request), home);
+    drop(ahead);
+    rig.change(home, |spec| spec.cost = Some(Default::default()));
+    assert_ne!(route_of(&rig, 1, &request), home);
+    assert_eq!(explained(&rig, home, 1, &request, 10_000), 0);
+}
+
+#[test]
+fn a_successor_knows_where_prompts_went_whatever_ids_its_routes_have() {
+    let request = chat(&[&words('a', 10_000)]);
+    let mut old = warmed(&request);
+    old.pass(60_000);
+    let new = Rig::with(3, |specs| specs.rotate_right(1)).taught(&[30, 30, 80]);
+    assert_ne!(route_of(&new, 1, &request), 2);
+    new.learner
+        .inherit(new.now, &old.learner.warm_prefixes(old.now));
+    assert_eq!(route_of(&new, 1, &request), 2);
+    assert_eq!(explained(&new, 2, 1, &request, 10_000), 10_000);
+}
+
 #[test]
 fn cached_tokens_are_limited_only_on_an_unsalted_route() {
     let secret = chat(&[&words('s', 1000)]);
