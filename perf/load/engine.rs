@@ -62,16 +62,24 @@ struct State {
     answer: watch::Sender<Answer>,
     stalled: watch::Sender<bool>,
     requests: AtomicU64,
+    running: AtomicU64,
+    running_peak: AtomicU64,
 }
 
 impl Engine {
     pub fn start(runtime: &Handle, answer: Answer) -> io::Result<Self> {
+        Self::start_at(runtime, answer, ([127, 0, 0, 1], 0).into())
+    }
+
+    pub fn start_at(runtime: &Handle, answer: Answer, address: SocketAddr) -> io::Result<Self> {
         let state = Arc::new(State {
             answer: watch::Sender::new(answer),
             stalled: watch::Sender::new(false),
             requests: AtomicU64::new(0),
+            running: AtomicU64::new(0),
+            running_peak: AtomicU64::new(0),
         });
-        let listener = listen(runtime, ([127, 0, 0, 1], 0).into())?;
+        let listener = listen(runtime, address)?;
         let address = listener.local_addr()?;
         let server = runtime.spawn(accept(listener, state.clone()));
         Ok(Self {
@@ -97,6 +105,11 @@ impl Engine {
     /// Chat requests received so far.
     pub fn requests(&self) -> u64 {
         self.state.requests.load(Ordering::Relaxed)
+    }
+
+    /// The most chat requests that it has run at once. It is true only if the engine was never killed.
+    pub fn running_peak(&self) -> u64 {
+        self.state.running_peak.load(Ordering::Relaxed)
     }
 
     /// As after `SIGSTOP`: connections stay open, and nothing is answered, not even a health check.
@@ -173,7 +186,11 @@ impl Connection {
             match head.subject.as_str() {
                 // A plain proxy passes the other APIs' requests on as they are.
                 "/v1/chat/completions" | "/v1/responses" | "/v1/messages" => {
-                    self.answer(&request).await?
+                    let running = self.state.running.fetch_add(1, Ordering::Relaxed) + 1;
+                    (self.state.running_peak).fetch_max(running, Ordering::Relaxed);
+                    let answered = self.answer(&request).await;
+                    self.state.running.fetch_sub(1, Ordering::Relaxed);
+                    answered?
                 }
                 "/v1/embeddings" => self.put_whole("200 OK", &vectors::reply(&batch)),
                 "/v1/models" => {

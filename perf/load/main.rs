@@ -4,6 +4,7 @@
 pub mod support;
 
 mod chart;
+mod cluster;
 mod compare;
 mod dashboard;
 mod engine;
@@ -47,6 +48,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Limits on two gateways and PostgreSQL, while replicas come and go in DNS
+    Cluster(cluster::Options),
     /// CPU, memory and delay beside other proxies
     Compare(compare::Options),
     /// The dashboard on a ledger of 5 million charges
@@ -67,6 +70,7 @@ fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     let rig = Rig::new(arguments.keln, arguments.other)?;
     match arguments.command {
+        Command::Cluster(options) => cluster::run(&rig, &options),
         Command::Compare(options) => compare::run(&rig, &options),
         Command::Dashboard(options) => dashboard::run(&rig, &options),
         Command::Failover(options) => failover::run(&rig, &options),

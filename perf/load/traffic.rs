@@ -38,6 +38,8 @@ pub struct Tally {
     pub complete: u64,
     /// Replies that have given a token and not ended.
     pub open: usize,
+    /// Those of them that lack a token. The others wait only for their charge.
+    pub generating: usize,
     pub failures: BTreeMap<String, u64>,
     pub first_token_ns: Histogram<u64>,
     pub longest_gap: Duration,
@@ -66,6 +68,7 @@ impl Traffic {
         let tally = Tally {
             complete: 0,
             open: 0,
+            generating: 0,
             failures: BTreeMap::new(),
             first_token_ns: Histogram::new(3).unwrap(),
             longest_gap: Duration::ZERO,
@@ -237,15 +240,19 @@ impl<'a> Reply<'a> {
         let mut tally = self.shared.tally.lock().unwrap();
         if before == 0 {
             tally.open += 1;
+            tally.generating += 1;
             tally.first_token_ns += waited.as_nanos() as u64;
         } else {
             tally.longest_gap = tally.longest_gap.max(waited);
         }
+        tally.generating -=
+            usize::from((before + 1..=self.tokens).contains(&self.shared.plan.tokens));
     }
 
     fn record(self, outcome: &io::Result<()>) {
         let mut tally = self.shared.tally.lock().unwrap();
         tally.open -= usize::from(self.tokens > 0);
+        tally.generating -= usize::from((1..self.shared.plan.tokens).contains(&self.tokens));
         match outcome {
             Ok(()) => tally.complete += 1,
             Err(error) => {

@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 mod config;
+pub mod dns;
 mod engine;
 mod gateway;
 mod history;

@@ -1,49 +1,7 @@
 //! Members from a real DNS server.
 
-use std::net::SocketAddr;
-use std::process::Command;
-
 use super::*;
-
-const DNSMASQ: &str = "/usr/sbin/dnsmasq --no-daemon --conf-file=/dev/null --no-resolv --no-hosts \
-                       --bind-interfaces";
-/// The server then says that an unknown name does not exist. Otherwise it refuses to answer.
-const OWN_ZONE: &str = "--local=/cluster.local/";
-
-struct DnsServer {
-    address: SocketAddr,
-    process: Option<Process>,
-}
-
-impl DnsServer {
-    /// No other test uses these addresses, so none can take the port during a restart.
-    fn stopped(number: u8) -> Self {
-        let (address, process) = (([127, 0, 53, number], free_port()).into(), None);
-        Self { address, process }
-    }
-
-    fn restart(&mut self, options: &str) {
-        self.process = None;
-        let (ip, port) = (self.address.ip(), self.address.port());
-        let line = format!("{DNSMASQ} --listen-address={ip} --port={port} {options}");
-        let mut words = line.split_whitespace();
-        let mut process = Process::spawn(Command::new(words.next().unwrap()).args(words));
-        process.wait_for_log("started");
-        self.process = Some(process);
-    }
-
-    fn publish(&mut self, engines: &[&Engine]) {
-        let record =
-            |it: &&Engine| format!("--host-record=gpu.cluster.local,{}", it.address().ip());
-        let records = Vec::from_iter(engines.iter().map(record)).join(" ");
-        self.restart(&format!("{OWN_ZONE} {records}"));
-    }
-
-    fn template(&self, url: &str, discover: &str) -> Route {
-        let server = self.address;
-        Route::new("pool", url).with(&format!("discover = '{discover}'\ndns_server = '{server}'"))
-    }
-}
+use crate::support::dns::{DNSMASQ, DnsServer, OWN_ZONE};
 
 #[test]
 fn two_gateways_follow_a_name_through_failures_down_to_none_and_back() {
@@ -51,14 +9,14 @@ fn two_gateways_follow_a_name_through_failures_down_to_none_and_back() {
     let port = first.address().port();
     let second = Engine::telling_at(([127, 0, 3, 2], port).into(), "second");
     let mut dns = DnsServer::stopped(1);
-    dns.publish(&[&first]);
+    dns.publish([first.address()]);
     let host = format!("gpu.cluster.local:{port}");
     let model = Model::new(MODEL, [dns.template(&host, "dns")]).with(PATIENT);
     let mut gateways = [(); 2].map(|()| Gateway::start(Config::new([model.clone()])));
     assert_eq!(gateways[0].chat(&ask("Hi")).content(), "first");
     assert_eq!(first.request(0).headers["host"], host);
 
-    dns.process = None;
+    dns.stop();
     gateways.iter().for_each(|it| wait_for_discovery(it, false));
     dns.restart("");
     for gateway in &mut gateways {
@@ -66,11 +24,11 @@ fn two_gateways_follow_a_name_through_failures_down_to_none_and_back() {
         assert_eq!(gateway.chat(&ask("Hi")).content(), "first");
     }
 
-    dns.publish(&[&first, &second]);
+    dns.publish([first.address(), second.address()]);
     gateways
         .iter()
         .for_each(|it| wait_for_members(it, [&first, &second]));
-    dns.publish(&[]);
+    dns.publish([]);
     let waiting = gateways.each_ref().map(|gateway| {
         wait_for_members(gateway, []);
         wait_for_discovery(gateway, true);
@@ -78,7 +36,7 @@ fn two_gateways_follow_a_name_through_failures_down_to_none_and_back() {
         gateway.wait_for_model_metric("keln_requests_queued", 1);
         waiting
     });
-    dns.publish(&[&second]);
+    dns.publish([second.address()]);
     assert_eq!(
         waiting.map(|it| it.finish().complete_content()),
         ["second"; 2]
