@@ -143,6 +143,10 @@ fn due_routes(model: &ModelHandle) -> impl Iterator<Item = &Arc<RouteHandle>> {
 /// Samples a route, and puts its verdict into effect.
 pub(super) fn verify_route(fleet: &Fleet, route: &RouteHandle) -> Result<(), SampleError> {
     let outcome = route.sample();
+    if route.remote.is_down() {
+        // The engine that answered may not be the one that comes back.
+        route.remote.discovered().fingerprint.note_absence();
+    }
     publish(fleet, route);
     outcome
 }

@@ -134,10 +134,15 @@ fn a_request_never_reaches_the_routes_of_a_model_that_has_changed_its_kind() {
 fn a_reranker_that_has_been_down_is_verified_before_it_serves() {
     let engine = sglang_reranker("old");
     let gateway = start(config("rerank", [&engine]));
-    for path in [RERANK, "/health", "/metrics"] {
-        engine.set_page(path, Script::status(500));
-    }
+    let verification = || gateway.route("a")["verification"].take();
+    engine.set_page("/health", Script::status(500));
+    engine.set_page("/metrics", Script::status(500));
     await_verdict(&gateway, "a", "unverified");
+    let rounds = verification()["rounds_total"].as_u64();
+    eventually("a trial", || {
+        verification()["rounds_total"].as_u64() > rounds
+    });
+    assert_eq!(verification()["verdict"], "unverified");
 
     answer_at(&engine, RERANK, |inputs| logits("new", inputs));
     engine.set_page("/health", Script::status(200));
