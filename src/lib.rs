@@ -12,6 +12,7 @@ pub mod process;
 pub mod search;
 pub mod shard;
 pub mod store;
+pub mod telemetry;
 #[cfg(test)]
 mod testing;
 pub mod tokens;

@@ -17,6 +17,7 @@ use keln::net::Endpoint;
 use keln::routing::{Learner, RouteSpec};
 use keln::shard::{Listener, PageBody, Pages, ServerLimits, Shard, Shared};
 use keln::store::{Database, NewKey, Store, WorkspaceSettings};
+use keln::telemetry::RecordQueue;
 
 const TOKENS: usize = 5_000;
 
@@ -54,7 +55,14 @@ fn an_ordinary_token_allocates_nothing() {
     let mut client = TcpStream::connect(public.local_addr().unwrap()).unwrap();
     let catalog = Arc::new(Arc::new(catalog(&upstream)).into());
     let ledger = Ledger::start(&database).unwrap();
-    let shared = Shared::new(catalog, ledger, Arc::new(NoPages), ServerLimits::default());
+    let records = Arc::new(RecordQueue::new(true));
+    let shared = Shared::new(
+        catalog,
+        ledger,
+        records,
+        Arc::new(NoPages),
+        ServerLimits::default(),
+    );
     let _shard = Shard::spawn(0, None, vec![public], None, shared).unwrap();
     SHARD_THREAD.store(thread_named("shard-0"), Relaxed);
 

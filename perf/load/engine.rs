@@ -201,7 +201,7 @@ impl Connection {
                     );
                 }
                 "/metrics" => self.put_whole("200 OK", "vllm:num_requests_waiting 0.0\n"),
-                "/health" => self.put_whole("200 OK", ""),
+                "/health" | "/v1/traces" => self.put_whole("200 OK", ""),
                 _ => self.put_whole("404 Not Found", "{}"),
             }
             self.flush().await?;

@@ -17,6 +17,8 @@ use crate::workload::Shape;
 pub enum Peer {
     Keln,
     KelnEpoll,
+    /// keln, exporting every request's spans
+    KelnTraced,
     /// The build of keln that `--other` names
     Other,
     Nginx,
@@ -39,9 +41,16 @@ impl Peer {
     pub fn start(self, rig: &Rig, engines: &[Engine], shape: Shape) -> Running {
         let keln = |home: Home| {
             let urls = engines.iter().map(Engine::url);
-            home.configure(match shape.api {
+            let config = match shape.api {
                 Api::Embeddings(_) => rig::embedding_config(urls),
                 _ => rig::config(urls, shape.context_length),
+            };
+            home.configure(match self {
+                Self::KelnTraced => config.with(&format!(
+                    "telemetry.otlp_endpoint = '{}'",
+                    engines[0].address
+                )),
+                _ => config,
             });
             let Gateway {
                 process,
@@ -63,7 +72,7 @@ impl Peer {
         let home = Home::empty();
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let arguments = match self {
-            Self::Keln | Self::Other => return keln(home),
+            Self::Keln | Self::KelnTraced | Self::Other => return keln(home),
             Self::KelnEpoll => return keln(home.with_env("MONOIO_FORCE_LEGACY_DRIVER", "1")),
             Self::Nginx => {
                 let servers = each(engines, |at| format!("server {at};\n"));
@@ -117,7 +126,7 @@ impl Peer {
     pub fn version(self, rig: &Rig) -> String {
         let (name, program) = (name(self), self.program(rig));
         let outcome = match self {
-            Self::Keln | Self::KelnEpoll | Self::Other => {
+            Self::Keln | Self::KelnEpoll | Self::KelnTraced | Self::Other => {
                 return Outcome::of(Command::new(program).arg("--version"))
                     .ok()
                     .trim()
@@ -138,7 +147,7 @@ impl Peer {
     fn program(self, rig: &Rig) -> PathBuf {
         let name = name(self);
         match self {
-            Self::Keln | Self::KelnEpoll => rig.keln.clone(),
+            Self::Keln | Self::KelnEpoll | Self::KelnTraced => rig.keln.clone(),
             Self::Other => rig
                 .other
                 .clone()

@@ -69,7 +69,7 @@ impl Report {
             .iter()
             .flat_map(|row| self.peers.iter().zip(&row.cells));
         cells
-            .filter(|(peer, _)| matches!(peer, Peer::Keln | Peer::KelnEpoll))
+            .filter(|(peer, _)| matches!(peer, Peer::Keln | Peer::KelnEpoll | Peer::KelnTraced))
             .map(|(_, cell)| cell.failed)
             .sum()
     }

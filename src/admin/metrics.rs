@@ -1,6 +1,9 @@
-//! Prometheus metrics, gathered when they are asked for. `docs/operations.md` lists them.
+//! Prometheus metrics, gathered when they are asked for. `docs/monitoring.md` lists them.
 
 use std::sync::Arc;
+
+use prometheus::proto::{self, MetricFamily, MetricType};
+use prometheus::{Registry, TextEncoder};
 
 use crate::billing::LedgerStats;
 use crate::catalog::ServedModel;
@@ -63,8 +66,14 @@ const VERIFICATION: [Metric<VerificationReport, Option<f64>>; 5] = [
 ];
 
 fn in_seconds(millis: Quantiles) -> Quantiles {
-    let [p50, p90, p99] = [millis.p50, millis.p90, millis.p99].map(|millis| millis / 1e3);
-    Quantiles { p50, p90, p99 }
+    let [p50, p90, p99, sum] = [millis.p50, millis.p90, millis.p99, millis.sum].map(|it| it / 1e3);
+    Quantiles {
+        p50,
+        p90,
+        p99,
+        sum,
+        ..millis
+    }
 }
 
 pub struct Readings<'a> {
@@ -74,16 +83,19 @@ pub struct Readings<'a> {
     pub templates: &'a [TemplateReport],
     pub ledger: LedgerStats,
     pub dropped_log_lines: usize,
+    pub is_last_reload_ok: bool,
 }
 
 impl Readings<'_> {
-    pub fn render(&self) -> String {
-        let mut page = MetricsPage::default();
+    pub fn render(&self, request_metrics: &Registry) -> String {
+        let mut page = MetricsPage(request_metrics.gather());
         self.write_process(&mut page);
         self.write_models(&mut page);
         self.write_routes(&mut page);
         self.write_verification(&mut page);
-        page.text
+        page.0.retain(|family| !family.get_metric().is_empty());
+        let text = TextEncoder::new().encode_to_string(&page.0);
+        text.expect("every family has a name and a sample")
     }
 
     fn write_process(&self, page: &mut MetricsPage) {
@@ -94,6 +106,7 @@ impl Readings<'_> {
             ("requests_in_flight", "Requests being served.", counters.in_flight as f64),
             ("panics_total", "Requests lost to a bug.", counters.panics as f64),
             ("log_lines_dropped_total", "Lines lost to a slow log.", self.dropped_log_lines as f64),
+            ("last_reload_successful", "0 while the last reload has failed.", self.is_last_reload_ok.into()),
             ("ledger_up", "1 while the database can be written.", (!ledger.is_down).into()),
             ("ledger_lag_seconds", "How long charges wait for the database.", ledger.lag.as_secs_f64()),
             ("ledger_pending_charges", "Charges not yet in the database.", ledger.pending as f64),
@@ -158,13 +171,10 @@ impl Readings<'_> {
             }
         }
         for (name, help, read) in ROUTE_SUMMARIES {
-            page.begin_as("summary", &format!("route_{name}"), help);
-            for ([model, route], status) in routes.clone() {
-                let Some(Quantiles { p50, p90, p99 }) = read(status) else {
-                    continue;
-                };
-                for (quantile, value) in [("0.5", p50), ("0.9", p90), ("0.99", p99)] {
-                    page.sample(&[model, route, ("quantile", quantile)], value);
+            page.begin_as(MetricType::SUMMARY, &format!("route_{name}"), help);
+            for (labels, status) in routes.clone() {
+                if let Some(quantiles) = read(status) {
+                    page.summary(&labels, quantiles);
                 }
             }
         }
@@ -194,33 +204,60 @@ impl Readings<'_> {
     }
 }
 
-/// Prometheus's text format.
-#[derive(Default)]
-struct MetricsPage {
-    text: String,
-    /// The metric that samples now belong to.
-    metric: String,
-}
+/// Samples go to the family that was begun last.
+struct MetricsPage(Vec<MetricFamily>);
 
 impl MetricsPage {
     fn begin(&mut self, name: &str, help: &str) {
-        let is_counter = name.ends_with("_total");
-        self.begin_as(if is_counter { "counter" } else { "gauge" }, name, help);
+        match name.ends_with("_total") {
+            true => self.begin_as(MetricType::COUNTER, name, help),
+            false => self.begin_as(MetricType::GAUGE, name, help),
+        }
     }
 
-    fn begin_as(&mut self, kind: &str, name: &str, help: &str) {
-        self.metric = format!("keln_{name}");
-        self.text += &format!("# HELP {0} {help}\n# TYPE {0} {kind}\n", self.metric);
+    fn begin_as(&mut self, kind: MetricType, name: &str, help: &str) {
+        let mut family = MetricFamily::default();
+        family.set_name(format!("keln_{name}"));
+        family.set_help(help.into());
+        family.set_field_type(kind);
+        self.0.push(family);
     }
 
+    /// The family's type decides whether the counter or the gauge is written.
     fn sample(&mut self, labels: &[(&str, &str)], value: f64) {
-        let labels = labels.iter().map(|(name, text)| {
-            let text = text.replace('\\', r"\\").replace('"', r#"\""#);
-            format!("{name}=\"{}\"", text.replace('\n', r"\n"))
+        let (mut counter, mut gauge) = (proto::Counter::default(), proto::Gauge::default());
+        counter.set_value(value);
+        gauge.set_value(value);
+        let mut metric = proto::Metric::from_gauge(gauge);
+        metric.set_counter(counter);
+        self.push(labels, metric);
+    }
+
+    fn summary(&mut self, labels: &[(&str, &str)], figures: Quantiles) {
+        let points = [(0.5, figures.p50), (0.9, figures.p90), (0.99, figures.p99)];
+        let quantiles = points.map(|(share, value)| {
+            let mut quantile = proto::Quantile::default();
+            quantile.set_quantile(share);
+            quantile.set_value(value);
+            quantile
         });
-        self.text += &match labels.collect::<Vec<_>>().join(",").as_str() {
-            "" => format!("{} {value}\n", self.metric),
-            labels => format!("{}{{{labels}}} {value}\n", self.metric),
-        };
+        let (mut summary, mut metric) = (proto::Summary::default(), proto::Metric::default());
+        summary.set_quantile(quantiles.into());
+        summary.set_sample_count(figures.count);
+        summary.set_sample_sum(figures.sum);
+        metric.set_summary(summary);
+        self.push(labels, metric);
+    }
+
+    fn push(&mut self, labels: &[(&str, &str)], mut metric: proto::Metric) {
+        let pairs = labels.iter().map(|&(name, value)| {
+            let mut pair = proto::LabelPair::default();
+            pair.set_name(name.into());
+            pair.set_value(value.into());
+            pair
+        });
+        metric.set_label(pairs.collect());
+        let family = self.0.last_mut().expect("a family has been begun");
+        family.mut_metric().push(metric);
     }
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
+use prometheus::Registry;
 use serde_json::json;
 use tracing_appender::non_blocking::ErrorCounter;
 
@@ -26,10 +27,13 @@ pub struct AdminPages {
     fleet: Arc<Fleet>,
     ledger: Ledger,
     console: Console,
+    /// The metrics that follow from requests' records.
+    request_metrics: Registry,
     dropped_log_lines: ErrorCounter,
     /// The shards' shared state holds these pages, so it is made later and set here.
     shared: OnceLock<Weak<Shared>>,
     is_stopping: AtomicBool,
+    is_last_reload_ok: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -57,15 +61,18 @@ impl AdminPages {
         fleet: &Arc<Fleet>,
         database: &Database,
         ledger: &Ledger,
+        request_metrics: Registry,
         dropped_log_lines: ErrorCounter,
     ) -> Self {
         Self {
             fleet: fleet.clone(),
             ledger: ledger.clone(),
             console: Console::new(database.clone(), fleet.clone()),
+            request_metrics,
             dropped_log_lines,
             shared: OnceLock::new(),
             is_stopping: AtomicBool::new(false),
+            is_last_reload_ok: AtomicBool::new(true),
         }
     }
 
@@ -75,6 +82,10 @@ impl AdminPages {
 
     pub fn fail_readiness(&self) {
         self.is_stopping.store(true, Ordering::Relaxed);
+    }
+
+    pub fn note_reload(&self, is_ok: bool) {
+        self.is_last_reload_ok.store(is_ok, Ordering::Relaxed);
     }
 
     fn health(&self) -> Response<PageBody> {
@@ -112,8 +123,13 @@ impl AdminPages {
             templates: &status::templates(&self.fleet),
             ledger: self.ledger.stats(),
             dropped_log_lines: self.dropped_log_lines.dropped_lines(),
+            is_last_reload_ok: self.is_last_reload_ok.load(Ordering::Relaxed),
         };
-        page(StatusCode::OK, PROMETHEUS_TEXT, readings.render())
+        page(
+            StatusCode::OK,
+            PROMETHEUS_TEXT,
+            readings.render(&self.request_metrics),
+        )
     }
 }
 

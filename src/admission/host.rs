@@ -49,6 +49,9 @@ pub trait Host {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error>;
 
+    /// Takes the id of the model that the request is for, which its record names even if it is refused.
+    fn note_model(&mut self, id: &Arc<str>);
+
     /// Takes the fields that have no effect, which the reply names even if it is a refusal.
     fn note_inert(&mut self, fields: &InertFields);
 }

@@ -184,6 +184,7 @@ pub(super) fn screen(
         }
         Ok((model.clone(), request.screen(catalog, model)))
     })?;
+    host.note_model(&model.id);
     host.note_inert(request.inert_fields());
     screened.map(|()| model)
 }

@@ -76,6 +76,8 @@ impl Host for Recorder {
         Err(Error::overloaded())
     }
 
+    fn note_model(&mut self, _: &Arc<str>) {}
+
     fn note_inert(&mut self, _: &InertFields) {}
 }
 

@@ -10,7 +10,7 @@ use crate::canonical::{Error, ModelKind, RequestId, Usage};
 use crate::json::{Object, Text};
 
 /// Each variant is the position of its row in the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Api {
     Chat,
     Responses,
@@ -23,6 +23,8 @@ pub enum Api {
 
 pub(super) struct ApiRow {
     pub api: Api,
+    /// What metrics and records call it.
+    name: &'static str,
     /// Where its requests are posted, in lowercase.
     pub path: &'static str,
     pub service: Service,
@@ -64,42 +66,49 @@ const ANTHROPIC: ClientFamily = ClientFamily {
 pub(super) static APIS: &[ApiRow] = &[
     ApiRow {
         api: Api::Chat,
+        name: "chat",
         path: "/v1/chat/completions",
         service: Service::Generates(chat::decode),
         clients: &OPENAI,
     },
     ApiRow {
         api: Api::Responses,
+        name: "responses",
         path: "/v1/responses",
         service: Service::Generates(responses::decode),
         clients: &OPENAI,
     },
     ApiRow {
         api: Api::Messages,
+        name: "messages",
         path: "/v1/messages",
         service: Service::Generates(messages::decode),
         clients: &ANTHROPIC,
     },
     ApiRow {
         api: Api::MessagesCount,
+        name: "count_tokens",
         path: "/v1/messages/count_tokens",
         service: Service::Counts(messages::decode_for_count),
         clients: &ANTHROPIC,
     },
     ApiRow {
         api: Api::Embeddings,
+        name: "embeddings",
         path: "/v1/embeddings",
         service: Service::Retrieves(embeddings::decode),
         clients: &OPENAI,
     },
     ApiRow {
         api: Api::Rerank,
+        name: "rerank",
         path: "/v1/rerank",
         service: Service::Retrieves(rerank::decode),
         clients: &OPENAI,
     },
     ApiRow {
         api: Api::RerankV2,
+        name: "rerank",
         path: "/v2/rerank",
         service: Service::Retrieves(rerank::decode),
         clients: &OPENAI,
@@ -113,6 +122,15 @@ impl Api {
             true => Self::Messages,
             false => Self::Chat,
         }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.row().name
+    }
+
+    /// Whether its requests have a model write text.
+    pub fn generates(self) -> bool {
+        matches!(self.row().service, Service::Generates(_))
     }
 
     /// The body of a reply with an error status. `usage` is given for a failure that was charged.

@@ -27,6 +27,7 @@ pub struct KeyPermissions {
 /// What all keys of one workspace share.
 pub struct Account {
     pub workspace: u64,
+    pub name: Arc<str>,
     pub metered: AtomicBool,
     pub limiter: WorkspaceLimiter,
     pub balance: Arc<LeasedFunds>,
@@ -49,6 +50,7 @@ impl AccountCache {
             let account = self.accounts.entry(workspace.id).or_insert_with(|| {
                 Arc::new(Account {
                     workspace: workspace.id,
+                    name: workspace.name.as_str().into(),
                     metered: AtomicBool::new(true),
                     limiter: WorkspaceLimiter::default(),
                     balance: LeasedFunds::new(FundsOwner::Workspace(workspace.id)),

@@ -20,6 +20,14 @@ impl Caller {
         self.permissions.account.workspace
     }
 
+    pub fn workspace_name(&self) -> &Arc<str> {
+        &self.permissions.account.name
+    }
+
+    pub fn key(&self) -> u64 {
+        self.permissions.key
+    }
+
     /// Whether another workspace may have used the routes, through this gateway or any other.
     pub fn has_neighbours(&self) -> bool {
         self.writer.has_several_workspaces()

@@ -18,6 +18,18 @@ pub enum Purpose {
     Redo,
 }
 
+impl Purpose {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::First => "first",
+            Self::Retry => "retry",
+            Self::Hedge => "hedge",
+            Self::Resume => "resume",
+            Self::Redo => "redo",
+        }
+    }
+}
+
 /// Why an attempt failed. It carries no upstream text, since that may quote the prompt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -65,6 +77,23 @@ impl Fault {
                     context_length: None
                 }
         )
+    }
+
+    /// Its name in a request's record.
+    pub fn class(self) -> &'static str {
+        match self {
+            Self::Unreachable => "unreachable",
+            Self::Broken => "broken",
+            Self::Busy { .. } => "busy",
+            Self::Misconfigured { .. } => "misconfigured",
+            Self::Rejected(_) => "rejected",
+            Self::ContextOverflow { .. } => "context_length",
+            Self::Silent => "silent",
+            Self::Empty => "empty",
+            Self::CutShort => "cut_short",
+            Self::Unfinished => "unfinished",
+            Self::Outrun => "outrun",
+        }
     }
 }
 

@@ -9,8 +9,10 @@ mod extensions;
 mod fields;
 mod id;
 mod money;
+mod outcome;
 mod prices;
 mod refusal;
+mod repairs;
 mod request;
 mod retrieval;
 mod turn;
@@ -26,8 +28,10 @@ pub use extensions::{Constraint, Extensions, PassedField};
 pub use fields::{FieldNames, InertFields};
 pub use id::RequestId;
 pub use money::{Money, ParseMoneyError};
+pub use outcome::RequestOutcome;
 pub use prices::Prices;
 pub use refusal::Refusal;
+pub use repairs::Repairs;
 pub use request::{
     Effort, Image, Message, OutputFormat, Part, Request, Role, Sampling, SearchOptions, Thinking,
     Tool, ToolCall, ToolChoice,

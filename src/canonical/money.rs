@@ -16,6 +16,11 @@ impl Money {
     pub const MAX: Self = Self(i64::MAX);
     const DECIMALS: u32 = 9;
 
+    /// The amount in USD, rounded, for metrics and traces.
+    pub fn approximate_usd(self) -> f64 {
+        self.0 as f64 / f64::from(10u32.pow(Self::DECIMALS))
+    }
+
     /// This price per million tokens as decimal USD per token, exactly.
     pub fn per_token(self) -> impl fmt::Display {
         Decimal(self.0, Self::DECIMALS + 6)

@@ -7,6 +7,7 @@ mod key;
 mod ledger;
 mod moment;
 pub mod output;
+mod request;
 mod routes;
 mod serve;
 mod usage;
@@ -63,6 +64,8 @@ enum Command {
     Key(key::Command),
     /// List a workspace's charges
     Usage(usage::Command),
+    /// Show what happened to one request
+    Request(request::Command),
     /// Audit, back up or move the ledger
     #[command(subcommand)]
     Ledger(ledger::Command),
@@ -99,6 +102,7 @@ impl Arguments {
             Command::Workspace(command) => command.run(&database()?, format),
             Command::Key(command) => command.run(&database()?, format),
             Command::Usage(command) => command.run(&database()?, format),
+            Command::Request(command) => command.run(&database()?, format),
             Command::Ledger(command) => command.run(&database()?, format),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -12,6 +12,7 @@ use tracing::Level;
 use super::family;
 use super::model::{self, ModelTable};
 use super::problem::ConfigProblem;
+use super::telemetry::{TelemetryConfig, TelemetryTable};
 use super::values::{Address, AnyCase, Count, FilePath, Size, Usd, WebUrl};
 use super::{
     Config, DatabaseSource, LogFormat, ProcessConfig, SearchBackend, SearchConfig, Secret,
@@ -50,6 +51,8 @@ struct ConfigFile {
     tls: Option<TlsTable>,
     search: Option<Spanned<SearchTable>>,
     verify: Option<VerifyTable>,
+    #[serde(default)]
+    telemetry: TelemetryTable,
     #[serde(default)]
     families: Vec<Spanned<Family>>,
     #[serde(default)]
@@ -121,6 +124,7 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, ConfigProblem> {
         log_level: file.log_level.map_or(Ok(Level::INFO), log_level)?,
         log_format: file.log_format.map(|name| name.0).unwrap_or_default(),
         limits: file.limits.map_or(Ok(ServerLimits::default()), limits)?,
+        telemetry: TelemetryConfig::new(file.telemetry, folder)?,
     };
     let cache_dir = file.cache_dir.unwrap_or(FilePath("keln-cache".into()));
     let families = family::check_all(file.families)?;

@@ -8,6 +8,7 @@ mod model;
 mod problem;
 mod request_fields;
 mod secret;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -26,6 +27,7 @@ pub use access::{ProxySetting, TextOrSecret};
 pub use members::{Discovery, MemberSource, read_urls};
 pub use model::{ModelConfig, RouteConfig, RouteTemplate, VerdictOverride};
 pub use secret::Secret;
+pub use telemetry::TelemetryConfig;
 pub use values::{Address, BaseUrl, ability_names};
 
 use crate::canonical::Money;
@@ -70,6 +72,7 @@ pub struct ProcessConfig {
     pub log_level: Level,
     pub log_format: LogFormat,
     pub limits: ServerLimits,
+    pub telemetry: TelemetryConfig,
 }
 
 #[derive(Clone, PartialEq)]

@@ -41,9 +41,14 @@ pub enum Path {
 impl Path {
     /// A whole POST to this page.
     pub fn post(self, endpoint: &Endpoint, body: Splice) -> Splice {
+        self.post_with(endpoint, b"", body)
+    }
+
+    /// The same with further header lines, each of which ends in CRLF.
+    pub fn post_with(self, endpoint: &Endpoint, lines: &[u8], body: Splice) -> Splice {
         match self {
-            Self::Base(path) => endpoint.post(path, body),
-            Self::Root(path) => endpoint.post_to_root(path, body),
+            Self::Base(path) => endpoint.post_below(endpoint.base_path(), path, lines, body),
+            Self::Root(path) => endpoint.post_below(endpoint.root_path(), path, lines, body),
         }
     }
 }

@@ -18,10 +18,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+pub use meter::ExchangeSummary;
 pub use pacing::ClientBacklog;
 pub use race::{
-    AttemptId, AttemptStart, Lead, Race, RaceCommand, ReplyFlaw, ReplyReview, ResumeFrom,
-    ResumeOptions,
+    AttemptId, AttemptNotes, AttemptStart, EndedAttempt, Lead, Race, RaceCommand, ReplyFlaw,
+    ReplyReview, ResumeFrom, ResumeOptions,
 };
 pub use work::{
     AttemptProgress, AttemptSpec, Delta, EventSink, PartId, ReaderOf, ReplyReader, RoundEnd,
@@ -105,6 +106,7 @@ struct Settlement {
     intervals_left: u8,
     usage: Usage,
     duration: Duration,
+    outcome: ChargeOutcome,
     failure: Option<Box<Error>>,
 }
 
@@ -389,11 +391,13 @@ impl<W: Work> Exchange<W> {
         let Settlement {
             usage,
             duration,
+            outcome,
             failure,
             ..
         } = *settlement;
         let Some(error) = failure.map(|error| *error).or(written.err()) else {
             self.work.write_ending(client);
+            self.meter.note_ending(outcome, None);
             let usage = &usage;
             return client(Event::Done { usage, duration });
         };
@@ -403,6 +407,7 @@ impl<W: Work> Exchange<W> {
             true => Error::interrupted(),
             false => error,
         };
+        self.meter.note_ending(outcome, Some(error.code));
         client(Event::Failed {
             error: &error,
             usage: Some(&usage),
@@ -440,6 +445,17 @@ impl<W: Work> Exchange<W> {
             race.placement().prefetch();
         }
         self.work.prefetch();
+    }
+
+    /// `None` once the attempt's round has been counted.
+    pub fn notes_of(&mut self, attempt: AttemptId) -> Option<&mut AttemptNotes> {
+        let (race, attempt) = self.races.find(attempt)?;
+        race.notes_of(attempt)
+    }
+
+    /// Call it once, when the request is over.
+    pub fn take_summary(&mut self) -> ExchangeSummary {
+        self.meter.take_summary()
     }
 
     pub fn id(&self) -> RequestId {
@@ -624,7 +640,8 @@ impl<W: Work> Exchange<W> {
             None => result.attempt_end,
         };
         race.conclude(now, end);
-        self.meter.add_round(tokens, result.estimated, race.log());
+        self.meter
+            .add_round(tokens, result.estimated, race.take_log());
         match closing.failure {
             Some(_) => Phase::Charging(closing),
             None => Phase::Ready(BetweenRaces::BetweenRounds(closing.outcome)),
@@ -645,12 +662,19 @@ impl<W: Work> Exchange<W> {
         }
         match &mut self.races {
             Races::None => {}
-            Races::Whole(race) => race.halt(now),
+            Races::Whole(race) => {
+                race.halt(now);
+                race.conclude(now, AttemptEnd::Abandoned);
+                let estimate = race.placement().demand().prompt_tokens;
+                let prompt_tokens = self.work.status().prompt_tokens.unwrap_or(estimate);
+                self.meter.add_attempts(prompt_tokens, race.take_log());
+            }
             Races::Parts(parts) => parts.halt(now, &self.work, &mut self.meter),
         }
         match closing.failure {
             Some(error) if !is_charged => {
                 self.phase = Phase::Over;
+                self.meter.note_ending(closing.outcome, Some(error.code));
                 client(Event::Failed {
                     error: &error,
                     usage: None,
@@ -672,6 +696,7 @@ impl<W: Work> Exchange<W> {
             intervals_left: SETTLEMENT_INTERVALS_MAX,
             usage: charge.usage,
             duration: charge.duration,
+            outcome,
             failure,
         }));
         Some(Action::Settle(Box::new(charge)))

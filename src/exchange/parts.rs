@@ -144,6 +144,6 @@ impl PartRace {
 
     fn count(&mut self, tokens: Tokens, estimated: bool, meter: &mut Meter) {
         self.is_over = true;
-        meter.add_round(tokens, estimated, self.race.log());
+        meter.add_round(tokens, estimated, self.race.take_log());
     }
 }

@@ -8,7 +8,7 @@ use super::race::{AttemptId, AttemptStart, ReplyReview, ResumeFrom, ResumeOption
 use crate::admission::RequestKind;
 use crate::billing::RoundSize;
 use crate::canonical::{
-    Demand, Error, ErrorReport, Event, Fault, Money, Refusal, RequestId, Tokens,
+    Demand, Error, ErrorReport, Event, Fault, Money, Refusal, Repairs, RequestId, Tokens,
 };
 use crate::catalog::{Route, ServedModel};
 use crate::engine::detect::Path;
@@ -250,6 +250,11 @@ pub trait ReplyReader {
     /// The error that the engine reported, if the reply failed for one.
     fn error_report(&self) -> Option<ErrorReport>;
     fn progress(delta: &Self::Delta<'_>) -> AttemptProgress;
+
+    /// What has been repaired in the reply so far.
+    fn repairs(&self) -> Repairs {
+        Repairs::empty()
+    }
 
     /// Starts to fetch what the next bytes will need into the processor's cache.
     fn prefetch(&self) {}

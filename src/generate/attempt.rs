@@ -7,7 +7,7 @@ use http::HeaderMap;
 use super::json_guard::JsonGuard;
 use super::transcript::ResumeText;
 use crate::admission::INLINE_BODY_BYTES_MAX;
-use crate::canonical::{ErrorReport, Request};
+use crate::canonical::{ErrorReport, Repairs, Request};
 use crate::catalog::Route;
 use crate::engine::detect::Path;
 use crate::engine::{self, Delta, Reader, Resume, UpstreamRequest};
@@ -101,6 +101,10 @@ impl ReplyReader for ChatReader {
 
     fn error_report(&self) -> Option<ErrorReport> {
         self.reader.error_report()
+    }
+
+    fn repairs(&self) -> Repairs {
+        self.reader.repairs()
     }
 
     #[inline]

@@ -130,25 +130,36 @@ impl Endpoint {
 
     /// A whole POST to `path` below the base URL.
     pub fn post(&self, path: &str, body: Splice) -> Splice {
-        self.post_below(self.base.path().trim_end_matches('/'), path, body)
+        self.post_below(self.base_path(), path, b"", body)
     }
 
-    /// A whole POST to `path` below the server's root, which is the base URL less any `/v1`.
+    /// A whole POST to `path` below the server's root.
     pub fn post_to_root(&self, path: &str, body: Splice) -> Splice {
-        let base_path = self.base.path().trim_end_matches('/');
-        self.post_below(base_path.trim_end_matches("/v1"), path, body)
+        self.post_below(self.root_path(), path, b"", body)
     }
 
-    fn post_below(&self, base_path: &str, path: &str, mut body: Splice) -> Splice {
+    /// The host and port that it connects to.
+    pub fn server(&self) -> Option<(&str, u16)> {
+        self.base.host_str().zip(self.base.port_or_known_default())
+    }
+
+    pub fn base_path(&self) -> &str {
+        self.base.path().trim_end_matches('/')
+    }
+
+    /// The server's root is the base URL less any `/v1`.
+    pub fn root_path(&self) -> &str {
+        self.base_path().trim_end_matches("/v1")
+    }
+
+    /// A whole POST to `path` below `base`. Each of the further header `lines` ends in CRLF.
+    pub fn post_below(&self, base: &str, path: &str, lines: &[u8], mut body: Splice) -> Splice {
         let mut digits = itoa::Buffer::new();
         let length = digits.format(body.size());
+        let [base, path, headers, length] =
+            [base, path, &self.post_head, length].map(str::as_bytes);
         let head = [
-            "POST ",
-            base_path,
-            path,
-            &self.post_head,
-            length,
-            "\r\n\r\n",
+            b"POST ", base, path, headers, length, b"\r\n", lines, b"\r\n",
         ];
         body.prepend(head.concat().into());
         body

@@ -23,6 +23,7 @@ use crate::fleet::verification::{self, Verifier};
 use crate::fleet::{Fleet, Launch, LoadedConfig, fingerprints};
 use crate::shard::{Shard, Shared};
 use crate::store::{Database, NewKey, Store, StoreError, WorkspaceSettings};
+use crate::telemetry::Telemetry;
 
 const FIRST_WORKSPACE: &str = "default";
 /// After this a start fails, and whatever supervises keln tries again.
@@ -38,6 +39,7 @@ pub struct Gateway {
     process: ProcessConfig,
     shared: Arc<Shared>,
     ledger: Ledger,
+    telemetry: Telemetry,
     verifier: Verifier,
     shards: Vec<Shard>,
     /// The admin listener has its own shard, so that it answers while the others are swamped or
@@ -58,6 +60,7 @@ impl Gateway {
     ) -> Result<Self> {
         let inherited = InheritedSockets::receive().context("cannot take over the old sockets")?;
         let (process, database) = (config.process.clone(), config.database()?);
+        let collector = process.telemetry.collector()?;
         let config = launch.discover(config)?;
         let mut loaded = LoadedConfig::load(&config, None)?;
         // A predecessor may still know the members, and so had better go on serving.
@@ -90,6 +93,9 @@ impl Gateway {
         let verifier = verification::start(&fleet, store).context("cannot start verification")?;
         fingerprints::start(&fleet, &database).context("cannot start verification")?;
 
+        let record_age_max = process.telemetry.record_age_max;
+        let telemetry = Telemetry::start(Store::open(&database)?, record_age_max, collector)?;
+
         before_accepting()?;
         let journals = journal_folder::choose(&config, &database);
         let ledger = Ledger::for_gateway(&database, journals.as_deref(), Some(fleet.clone()))?;
@@ -97,10 +103,17 @@ impl Gateway {
             &fleet,
             &database,
             &ledger,
+            telemetry.registry.clone(),
             log.dropped.clone(),
         ));
-        let catalog = fleet.catalog.clone();
-        let shared = Shared::new(catalog, ledger.clone(), pages.clone(), process.limits);
+        let (catalog, records) = (fleet.catalog.clone(), telemetry.queue.clone());
+        let shared = Shared::new(
+            catalog,
+            ledger.clone(),
+            records,
+            pages.clone(),
+            process.limits,
+        );
         shared.tls.store(tls);
         pages.count_from(&shared);
         let shards = cpus.iter().enumerate().map(|(index, &cpu)| {
@@ -125,6 +138,7 @@ impl Gateway {
             process,
             shared,
             ledger,
+            telemetry,
             verifier,
             shards,
             admin,
@@ -136,8 +150,8 @@ impl Gateway {
     pub fn reload(&mut self, config: &Config, loaded: LoadedConfig) {
         if config.process != self.process {
             warn!(
-                "changes to addresses, shards, the database, limits and the log wait for a \
-                 restart, or an upgrade with SIGUSR2"
+                "changes to addresses, shards, the database, limits, telemetry and the log wait \
+                 for a restart, or an upgrade with SIGUSR2"
             );
         }
         self.stop_times = config.stop_times;
@@ -173,8 +187,10 @@ impl Gateway {
         self.admin.is_finished()
     }
 
+    /// Writes the last charges, and then the last records and spans.
     pub fn close_ledger(&self) -> Result<()> {
         let closed = self.ledger.shutdown();
+        self.telemetry.stop();
         closed.context("some charges could not be written")
     }
 }

@@ -220,6 +220,7 @@ impl Supervisor {
     }
 
     fn end_reload(&mut self, prepared: Result<(Config, LoadedConfig)>) {
+        self.gateway.pages.note_reload(prepared.is_ok());
         match prepared {
             Ok((config, loaded)) => {
                 let (models, routes) = (config.models.len(), loaded.route_count());

@@ -67,6 +67,11 @@ impl TextRepair {
         });
     }
 
+    /// Whether a whole think block has been taken out of the content.
+    pub fn has_moved_block(&self) -> bool {
+        self.tags.has_closed_block()
+    }
+
     /// Whether a whole block is held, because it may turn out to be the answer.
     #[inline]
     pub fn holds_block(&self) -> bool {

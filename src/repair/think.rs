@@ -56,6 +56,7 @@ pub struct ThinkTags {
     /// the answer, so it waits, unless it is streamed and the route has shown that it closes such blocks.
     assumed: Option<Vec<u8>>,
     is_streamed: bool,
+    has_closed_block: bool,
     /// It is present while this reply can still add to it.
     evidence: Option<TraceEvidence>,
 }
@@ -86,6 +87,7 @@ impl ThinkTags {
             held_logprobs: Vec::new(),
             assumed: is_assumed.then(Vec::new),
             is_streamed,
+            has_closed_block: false,
             evidence: is_open.then(|| evidence.clone()),
         }
     }
@@ -131,6 +133,10 @@ impl ThinkTags {
             Some(text) => emit(Piece::Answer(Escaped::trusted(&text), &[])),
             None => self.release_block(emit),
         }
+    }
+
+    pub fn has_closed_block(&self) -> bool {
+        self.has_closed_block
     }
 
     pub fn holds_block(&self) -> bool {
@@ -258,6 +264,7 @@ impl ThinkTags {
         match found {
             Some((at, Ok(len))) => {
                 self.note(TracePlace::Content);
+                self.has_closed_block = true;
                 self.release_block(emit);
                 self.release_trace(at, rules, emit);
                 self.held.drain(..len);

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::account::{PickReason, SeenBytes};
 use super::cache::CacheEstimate;
 use super::capacity::Asker;
 use super::counters::{SampleState, Snapshot};
@@ -77,6 +78,30 @@ pub(super) struct Candidate {
     in_flight: u32,
     cost: Money,
     sample_state: SampleState,
+    is_measuring: bool,
+    /// The longest start of the prompt that any route has seen, in bytes.
+    longest_match: usize,
+}
+
+impl Candidate {
+    pub fn reason(&self) -> PickReason {
+        match self.tier {
+            Tier::Unchecked | Tier::LastResort => PickReason::LastResort,
+            Tier::Good if self.overflow => PickReason::Overflow,
+            Tier::Good if self.is_measuring => PickReason::Measuring,
+            Tier::Good if self.is_home || self.matched.keyed || self.matched.bytes > 0 => {
+                PickReason::Affinity
+            }
+            Tier::Good => PickReason::Fastest,
+        }
+    }
+
+    pub fn seen(&self) -> SeenBytes {
+        SeenBytes {
+            by_route: self.matched.bytes,
+            by_any_route: self.longest_match,
+        }
+    }
 }
 
 pub(super) enum Decision<'r, R> {
@@ -146,7 +171,8 @@ impl Chooser<'_> {
             return Decision::NoRoute;
         }
         open.retain(|(_, it)| it.tier == best);
-        if let Some((route, candidate)) = self.best_of(open) {
+        if let Some((route, mut candidate)) = self.best_of(open) {
+            candidate.longest_match = matches.iter().map(|it| it.bytes).max().unwrap_or(0);
             return Decision::Take(route, candidate);
         }
         full.retain(|&(tier, _)| tier == best);
@@ -286,6 +312,8 @@ impl Chooser<'_> {
             cost: spec.cost.map_or(Money::ZERO, |cost| cost.cost(&tokens)),
             // An attempt on its way will measure the route.
             sample_state: backlog.map_or(snapshot.sample_state, |_| SampleState::Current),
+            is_measuring: false,
+            longest_match: 0,
         }
     }
 
@@ -356,6 +384,7 @@ impl Chooser<'_> {
             *route,
             Candidate {
                 window,
+                is_measuring: true,
                 ..*unmeasured
             },
         ))

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::account::{PickAccount, PickReason, SeenBytes};
 use super::cache::CacheEstimate;
 use super::capacity::UNTRIED_PAUSE_MAX;
 use super::chooser::Candidate;
@@ -51,6 +52,8 @@ pub struct Dispatch<R: Routable> {
     ended: Micros,
     workload: Workload,
     cache_estimate: CacheEstimate,
+    seen: SeenBytes,
+    reason: PickReason,
     predicted: f32,
     window: f32,
     stall_window: f32,
@@ -108,6 +111,8 @@ impl<R: Routable> Dispatch<R> {
             ended: started,
             workload: chosen.workload,
             cache_estimate: chosen.cache_estimate,
+            seen: chosen.seen(),
+            reason: chosen.reason(),
             predicted: chosen.prediction.first_token,
             window: chosen.window,
             stall_window: chosen.stall_window,
@@ -242,6 +247,25 @@ impl<R: Routable> Dispatch<R> {
         if let DispatchPhase::Streaming(stream) = &mut self.phase {
             stream.last = self.request.epoch().micros(now);
             stream.was_paused = true;
+        }
+    }
+
+    /// What the request's record says of the pick, given how the attempt has ended.
+    pub fn account(&self, end: AttemptEnd) -> PickAccount {
+        let cached_share = match end {
+            AttemptEnd::Finished {
+                tokens,
+                cached_reported: true,
+            } => Some(tokens.cached as f32 / tokens.prompt.max(1) as f32),
+            _ => None,
+        };
+        let (epoch, prefix) = (self.request.epoch(), &self.request.prefix);
+        PickAccount {
+            reason: self.reason,
+            predicted_first_token: Duration::try_from_secs_f32(self.predicted).unwrap_or_default(),
+            started: epoch.instant(self.started),
+            first_token: self.stream().map(|stream| epoch.instant(stream.first)),
+            cache_miss: (self.seen).miss(prefix, cached_share, self.cache_estimate.is_large()),
         }
     }
 

@@ -8,6 +8,7 @@
 //! Routing does not know how a route is reached. Its types hold the caller's own route type, which
 //! has to contain a [`RouteCore`], and a dispatch hands that route back.
 
+mod account;
 mod cache;
 mod capacity;
 mod chooser;
@@ -45,6 +46,7 @@ mod tests;
 mod time;
 mod trial;
 
+pub use account::{CacheMiss, PickAccount, PickReason};
 pub use dispatch::{AttemptEnd, Dispatch};
 pub use ending::{FinishReasons, ReplyEnding, ReplyTraits};
 pub use gateways::GatewayCount;

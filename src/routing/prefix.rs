@@ -34,6 +34,8 @@ pub struct Prefix {
 pub(super) struct Mark {
     pub hash: u64,
     pub bytes: usize,
+    /// How many whole messages lie before it.
+    messages: u32,
 }
 
 impl Prefix {
@@ -52,6 +54,7 @@ impl Prefix {
         let mut hasher = PrefixHasher {
             hash: salt,
             next_mark: FIRST_MARK_BYTES,
+            messages: 0,
             prefix: Self {
                 key: key.map(|key| XxHash3_64::oneshot_with_seed(!salt, key.as_bytes())),
                 ..Self::NONE
@@ -66,6 +69,7 @@ impl Prefix {
                 hasher.prefix.previous_bytes = hasher.prefix.bytes;
             }
             hasher.add_message(message);
+            hasher.messages += 1;
             if message.role == Role::User {
                 hasher.prefix.opening.get_or_insert(hasher.hash);
             }
@@ -75,6 +79,24 @@ impl Prefix {
             }
         }
         hasher.prefix
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// How much of the previous turn the index can know. It is `None` for the first turn.
+    pub(super) fn previous_turn_bytes(&self) -> Option<usize> {
+        Some(self.last_mark_within(self.previous_bytes)?.bytes)
+    }
+
+    /// How many messages are known to end within the first `bytes`.
+    pub(super) fn messages_within(&self, bytes: usize) -> u32 {
+        self.last_mark_within(bytes).map_or(0, |mark| mark.messages)
+    }
+
+    fn last_mark_within(&self, bytes: usize) -> Option<&Mark> {
+        self.marks.iter().rfind(|mark| mark.bytes <= bytes)
     }
 
     /// About how many of the prompt's tokens lie in its first `bytes`.
@@ -98,6 +120,7 @@ impl Prefix {
 struct PrefixHasher {
     hash: u64,
     next_mark: usize,
+    messages: u32,
     prefix: Prefix,
 }
 
@@ -149,6 +172,7 @@ impl PrefixHasher {
         self.prefix.marks.push(Mark {
             hash: self.hash,
             bytes: self.prefix.bytes,
+            messages: self.messages,
         });
     }
 }

@@ -17,6 +17,9 @@ pub(super) struct RecentSamples {
     both: Histogram<u32>,
     latest: Histogram<u32>,
     period_start: Instant,
+    /// These two cover all periods.
+    count: u64,
+    sum: f64,
 }
 
 impl RecentSamples {
@@ -26,11 +29,15 @@ impl RecentSamples {
             both: empty(),
             latest: empty(),
             period_start: now,
+            count: 0,
+            sum: 0.0,
         }
     }
 
     pub fn record(&mut self, value: f32) {
         let scaled = ((f64::from(value) * SCALE).round() as u64).min(SCALED_MAX);
+        self.count += 1;
+        self.sum += scaled as f64 / SCALE;
         for histogram in [&mut self.both, &mut self.latest] {
             histogram.record(scaled).expect("it resizes to fit");
         }
@@ -39,7 +46,11 @@ impl RecentSamples {
     pub fn age(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(self.period_start);
         if elapsed >= 2 * PERIOD {
-            *self = Self::new(now);
+            *self = Self {
+                count: self.count,
+                sum: self.sum,
+                ..Self::new(now)
+            };
         } else if elapsed >= PERIOD {
             std::mem::swap(&mut self.both, &mut self.latest);
             self.latest.reset();
@@ -56,6 +67,8 @@ impl RecentSamples {
             p50: self.median()?,
             p90: self.quantile(0.9)?,
             p99: self.quantile(0.99)?,
+            count: self.count,
+            sum: self.sum,
         })
     }
 

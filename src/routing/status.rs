@@ -86,6 +86,11 @@ pub struct Quantiles {
     pub p50: f64,
     pub p90: f64,
     pub p99: f64,
+    /// The count and the sum of all samples since the route was added.
+    #[serde(default)]
+    pub count: u64,
+    #[serde(default)]
+    pub sum: f64,
 }
 
 /// Counts since the route was added.

@@ -57,6 +57,9 @@ impl<W: Work> AttemptIo<'_, W> {
         };
         let mut body = match response {
             Ok((head, body)) => {
+                if let Some(notes) = self.cell.exchange.borrow_mut().notes_of(self.id) {
+                    notes.status = Some(head.status.as_u16());
+                }
                 self.reader.head(head.status.as_u16(), &head.headers);
                 body
             }
@@ -166,6 +169,20 @@ impl<W: Work> AttemptIo<'_, W> {
         let report = self.reader.error_report();
         let (status, class) = report.map(|it| (it.status, it.class)).unzip();
         tracing::warn!(%request_id, route, status, class, %error, "an attempt failed");
+    }
+}
+
+/// An attempt that is cancelled ends only by being dropped.
+impl<W: Work> Drop for AttemptIo<'_, W> {
+    fn drop(&mut self) {
+        if let Ok(mut exchange) = self.cell.exchange.try_borrow_mut()
+            && let Some(notes) = exchange.notes_of(self.id)
+        {
+            notes.repairs = self.reader.repairs();
+            if let Some(report) = self.reader.error_report() {
+                (notes.status, notes.engine_error) = (Some(report.status), Some(report.class));
+            }
+        }
     }
 }
 

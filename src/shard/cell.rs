@@ -9,6 +9,7 @@ use super::outbox::Outbox;
 use crate::billing::Hold;
 use crate::canonical::Event;
 use crate::exchange::{EventSink, Exchange, Work};
+use crate::telemetry::TraceContext;
 
 pub struct ExchangeCell<W> {
     pub exchange: RefCell<Exchange<W>>,
@@ -19,16 +20,24 @@ pub struct ExchangeCell<W> {
     pub now: Cell<Instant>,
     /// An attempt is waiting for [`Self::read_allowance`].
     pub has_blocked_attempt: Cell<bool>,
+    pub trace: Option<TraceContext>,
 }
 
 impl<W: Work> ExchangeCell<W> {
-    pub fn new(exchange: Exchange<W>, outbox: Outbox, hold: Hold, now: Instant) -> Self {
+    pub fn new(
+        exchange: Exchange<W>,
+        outbox: Outbox,
+        hold: Hold,
+        now: Instant,
+        trace: Option<TraceContext>,
+    ) -> Self {
         Self {
             exchange: RefCell::new(exchange),
             outbox: RefCell::new(outbox),
             hold: RefCell::new(Some(hold)),
             now: Cell::new(now),
             has_blocked_attempt: Cell::new(false),
+            trace,
         }
     }
 

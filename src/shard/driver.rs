@@ -18,6 +18,7 @@ use crate::catalog::Route;
 use crate::exchange::{Action, AttemptId, AttemptSpec, Task, TaskCost, Work};
 use crate::memory::prefetch;
 use crate::store::Charge;
+use crate::telemetry;
 
 /// A ledger that has hung cannot wake us, so a hold that is pending is asked about this often.
 pub const HOLD_POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -30,6 +31,7 @@ pub struct Driver<'a, W> {
     /// What the exchange has asked to be held, and has had no answer to.
     hold_target: Option<HoldTarget>,
     attempts: SmallVec<[(AttemptId, LocalFuture<'a>); 1]>,
+    attempts_started: u32,
     /// The wait for a task of the work, or for the ledger.
     side_task: Option<LocalFuture<'a>>,
 }
@@ -41,6 +43,7 @@ impl<'a, W: Work> Driver<'a, W> {
             shard,
             hold_target: None,
             attempts: SmallVec::new(),
+            attempts_started: 0,
             side_task: None,
         }
     }
@@ -185,8 +188,15 @@ impl<'a, W: Work> Driver<'a, W> {
     fn start(&mut self, id: AttemptId, route: Arc<Route>, request: W::Attempt) {
         let (cell, shard) = (self.cell, self.shard);
         let path = request.path();
+        let number = self.attempts_started;
+        self.attempts_started += 1;
+        if let Some(notes) = cell.exchange.borrow_mut().notes_of(id) {
+            notes.number = number;
+        }
         let run = move |(body, reader)| {
-            let mut post = path.post(&route.endpoint, body);
+            let request_id = cell.exchange.borrow().id();
+            let lines = telemetry::header_lines(&route, request_id, cell.trace, number);
+            let mut post = path.post_with(&route.endpoint, &lines, body);
             let mut attempt = AttemptIo {
                 cell,
                 shard,

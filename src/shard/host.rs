@@ -17,18 +17,22 @@ use super::shared::Shared;
 use crate::admission::Host;
 use crate::api::{self, Api};
 use crate::billing::{Caller, HoldStatus};
-use crate::canonical::{Error, InertFields, Money};
+use crate::canonical::{Error, InertFields, Money, RequestOutcome};
 use crate::catalog::Catalog;
 use crate::json::Text;
 use crate::net::RequestHead;
+use crate::telemetry::RequestRecord;
 
 pub struct AdmissionHost<'a, 'b> {
     pub connection: &'a mut Connection,
     pub response: &'a mut ResponseHeaders<'b>,
-    pub body: BodyState,
+    api: Api,
+    body: BodyState,
+    /// It is begun once the key has been found valid.
+    record: Option<Box<RequestRecord>>,
 }
 
-pub enum BodyState {
+enum BodyState {
     Unread(Box<RequestHead>),
     Read,
     /// It was refused halfway, so the rest of it may still be coming.
@@ -36,7 +40,23 @@ pub enum BodyState {
     ClientGone,
 }
 
-impl AdmissionHost<'_, '_> {
+impl<'a, 'b> AdmissionHost<'a, 'b> {
+    pub fn new(
+        connection: &'a mut Connection,
+        response: &'a mut ResponseHeaders<'b>,
+        api: Api,
+        head: Box<RequestHead>,
+    ) -> Self {
+        response.set_api(api);
+        Self {
+            connection,
+            response,
+            api,
+            body: BodyState::Unread(head),
+            record: None,
+        }
+    }
+
     /// Checks the key and runs the steps of admission. The reply then tells of the caller's limits.
     pub async fn run_for_caller<T>(
         &mut self,
@@ -48,6 +68,15 @@ impl AdmissionHost<'_, '_> {
         };
         let key = api::api_key(&head.parts.headers)?;
         let caller = shard.shared.ledger.authenticate(key)?;
+        let id = self.response.id;
+        let trace = shard.shared.records.trace(id, &head.parts.headers);
+        self.record = Some(RequestRecord::begin(
+            self.now(),
+            id,
+            self.api,
+            &caller,
+            trace,
+        ));
         let outcome = {
             let running = pin!(steps(self, &caller));
             let outcome = AssertUnwindSafe(running).catch_unwind().await;
@@ -57,8 +86,20 @@ impl AdmissionHost<'_, '_> {
         outcome.map_err(|_| Error::internal())?
     }
 
+    /// Gives the record of a request that has passed [`Self::run_for_caller`].
+    pub fn take_record(&mut self) -> Box<RequestRecord> {
+        self.record.take().expect("a valid key begins a record")
+    }
+
     pub async fn refuse(self, error: Error) -> AfterRequest {
         let (connection, response) = (self.connection, self.response);
+        if let Some(mut record) = self.record {
+            match self.body {
+                BodyState::ClientGone => record.outcome = RequestOutcome::ClientLeft,
+                _ => record.note_refusal(error.code),
+            }
+            response.shard.shared.records.submit(Instant::now(), record);
+        }
         connection.handle.end_request();
         response.mode.keep_alive &= match self.body {
             BodyState::Unread(head) => connection.reader.skip_body(head.framing),
@@ -150,6 +191,12 @@ impl Host for AdmissionHost<'_, '_> {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
         self.shared().fetchers.run(workspace, work).await
+    }
+
+    fn note_model(&mut self, id: &Arc<str>) {
+        if let Some(record) = &mut self.record {
+            record.model = Some(id.clone());
+        }
     }
 
     fn note_inert(&mut self, fields: &InertFields) {

@@ -7,20 +7,35 @@ use std::task::{Context, Poll};
 
 use super::cell::ExchangeCell;
 use super::connection::{AfterRequest, CLIENT_WAIT_MAX, Connection};
-use super::host::{AdmissionHost, BodyState};
+use super::host::AdmissionHost;
 use super::outbox::Outbox;
 use super::relay::{ClientSide, drive_exchange};
 use super::response::ResponseHeaders;
+use super::shared::Shared;
 use crate::admission::{self, QuotaShare};
 use crate::api::Api;
 use crate::canonical::Error;
 use crate::exchange::{Exchange, Work};
 use crate::net::RequestHead;
+use crate::telemetry::RequestRecord;
 
 struct RunningRequest<W> {
     cell: ExchangeCell<W>,
+    record: Box<RequestRecord>,
     /// The connection, as a part of its workspace's share of them.
     _connection: QuotaShare,
+}
+
+impl<W: Work> RunningRequest<W> {
+    #[expect(
+        clippy::boxed_local,
+        reason = "moving it out of its box would copy all of it"
+    )]
+    fn end(mut self: Box<Self>, shared: &Shared) {
+        self.record
+            .note_exchange(self.cell.exchange.get_mut().take_summary());
+        shared.records.submit(self.cell.now.get(), self.record);
+    }
 }
 
 pub async fn serve<W: Work>(
@@ -29,12 +44,7 @@ pub async fn serve<W: Work>(
     head: Box<RequestHead>,
     response: &mut ResponseHeaders<'_>,
 ) -> AfterRequest {
-    response.set_api(api);
-    let mut host = AdmissionHost {
-        connection,
-        response,
-        body: BodyState::Unread(head),
-    };
+    let mut host = AdmissionHost::new(connection, response, api, head);
     // Admission is boxed, or an open stream would keep room for all of its steps.
     let request = match Box::pin(admit::<W>(&mut host, api)).await {
         Ok(request) => request,
@@ -66,7 +76,7 @@ pub async fn serve<W: Work>(
     let in_flight = &handle.shard.counters.in_flight;
     in_flight.fetch_add(1, Relaxed);
     let delivered = drive_exchange(&request.cell, client).await;
-    drop(request);
+    request.end(&handle.shard.shared);
     in_flight.fetch_sub(1, Relaxed);
     handle.end_request();
 
@@ -98,9 +108,17 @@ async fn admit<W: Work>(
     let (id, admitted) = (host.response.id, admission.admitted);
     let outbox = Outbox::new(admission.encoder, admitted.streams, shard.buffers.clone());
     let work = W::new(id, admitted.workspace, admission.request);
+    let record = host.take_record();
     let (arrived, hold) = (admitted.arrived, admission.hold);
     Ok(Box::new(RunningRequest {
-        cell: ExchangeCell::new(Exchange::new(id, admitted, work), outbox, hold, arrived),
+        cell: ExchangeCell::new(
+            Exchange::new(id, admitted, work),
+            outbox,
+            hold,
+            arrived,
+            record.trace,
+        ),
+        record,
         _connection: admission.connection,
     }))
 }

@@ -12,6 +12,7 @@ use super::workers::{Fetchers, Workers};
 use crate::admission::{Quota, Quotas};
 use crate::billing::Ledger;
 use crate::catalog::Catalog;
+use crate::telemetry::RecordQueue;
 
 const PAGE_THREADS: usize = 4;
 /// Memory is counted in steps of this size.
@@ -22,6 +23,7 @@ pub struct Shared {
     pub tls: ArcSwapOption<rustls::ServerConfig>,
     pub(super) catalog: Arc<ArcSwap<Catalog>>,
     pub(super) ledger: Ledger,
+    pub(super) records: Arc<RecordQueue>,
     pub(super) pages: Arc<dyn Pages>,
     pub(super) limits: ServerLimits,
     pub(super) connections: AtomicUsize,
@@ -41,6 +43,7 @@ impl Shared {
     pub fn new(
         catalog: Arc<ArcSwap<Catalog>>,
         ledger: Ledger,
+        records: Arc<RecordQueue>,
         pages: Arc<dyn Pages>,
         limits: ServerLimits,
     ) -> Arc<Self> {
@@ -49,6 +52,7 @@ impl Shared {
             tls: ArcSwapOption::empty(),
             catalog,
             ledger,
+            records,
             pages,
             limits,
             connections: AtomicUsize::new(0),

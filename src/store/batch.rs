@@ -1,11 +1,12 @@
 //! Writes a batch of charges with every total that follows from them, exactly once.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::sql::{Row, Sql, SqlValue};
 use super::tables::CHARGES;
-use super::{AttemptOutcome, Charge, DAY_MILLIS, FundsOwner, NodeId, Result, Store};
+use super::{AttemptOutcome, AttemptRecord, Charge, DAY_MILLIS, FundsOwner, NodeId, Result, Store};
 use crate::canonical::{Money, Purpose, RequestId};
 
 const CHARGE_COLUMNS: usize = CHARGES.columns.len();
@@ -23,6 +24,16 @@ impl Store {
     /// Writes charges that no gateway served, to fill a ledger for a test or a benchmark.
     pub fn import(&mut self, entries: &[ChargeEntry]) -> Result<()> {
         self.sql.write(|sql| append(sql, entries))
+    }
+
+    /// Adds to the routes' totals what requests cost that brought no revenue.
+    pub fn write_uncharged(&mut self, attempts: &UnchargedAttempts) -> Result<()> {
+        self.sql.write(|sql| {
+            let mut groups = attempts.0.iter();
+            groups.try_for_each(|((day, model, route), sums)| {
+                add_to_route(sql, *day, model, route, *sums)
+            })
+        })
     }
 
     /// Writes those of the charges whose requests have none yet, so it may be repeated freely.
@@ -142,14 +153,14 @@ struct BatchTotals<'a> {
     workspaces: BTreeMap<u64, Money>,
     keys: BTreeMap<u64, Money>,
     usage: BTreeMap<(u64, i64, u64, &'a str), [i64; 7]>,
-    routes: BTreeMap<(i64, &'a str, &'a str), [i64; 6]>,
+    routes: BTreeMap<(i64, &'a str, &'a str), RouteSums>,
 }
 
 impl<'a> BatchTotals<'a> {
     fn add(&mut self, entry: &'a ChargeEntry) {
         let charge = &entry.charge;
         let (usage, model) = (charge.usage, &*charge.model);
-        let day = charge.request_id.unix_millis() as i64 / DAY_MILLIS;
+        let day = day_of(charge.request_id);
         *self.workspaces.entry(entry.workspace).or_default() += usage.cost;
         *self.keys.entry(entry.key).or_default() += usage.cost;
         let group = (entry.workspace, day, entry.key, model);
@@ -170,17 +181,10 @@ impl<'a> BatchTotals<'a> {
             .clone()
             .max_by_key(|(_, attempt)| attempt.outcome == AttemptOutcome::Finished);
         for (index, attempt) in attempts {
-            let served = i64::from(last_finished.is_some_and(|(last, _)| last == index));
+            let has_served = last_finished.is_some_and(|(last, _)| last == index);
             accumulate(
                 self.routes.entry((day, model, &attempt.route)).or_default(),
-                [
-                    served,
-                    1,
-                    (attempt.purpose == Purpose::Hedge).into(),
-                    (attempt.outcome == AttemptOutcome::Failed).into(),
-                    served * usage.cost.0,
-                    attempt.cost.0,
-                ],
+                route_sums(attempt, has_served.then_some(usage.cost)),
             );
         }
     }
@@ -214,24 +218,63 @@ impl<'a> BatchTotals<'a> {
             )?;
         }
         for ((day, model, route), sums) in self.routes {
-            let mut row = vec![day.into(), model.into(), route.into()];
-            row.extend(sums.map(SqlValue::from));
-            sql.execute(
-                "INSERT INTO daily_routes AS sum (
-                     day, model, route, requests, attempts, hedges, failures, revenue, cost)
-                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
-                 ON CONFLICT (day, model, route) DO UPDATE SET
-                     requests = sum.requests + excluded.requests,
-                     attempts = sum.attempts + excluded.attempts,
-                     hedges = sum.hedges + excluded.hedges,
-                     failures = sum.failures + excluded.failures,
-                     revenue = sum.revenue + excluded.revenue,
-                     cost = sum.cost + excluded.cost",
-                &row,
-            )?;
+            add_to_route(sql, day, model, route, sums)?;
         }
         Ok(())
     }
+}
+
+/// The attempts of requests that were not charged, summed by day, model and route.
+#[derive(Default)]
+pub struct UnchargedAttempts(BTreeMap<(i64, Arc<str>, Arc<str>), RouteSums>);
+
+impl UnchargedAttempts {
+    pub fn add(&mut self, request: RequestId, model: &Arc<str>, attempt: &AttemptRecord) {
+        let group = (day_of(request), model.clone(), attempt.route.clone());
+        accumulate(self.0.entry(group).or_default(), route_sums(attempt, None));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// They are in the order of the columns that [`add_to_route`] names.
+type RouteSums = [i64; 6];
+
+/// The one attempt that served a request is given its `revenue`.
+fn route_sums(attempt: &AttemptRecord, revenue: Option<Money>) -> RouteSums {
+    [
+        revenue.is_some().into(),
+        1,
+        (attempt.purpose == Purpose::Hedge).into(),
+        (attempt.outcome == AttemptOutcome::Failed).into(),
+        revenue.unwrap_or_default().0,
+        attempt.cost.0,
+    ]
+}
+
+fn add_to_route(sql: &mut Sql, day: i64, model: &str, route: &str, sums: RouteSums) -> Result<()> {
+    let mut row = vec![day.into(), model.into(), route.into()];
+    row.extend(sums.map(SqlValue::from));
+    sql.execute(
+        "INSERT INTO daily_routes AS sum (
+             day, model, route, requests, attempts, hedges, failures, revenue, cost)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+         ON CONFLICT (day, model, route) DO UPDATE SET
+             requests = sum.requests + excluded.requests,
+             attempts = sum.attempts + excluded.attempts,
+             hedges = sum.hedges + excluded.hedges,
+             failures = sum.failures + excluded.failures,
+             revenue = sum.revenue + excluded.revenue,
+             cost = sum.cost + excluded.cost",
+        &row,
+    )?;
+    Ok(())
+}
+
+fn day_of(request: RequestId) -> i64 {
+    request.unix_millis() as i64 / DAY_MILLIS
 }
 
 fn accumulate<const N: usize>(sums: &mut [i64; N], more: [i64; N]) {

@@ -8,7 +8,7 @@ pub struct Table {
 }
 
 /// Each table comes after those that it refers to.
-pub const DURABLE: [Table; 11] = [
+pub const DURABLE: [Table; 12] = [
     LEDGER,
     WORKSPACES,
     KEYS,
@@ -20,6 +20,7 @@ pub const DURABLE: [Table; 11] = [
     ROUTE_VERDICTS,
     ROUTE_EVIDENCE,
     MODEL_FINGERPRINTS,
+    REQUEST_RECORDS,
 ];
 
 const LEDGER: Table = Table {
@@ -155,6 +156,12 @@ const MODEL_FINGERPRINTS: Table = Table {
     name: "model_fingerprints",
     columns: &["model", "fingerprint", "set_at"],
     key_width: 1,
+};
+
+pub const REQUEST_RECORDS: Table = Table {
+    name: "request_records",
+    columns: &["kind", "request_id", "record"],
+    key_width: 2,
 };
 
 #[cfg(test)]

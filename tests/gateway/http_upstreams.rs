@@ -275,7 +275,7 @@ fn probes_and_served_requests_arrive_with_the_same_headers() {
     // The order is compared too, since a different client would write another.
     let headers = |request: &Recorded| {
         let all = request.headers.iter();
-        let fixed = all.filter(|(name, _)| *name != "content-length");
+        let fixed = all.filter(|(name, _)| *name != "content-length" && *name != "x-request-id");
         let lines = fixed.map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()));
         lines.collect::<Vec<_>>()
     };

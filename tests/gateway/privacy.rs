@@ -11,6 +11,8 @@ fn no_prompt_or_completion_reaches_a_log_a_file_a_metric_or_an_error() {
     let engine = Engine::playing([Script::answer(CANARY)]);
     let search = Engine::telling("");
     search.set_page("/search", Script::error(500, CANARY));
+    let collector = Engine::telling("");
+    collector.set_page("/v1/traces", Script::text(""));
     let failures = upstream_failures();
 
     // A model for each failure, so that no ejection keeps the canary from a later one.
@@ -37,7 +39,8 @@ fn no_prompt_or_completion_reaches_a_log_a_file_a_metric_or_an_error() {
         "log_level = 'trace'\nlimits = {{ body_bytes = 500_000 }}\nsearch = {{ backend = 'searxng', url = 'http://{}', price = '1' }}",
         search.address()
     );
-    let mut gateway = Home::new(Config::new(models).with(&settings))
+    let telemetry = format!("telemetry.otlp_endpoint = '{}'", collector.address());
+    let mut gateway = Home::new(Config::new(models).with(&settings).with(&telemetry))
         .with_env("RUST_BACKTRACE", "1")
         .start();
 
@@ -57,8 +60,18 @@ fn no_prompt_or_completion_reaches_a_log_a_file_a_metric_or_an_error() {
             .iter()
             .all(|engine| engine.request(0).contains(CANARY))
     );
+    assert_eq!(
+        gateway
+            .chat(&json!({"model": CANARY, "messages": ask(CANARY)["messages"]}))
+            .status,
+        404
+    );
     assert!(!search.page_requests().is_empty());
-    assert_eq!(gateway.chat(&ask(CANARY)).content(), CANARY);
+    let reply = gateway
+        .with_header("traceparent", CANARY)
+        .chat(&ask(CANARY));
+    assert_eq!(reply.content(), CANARY);
+    gateway.home.record(reply.header("x-request-id").unwrap());
     engine.set_behaviour(|_| Script::answer(CANARY).after(1, Script::hang));
     gateway.stream(&ask(CANARY)).take_content(1);
 
@@ -72,6 +85,14 @@ fn no_prompt_or_completion_reaches_a_log_a_file_a_metric_or_an_error() {
     gateway.process.signal(Signal::TERM);
     assert!(gateway.process.wait().success());
     assert_no_file_holds_it(&gateway.home);
+    let exports = collector.page_requests();
+    let is_exported = |text: &str| {
+        (exports.iter()).any(|it| memchr::memmem::find(&it.body, text.as_bytes()).is_some())
+    };
+    assert!(
+        is_exported("failing-0") && !is_exported(CANARY),
+        "in the spans"
+    );
     let log = gateway.process.log();
     assert!(
         log.contains("failing-0"),

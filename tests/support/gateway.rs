@@ -116,6 +116,16 @@ impl Home {
         serde_json::from_value(self.keln(&["usage", workspace, "--format", "json"]).json()).unwrap()
     }
 
+    /// Waits until the request's record has been stored.
+    #[track_caller]
+    pub fn record(&self, id: &str) -> Value {
+        super::wait_for("the record", || {
+            let shown = self.keln(&["request", id, "--format", "json"]).stdout;
+            let record: Value = serde_json::from_str(&shown).ok()?;
+            (record["source"] == "record").then_some(record)
+        })
+    }
+
     /// Makes `WORKSPACE` with 100 USD, and serves.
     pub fn start(&self) -> Gateway {
         self.start_under(&[])

@@ -21,6 +21,10 @@ pub fn answer(request: &ConsoleRequest, path: &[&str]) -> Result<ConsoleResponse
             Ok(response::whole(response::JSON, list))
         }
         ("GET", ["revenue"]) => revenue(request),
+        ("GET", ["requests", id]) => {
+            let id = id.parse().map_err(|_| request.not_found())?;
+            request.one(|store| store.request(id))
+        }
         ("GET", ["keys"]) => {
             let mut keys = request.stores.with(|store| store.keys(None))?;
             keys.retain(|key| key.workspace_id.is_none());

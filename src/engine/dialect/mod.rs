@@ -80,6 +80,12 @@ impl Engine {
         }
     }
 
+    /// Whether it is a provider's service, which the operator cannot run.
+    pub fn is_hosted(self) -> bool {
+        use Engine::{Generic, LlamaCpp, Ollama, Sglang, Tei, Vllm};
+        !matches!(self, Vllm | Sglang | LlamaCpp | Ollama | Tei | Generic)
+    }
+
     pub fn dialect(self) -> Dialect {
         table::row(self)
     }

@@ -2,7 +2,7 @@
 
 use super::counter::TokenCounter;
 use super::delta::{ChunkTokens, Delta, HeldOutput};
-use crate::canonical::{Ending, Fault, FinishReason, OutputFormat};
+use crate::canonical::{Ending, Fault, FinishReason, OutputFormat, Repairs};
 use crate::engine::prefill::PrefillPlan;
 use crate::engine::{Target, UpstreamRequest};
 use crate::json::{Escaped, Text, UNICODE_ESCAPE_BYTES, trailing_high_surrogate};
@@ -25,6 +25,7 @@ pub(super) struct ChoiceReader {
     /// Some parsers class the continuation of an answer as reasoning.
     continues_answer: bool,
     repairs: TextRepair,
+    repairs_made: Repairs,
     calls: CallAssembler,
     /// The first half of a surrogate pair that a chunk ended on.
     half_character: Option<[u8; UNICODE_ESCAPE_BYTES]>,
@@ -63,6 +64,7 @@ impl ChoiceReader {
             seam: EchoFilter::new(sent, &plan.trimmed, dialect.echoes_prefill).map(Box::new),
             continues_answer: plan.continues_answer(),
             repairs: TextRepair::new(tags, RepairRules::new(request, &target.markers), answer),
+            repairs_made: Repairs::empty(),
             calls: CallAssembler::default(),
             half_character: None,
             has_output: false,
@@ -75,6 +77,12 @@ impl ChoiceReader {
 
     pub fn has_output(&self) -> bool {
         self.has_output
+    }
+
+    pub fn repairs_made(&self) -> Repairs {
+        let mut made = self.repairs_made;
+        made.set(Repairs::THINK_BLOCK, self.repairs.has_moved_block());
+        made
     }
 
     pub fn is_finished(&self) -> bool {
@@ -191,10 +199,12 @@ impl ChoiceReader {
         let found = self.repairs.finish(is_cut, has_calls, emit);
         if let Some(tools) = self.repairs.tools().filter(|_| found.call_bytes > 0) {
             self.is_lost |= self.calls.add_written(found.calls, tools).is_none();
+            self.repairs_made |= Repairs::WRITTEN_CALL;
             let bytes = found.call_bytes;
             deltas.announce(HeldOutput::Call { bytes });
         }
         if let Some(json) = found.json {
+            self.repairs_made |= Repairs::ANSWER_IN_TRACE;
             deltas.announce(HeldOutput::UncheckedAnswer);
             deltas.emit(Piece::Answer(Text::encode(&json).escaped(), &[]));
         }
@@ -224,6 +234,10 @@ impl ChoiceReader {
                 true => FinishReason::Length,
                 false => FinishReason::ToolCalls,
             };
+            let was_written = self.repairs_made.contains(Repairs::WRITTEN_CALL);
+            if !was_written && (reason == FinishReason::Length || !self.promises_calls) {
+                self.repairs_made |= Repairs::FINISH_REASON;
+            }
         }
         let is_cut = reason != FinishReason::ToolCalls;
         let calls = std::mem::take(&mut self.calls).finish(is_cut, tools, ids);

@@ -9,7 +9,7 @@ use super::logprobs::ChunkLogprobs;
 use super::pattern::{ChunkCounts, EntryValues, pattern_of};
 use super::usage::{FigureValues, ReportedUsage, UsageReader};
 use super::{ChunkTokens, Completion, Delta, fault};
-use crate::canonical::{ErrorReport, Fault, FinishReason};
+use crate::canonical::{ErrorReport, Fault, FinishReason, Repairs};
 use crate::engine::patterns::{PatternMatcher, PlainEntry};
 use crate::engine::prefill::PrefillPlan;
 use crate::engine::signatures::TurnSignature;
@@ -76,6 +76,13 @@ impl ChunkReader {
 
     pub fn prefetch(&self) {
         prefetch(&self.choices[0]);
+    }
+
+    pub fn repairs(&self) -> Repairs {
+        self.choices
+            .iter()
+            .map(ChoiceReader::repairs_made)
+            .collect()
     }
 
     pub fn all_finished(&self) -> bool {

@@ -20,7 +20,7 @@ use http::HeaderMap;
 
 use super::prefill::PrefillPlan;
 use super::{Target, UpstreamRequest};
-use crate::canonical::{ErrorReport, Fault, Request};
+use crate::canonical::{ErrorReport, Fault, Repairs, Request};
 use crate::json::{LenientDocument, Text};
 use chunk::ChunkReader;
 use framing::{FrameSplitter, ReadEnd};
@@ -122,6 +122,10 @@ impl Reader {
     /// The error that the engine reported, if the reply failed for one.
     pub fn error_report(&self) -> Option<ErrorReport> {
         self.chunks.error_report.as_deref().copied()
+    }
+
+    pub fn repairs(&self) -> Repairs {
+        self.chunks.repairs()
     }
 
     pub fn is_over(&self) -> bool {

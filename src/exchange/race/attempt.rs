@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::resume::{ResumeFrom, ResumeOptions};
-use crate::canonical::Purpose;
+use crate::canonical::{Purpose, Repairs};
 use crate::catalog::Dispatch;
 
 /// An overdue attempt is dead once its route has shown no sign of life for this long.
@@ -22,6 +22,18 @@ const PROBATION_TOKENS: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttemptId(pub u32);
+
+/// What only the driver knows of an attempt. It decides nothing, and goes into the request's record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AttemptNotes {
+    /// It counts from 0 over all of the request's races.
+    pub number: u32,
+    /// The reply's status, or the one that an error event names.
+    pub status: Option<u16>,
+    /// The class of the error that the engine reported.
+    pub engine_error: Option<&'static str>,
+    pub repairs: Repairs,
+}
 
 /// Which attempts are live. The leader is the one whose tokens reach the client.
 pub(super) enum State {
@@ -82,6 +94,14 @@ impl State {
         }
     }
 
+    /// Finds a live attempt, or the leader that is kept after the end.
+    pub fn find_mut(&mut self, id: AttemptId) -> Option<&mut LiveAttempt> {
+        match self {
+            Self::Ended { leader } => leader.as_mut().filter(|it| it.id == id),
+            _ => self.live_mut().find(|it| it.id == id),
+        }
+    }
+
     /// Adds an attempt, and returns the rival that it replaces. The older attempt always stays,
     /// since it may be nearly through a long prompt.
     pub fn add(&mut self, new: LiveAttempt) -> Option<LiveAttempt> {
@@ -131,6 +151,7 @@ pub(super) struct LiveAttempt {
     pub id: AttemptId,
     pub dispatch: Dispatch,
     pub purpose: Purpose,
+    pub notes: AttemptNotes,
     pub from: ResumeFrom,
     pub has_cap: bool,
     /// All of its request has been written to the engine.

@@ -5,6 +5,7 @@
 
 mod attempt;
 mod doubts;
+mod ended;
 mod failures;
 mod resume;
 mod search;
@@ -14,10 +15,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-pub use attempt::AttemptId;
+pub use attempt::{AttemptId, AttemptNotes};
+pub use ended::EndedAttempt;
 pub use resume::{ResumeFrom, ResumeOptions};
 
-use crate::canonical::{Fault, Purpose};
+use crate::canonical::{Fault, Money, Purpose};
 use crate::catalog::{Dispatch, Placement, Route};
 use crate::routing::{AttemptEnd, ReplyEnding, ReplyTraits, Routable, RouteId};
 use attempt::{LiveAttempt, SILENCE_MAX, State};
@@ -110,14 +112,6 @@ pub enum ReplyFlaw {
     Empty,
     /// The engine named a cap or a filter that nothing explains. Only another route may do better.
     CutShort,
-}
-
-#[derive(Debug)]
-pub struct EndedAttempt {
-    pub route: Arc<Route>,
-    pub purpose: Purpose,
-    pub end: AttemptEnd,
-    pub tokens_received: u32,
 }
 
 impl Race {
@@ -278,7 +272,7 @@ impl Race {
         }
         if let Some(attempt) = self.remove_failed(id) {
             self.commands.push_back(RaceCommand::Cancel(id));
-            self.record(&attempt, AttemptEnd::Failed(Fault::Broken));
+            self.record(now, &attempt, AttemptEnd::Failed(Fault::Broken));
             attempt.dispatch.end(now, AttemptEnd::Abandoned);
         }
     }
@@ -403,8 +397,16 @@ impl Race {
         &self.placement
     }
 
-    pub fn log(&self) -> &[EndedAttempt] {
-        &self.log
+    pub fn notes_of(&mut self, id: AttemptId) -> Option<&mut AttemptNotes> {
+        match self.state.find_mut(id) {
+            Some(attempt) => Some(&mut attempt.notes),
+            None => Some(&mut self.log.iter_mut().rfind(|it| it.id == id)?.notes),
+        }
+    }
+
+    /// Gives the attempts of a race that is over, once.
+    pub fn take_log(&mut self) -> Vec<EndedAttempt> {
+        std::mem::take(&mut self.log)
     }
 
     fn is_running(&self) -> bool {
@@ -588,6 +590,7 @@ impl Race {
         let attempt = LiveAttempt {
             id: start.id,
             purpose: self.next_purpose(),
+            notes: AttemptNotes::default(),
             from,
             has_cap: start.sends_cap,
             is_sent: false,
@@ -618,15 +621,21 @@ impl Race {
     }
 
     fn retire(&mut self, now: Instant, attempt: LiveAttempt, end: AttemptEnd) {
-        self.record(&attempt, end);
+        self.record(now, &attempt, end);
         attempt.dispatch.end(now, end);
     }
 
-    fn record(&mut self, attempt: &LiveAttempt, end: AttemptEnd) {
+    fn record(&mut self, now: Instant, attempt: &LiveAttempt, end: AttemptEnd) {
         self.log.push(EndedAttempt {
             route: attempt.dispatch.route().clone(),
+            id: attempt.id,
             purpose: attempt.purpose,
+            pick: attempt.dispatch.account(end),
+            notes: attempt.notes,
+            was_sent: attempt.is_sent,
             end,
+            ended_at: now,
+            cost: Money::ZERO,
             tokens_received: attempt.tokens_received,
         });
     }

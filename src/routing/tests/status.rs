@@ -23,7 +23,7 @@ fn performance_is_given_only_while_it_is_fresh() {
 fn quantiles_cover_only_the_last_minutes() {
     let mut rig = Rig::new(1);
     (1..=100).for_each(|step| rig.round(|_| 10 * step));
-    let Quantiles { p50, p90, p99 } = rig.status(0).ttft_ms.unwrap();
+    let Quantiles { p50, p90, p99, .. } = rig.status(0).ttft_ms.unwrap();
     assert!(is_near(p50, 500.0) && is_near(p90, 900.0) && is_near(p99, 990.0));
 
     rig.pass(300_000);

@@ -30,7 +30,7 @@ const MIGRATIONS: [Migration; 1] = [Migration {
 }];
 
 /// Each table's name, and the statement that makes it if it is missing.
-const ADDITIONS: [(&str, Migration); 3] = [
+const ADDITIONS: [(&str, Migration); 4] = [
     (
         "limit_claims",
         Migration {
@@ -56,6 +56,17 @@ const ADDITIONS: [(&str, Migration); 3] = [
             model TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, set_at INTEGER NOT NULL) STRICT",
             postgres: "CREATE TABLE IF NOT EXISTS model_fingerprints (
             model TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, set_at BIGINT NOT NULL)",
+        },
+    ),
+    (
+        "request_records",
+        Migration {
+            sqlite: "CREATE TABLE IF NOT EXISTS request_records (
+            kind INTEGER NOT NULL, request_id BLOB NOT NULL, record TEXT NOT NULL,
+            PRIMARY KEY (kind, request_id)) STRICT",
+            postgres: "CREATE TABLE IF NOT EXISTS request_records (
+            kind BIGINT NOT NULL, request_id BYTEA NOT NULL, record TEXT NOT NULL,
+            PRIMARY KEY (kind, request_id))",
         },
     ),
 ];

@@ -85,7 +85,27 @@ impl Sql {
     }
 
     /// Inserts any number of rows. `values` has one value for each column, row after row.
-    pub fn insert(&mut self, table: &str, columns: &[&str], mut values: &[SqlValue]) -> Result<()> {
+    pub fn insert(&mut self, table: &str, columns: &[&str], values: &[SqlValue]) -> Result<()> {
+        self.insert_with(table, columns, values, "")
+    }
+
+    /// Like [`Self::insert`], but it skips each row whose key is taken.
+    pub fn insert_missing(
+        &mut self,
+        table: &str,
+        columns: &[&str],
+        values: &[SqlValue],
+    ) -> Result<()> {
+        self.insert_with(table, columns, values, " ON CONFLICT DO NOTHING")
+    }
+
+    fn insert_with(
+        &mut self,
+        table: &str,
+        columns: &[&str],
+        mut values: &[SqlValue],
+        clause: &str,
+    ) -> Result<()> {
         let (width, columns) = (columns.len(), columns.join(", "));
         let row = format!("(?{}),", ",?".repeat(width - 1));
         // A failure ends the transaction, so SQLite need not copy pages to undo one statement.
@@ -98,7 +118,7 @@ impl Sql {
             let count = 1 << (values.len() / width).min(ROWS_PER_INSERT_MAX).ilog2();
             let rows = row.repeat(count);
             let rows = rows.trim_end_matches(',');
-            let statement = format!("{insert} INTO {table} ({columns}) VALUES {rows}");
+            let statement = format!("{insert} INTO {table} ({columns}) VALUES {rows}{clause}");
             let (these, rest) = values.split_at(count * width);
             self.execute(&statement, these)?;
             values = rest;

@@ -29,6 +29,7 @@ mod limits;
 mod outages;
 mod races;
 mod records;
+mod requests;
 mod sharing;
 mod transfer;
 mod upgrades;

@@ -1,10 +1,39 @@
-//! Metrics and the log.
+//! Metrics, records, spans and the log.
+
+mod prometheus;
+mod records;
+mod spans;
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
 use crate::support::*;
+
+fn id_of(reply: &Reply) -> String {
+    reply.header("x-request-id").unwrap().to_owned()
+}
+
+/// The series of chat requests with this outcome.
+fn requests(model: &str, outcome: &str) -> String {
+    format!(r#"keln_requests_total{{api="chat",model="{model}",outcome="{outcome}"}}"#)
+}
+
+#[track_caller]
+fn assert_has(object: &Value, fields: Value) {
+    for (name, value) in fields.as_object().unwrap() {
+        assert_eq!(&object[name], value, "{name} of {object:#}");
+    }
+}
+
+/// The metric that a series belongs to.
+fn metric_of(series: &str) -> &str {
+    let name = series.split('{').next().unwrap();
+    let mut suffixes = ["_bucket", "_sum", "_count"].into_iter();
+    suffixes
+        .find_map(|it| name.strip_suffix(it))
+        .unwrap_or(name)
+}
 
 /// Every sample by its name and labels. Each must belong to a declared metric, and appear once.
 fn scrape(gateway: &Gateway) -> HashMap<String, f64> {
@@ -21,7 +50,7 @@ fn scrape(gateway: &Gateway) -> HashMap<String, f64> {
         if let Some(metric) = series.strip_prefix("# TYPE ") {
             declared = metric;
         } else {
-            assert_eq!(series.split('{').next(), Some(declared));
+            assert_eq!(metric_of(series), declared);
             assert_eq!(samples.insert(series.into(), value.parse().unwrap()), None);
         }
     }
@@ -45,13 +74,16 @@ fn metrics_count_by_model_and_route() {
     let samples = wait_for("the attempts to be counted", || {
         let samples = scrape(&gateway);
         let finished = samples[&format!("keln_route_finished_total{{{b}}}")];
-        (finished == 1.0 && samples.contains_key(&first_token)).then_some(samples)
+        let is_recorded = samples.contains_key(r#"keln_spend_usd_total{workspace="acme"}"#);
+        (finished == 1.0 && is_recorded && samples.contains_key(&first_token)).then_some(samples)
     });
     for (series, value) in [
         (format!("keln_route_errors_total{{{a}}}"), 1.0),
         (format!("keln_route_failovers_total{{{b}}}"), 1.0),
         (format!("keln_route_completion_tokens_total{{{b}}}"), 2.0),
         (format!("keln_route_up{{{b}}}"), 1.0),
+        (format!("keln_route_first_token_seconds_count{{{a}}}"), 1.0),
+        ("keln_last_reload_successful".into(), 1.0),
         (r#"keln_responses_total{status="200"}"#.into(), 1.0),
         (r#"keln_responses_total{status="401"}"#.into(), 1.0),
         ("keln_ledger_charges_total".into(), 1.0),
@@ -60,9 +92,9 @@ fn metrics_count_by_model_and_route() {
         assert_eq!(samples[&series], value, "{series}");
     }
 
-    let manual = include_str!("../../docs/operations.md");
+    let manual = include_str!("../../../docs/monitoring.md");
     for series in samples.keys() {
-        let name = series.split('{').next().unwrap();
+        let name = metric_of(series);
         assert!(
             manual.contains(&format!("`{name}`")),
             "{name} is undocumented"
