@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn malformed_bodies_are_invalid_json() {
-        let bodies: [&[u8]; 14] = [
+        let bodies: [&[u8]; 15] = [
             b"",
             b"{",
             b"{} x",
@@ -126,6 +126,7 @@ mod tests {
             br#"{"a":NaN}"#,
             br#"{"a":"\uZZZZ"}"#,
             br#"{"a":"\u","b":"c"}"#,
+            br#"{"a":"\u\a\\"}"#,
             b"{\"a\":\"\n\"}",
             b"{\"a\":\"\xc3\"}",
         ];

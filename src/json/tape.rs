@@ -313,7 +313,9 @@ fn measure(text: &str, at: usize, has_unicode_escape: &mut bool) -> Result<usize
     }
     let mut parser = Parser::new(Read::from(rest));
     let len = parser.skip_one(true).map(|(value, _)| value.len());
-    len.map_err(|_| ScanError::Syntax(at + parser.offset()))
+    // sonic-rs passes over any four bytes after `\u`, so it only says where a bad string stops.
+    let len = len.ok().filter(|_| !rest.starts_with('"'));
+    len.ok_or(ScanError::Syntax(at + parser.offset()))
 }
 
 /// The length of a number that is only digits.
