@@ -88,11 +88,21 @@ impl<'a> ResponseWriter<'a> {
         if matches!(self.status.as_u16(), 204 | 304) {
             return self.out.extend_from_slice(b"\r\n");
         }
-        let head = self.header("content-length", itoa::Buffer::new().format(body.len()));
-        head.out.extend_from_slice(b"\r\n");
+        let head = self.with_length(body.len());
         if head.mode.wants_body {
             head.out.extend_from_slice(body);
         }
+    }
+
+    /// Ends the head; the caller sends a body of this length after it.
+    pub fn before_body(self, len: usize) {
+        self.with_length(len);
+    }
+
+    fn with_length(self, len: usize) -> Self {
+        let head = self.header("content-length", itoa::Buffer::new().format(len));
+        head.out.extend_from_slice(b"\r\n");
+        head
     }
 
     /// Ends the head; the body follows through [`ResponseMode::write_piece`].

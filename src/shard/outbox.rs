@@ -9,6 +9,9 @@ use crate::canonical::{Error, Event, Usage};
 use crate::exchange::ClientBacklog;
 use crate::memory::prefetch;
 
+/// A longer reply is sent after its head in a write of its own, which costs less than a copy.
+const COPIED_BYTES_MAX: usize = 128 * 1024;
+
 pub struct Outbox {
     encoder: Box<dyn Encoder>,
     streams: bool,
@@ -108,7 +111,21 @@ impl Outbox {
     pub fn take(&mut self, response: &mut ResponseHeaders<'_>) -> (Vec<u8>, bool) {
         let wire = match &self.ending {
             Some(ReplyEnd::Refusal(refusal)) => response.error(&refusal.0, refusal.1.as_ref()),
-            Some(ReplyEnd::Encoded) if !self.streams => response.json(StatusCode::OK, &self.unsent),
+            Some(ReplyEnd::Encoded) if !self.streams && self.unsent.len() <= COPIED_BYTES_MAX => {
+                response.json(StatusCode::OK, &self.unsent)
+            }
+            Some(ReplyEnd::Encoded) if !self.streams && self.head_sent => {
+                std::mem::take(&mut self.unsent)
+            }
+            Some(ReplyEnd::Encoded) if !self.streams => {
+                let mut wire = self.buffers.take();
+                response
+                    .head(StatusCode::OK, &mut wire)
+                    .header("content-type", "application/json")
+                    .before_body(self.unsent.len());
+                (self.head_sent, self.sending_bytes) = (true, wire.len());
+                return (wire, false);
+            }
             ending => {
                 let mut wire = self.buffers.take();
                 if !std::mem::replace(&mut self.head_sent, true) {
