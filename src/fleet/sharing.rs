@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::handle::RouteHandle;
+use crate::engine::Engine;
 use crate::routing::RouteId;
 
 #[derive(PartialEq)]
@@ -40,8 +41,9 @@ pub fn shared_engines<'a>(
     engines
 }
 
-/// Of all presets, only those of hosted providers retain data.
 fn is_hosted(route: &RouteHandle) -> bool {
-    let engine = route.config.presumed_engine();
-    engine.is_some_and(|it| it.dialect().retains_data)
+    route
+        .config
+        .presumed_engine()
+        .is_some_and(Engine::is_hosted)
 }

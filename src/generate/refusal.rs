@@ -1,15 +1,10 @@
 //! Whether an engine's refusal fits the request, and what the client is told of it.
 
-use serde::de::IgnoredAny;
-
 use crate::canonical::{Abilities, Error, ErrorCode, OutputFormat, Refusal, Request, ToolCall};
+use crate::json::is_object;
 
 pub fn could_cause(request: &Request, refusal: Refusal) -> bool {
-    let is_malformed = |call: &ToolCall| {
-        let arguments = call.arguments.decode();
-        !arguments.trim_start().starts_with('{')
-            || serde_json::from_str::<IgnoredAny>(&arguments).is_err()
-    };
+    let is_malformed = |call: &ToolCall| !is_object(&call.arguments.decode());
     let mut calls = request.messages.iter().flat_map(|message| &message.calls);
     match refusal {
         Refusal::UnknownToken(ability) => request.demand(0).abilities.contains(ability),

@@ -52,7 +52,7 @@ pub(super) fn short_escape(letter: u8) -> Option<char> {
 }
 
 /// Whether the byte after these ones is the second byte of an escape.
-pub(super) fn ends_in_open_escape(before: &[u8]) -> bool {
+fn ends_in_open_escape(before: &[u8]) -> bool {
     let backslashes = before.iter().rev().take_while(|&&byte| byte == b'\\');
     backslashes.count() % 2 == 1
 }
