@@ -133,11 +133,6 @@ impl<R: Routable> Placement<R> {
         !spec.is_closed() && lacks.is_empty() && spec.capability.abilities.contains(needs)
     }
 
-    pub fn has_route_beside(&self, route: RouteId) -> bool {
-        let routes = self.routes.load();
-        (routes.iter()).any(|it| it.id() != route && it.is_in_rotation())
-    }
-
     pub fn prefetch(&self) {
         prefetch(&self.request.model);
     }

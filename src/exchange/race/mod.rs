@@ -19,7 +19,7 @@ pub use attempt::{AttemptId, AttemptNotes};
 pub use ended::EndedAttempt;
 pub use resume::{ResumeFrom, ResumeOptions};
 
-use crate::canonical::{Fault, Money, Purpose};
+use crate::canonical::{Abilities, Fault, Money, Purpose};
 use crate::catalog::{Dispatch, Placement, Route};
 use crate::routing::{AttemptEnd, ReplyEnding, ReplyTraits, Routable, RouteId};
 use attempt::{LiveAttempt, SILENCE_MAX, State};
@@ -191,7 +191,8 @@ impl Race {
         let route = attempt.dispatch.route();
         if review.traits.ending == ReplyEnding::Unstated && route.finish_reasons().are_usual() {
             // With no other route to finish its replies, what is usual for this one has to follow it.
-            if attempt.from == ResumeFrom::Fresh && !self.placement.has_route_beside(route.id()) {
+            let others = (self.placement).witnesses_beside(route.id(), Abilities::empty());
+            if attempt.from == ResumeFrom::Fresh && others == 0 {
                 route.finish_reasons().note(ReplyEnding::Unstated);
             }
             return Some(Fault::Unfinished);
