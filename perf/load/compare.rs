@@ -28,7 +28,7 @@ pub struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "short,whole,paced,agent,single,open"
+        default_value = "unstreamed,coding,coding-fits,codex,strict,logprobs,short,whole,paced,agent,single,open"
     )]
     workloads: Vec<Workload>,
     /// Ratios are to the first
@@ -50,6 +50,9 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
         let mut cells = vec![Cell::default(); options.peers.len()];
         for _ in 0..options.runs {
             for (&peer, cell) in options.peers.iter().zip(&mut cells) {
+                if !peer.runs(workload.shape()) {
+                    continue;
+                }
                 eprint!("{:<18}{:<12}", name(workload), name(peer));
                 let (figure, failed) = Run::new(rig, peer, workload.shape())?
                     .measure(Duration::from_secs(options.seconds));
@@ -89,7 +92,11 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn new(rig: &'a Rig, peer: Peer, shape: Shape) -> anyhow::Result<Self> {
-        let engines = Engine::start_many(&rig.runtime, Answer::at_once(1), shape.routes)?;
+        let any_port = ([127, 0, 0, 1], 0).into();
+        let start = |_| Engine::start_as(shape.engine, &rig.runtime, Answer::at_once(1), any_port);
+        let engines = (0..shape.routes)
+            .map(start)
+            .collect::<Result<Vec<_>, _>>()?;
         let gateway = peer.start(rig, &engines, shape);
         let (api, tokens) = match shape.api {
             Api::Embeddings(_) => (shape.api, 0),
@@ -105,7 +112,8 @@ impl<'a> Run<'a> {
                 connections: 1,
                 ramp: Duration::ZERO,
             };
-            let Tally { failures, .. } = Traffic::start(&rig.runtime, plan).finish();
+            let Tally { failures, .. } =
+                Traffic::start_over(shape.link(), &rig.runtime, plan).finish();
             if failures.is_empty() {
                 break;
             }
@@ -186,7 +194,8 @@ impl<'a> Run<'a> {
 
     fn traffic(&self, connections: usize, history: Conversation) -> Traffic {
         let address = self.gateway.address;
-        let prompt = Prompt::new(self.shape.api, history, address, &self.gateway.key);
+        let (output, api) = (self.shape.answer.output, self.shape.api);
+        let prompt = Prompt::asking_for(output, api, history, address, &self.gateway.key);
         let plan = Plan {
             address,
             prompt,
@@ -194,7 +203,7 @@ impl<'a> Run<'a> {
             connections,
             ramp: ramp(connections),
         };
-        Traffic::start(&self.rig.runtime, plan)
+        Traffic::start_over(self.shape.link(), &self.rig.runtime, plan)
     }
 }
 

@@ -1,10 +1,10 @@
-//! A fake vLLM that costs almost nothing, and can be stalled and killed.
+//! A fake engine that costs almost nothing, and can be stalled and killed.
 
 use std::io::{self, Write};
+use std::iter::repeat;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use memchr::memmem;
 use serde_json::{Value, json};
@@ -12,43 +12,28 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
+pub use crate::answer::Answer;
+use crate::answer::Output;
+use crate::chunks::{Chunks, Dialect};
 use crate::rig::CONTEXT_LENGTH;
 use crate::support::MODEL;
 use crate::vectors;
 use crate::wire::Wire;
 
-const TOKENS_MAX: usize = 1000;
-
-/// Every answer is a run of these. No two are alike, so a client can tell if one is lost or repeated.
-pub static TOKENS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    (0..TOKENS_MAX)
-        .map(|number| format!(" w{number}"))
-        .collect()
-});
-
-/// What an engine says, and how fast.
+/// What an engine is, beside what it says.
 #[derive(Clone, Copy)]
-pub struct Answer {
-    pub tokens: usize,
-    pub first_token: Duration,
-    /// With no gap, the whole reply is one write.
-    pub gap: Duration,
+pub struct Setup {
+    pub dialect: Dialect,
+    pub is_secure: bool,
 }
 
-impl Answer {
-    pub const fn at_once(tokens: usize) -> Self {
-        Self::paced(tokens, 0)
-    }
-
-    pub const fn paced(tokens: usize, gap_ms: u64) -> Self {
-        Self {
-            tokens,
-            first_token: Duration::ZERO,
-            gap: Duration::from_millis(gap_ms),
-        }
-    }
+impl Setup {
+    pub const PLAIN_VLLM: Self = Self {
+        dialect: Dialect::Vllm,
+        is_secure: false,
+    };
 }
 
 pub struct Engine {
@@ -59,6 +44,7 @@ pub struct Engine {
 }
 
 struct State {
+    setup: Setup,
     answer: watch::Sender<Answer>,
     stalled: watch::Sender<bool>,
     requests: AtomicU64,
@@ -72,7 +58,17 @@ impl Engine {
     }
 
     pub fn start_at(runtime: &Handle, answer: Answer, address: SocketAddr) -> io::Result<Self> {
+        Self::start_as(Setup::PLAIN_VLLM, runtime, answer, address)
+    }
+
+    pub fn start_as(
+        setup: Setup,
+        runtime: &Handle,
+        answer: Answer,
+        address: SocketAddr,
+    ) -> io::Result<Self> {
         let state = Arc::new(State {
+            setup,
             answer: watch::Sender::new(answer),
             stalled: watch::Sender::new(false),
             requests: AtomicU64::new(0),
@@ -95,7 +91,12 @@ impl Engine {
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}/v1", self.address)
+        let scheme = if self.state.setup.is_secure {
+            "https"
+        } else {
+            "http"
+        };
+        format!("{scheme}://{}/v1", self.address)
     }
 
     pub fn set_answer(&self, answer: Answer) {
@@ -157,7 +158,11 @@ async fn accept(listener: TcpListener, state: Arc<State>) {
         let state = state.clone();
         connections.spawn(async move {
             Connection {
-                wire: Wire::new(socket)?,
+                wire: match state.setup.is_secure {
+                    true => Wire::accept_secure(socket).await?,
+                    false => Wire::new(socket)?,
+                },
+                closes: false,
                 state,
                 out: Vec::new(),
             }
@@ -169,6 +174,8 @@ async fn accept(listener: TcpListener, state: Arc<State>) {
 
 struct Connection {
     wire: Wire,
+    /// The request has asked for the connection to be closed after its reply.
+    closes: bool,
     state: Arc<State>,
     out: Vec<u8>,
 }
@@ -177,6 +184,7 @@ impl Connection {
     async fn serve(mut self) -> io::Result<()> {
         loop {
             let head = self.wire.read_head().await?;
+            self.closes = head.closes;
             let (mut request, mut batch) = (Request::default(), Vec::new());
             let take = |piece: &[u8]| match head.subject == "/v1/embeddings" {
                 true => batch.extend(piece),
@@ -215,39 +223,25 @@ impl Connection {
         let id = self.state.requests.fetch_add(1, Ordering::Relaxed);
         let answer = *self.state.answer.borrow();
         let told = request.tokens_told().min(answer.tokens);
-        let tokens = &TOKENS[told..answer.tokens];
-        let (prompt, completion) = (request.bytes / 4, tokens.len());
-        let total = prompt + completion;
-        let usage = format!(
-            r#""usage":{{"prompt_tokens":{prompt},"total_tokens":{total},"completion_tokens":{completion},"prompt_tokens_details":{{"cached_tokens":0}}}}"#
-        );
-        let envelope = |object| {
-            format!(
-                r#"{{"id":"chatcmpl-{id:032x}","object":"{object}","created":1767225600,"model":"{MODEL}","choices":["#
-            )
-        };
+        let tokens = &answer.output.tokens()[told..answer.tokens];
+        let dialect = self.state.setup.dialect;
+        let mut chunks = Chunks::new(dialect, answer.output, id, request.bytes / 4);
 
         if !request.streams {
-            let (envelope, text) = (envelope("chat.completion"), tokens.concat());
-            self.put_whole("200 OK", &format!(
-                r#"{envelope}{{"index":0,"message":{{"role":"assistant","content":"{text}","refusal":null,"tool_calls":[],"reasoning":null}},"logprobs":null,"finish_reason":"stop","stop_reason":null,"token_ids":null}}],{usage}}}"#
-            ));
+            let writing = answer.first_token + answer.gap * tokens.len().saturating_sub(1) as u32;
+            if !writing.is_zero() {
+                sleep(writing).await;
+            }
+            self.put_whole("200 OK", &chunks.whole(tokens));
             return Ok(());
         }
 
-        let envelope = envelope("chat.completion.chunk");
-        let delta = format!(r#"{envelope}{{"index":0,"delta":{{"#);
-        self.out.extend(b"HTTP/1.1 200 OK\r\nserver: uvicorn\r\ncontent-type: text/event-stream; charset=utf-8\r\ntransfer-encoding: chunked\r\n\r\n");
-        let mut running = RunningUsage::new(request.wants_running_usage.then_some(prompt));
-        self.put_event(&[
-            &delta,
-            r#""role":"assistant","content":""},"logprobs":null,"finish_reason":null}]"#,
-            running.at(0),
-            r#","prompt_token_ids":null}"#,
-        ]);
-        let mut pause = answer.first_token;
-        let mut due = Instant::now();
-        for (count, token) in (1..).zip(tokens) {
+        self.put_head("200 OK", "text/event-stream; charset=utf-8");
+        self.out.extend(b"transfer-encoding: chunked\r\n\r\n");
+        self.put_event(chunks.opening(request.wants_running_usage));
+        let trace = tokens.iter().filter(|_| answer.output == Output::Reasoned);
+        let (mut pause, mut due) = (answer.first_token, Instant::now());
+        for (is_trace, token) in (trace.map(|it| (true, it))).chain(repeat(false).zip(tokens)) {
             if !pause.is_zero() {
                 self.flush().await?;
                 // After a stall it carries on at its pace; it does not catch up in a burst.
@@ -255,40 +249,42 @@ impl Connection {
                 sleep_until(due).await;
             }
             pause = answer.gap;
-            self.put_event(&[
-                &delta,
-                r#""content":""#,
-                token,
-                r#""},"logprobs":null,"finish_reason":null,"token_ids":null}]"#,
-                running.at(count),
-                "}",
-            ]);
+            self.put_event(match is_trace {
+                true => chunks.trace(token),
+                false => chunks.token(token),
+            });
         }
-        self.put_event(&[&delta, r#""content":""},"logprobs":null,"finish_reason":"stop","stop_reason":null,"token_ids":null}]"#, running.at(completion), "}"]);
-        self.put_event(&[&envelope, "],", &usage, "}"]);
-        self.put_event(&["[DONE]"]);
+        self.put_event(chunks.ending());
+        self.put_event(chunks.usage());
+        self.put_event("[DONE]");
         self.out.extend(b"0\r\n\r\n");
         Ok(())
     }
 
+    fn put_head(&mut self, status: &str, content_type: &str) {
+        let closing = if self.closes {
+            "connection: close\r\n"
+        } else {
+            ""
+        };
+        let lines = ["HTTP/1.1 ", status, "\r\nserver: uvicorn\r\n", closing];
+        for part in lines
+            .into_iter()
+            .chain(["content-type: ", content_type, "\r\n"])
+        {
+            self.out.extend(part.as_bytes());
+        }
+    }
+
     fn put_whole(&mut self, status: &str, body: &str) {
-        let length = body.len();
-        let headers = "server: uvicorn\r\ncontent-type: application/json";
-        write!(
-            self.out,
-            "HTTP/1.1 {status}\r\n{headers}\r\ncontent-length: {length}\r\n\r\n{body}"
-        )
-        .unwrap();
+        self.put_head(status, "application/json");
+        write!(self.out, "content-length: {}\r\n\r\n{body}", body.len()).unwrap();
     }
 
     /// One event is one HTTP chunk, as uvicorn sends it.
-    fn put_event(&mut self, parts: &[&str]) {
-        let size = "data: \n\n".len() + parts.iter().map(|part| part.len()).sum::<usize>();
-        write!(self.out, "{size:x}\r\ndata: ").unwrap();
-        parts
-            .iter()
-            .for_each(|part| self.out.extend(part.as_bytes()));
-        self.out.extend(b"\n\n\r\n");
+    fn put_event(&mut self, data: &str) {
+        let size = "data: \n\n".len() + data.len();
+        write!(self.out, "{size:x}\r\ndata: {data}\n\n\r\n").unwrap();
     }
 
     async fn flush(&mut self) -> io::Result<()> {
@@ -303,39 +299,6 @@ impl Connection {
         self.wire.write(&self.out).await?;
         self.out.clear();
         Ok(())
-    }
-}
-
-/// The `usage` member of each chunk, for a request that asks for one.
-struct RunningUsage {
-    prompt: Option<usize>,
-    member: String,
-}
-
-impl RunningUsage {
-    fn new(prompt: Option<usize>) -> Self {
-        let member = String::new();
-        Self { prompt, member }
-    }
-
-    fn at(&mut self, completion: usize) -> &str {
-        self.member.clear();
-        let Some(prompt) = self.prompt else {
-            return "";
-        };
-        for (name, count) in [
-            (r#","usage":{"prompt_tokens":"#, prompt),
-            (r#","total_tokens":"#, prompt + completion),
-            (r#","completion_tokens":"#, completion),
-        ] {
-            self.member
-                .extend([name, itoa::Buffer::new().format(count)]);
-        }
-        if completion == 0 {
-            self.member += r#","prompt_tokens_details":{"cached_tokens":0}"#;
-        }
-        self.member += "}";
-        &self.member
     }
 }
 
@@ -355,8 +318,13 @@ impl Request {
     fn scan(&mut self, piece: &[u8]) {
         static STREAM: LazyLock<memmem::Finder> =
             LazyLock::new(|| memmem::Finder::new(r#""stream":"#));
-        static RUNNING_USAGE: LazyLock<memmem::Finder> =
-            LazyLock::new(|| memmem::Finder::new(r#""continuous_usage_stats":true"#));
+        static RUNNING_USAGE: LazyLock<[memmem::Finder; 2]> = LazyLock::new(|| {
+            [
+                r#""continuous_usage_stats":true"#,
+                r#""timings_per_token":true"#,
+            ]
+            .map(memmem::Finder::new)
+        });
         self.bytes += piece.len();
         self.tail
             .drain(..self.tail.len().saturating_sub(Self::TAIL_BYTES));
@@ -365,7 +333,8 @@ impl Request {
             .find(&self.tail)
             .map(|at| &self.tail[at + STREAM.needle().len()..]);
         self.streams |= value.is_some_and(|value| value.trim_ascii_start().starts_with(b"true"));
-        self.wants_running_usage |= self.streams && RUNNING_USAGE.find(&self.tail).is_some();
+        self.wants_running_usage |=
+            self.streams && RUNNING_USAGE.iter().any(|it| it.find(&self.tail).is_some());
     }
 
     /// How much of the answer another route has already given.

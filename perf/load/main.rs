@@ -3,13 +3,16 @@
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 
+mod answer;
 mod chart;
+mod chunks;
 mod cluster;
 mod compare;
 mod dashboard;
 mod engine;
 mod failover;
 mod flood;
+mod floor;
 mod gray;
 mod meter;
 mod outage;
@@ -58,6 +61,8 @@ enum Command {
     Failover(failover::Options),
     /// Memory, and a second workspace, under floods of costly requests
     Flood(flood::Options),
+    /// A relay that only copies bytes, which `compare` starts as the peer `floor`
+    Floor(floor::Options),
     /// The replies harmed when one of three routes turns bad but stays up
     Gray(gray::Options),
     /// Two gateways under load while PostgreSQL is stopped
@@ -68,15 +73,16 @@ enum Command {
 
 fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
-    let rig = Rig::new(arguments.keln, arguments.other)?;
+    let rig = || Rig::new(arguments.keln, arguments.other);
     match arguments.command {
-        Command::Cluster(options) => cluster::run(&rig, &options),
-        Command::Compare(options) => compare::run(&rig, &options),
-        Command::Dashboard(options) => dashboard::run(&rig, &options),
-        Command::Failover(options) => failover::run(&rig, &options),
-        Command::Flood(options) => flood::run(&rig, &options),
-        Command::Gray(options) => gray::run(&rig, &options),
-        Command::Outage(options) => outage::run(&rig, &options),
-        Command::Soak(options) => soak::run(&rig, &options),
+        Command::Cluster(options) => cluster::run(&rig()?, &options),
+        Command::Compare(options) => compare::run(&rig()?, &options),
+        Command::Dashboard(options) => dashboard::run(&rig()?, &options),
+        Command::Failover(options) => failover::run(&rig()?, &options),
+        Command::Flood(options) => flood::run(&rig()?, &options),
+        Command::Floor(options) => floor::run(&options),
+        Command::Gray(options) => gray::run(&rig()?, &options),
+        Command::Outage(options) => outage::run(&rig()?, &options),
+        Command::Soak(options) => soak::run(&rig()?, &options),
     }
 }

@@ -5,9 +5,6 @@ use std::time::Duration;
 
 use crate::support::Process;
 
-/// Linux reports CPU time in these on every architecture.
-const TICK: Duration = Duration::from_millis(10);
-
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     /// User and system time.
@@ -16,15 +13,14 @@ pub struct Usage {
 }
 
 pub fn usage(process: &Process) -> Usage {
-    members(process).fold(Usage::default(), |sum, (pid, stat)| Usage {
-        cpu: sum.cpu + TICK * (field(&stat, 14) + field(&stat, 15)),
+    members(process).fold(Usage::default(), |sum, pid| Usage {
+        cpu: sum.cpu + cpu_time(&pid).unwrap_or_default(),
         resident_kib: sum.resident_kib + resident_kib(&pid).unwrap_or(0),
     })
 }
 
 pub fn descriptors(process: &Process) -> usize {
-    let folders =
-        members(process).filter_map(|(pid, _)| fs::read_dir(format!("/proc/{pid}/fd")).ok());
+    let folders = members(process).filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok());
     folders.map(Iterator::count).sum()
 }
 
@@ -35,16 +31,28 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some((below + values[values.len() / 2]) / 2.0)
 }
 
-/// The id and `stat` file of each process in its group.
-fn members(process: &Process) -> impl Iterator<Item = (String, String)> {
+/// The id of each process in its group.
+fn members(process: &Process) -> impl Iterator<Item = String> {
     let entries = fs::read_dir("/proc").expect("Linux").flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     names
         .filter(|name| name.parse::<u32>().is_ok())
-        .filter_map(|pid| {
-            let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-            (field(&stat, 5) == process.group()).then_some((pid, stat))
+        .filter(|pid| {
+            let stat = fs::read_to_string(format!("/proc/{pid}/stat"));
+            stat.is_ok_and(|stat| field(&stat, 5) == process.group())
         })
+}
+
+/// `/proc` counts in steps of 10 ms, which is too coarse for a few hundred requests.
+#[allow(unsafe_code)]
+fn cpu_time(pid: &str) -> Option<Duration> {
+    let (pid, mut clock, mut time) = (pid.parse().ok()?, 0, libc::timespec::default());
+    // SAFETY: each call writes only to the local that it is given.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// Numbered as in proc(5). The second field, the program's name, may hold spaces.

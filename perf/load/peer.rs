@@ -6,11 +6,15 @@ use std::process::Command;
 
 use clap::ValueEnum;
 
+use crate::answer::Output;
 use crate::engine::Engine;
 use crate::prompt::Api;
 use crate::report::name;
 use crate::rig::{self, Rig};
-use crate::support::{Gateway, Home, MODEL, Outcome, Process, free_port, json, tools};
+use crate::support::{
+    Config, Gateway, Home, MODEL, Outcome, Postgres, Process, free_port, json, tools,
+};
+use crate::wire::CERTIFICATE;
 use crate::workload::Shape;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -21,6 +25,8 @@ pub enum Peer {
     KelnTraced,
     /// The build of keln that `--other` names
     Other,
+    /// A relay that only copies bytes
+    Floor,
     Nginx,
     Haproxy,
     Smg,
@@ -33,6 +39,7 @@ pub struct Running {
     pub address: SocketAddr,
     pub key: String,
     _home: Home,
+    _postgres: Option<Postgres>,
 }
 
 const LITELLM_KEY: &str = "sk-perf";
@@ -40,18 +47,8 @@ const LITELLM_KEY: &str = "sk-perf";
 impl Peer {
     pub fn start(self, rig: &Rig, engines: &[Engine], shape: Shape) -> Running {
         let keln = |home: Home| {
-            let urls = engines.iter().map(Engine::url);
-            let config = match shape.api {
-                Api::Embeddings(_) => rig::embedding_config(urls),
-                _ => rig::config(urls, shape.context_length),
-            };
-            home.configure(match self {
-                Self::KelnTraced => config.with(&format!(
-                    "telemetry.otlp_endpoint = '{}'",
-                    engines[0].address
-                )),
-                _ => config,
-            });
+            let postgres = shape.uses_postgres.then(Postgres::start);
+            home.configure(self.keln_config(engines, shape, postgres.as_ref()));
             let Gateway {
                 process,
                 client,
@@ -67,19 +64,33 @@ impl Peer {
                 address: client.address,
                 key,
                 _home: home,
+                _postgres: postgres,
             }
         };
         let home = Home::empty();
+        if shape.engine.is_secure {
+            home.write("ca.pem", &CERTIFICATE.authority);
+            home.write("cert.pem", &CERTIFICATE.certificate);
+            home.write("key.pem", &CERTIFICATE.key);
+        }
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let arguments = match self {
             Self::Keln | Self::KelnTraced | Self::Other => return keln(home),
             Self::KelnEpoll => return keln(home.with_env("MONOIO_FORCE_LEGACY_DRIVER", "1")),
+            Self::Floor => format!("floor {address} {}", engines[0].address),
             Self::Nginx => {
                 let servers = each(engines, |at| format!("server {at};\n"));
-                home.write(
-                    "nginx.conf",
-                    filled(include_str!("../peers/nginx.conf"), address, &servers),
-                );
+                let (option, scheme, keys) = match shape.engine.is_secure {
+                    true => (
+                        "ssl",
+                        "https",
+                        "ssl_certificate cert.pem; ssl_certificate_key key.pem;",
+                    ),
+                    false => ("", "http", ""),
+                };
+                let config = filled(include_str!("../peers/nginx.conf"), address, &servers);
+                let config = config.replace("$SSL", option).replace("$SCHEME", scheme);
+                home.write("nginx.conf", config.replace("$KEYS", keys));
                 "-p . -c nginx.conf -e stderr".to_owned()
             }
             Self::Haproxy => {
@@ -120,7 +131,42 @@ impl Peer {
             address,
             key: LITELLM_KEY.to_owned(),
             _home: home,
+            _postgres: None,
         }
+    }
+
+    /// TLS is set up for keln and nginx only, and the floor has one upstream.
+    pub fn runs(self, shape: Shape) -> bool {
+        match self {
+            Self::Keln | Self::KelnEpoll | Self::KelnTraced | Self::Other | Self::Nginx => true,
+            Self::Floor if shape.routes > 1 => false,
+            _ => !shape.engine.is_secure,
+        }
+    }
+
+    fn keln_config(self, engines: &[Engine], shape: Shape, postgres: Option<&Postgres>) -> Config {
+        let mut route = format!("engine = '{}'\n", shape.engine.dialect.name());
+        let mut settings = String::new();
+        if shape.engine.is_secure {
+            route += "ca_file = 'ca.pem'";
+            settings += "tls = { cert = 'cert.pem', key = 'key.pem' }\n";
+        }
+        if let Some(postgres) = postgres {
+            settings += &format!("database = {:?}\n", postgres.url());
+        }
+        if let Self::KelnTraced = self {
+            settings += &format!("telemetry.otlp_endpoint = '{}'", engines[0].address);
+        }
+        let model = rig::model(engines.iter().map(Engine::url), &route);
+        let model = match shape.api {
+            Api::Embeddings(_) => model.with("kind = 'embedding'"),
+            _ => model.with(&rig::chat_settings(shape.context_length)),
+        };
+        let model = match shape.answer.output {
+            Output::Reasoned => model.with("reasoning = { family = 'qwen3' }"),
+            _ => model,
+        };
+        Config::new([model]).with(&settings)
     }
 
     pub fn version(self, rig: &Rig) -> String {
@@ -132,6 +178,7 @@ impl Peer {
                     .trim()
                     .to_owned();
             }
+            Self::Floor => return name,
             Self::Nginx | Self::Haproxy => Outcome::of(Command::new(program).arg("-v")),
             Self::Smg | Self::VllmRouter | Self::Litellm => {
                 Outcome::of(Command::new(program.with_file_name("pip")).args(["show", &name]))
@@ -152,6 +199,7 @@ impl Peer {
                 .other
                 .clone()
                 .expect("name the other build with --other"),
+            Self::Floor => std::env::current_exe().expect("Linux"),
             Self::Nginx | Self::Haproxy => name.into(),
             Self::Smg | Self::VllmRouter | Self::Litellm => {
                 tools::setup(&name).join("bin").join(name)

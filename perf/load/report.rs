@@ -83,7 +83,7 @@ impl Row {
 
     pub fn text(&self, peer: usize) -> String {
         let unit = self.workload.shape().figure.unit();
-        let mut text = self.median(peer).map_or("no figure".to_owned(), |value| {
+        let mut text = self.median(peer).map_or("not run".to_owned(), |value| {
             format!("{} {unit}", rounded(value))
         });
         if let Some(ratio) = self.ratio(peer).filter(|_| peer > 0) {

@@ -74,19 +74,15 @@ impl Rig {
 
 /// One priced model with a tokenizer.
 pub fn config(urls: impl IntoIterator<Item = String>, context_length: u32) -> Config {
+    Config::new([model(urls, "").with(&chat_settings(context_length))])
+}
+
+pub fn chat_settings(context_length: u32) -> String {
     let tokenizer = tools::tokenizer();
-    let settings = format!("context_length = {context_length}\ntokenizer = {tokenizer:?}");
-    Config::new([model(urls).with(&settings)])
+    format!("context_length = {context_length}\ntokenizer = {tokenizer:?}")
 }
 
-pub fn embedding_config(urls: impl IntoIterator<Item = String>) -> Config {
-    Config::new([model(urls).with("kind = 'embedding'")])
-}
-
-fn model(urls: impl IntoIterator<Item = String>) -> Model {
-    let routes = urls.into_iter().enumerate();
-    Model::new(
-        MODEL,
-        routes.map(|(index, url)| Route::new(&format!("route-{index}"), url)),
-    )
+pub fn model(urls: impl IntoIterator<Item = String>, route_settings: &str) -> Model {
+    let route = |(index, url)| Route::new(&format!("route-{index}"), url).with(route_settings);
+    Model::new(MODEL, urls.into_iter().enumerate().map(route))
 }

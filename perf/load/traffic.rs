@@ -14,7 +14,6 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::engine::TOKENS;
 use crate::prompt::{Api, Prompt};
 use crate::vectors;
 use crate::wire::Wire;
@@ -30,6 +29,14 @@ pub struct Plan {
     pub connections: usize,
     /// The connections start evenly over this time.
     pub ramp: Duration,
+}
+
+/// How clients reach the gateway.
+#[derive(Clone, Copy, Default)]
+pub struct Link {
+    pub is_secure: bool,
+    /// Each request takes a new connection.
+    pub reconnects: bool,
 }
 
 /// What the clients have seen.
@@ -59,12 +66,17 @@ pub struct Traffic {
 
 struct Shared {
     plan: Plan,
+    link: Link,
     tally: Mutex<Tally>,
     stopping: AtomicBool,
 }
 
 impl Traffic {
     pub fn start(runtime: &Handle, plan: Plan) -> Self {
+        Self::start_over(Link::default(), runtime, plan)
+    }
+
+    pub fn start_over(link: Link, runtime: &Handle, plan: Plan) -> Self {
         let tally = Tally {
             complete: 0,
             open: 0,
@@ -75,6 +87,7 @@ impl Traffic {
         };
         let shared = Arc::new(Shared {
             plan,
+            link,
             tally: tally.into(),
             stopping: false.into(),
         });
@@ -140,9 +153,14 @@ async fn ask(
     reply: &mut Reply<'_>,
 ) -> io::Result<()> {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
+    let (link, connect) = (
+        reply.shared.link,
+        TcpStream::connect(reply.shared.plan.address),
+    );
     let mut wire = match kept.take() {
         Some(wire) => wire,
-        None => Wire::new(TcpStream::connect(reply.shared.plan.address).await?)?,
+        None if link.is_secure => Wire::connect_secure(connect.await?).await?,
+        None => Wire::new(connect.await?)?,
     };
     wire.write(prompt.numbered(SERIAL.fetch_add(1, Ordering::Relaxed)))
         .await?;
@@ -155,7 +173,7 @@ async fn ask(
         wire.read_body(&head, |piece| reply.feed(piece)).await?;
         reply.read_lines(reply.unread.len());
     }
-    *kept = (!head.closes).then_some(wire);
+    *kept = (!head.closes && !link.reconnects).then_some(wire);
     if head.subject != "200" {
         Err(io::Error::other(format!("status {}", head.subject)))
     } else if reply.garbled {
@@ -167,11 +185,13 @@ async fn ask(
     }
 }
 
-/// Follows one reply, in either API and streamed or not, without parsing its JSON.
+/// Follows one reply, in any API and streamed or not, without parsing its JSON.
 struct Reply<'a> {
     shared: &'a Shared,
     unread: Vec<u8>,
     tokens: usize,
+    /// How much of the next token has come. Live arguments may be cut anywhere.
+    token_bytes: usize,
     garbled: bool,
     finished: bool,
     /// When the request was sent, or the last token came.
@@ -185,6 +205,7 @@ impl<'a> Reply<'a> {
             shared,
             unread: Vec::new(),
             tokens: 0,
+            token_bytes: 0,
             garbled: false,
             finished: false,
             since,
@@ -202,26 +223,38 @@ impl<'a> Reply<'a> {
         static TEXTS: LazyLock<[Finder; 3]> = LazyLock::new(|| {
             [r#""content":""#, r#""delta":""#, r#"_delta","text":""#].map(Finder::new)
         });
-        static ENDINGS: LazyLock<[Finder; 3]> = LazyLock::new(|| {
+        static ARGUMENTS: LazyLock<[Finder; 2]> =
+            LazyLock::new(|| [r#""arguments":""#, r#""partial_json":""#].map(Finder::new));
+        static ENDINGS: LazyLock<[Finder; 5]> = LazyLock::new(|| {
             [
                 r#""finish_reason":"stop""#,
                 "response.completed",
                 "end_turn",
+                r#""finish_reason":"tool_calls""#,
+                r#""stop_reason":"tool_use""#,
             ]
             .map(Finder::new)
         });
 
         let before = self.tokens;
         let lines = &self.unread[..length];
-        for opening in TEXTS.iter() {
+        let output = self.shared.plan.prompt.output;
+        let openings: &[Finder] = if output.is_call() {
+            &*ARGUMENTS
+        } else {
+            &*TEXTS
+        };
+        for opening in openings {
             for at in opening.find_iter(lines) {
                 let mut text = &lines[at + opening.needle().len()..];
-                while let Some(rest) = TOKENS
-                    .get(self.tokens)
-                    .and_then(|token| text.strip_prefix(token.as_bytes()))
-                {
-                    text = rest;
-                    self.tokens += 1;
+                while let Some(token) = output.tokens().get(self.tokens) {
+                    let rest = &token.as_bytes()[self.token_bytes..];
+                    let same = rest.iter().zip(text).take_while(|(a, b)| a == b).count();
+                    (text, self.token_bytes) = (&text[same..], self.token_bytes + same);
+                    if same < rest.len() {
+                        break;
+                    }
+                    (self.tokens, self.token_bytes) = (self.tokens + 1, 0);
                 }
                 self.garbled |= !text.starts_with(b"\"");
             }

@@ -1,18 +1,29 @@
 //! Just enough HTTP/1.1 for the engines and the clients, cheap enough to outrun the gateway.
 
 use std::io::{self, ErrorKind};
+use std::sync::LazyLock;
 
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::support::Certificate;
+
+/// Every gateway and engine that speaks TLS has this one.
+pub static CERTIFICATE: LazyLock<Certificate> = LazyLock::new(Certificate::for_loopback);
 
 const READ_BYTES: usize = 32 * 1024;
 
 /// A huge body moves in slices, so that it does not hold up the streams whose pauses are measured.
 const SLICE_BYTES: usize = 128 * 1024;
 
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
 pub struct Wire {
-    socket: BufReader<TcpStream>,
+    socket: BufReader<Box<dyn Stream>>,
     line: Vec<u8>,
 }
 
@@ -27,10 +38,29 @@ pub struct Head {
 impl Wire {
     pub fn new(socket: TcpStream) -> io::Result<Self> {
         socket.set_nodelay(true)?;
-        Ok(Self {
-            socket: BufReader::with_capacity(READ_BYTES, socket),
+        Ok(Self::over(socket))
+    }
+
+    pub async fn accept_secure(socket: TcpStream) -> io::Result<Self> {
+        static ACCEPTOR: LazyLock<TlsAcceptor> =
+            LazyLock::new(|| CERTIFICATE.server_config().into());
+        socket.set_nodelay(true)?;
+        Ok(Self::over(ACCEPTOR.accept(socket).await?))
+    }
+
+    pub async fn connect_secure(socket: TcpStream) -> io::Result<Self> {
+        static CONNECTOR: LazyLock<TlsConnector> =
+            LazyLock::new(|| CERTIFICATE.client_config().into());
+        socket.set_nodelay(true)?;
+        let name = socket.peer_addr()?.ip().into();
+        Ok(Self::over(CONNECTOR.connect(name, socket).await?))
+    }
+
+    fn over(stream: impl Stream + 'static) -> Self {
+        Self {
+            socket: BufReader::with_capacity(READ_BYTES, Box::new(stream)),
             line: Vec::new(),
-        })
+        }
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -40,7 +70,7 @@ impl Wire {
                 yield_now().await;
             }
         }
-        Ok(())
+        self.socket.flush().await
     }
 
     pub async fn read_head(&mut self) -> io::Result<Head> {

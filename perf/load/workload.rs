@@ -2,9 +2,12 @@
 
 use clap::ValueEnum;
 
-use crate::engine::Answer;
+use crate::answer::{Answer, JSON_TOKENS, Output};
+use crate::chunks::Dialect;
+use crate::engine::Setup;
 use crate::prompt::{Api, Conversation};
 use crate::rig::CONTEXT_LENGTH;
+use crate::traffic::Link;
 use crate::vectors::Batch;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -27,6 +30,42 @@ pub enum Workload {
     Responses,
     /// `short` through the Messages API
     Messages,
+    /// 400 new connections, 200 tokens at 10 ms each, not streamed
+    Unstreamed,
+    /// 32 connections, a coding agent's turn: 30 tools, 60 calls, 160 KB of which 1 KB is new
+    Coding,
+    /// `coding` with a context in which its length proves the fit
+    CodingFits,
+    /// `coding` through the Messages API
+    CodingMessages,
+    /// 32 connections, 40 KB with 12 tools, through the Responses API
+    Codex,
+    /// 32 connections, 30 strict tools and one call
+    Strict,
+    /// `strict` with tools that are not, and live arguments
+    LiveCall,
+    /// 256 connections, 40 tokens under a JSON Schema
+    JsonSchema,
+    /// 32 connections, 100 tokens with five alternatives each
+    Logprobs,
+    /// `short` with 80 tokens of reasoning and 80 of answer
+    Reasoning,
+    /// 32 connections, an image of 300 KB
+    Image,
+    /// `short` with a new connection for each request
+    Connect,
+    /// `short` with TLS on both sides
+    Tls,
+    /// `open` with TLS on both sides
+    OpenTls,
+    /// `short` with the ledger in PostgreSQL
+    Postgres,
+    /// `long` in SGLang's chunks
+    Sglang,
+    /// `long` in llama.cpp's chunks
+    Llamacpp,
+    /// `long` in Ollama's chunks
+    Ollama,
     /// `agent` with a context small enough to force the token count
     Counted,
     /// `short` with ten times the tokens
@@ -74,6 +113,19 @@ pub struct Shape {
     pub answer: Answer,
     pub routes: usize,
     pub context_length: u32,
+    /// If it has TLS, so has the gateway.
+    pub engine: Setup,
+    pub reconnects: bool,
+    pub uses_postgres: bool,
+}
+
+impl Shape {
+    pub fn link(self) -> Link {
+        Link {
+            is_secure: self.engine.is_secure,
+            reconnects: self.reconnects,
+        }
+    }
 }
 
 impl Workload {
@@ -87,6 +139,9 @@ impl Workload {
                 answer: Answer::at_once(16),
                 routes: 1,
                 context_length: CONTEXT_LENGTH,
+                engine: Setup::PLAIN_VLLM,
+                reconnects: false,
+                uses_postgres: false,
             },
             Self::Whole => Shape {
                 api: Api::ChatNotStreamed,
@@ -126,6 +181,84 @@ impl Workload {
                 api: Api::Messages,
                 ..Self::Short.shape()
             },
+            Self::Unstreamed => Shape {
+                connections: 400,
+                answer: Answer::paced(200, 10),
+                reconnects: true,
+                ..Self::Whole.shape()
+            },
+            Self::Coding => Shape {
+                history: Conversation {
+                    turn_bytes: 2100,
+                    tools: 30,
+                    is_agents: true,
+                    ..Conversation::of(61 * 2100)
+                },
+                ..Self::Agent.shape()
+            },
+            Self::CodingFits => Shape {
+                context_length: 1 << 20,
+                ..Self::Coding.shape()
+            },
+            Self::CodingMessages => Shape {
+                api: Api::Messages,
+                ..Self::Coding.shape()
+            },
+            Self::Codex => Shape {
+                api: Api::Responses,
+                history: Conversation {
+                    turn_bytes: 8000,
+                    tools: 12,
+                    is_agents: true,
+                    ..Conversation::of(32_000)
+                },
+                ..Self::Agent.shape()
+            },
+            Self::Strict => Shape {
+                history: Conversation {
+                    tools: 30,
+                    ..Conversation::NONE
+                },
+                answer: Answer::of(Output::Call, JSON_TOKENS),
+                ..Self::Agent.shape()
+            },
+            Self::LiveCall => Shape {
+                answer: Answer::of(Output::LiveCall, JSON_TOKENS),
+                ..Self::Strict.shape()
+            },
+            Self::JsonSchema => Shape {
+                answer: Answer::of(Output::Json, JSON_TOKENS),
+                ..Self::Short.shape()
+            },
+            Self::Logprobs => Shape {
+                connections: 32,
+                answer: Answer::of(Output::Logprobs, 100),
+                ..Self::Short.shape()
+            },
+            Self::Reasoning => Shape {
+                answer: Answer::of(Output::Reasoned, 80),
+                ..Self::Short.shape()
+            },
+            Self::Image => Shape {
+                history: Conversation {
+                    image_bytes: 300_000,
+                    ..Conversation::NONE
+                },
+                ..Self::Agent.shape()
+            },
+            Self::Connect => Shape {
+                reconnects: true,
+                ..Self::Short.shape()
+            },
+            Self::Tls => Self::Short.behind_tls(),
+            Self::OpenTls => Self::Open.behind_tls(),
+            Self::Postgres => Shape {
+                uses_postgres: true,
+                ..Self::Short.shape()
+            },
+            Self::Sglang => Self::Long.written_by(Dialect::Sglang),
+            Self::Llamacpp => Self::Long.written_by(Dialect::LlamaCpp),
+            Self::Ollama => Self::Long.written_by(Dialect::Ollama),
             Self::Counted => Shape {
                 context_length: 65_536,
                 ..Self::Agent.shape()
@@ -170,6 +303,18 @@ impl Workload {
             Self::EmbedBatch => Self::embedding(8, 256, true),
             Self::EmbedBatchFloat => Self::embedding(8, 256, false),
         }
+    }
+
+    fn behind_tls(self) -> Shape {
+        let mut shape = self.shape();
+        shape.engine.is_secure = true;
+        shape
+    }
+
+    fn written_by(self, dialect: Dialect) -> Shape {
+        let mut shape = self.shape();
+        shape.engine.dialect = dialect;
+        shape
     }
 
     fn embedding(connections: usize, texts: usize, is_base64: bool) -> Shape {
