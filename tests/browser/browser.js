@@ -6,8 +6,13 @@ import { chromium } from "playwright-core";
 
 export const setting = JSON.parse(process.env.SETTING);
 
-const WIDE = { width: 1360, height: 920 };
-const NARROW = { width: 390, height: 800 };
+const WIDE = { width: 1280, height: 920 };
+const SCREENS = [
+  [{ width: 390, height: 800 }, "dark"],
+  [{ width: 768, height: 1024 }, "light"],
+  [{ width: 1024, height: 768 }, "light"],
+  [WIDE, "light"],
+];
 const PATIENCE_MS = 90_000;
 
 export async function browse(script) {
@@ -68,13 +73,19 @@ export async function shoot(page, name, options) {
   await page.screenshot({ path: `${setting.screenshots}/${name}.png`, ...options });
 }
 
-/** Takes a wide, light picture and a narrow, dark one, and checks that neither scrolls sideways. */
+/** Checks the layout on each screen, and takes a picture on the narrowest and the widest. */
 export async function look(page, name) {
-  for (const [size, viewport, colorScheme] of [["narrow", NARROW, "dark"], ["wide", WIDE, "light"]]) {
+  for (const [viewport, colorScheme] of SCREENS) {
     await page.setViewportSize(viewport);
     await page.emulateMedia({ colorScheme });
-    await page.evaluate(() => scrollTo(0, 0));
-    await shoot(page, `${name}-${size}`, { fullPage: true });
-    assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= viewport.width, `${name} overflows when ${size}`);
+    assert.deepEqual(await page.evaluate(layoutFaults), [], `${name} at ${viewport.width} px`);
+    if (colorScheme === "dark" || viewport === WIDE) await shoot(page, `${name}-${viewport.width}`, { fullPage: (await page.locator("dialog").count()) === 0 });
   }
+}
+
+/** Only a code sample may scroll sideways, and no text may be cut or leave its card. */
+function layoutFaults() {
+  scrollTo(0, 0);
+  const boxes = document.querySelectorAll("html, dialog, .card, .scroller, .sidebar, nav, td, dd, .name, .button, h1");
+  return [...boxes].filter((box) => box.clientWidth > 0 && box.scrollWidth > box.clientWidth + 1).map((box) => `${box.tagName}.${box.className}: ${box.textContent.slice(0, 60)}`);
 }

@@ -2,6 +2,8 @@
 
 use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimePrinter;
 use serde::Serialize;
 use serde_json::json;
 
@@ -82,6 +84,11 @@ fn new(media_type: &'static str, body: PageBody) -> ConsoleResponse {
         response
             .headers_mut()
             .insert(name, HeaderValue::from_static(value));
+    }
+    // The pages take today's date from here, since a browser's clock may be wrong.
+    let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&Timestamp::now());
+    if let Some(date) = date.ok().and_then(|date| date.try_into().ok()) {
+        response.headers_mut().insert(header::DATE, date);
     }
     response
 }

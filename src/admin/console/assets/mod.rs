@@ -28,6 +28,7 @@ const FILES: &[(&str, &str)] = embed![
     "style/data.css",
     "style/page.css",
     "ui/chart.js",
+    "ui/clock.js",
     "ui/dom.js",
     "ui/format.js",
     "ui/forms.js",

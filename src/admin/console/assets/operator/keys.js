@@ -22,12 +22,13 @@ export async function keyList(visit, owner) {
     [
       { title: "Key", cell: (key) => noted(html("strong", {}, name(key.name)), key.hint) },
       { title: "Status", cell: status },
-      spends && { title: "Models", optional: true, cell: (key) => name(key.models?.join(", ") ?? "All") },
+      spends && { title: "Models", hide: "narrow", cell: (key) => name(key.models?.join(", ") ?? "All") },
       spends && { title: "Spent", number: true, cell: (key) => noted(format.money(key.spent), key.spend_cap && `of ${format.money(key.spend_cap)}`) },
-      { title: "Created", number: true, optional: true, cell: (key) => format.date(key.created_at) },
+      { title: "Created", number: true, hide: "narrow", cell: (key) => format.date(key.created_at) },
       { title: "", number: true, cell: (key) => !key.revoked_at && button("Revoke", () => revoke(visit, key), { kind: "quiet" }) },
     ],
     keys,
+    "blocks",
   );
   return div("card", list);
 }

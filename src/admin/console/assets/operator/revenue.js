@@ -54,12 +54,12 @@ function breakdown(by, rows) {
   const list = table(
     [
       hasRoutes && { title: "Route", cell: (row) => name(row.route ?? "") },
-      { title: "Model", optional: hasRoutes, cell: (row) => name(row.model ?? "") },
-      { title: "Requests", number: true, optional: true, cell: (row) => format.count(row.requests) },
-      { title: "Hedges", number: true, optional: true, cell: (row) => format.count(row.hedges) },
-      { title: "Failures", number: true, optional: true, cell: (row) => format.count(row.failures) },
+      { title: "Model", hide: hasRoutes ? "narrow" : undefined, cell: (row) => name(row.model ?? "") },
+      { title: "Requests", number: true, hide: "narrow", cell: (row) => format.count(row.requests) },
+      { title: "Hedges", number: true, hide: "narrow", cell: (row) => format.count(row.hedges) },
+      { title: "Failures", number: true, hide: "narrow", cell: (row) => format.count(row.failures) },
       { title: "Revenue", number: true, cell: (row) => format.money(row.revenue) },
-      { title: "Cost", number: true, cell: (row) => format.money(row.cost) },
+      { title: "Cost", number: true, hide: "narrow", cell: (row) => format.money(row.cost) },
       { title: "Margin", number: true, cell: (row) => html("span", { class: margin(row) < 0 && "bad" }, format.money(margin(row))) },
     ],
     rows.toSorted((a, b) => Number(b.revenue) - Number(a.revenue)),

@@ -77,7 +77,7 @@ function routeTable(its) {
       { title: "Verification", cell: verification },
     ],
     its,
-    "routes",
+    "blocks routes",
   );
 }
 
@@ -98,7 +98,7 @@ function load({ in_flight, max_concurrent, load }) {
 function verification({ route, verification }) {
   const { verdict, overridden, checked_at } = verification;
   const click = () => inform(`Verification of ${route}`, evidence(verification));
-  const opener = html("button", { class: "link", title: "Show the evidence", click }, toned(verdict));
+  const opener = html("button", { class: "opener", title: "Show the evidence", click }, toned(verdict));
   return noted(opener, overridden ? "Set in the config" : checked_at && format.ago(checked_at));
 }
 

@@ -58,11 +58,11 @@ function workspaceTable(shown) {
   return table(
     [
       { title: "Name", cell: (it) => html("a", { class: "link", href: `#workspaces?id=${it.id}` }, html("strong", {}, name(it.name))) },
-      { title: "Kind", optional: true, cell: (it) => badge(format.words(it.kind)) },
+      { title: "Kind", hide: "narrow", cell: (it) => badge(format.words(it.kind)) },
       { title: "Balance", number: true, cell: balance },
-      { title: "Credited", number: true, optional: true, cell: (it) => format.money(it.credited) },
+      { title: "Credited", number: true, hide: "narrow", cell: (it) => format.money(it.credited) },
       { title: "Charged", number: true, cell: (it) => format.money(it.charged) },
-      { title: "Created", number: true, optional: true, cell: (it) => format.date(it.created_at) },
+      { title: "Created", number: true, hide: "narrow", cell: (it) => format.date(it.created_at) },
     ],
     shown,
   );

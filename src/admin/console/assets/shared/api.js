@@ -1,5 +1,6 @@
 // Calls the JSON API. The key travels only in a header, and is forgotten when the tab closes.
 
+import { setClock } from "../ui/clock.js";
 import { html } from "../ui/dom.js";
 
 const KEY_ITEM = "keln.key";
@@ -86,6 +87,7 @@ export class Api {
     const reply = await fetch(this.root + path, { method, headers, body }).catch(() => {
       throw new Error("The gateway cannot be reached. Check your connection.");
     });
+    setClock(reply.headers.get("date"));
     if (reply.ok) return reply;
     if (reply.status === 401) this.onRefused();
     const problem = await reply.json().catch(() => null);

@@ -3,7 +3,7 @@
 import { div, html } from "../ui/dom.js";
 import * as format from "../ui/format.js";
 import { explain, inform, input, select, values } from "../ui/forms.js";
-import { badge, button, empty, facts, name, table } from "../ui/widgets.js";
+import { badge, button, empty, facts, moment, name, table } from "../ui/widgets.js";
 import { paged } from "./paging.js";
 
 /** @import { Child } from "../ui/dom.js" */
@@ -49,7 +49,7 @@ export async function chargeList(visit, api, refund) {
     busy.replaceWith(exporter);
   };
   const exporter = button("Export CSV", download, { symbol: "download" });
-  return { exporter, list: div("card", form, results) };
+  return { exporter, list: div("stack", form, results) };
 }
 
 /**
@@ -85,18 +85,19 @@ function nothing(filter) {
  * @param {(charge: Charge) => void} [refund]
  */
 function chargeTable(charges, refund) {
+  const money = format.moneyColumn(charges.map((charge) => charge.cost));
   /** @param {Charge} charge */
-  const opener = (charge) => html("button", { class: "link", title: "Show details", click: () => showCharge(charge, refund) }, format.time(charge.time));
+  const opener = (charge) => html("button", { class: "link opener", title: "Show details", click: () => showCharge(charge, refund) }, moment(charge.time));
   return table(
     [
       { title: "Time (UTC)", cell: opener },
       { title: "Model", cell: (charge) => name(charge.model) },
-      { title: "Key", optional: true, cell: (charge) => div("muted", name(charge.key_name)) },
-      { title: "Outcome", optional: true, cell: outcome },
-      { title: "Input", number: true, optional: true, cell: (charge) => format.count(charge.prompt_tokens) },
-      { title: "Output", number: true, optional: true, cell: (charge) => format.count(charge.completion_tokens) },
-      { title: "First token", number: true, optional: true, cell: (charge) => format.duration(charge.first_token_ms) },
-      { title: "Cost", number: true, cell: (charge) => format.smallMoney(charge.cost) },
+      { title: "Key", hide: "narrow", cell: (charge) => div("muted", name(charge.key_name)) },
+      { title: "Outcome", hide: "narrow", cell: outcome },
+      { title: "Input", number: true, hide: "medium", cell: (charge) => format.count(charge.prompt_tokens) },
+      { title: "Output", number: true, hide: "medium", cell: (charge) => format.count(charge.completion_tokens) },
+      { title: "First token", number: true, hide: "medium", cell: (charge) => format.duration(charge.first_token_ms) },
+      { title: "Cost", number: true, cell: (charge) => money(charge.cost) },
     ],
     charges,
   );
@@ -148,10 +149,10 @@ function showCharge(charge, refund) {
 function attemptTable(attempts) {
   return table(
     [
-      { title: "Attempt", cell: (attempt) => format.words(attempt.purpose) },
+      { title: "Attempt", hide: "narrow", cell: (attempt) => format.words(attempt.purpose) },
       { title: "Route", cell: (attempt) => name(attempt.route) },
       { title: "Outcome", cell: (attempt) => format.words(attempt.outcome) },
-      { title: "Your cost", number: true, cell: (attempt) => format.smallMoney(attempt.cost) },
+      { title: "Your cost", number: true, cell: (attempt) => format.exactMoney(attempt.cost) },
     ],
     attempts,
   );

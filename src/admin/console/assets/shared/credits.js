@@ -2,7 +2,7 @@
 
 import { div, html } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { badge, card, empty, name, stat, table } from "../ui/widgets.js";
+import { badge, empty, name, stat, table } from "../ui/widgets.js";
 import { paged } from "./paging.js";
 
 /** @import { Credit, Workspace } from "./types.js" */
@@ -36,7 +36,8 @@ export async function creditList(api, advice) {
     (cursor) => api.get("/credits", { cursor, limit: PAGE_ROWS }),
     (/** @type {Credit[]} */ credits) => (credits.length > 0 ? creditTable(credits) : empty("wallet", "No top-ups yet", advice)),
   );
-  return card("Top-ups and refunds", null, list);
+  list.prepend(html("header", {}, html("h2", {}, "Top-ups and refunds")));
+  return list;
 }
 
 /** @param {Credit[]} credits */
@@ -44,7 +45,7 @@ function creditTable(credits) {
   return table(
     [
       { title: "Date", cell: (credit) => format.date(credit.time) },
-      { title: "Kind", optional: true, cell: (credit) => badge(credit.refund_of ? "Refund" : "Top-up") },
+      { title: "Kind", hide: "narrow", cell: (credit) => badge(credit.refund_of ? "Refund" : "Top-up") },
       { title: "Reference", cell: (credit) => name(credit.refund_of ?? credit.reference ?? format.NONE) },
       { title: "Amount", number: true, cell: (credit) => html("strong", { class: "good" }, `+${format.exactMoney(credit.amount)}`) },
     ],

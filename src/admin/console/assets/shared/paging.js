@@ -33,5 +33,5 @@ export async function paged(load, render) {
     body.ariaBusy = null;
   }
   await show([]);
-  return div("paged", body, footer);
+  return div("card", body, footer);
 }

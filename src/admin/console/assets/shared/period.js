@@ -1,6 +1,7 @@
 // The span of days that a report covers, and sums over a report's rows.
 
-import { DAY_MS } from "../ui/format.js";
+import { now } from "../ui/clock.js";
+import { DAY_MS, isoDate } from "../ui/format.js";
 import { segmented } from "../ui/widgets.js";
 
 const CHOICES = { 7: "7 days", 30: "30 days", 90: "90 days" };
@@ -10,8 +11,8 @@ const DEFAULT = "30";
 export function period({ query, change }) {
   const chosen = Object.hasOwn(CHOICES, query.days) ? query.days : DEFAULT;
   const length = Number(chosen);
-  const now = Date.now();
-  const days = Array.from({ length }, (_, index) => new Date(now - (length - 1 - index) * DAY_MS).toISOString().slice(0, 10));
+  const today = now();
+  const days = Array.from({ length }, (_, index) => isoDate(today - (length - 1 - index) * DAY_MS));
   /** @type {Record<string, string>} */
   const choices = CHOICES;
   return {

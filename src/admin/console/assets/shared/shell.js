@@ -77,11 +77,11 @@ function showFrame(page, account) {
     api.key = "";
     location.replace(location.pathname);
   };
-  const who = div("", html("strong", { title: account.name }, account.name), html("span", { class: "muted small" }, account.note));
+  const who = div("", html("strong", { class: "name" }, account.name), html("span", { class: "name muted small" }, account.note));
   const exit = html("button", { class: "button quiet", title: "Sign out", "aria-label": "Sign out", click: signOut }, icon("exit"));
   const main = html("main", { class: "stack" });
   const sidebar = html("aside", { class: "sidebar" }, brand(page), html("nav", {}, ...links), div("account", who, exit));
-  fill(document.body, div("frame", sidebar, main));
+  fill(document.body, div("frame", sidebar, div("content", main)));
   // Starting over shows the reason on the sign-in form.
   api.onRefused = () => location.reload();
 

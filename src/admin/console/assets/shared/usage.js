@@ -130,8 +130,8 @@ function breakdown(kind, groups, figure) {
   const list = table(
     [
       { title: kind, cell: (group) => name(group.name) },
-      { title: "", optional: true, cell: ({ rows, colour }) => meter(sum(rows, figure) / most, colour) },
-      { title: "Requests", number: true, optional: true, cell: ({ rows }) => format.count(sum(rows, (row) => row.requests)) },
+      { title: "", hide: "narrow", cell: ({ rows, colour }) => meter(sum(rows, figure) / most, colour) },
+      { title: "Requests", number: true, hide: "narrow", cell: ({ rows }) => format.count(sum(rows, (row) => row.requests)) },
       { title: "Tokens", number: true, cell: ({ rows }) => format.compact(sum(rows, tokens)) },
       { title: "Spend", number: true, cell: ({ rows }) => format.money(sum(rows, spend)) },
     ],

@@ -67,12 +67,14 @@ export function barChart(plot) {
   const point = (event) => show(Math.floor((event.clientX - canvas.getBoundingClientRect().left - left) / slot()));
   canvas.addEventListener("pointermove", point);
   canvas.addEventListener("pointerdown", point);
-  canvas.addEventListener("pointerleave", hide);
+  // A finger leaves at the end of every tap.
+  canvas.addEventListener("pointerleave", ({ pointerType }) => pointerType === "mouse" && hide());
   canvas.addEventListener("focus", () => show(shown));
   canvas.addEventListener("blur", hide);
   canvas.addEventListener("keydown", ({ key }) => {
     if (key === "ArrowLeft") show(shown - 1);
     if (key === "ArrowRight") show(shown + 1);
+    if (key === "Escape") hide();
   });
   return div("padded", chart);
 }
@@ -101,7 +103,7 @@ function axisTicks(highest) {
   if (highest <= 0) return [0, 1];
   const unit = 10 ** Math.floor(Math.log10(highest / 5));
   const step = unit * ([1, 2, 5].find((factor) => factor * unit * 5 >= highest) ?? 10);
-  return Array.from({ length: Math.ceil(highest / step) + 1 }, (_, index) => index * step);
+  return Array.from({ length: Math.ceil(highest / step - 1e-9) + 1 }, (_, index) => index * step);
 }
 
 /**

@@ -1,6 +1,7 @@
 // The small parts that views are made of.
 
 import { div, html, icon } from "./dom.js";
+import * as format from "./format.js";
 
 /** @import { Child, IconName } from "./dom.js" */
 /** @typedef {"good" | "warn" | "bad" | "muted"} Tone */
@@ -11,7 +12,7 @@ import { div, html, icon } from "./dom.js";
  * @property {string} title
  * @property {(row: Row) => Child} cell
  * @property {boolean} [number] Set flush right.
- * @property {boolean} [optional] Left out on a narrow screen.
+ * @property {"narrow" | "medium"} [hide] Left out where the table has this little room.
  */
 
 /**
@@ -20,8 +21,32 @@ import { div, html, icon } from "./dom.js";
  * @param {Child[]} controls
  */
 export function heading(title, subtitle, ...controls) {
-  const text = div("", html("h1", {}, title), html("p", { class: "muted" }, subtitle));
+  const text = div("", html("h1", { tabindex: -1 }, title), div("muted", subtitle));
   return html("header", { class: "heading" }, text, div("row", ...controls));
+}
+
+/**
+ * @param {string} label
+ * @param {string} href
+ */
+export function backLink(label, href) {
+  return html("a", { class: "back muted", href }, icon("back"), label);
+}
+
+/**
+ * @param {Child} label
+ * @param {string} href
+ */
+export function link(label, href) {
+  return html("a", { class: "link", href }, label);
+}
+
+/**
+ * @param {Tone} tone
+ * @param {Child[]} text
+ */
+export function notice(tone, ...text) {
+  return html("p", { class: `notice ${tone}` }, ...text);
 }
 
 /**
@@ -53,11 +78,16 @@ export function badge(text, tone = "muted") {
 }
 
 /**
- * A name of any length, cut to fit.
+ * A name of any length. It wraps, because two names may differ only at their ends.
  * @param {string} text
  */
 export function name(text) {
-  return html("span", { class: "name", title: text }, text);
+  return html("span", { class: "name" }, text);
+}
+
+/** @param {string} when */
+export function moment(when) {
+  return html("time", { datetime: when }, format.time(when));
 }
 
 /**
@@ -97,11 +127,26 @@ export function empty(symbol, title, advice, action) {
 /**
  * @param {string} label
  * @param {() => unknown} click
- * @param {{ kind?: "primary" | "quiet", symbol?: IconName, disabled?: boolean }} [options]
+ * @param {{ kind?: "primary" | "quiet", symbol?: IconName, disabled?: boolean, subject?: string }} [options]
+ *   `subject` tells the buttons of a list apart for a screen reader.
  */
-export function button(label, click, { kind, symbol, disabled } = {}) {
-  const attributes = { type: "button", class: `button ${kind ?? ""}`, disabled, click };
+export function button(label, click, { kind, symbol, disabled, subject } = {}) {
+  const attributes = { type: "button", class: `button ${kind ?? ""}`, disabled, click, "aria-label": subject && `${label} ${subject}` };
   return html("button", attributes, symbol && icon(symbol), label);
+}
+
+/**
+ * Browsers offer the clipboard only on HTTPS and localhost, so elsewhere this copies by selection.
+ * @param {HTMLElement} source
+ */
+export function copyButton(source) {
+  const copy = button("Copy", async () => {
+    getSelection()?.selectAllChildren(source);
+    const bySelection = () => document.execCommand("copy");
+    const copied = isSecureContext ? await navigator.clipboard.writeText(source.innerText).then(() => true, bySelection) : bySelection();
+    copy.textContent = copied ? "Copied" : "Selected";
+  });
+  return copy;
 }
 
 /**
@@ -125,19 +170,21 @@ export function segmented(label, choices, chosen, choose) {
 }
 
 /**
+ * A click anywhere on a row follows its first link.
  * @template Row
  * @param {(Column<Row> | false)[]} wanted
  * @param {Row[]} rows
- * @param {string} [layout] A class that sets the widths of the columns.
+ * @param {string} [layout] With the class `blocks`, a narrow table shows each row as a block of labelled figures.
  */
 export function table(wanted, rows, layout) {
   const columns = wanted.flatMap((column) => column || []);
   /** @param {Column<Row>} column */
-  const style = ({ title, number, optional }) => ({
-    class: `${number ? "number" : ""} ${optional ? "optional" : ""}`,
-    "data-title": title,
-  });
+  const style = ({ title, number, hide }) => ({ class: `${number ? "number" : ""} ${hide ? `hide-${hide}` : ""}`, "data-title": title });
   const head = html("tr", {}, ...columns.map((column) => html("th", style(column), column.title)));
-  const body = rows.map((row) => html("tr", {}, ...columns.map((column) => html("td", style(column), column.cell(row)))));
-  return div("scroller", html("table", { class: layout }, html("thead", {}, head), html("tbody", {}, ...body)));
+  const body = html("tbody", {}, ...rows.map((row) => html("tr", {}, ...columns.map((column) => html("td", style(column), column.cell(row))))));
+  body.addEventListener("click", ({ target }) => {
+    if (!(target instanceof Element) || target.closest("a, button") || getSelection()?.type === "Range") return;
+    target.closest("tr")?.querySelector("a")?.click();
+  });
+  return div("scroller", html("table", { class: layout }, html("thead", {}, head), body));
 }
