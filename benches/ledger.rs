@@ -21,12 +21,13 @@ const MILLIS_APART: u64 = 500;
 
 fn request(criterion: &mut Criterion) {
     let (_folder, database, mut store, key) = ledger();
+    let payer = payers(&mut store)[0];
     let ledger = Ledger::start(&database).unwrap();
     let admit = || {
         let now = Instant::now();
         let caller = ledger.authenticate(key.as_bytes()).unwrap();
-        let mut hold = caller.admit(now).unwrap();
-        hold.admit_prompt(now, MODELS[0], 10).unwrap();
+        let mut hold = caller.admit(now, RequestId(1)).unwrap();
+        hold.admit_prompt(now, 10).unwrap();
         while hold.cover(now, Money(10), Money(1_000), Waker::noop()) == HoldStatus::Pending {}
     };
     criterion.bench_function("authenticate, admit and hold", |it| it.iter(admit));
@@ -35,7 +36,7 @@ fn request(criterion: &mut Criterion) {
     let mut times = 0..;
     let mut group = || -> Vec<_> {
         let times = times.by_ref().take(GROUP as usize);
-        times.map(|time| entry(time, 1, MODELS[0])).collect()
+        times.map(|time| entry(time, payer, MODELS[0])).collect()
     };
     let mut commits = criterion.benchmark_group("commit");
     commits.throughput(Throughput::Elements(GROUP));
@@ -47,12 +48,19 @@ fn request(criterion: &mut Criterion) {
 
 fn views(criterion: &mut Criterion) {
     let (_folder, _, mut store, _) = ledger();
-    let numbered = |n: u64| entry(n * MILLIS_APART, 1 + n % KEYS, MODELS[n as usize % 3]);
+    let payers = payers(&mut store);
+    let numbered = |n: u64| {
+        entry(
+            n * MILLIS_APART,
+            payers[(n % KEYS) as usize],
+            MODELS[n as usize % 3],
+        )
+    };
     for first in (0..CHARGES).step_by(10_000) {
         let entries: Vec<_> = (first..first + 10_000).map(numbered).collect();
         store.import(&entries).unwrap();
     }
-    let all = ChargeFilter::for_workspace(1);
+    let all = ChargeFilter::for_workspace(payers[0].0);
     let (mut by_model, mut by_outcome) = (all.clone(), all.clone());
     by_model.model = Some(MODELS[1].into());
     by_outcome.outcome = Some(ChargeOutcome::Interrupted);
@@ -63,7 +71,7 @@ fn views(criterion: &mut Criterion) {
     }
     let by = [UsageBy::Day, UsageBy::Model];
     criterion.bench_function("usage by day and model", |it| {
-        it.iter(|| store.usage(1, Day(0)..=Day(30), &by).unwrap());
+        it.iter(|| store.usage(payers[0].0, Day(0)..=Day(30), &by).unwrap());
     });
 }
 
@@ -84,7 +92,14 @@ fn ledger() -> (TempDir, Database, Store, String) {
     (folder, database, store, secret)
 }
 
-fn entry(unix_millis: u64, key: u64, model: &str) -> ChargeEntry {
+/// The ids of each key's workspace and of the key.
+fn payers(store: &mut Store) -> Vec<(u64, u64)> {
+    let keys = store.keys(None).unwrap().into_iter();
+    keys.map(|key| (key.workspace_id.unwrap(), key.id))
+        .collect()
+}
+
+fn entry(unix_millis: u64, (workspace, key): (u64, u64), model: &str) -> ChargeEntry {
     let prices = Prices {
         input: Money(300_000_000),
         cached: Money(30_000_000),
@@ -117,7 +132,7 @@ fn entry(unix_millis: u64, key: u64, model: &str) -> ChargeEntry {
         }],
     };
     ChargeEntry {
-        workspace: 1,
+        workspace,
         key,
         charge,
     }

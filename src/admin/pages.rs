@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Instant;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
@@ -16,6 +15,7 @@ use super::metrics;
 use crate::api;
 use crate::billing::Ledger;
 use crate::canonical::{Error, ErrorCode};
+use crate::catalog::Catalog;
 use crate::fleet::{Fleet, status};
 use crate::shard::{Listener, PageBody, Pages, Shared};
 use crate::store::Database;
@@ -163,8 +163,8 @@ impl Pages for AdminPages {
 }
 
 impl Live for Fleet {
-    fn models(&self) -> Vec<u8> {
-        api::models::list(&self.catalog.load().listings(Instant::now()))
+    fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.load_full()
     }
 
     fn routes(&self) -> Vec<u8> {

@@ -22,7 +22,7 @@ pub async fn count_tokens(
     api: Api,
 ) -> Result<u32, Error> {
     let workspace = caller.workspace();
-    let mut hold = caller.admit(host.now())?;
+    let mut hold = caller.admit(host.now(), host.request_id())?;
     let _connection = quotas.reserve_connection(caller)?;
     let Received::<ChatRequest> {
         mut request,
@@ -30,8 +30,8 @@ pub async fn count_tokens(
         arrived,
         is_large,
     } = receive(host, quotas, workspace, api).await?;
-    let model = screen(host, &mut request)?;
-    hold.admit_prompt(arrived, &model.id, 0)?;
+    let model = screen(host, caller.access(), &mut request)?;
+    hold.admit_prompt(arrived, 0)?;
 
     let mut request = request.into_admitted(model.clone(), is_large).0.request;
     let image_tokens = tokens::estimate_images(&request);

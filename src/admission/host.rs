@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use crate::api::Api;
 use crate::billing::HoldStatus;
-use crate::canonical::{Error, InertFields, Money};
+use crate::canonical::{Error, InertFields, Money, RequestId};
 use crate::catalog::Catalog;
 use crate::json::Text;
 
@@ -16,6 +16,8 @@ use crate::json::Text;
 #[expect(async_fn_in_trait, reason = "a request never leaves its thread")]
 pub trait Host {
     fn now(&self) -> Instant;
+
+    fn request_id(&self) -> RequestId;
 
     /// Lends the catalog as it is now.
     fn with_catalog<T>(&self, read: impl FnOnce(&Arc<Catalog>) -> T) -> T;

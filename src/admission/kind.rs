@@ -5,10 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::api::{Api, Encoder};
-use crate::billing::RoundSize;
+use crate::billing::{ModelAccess, RoundSize};
 use crate::canonical::{Error, ErrorCode, InertFields, ModelKind};
 use crate::catalog::{Catalog, ServedModel};
 use crate::json::Text;
+
+/// Stands for the field that asks for zero retention, where it is the workspace that requires it.
+pub(super) const WORKSPACE_RETENTION: &str = "model";
 
 /// Is told the total of bytes that is about to be held, and may refuse it.
 pub type Reserve<'a> = dyn FnMut(usize) -> Result<(), Error> + 'a;
@@ -29,8 +32,14 @@ pub trait RequestKind: Sized + Send + 'static {
     /// The kind of model that can serve the request.
     fn model_kind(&self) -> ModelKind;
 
-    /// Drops what has no effect on this model, and refuses what none of its routes can honour.
-    fn screen(&mut self, catalog: &Catalog, model: &ServedModel) -> Result<(), Error>;
+    /// Takes on the workspace's terms, drops what has no effect on this model, and refuses what none
+    /// of its routes can honour.
+    fn screen(
+        &mut self,
+        catalog: &Catalog,
+        model: &ServedModel,
+        access: &ModelAccess,
+    ) -> Result<(), Error>;
 
     fn inert_fields(&self) -> &InertFields;
 
@@ -62,11 +71,17 @@ pub trait RequestKind: Sized + Send + 'static {
 
 /// The answer to a `field` that asks for zero retention, on a model that has no such route.
 pub(super) fn retention_refusal(model: &ServedModel, field: &'static str) -> Error {
-    let message = format!(
-        "Model {} cannot be served without data retention. Remove `{field}` or choose another \
-         model.",
-        model.id
-    );
+    let id = &model.id;
+    let message = match field {
+        WORKSPACE_RETENTION => format!(
+            "Model {id} cannot serve this request with the zero data retention that this \
+             workspace requires. Choose another model."
+        ),
+        _ => format!(
+            "Model {id} cannot be served without data retention. Remove `{field}` or choose \
+             another model."
+        ),
+    };
     Error::new(ErrorCode::UnsupportedParameter, message).with_param(field)
 }
 

@@ -6,9 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam::utils::CachePadded;
 
 use crate::canonical::Error;
+use crate::store::WORKSPACE_SLOTS;
 
-/// Workspaces whose ids differ by a multiple of this share a counter.
-const WORKSPACE_SLOTS: usize = 1 << 16;
 /// A workspace may hold this many times what it leaves free. Alone, it gets three quarters.
 const HELD_PER_FREE_MAX: usize = 3;
 /// Its running requests may grow on, whatever new requests of others have taken, until very little

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::kind::{Estimate, RequestKind, Reserve, retention_refusal};
+use super::kind::{Estimate, RequestKind, Reserve, WORKSPACE_RETENTION, retention_refusal};
 use crate::api::{self, Api, Encoder};
-use crate::billing::RoundSize;
+use crate::billing::{ModelAccess, RoundSize};
 use crate::canonical::{
     Abilities, Batch, Demand, Error, ErrorCode, InertFields, ModelKind, Operation,
     RetrievalRequest, VectorEncoding,
@@ -75,7 +75,15 @@ impl RequestKind for DecodedRetrieval {
         self.request.kind()
     }
 
-    fn screen(&mut self, _: &Catalog, model: &ServedModel) -> Result<(), Error> {
+    fn screen(
+        &mut self,
+        _: &Catalog,
+        model: &ServedModel,
+        access: &ModelAccess,
+    ) -> Result<(), Error> {
+        if access.zero_retention {
+            self.request.zero_retention = Some(WORKSPACE_RETENTION);
+        }
         if let Some(field) = self.request.zero_retention
             && !model.routes.abilities().contains(Abilities::ZERO_RETENTION)
         {

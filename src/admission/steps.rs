@@ -6,9 +6,10 @@ use std::time::Instant;
 use super::host::Host;
 use super::kind::RequestKind;
 use super::memory::RequestMemory;
+use super::offer;
 use super::quota::{Quota, QuotaShare};
 use crate::api::{self, Api, Encoder};
-use crate::billing::{Caller, Hold, HoldPlan};
+use crate::billing::{Caller, Hold, HoldPlan, ModelAccess};
 use crate::canonical::{Error, Tokens};
 use crate::catalog::ServedModel;
 
@@ -71,7 +72,7 @@ pub async fn admit<K: RequestKind>(
     let workspace = caller.workspace();
 
     // A request that would be refused whatever it says is refused before its body is read.
-    let mut hold = caller.admit(host.now())?;
+    let mut hold = caller.admit(host.now(), host.request_id())?;
     let connection = quotas.reserve_connection(caller)?;
     host.wait_for_money(|now, waker| hold.check_funds(now, waker))
         .await?;
@@ -87,9 +88,9 @@ pub async fn admit<K: RequestKind>(
         request.join_conversation(name);
     }
 
-    let model = screen(host, &mut request)?;
+    let model = screen(host, caller.access(), &mut request)?;
     let estimate = request.estimate(&model);
-    hold.admit_prompt(arrived, &model.id, estimate.prompt_tokens)?;
+    hold.admit_prompt(arrived, estimate.prompt_tokens)?;
     let held_bytes = memory.request_bytes() + estimate.working_bytes;
     memory.plan_attempts(estimate.attempt_bytes);
     memory.set_request_bytes(held_bytes)?;
@@ -172,9 +173,10 @@ pub(super) async fn receive<K: RequestKind>(
     })
 }
 
-/// Finds the model, and checks that it has the abilities that the request needs.
+/// Finds the model, and checks that the key may use it and that it has the abilities that the request needs.
 pub(super) fn screen(
     host: &mut impl Host,
+    access: &ModelAccess,
     request: &mut impl RequestKind,
 ) -> Result<Arc<ServedModel>, Error> {
     let (model, screened) = host.with_catalog(|catalog| {
@@ -182,7 +184,9 @@ pub(super) fn screen(
         if model.kind != request.model_kind() {
             return Err(api::wrong_endpoint(&model.id, model.kind));
         }
-        Ok((model.clone(), request.screen(catalog, model)))
+        let screened =
+            offer::check(model, access).and_then(|()| request.screen(catalog, model, access));
+        Ok((offer::offered_model(model, access), screened))
     })?;
     host.note_model(&model.id);
     host.note_inert(request.inert_fields());

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{ChatRequest, Host, Quota, Quotas, admit};
 use crate::api::Api;
 use crate::billing::{HoldStatus, Ledger};
-use crate::canonical::{Error, ErrorCode, InertFields, Money, Prices};
+use crate::canonical::{Error, ErrorCode, InertFields, Money, Prices, RequestId};
 use crate::catalog::Catalog;
 use crate::engine::Engine;
 use crate::json::Text;
@@ -34,6 +34,10 @@ struct Recorder {
 impl Host for Recorder {
     fn now(&self) -> Instant {
         Instant::now()
+    }
+
+    fn request_id(&self) -> RequestId {
+        RequestId(1)
     }
 
     fn with_catalog<T>(&self, read: impl FnOnce(&Arc<Catalog>) -> T) -> T {

@@ -18,6 +18,7 @@ pub fn status(code: ErrorCode) -> StatusCode {
         | ErrorCode::ItemReferenceNotSupported => StatusCode::BAD_REQUEST,
         ErrorCode::InvalidApiKey => StatusCode::UNAUTHORIZED,
         ErrorCode::InsufficientQuota => StatusCode::PAYMENT_REQUIRED,
+        ErrorCode::PermissionDenied | ErrorCode::WorkspaceSuspended => StatusCode::FORBIDDEN,
         ErrorCode::ModelNotFound | ErrorCode::NotFound => StatusCode::NOT_FOUND,
         ErrorCode::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         ErrorCode::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
@@ -44,6 +45,7 @@ fn kind(code: ErrorCode) -> &'static str {
     match status(code).as_u16() {
         401 => "authentication_error",
         402 => "insufficient_quota",
+        403 => "permission_error",
         429 => "rate_limit_error",
         500.. => "server_error",
         _ => "invalid_request_error",

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::accounts::KeyPermissions;
 use super::writer::{WriterHandle, unavailable};
-use super::{Allowance, Hold};
-use crate::canonical::Error;
+use super::{Allowance, Hold, ModelAccess};
+use crate::canonical::{Error, RequestId};
 
 /// A key that was found valid. It serves one request, since a key is checked again for each.
 #[derive(Clone)]
@@ -21,7 +21,11 @@ impl Caller {
     }
 
     pub fn workspace_name(&self) -> &Arc<str> {
-        &self.permissions.account.name
+        &self.permissions.workspace_name
+    }
+
+    pub fn access(&self) -> &ModelAccess {
+        &self.permissions.access
     }
 
     pub fn key(&self) -> u64 {
@@ -34,7 +38,10 @@ impl Caller {
     }
 
     /// Counts a request against the request and concurrency limits. The hold starts empty.
-    pub fn admit(&self, now: Instant) -> Result<Hold, Error> {
+    pub fn admit(&self, now: Instant, request: RequestId) -> Result<Hold, Error> {
+        if self.permissions.is_suspended {
+            return Err(Error::suspended());
+        }
         if !self.writer.is_available(now) {
             return Err(unavailable());
         }
@@ -42,7 +49,11 @@ impl Caller {
             .account
             .limiter
             .enter(self.writer.nanos(now))?;
-        Ok(Hold::new(self.writer.clone(), self.permissions.clone()))
+        Ok(Hold::new(
+            self.writer.clone(),
+            self.permissions.clone(),
+            request,
+        ))
     }
 
     /// What is left of each limit that the workspace has.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use crate::canonical::Money;
 use crate::store::FundsOwner;
 
-/// This process's lease of one balance or spend cap. The lease always equals the free money, plus
+/// This process's lease of one balance, spend cap or budget. The lease always equals the free money, plus
 /// all reservations, plus the charges that are not yet written.
 pub struct LeasedFunds {
     pub owner: FundsOwner,

@@ -4,9 +4,11 @@
 //! their charges and leases the money that they spend. Another thread keeps the charges in a
 //! journal when the database is late.
 
+mod access;
 mod accounts;
 mod allocation;
 mod allowance;
+mod budget;
 mod caller;
 mod cluster;
 mod funds;
@@ -20,6 +22,7 @@ mod running;
 mod tests;
 mod writer;
 
+pub use access::ModelAccess;
 pub use allowance::Allowance;
 pub use caller::Caller;
 pub use cluster::{LimitId, LimitSource, LimitUsage, Share, SharedLimit};

@@ -59,6 +59,11 @@ impl Error {
         )
     }
 
+    pub fn suspended() -> Self {
+        let message = "This workspace is suspended. Ask the gateway's operator to resume it.";
+        Self::new(ErrorCode::WorkspaceSuspended, message)
+    }
+
     /// What a client is told of a panic.
     pub fn internal() -> Self {
         let message = "The gateway failed on this request. Give its operator the request id.";
@@ -99,6 +104,8 @@ pub enum ErrorCode {
     ItemReferenceNotSupported,
     InvalidApiKey,
     InsufficientQuota,
+    PermissionDenied,
+    WorkspaceSuspended,
     ModelNotFound,
     NotFound,
     MethodNotAllowed,
@@ -128,6 +135,8 @@ impl ErrorCode {
             Self::ItemReferenceNotSupported => "item_reference_not_supported",
             Self::InvalidApiKey => "invalid_api_key",
             Self::InsufficientQuota => "insufficient_quota",
+            Self::PermissionDenied => "permission_denied",
+            Self::WorkspaceSuspended => "workspace_suspended",
             Self::ModelNotFound => "model_not_found",
             Self::NotFound => "not_found",
             Self::MethodNotAllowed => "method_not_allowed",

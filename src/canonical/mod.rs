@@ -3,6 +3,7 @@
 mod ability;
 mod attempt;
 mod conventions;
+mod discount;
 mod error;
 mod event;
 mod extensions;
@@ -22,6 +23,7 @@ mod vector;
 pub use ability::{Abilities, Capability, Demand};
 pub use attempt::{ErrorReport, Fault, Purpose};
 pub use conventions::Conventions;
+pub use discount::Discount;
 pub use error::{Error, ErrorCode, Overflow};
 pub use event::{Citation, Ending, Event, FinishReason, SearchOutcome, SearchResult};
 pub use extensions::{Constraint, Extensions, PassedField};

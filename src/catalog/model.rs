@@ -10,6 +10,7 @@ use crate::engine::Reasoning;
 use crate::tokens::Tokenizer;
 
 /// One version of a model. A request keeps the version that it began with, and so its prices.
+#[derive(Clone)]
 pub struct ServedModel {
     pub id: Arc<str>,
     pub aliases: Vec<String>,

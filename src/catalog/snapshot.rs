@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::model::ServedModel;
-use crate::api::models::Listing;
 use crate::canonical::{Error, ErrorCode, Money};
 use crate::search::Backend;
 
@@ -48,9 +46,5 @@ impl Catalog {
 
     pub fn models(&self) -> &[Arc<ServedModel>] {
         &self.models
-    }
-
-    pub fn listings(&self, now: Instant) -> Vec<Listing<'_>> {
-        self.models.iter().map(|model| model.listing(now)).collect()
     }
 }

@@ -2,9 +2,11 @@
 
 mod check;
 mod fingerprint;
+mod history;
 mod init;
 mod key;
 mod ledger;
+mod limits;
 mod moment;
 pub mod output;
 mod request;
@@ -59,9 +61,11 @@ enum Command {
     /// Create, credit and change workspaces
     #[command(subcommand)]
     Workspace(workspace::Command),
-    /// Create, list and revoke API keys
+    /// Create, change, rotate and revoke API keys
     #[command(subcommand)]
     Key(key::Command),
+    /// List who made each credit, debit and change of settings
+    History(history::Command),
     /// List a workspace's charges
     Usage(usage::Command),
     /// Show what happened to one request
@@ -99,8 +103,9 @@ impl Arguments {
             Command::Routes(command) => command.run(&config()?, format),
             Command::Verify(command) => command.run(config()?, format),
             Command::Fingerprint(command) => command.run(&config()?, format),
-            Command::Workspace(command) => command.run(&database()?, format),
-            Command::Key(command) => command.run(&database()?, format),
+            Command::Workspace(command) => command.run(&config()?, format),
+            Command::Key(command) => command.run(&config()?, format),
+            Command::History(command) => command.run(&database()?, format),
             Command::Usage(command) => command.run(&database()?, format),
             Command::Request(command) => command.run(&database()?, format),
             Command::Ledger(command) => command.run(&database()?, format),

@@ -16,7 +16,9 @@ use super::local::ShardState;
 use super::pages::Listener;
 use super::response::ResponseHeaders;
 use super::{count_request, page_request, paid_request};
+use crate::admission::{offered_listing, offered_listings};
 use crate::api::{self, Api, Resource};
+use crate::billing::{Caller, ModelAccess};
 use crate::canonical::{Error, ErrorCode};
 use crate::generate::Generate;
 use crate::net::{self, RequestHead, ResponseMode};
@@ -100,10 +102,14 @@ async fn dispatch(
     connection.answer(bytes, response.mode).await
 }
 
-/// Makes the replies that need no key and no body.
+/// Makes the replies that need no body. With a valid key, the models are those that it may use.
 fn describe(resource: Resource, head: &RequestHead, response: &mut ResponseHeaders<'_>) -> Vec<u8> {
     let catalog = response.shard.shared.catalog.load();
-    let method = &head.parts.method;
+    let key = api::api_key(&head.parts.headers);
+    let caller = key.and_then(|key| response.shard.shared.ledger.authenticate(key));
+    let everything = ModelAccess::default();
+    let access = caller.as_ref().map_or(&everything, Caller::access);
+    let (method, now) = (&head.parts.method, Instant::now());
     let found = match resource {
         Resource::Unknown | Resource::Page => Err(Resource::not_found()),
         _ if method == Method::OPTIONS => return preflight(head, response),
@@ -111,10 +117,11 @@ fn describe(resource: Resource, head: &RequestHead, response: &mut ResponseHeade
             Err(wrong_method(response, "POST"))
         }
         _ if method != Method::GET && method != Method::HEAD => Err(wrong_method(response, "GET")),
-        Resource::Models => Ok(api::models::list(&catalog.listings(Instant::now()))),
+        Resource::Models => Ok(api::models::list(&offered_listings(&catalog, access, now))),
         Resource::Model(name) => catalog
             .find(&name)
-            .map(|model| api::models::one(&model.listing(Instant::now()))),
+            .and_then(|model| offered_listing(model, access, now))
+            .map(|listing| api::models::one(&listing)),
     };
     match found {
         Ok(body) => response.json(StatusCode::OK, &body),

@@ -17,7 +17,7 @@ use super::shared::Shared;
 use crate::admission::Host;
 use crate::api::{self, Api};
 use crate::billing::{Caller, HoldStatus};
-use crate::canonical::{Error, InertFields, Money, RequestOutcome};
+use crate::canonical::{Error, InertFields, Money, RequestId, RequestOutcome};
 use crate::catalog::Catalog;
 use crate::json::Text;
 use crate::net::RequestHead;
@@ -119,6 +119,10 @@ impl<'a, 'b> AdmissionHost<'a, 'b> {
 impl Host for AdmissionHost<'_, '_> {
     fn now(&self) -> Instant {
         Instant::now()
+    }
+
+    fn request_id(&self) -> RequestId {
+        self.response.id
     }
 
     fn with_catalog<T>(&self, read: impl FnOnce(&Arc<Catalog>) -> T) -> T {

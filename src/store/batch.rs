@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::sql::{Row, Sql, SqlValue};
 use super::tables::CHARGES;
-use super::{AttemptOutcome, AttemptRecord, Charge, DAY_MILLIS, FundsOwner, NodeId, Result, Store};
+use super::{AttemptOutcome, AttemptRecord, Charge, Day, FundsOwner, NodeId, Result, Store};
 use crate::canonical::{Money, Purpose, RequestId};
 
 const CHARGE_COLUMNS: usize = CHARGES.columns.len();
@@ -160,7 +160,7 @@ impl<'a> BatchTotals<'a> {
     fn add(&mut self, entry: &'a ChargeEntry) {
         let charge = &entry.charge;
         let (usage, model) = (charge.usage, &*charge.model);
-        let day = day_of(charge.request_id);
+        let day = Day::from(charge.request_id).0;
         *self.workspaces.entry(entry.workspace).or_default() += usage.cost;
         *self.keys.entry(entry.key).or_default() += usage.cost;
         let group = (entry.workspace, day, entry.key, model);
@@ -230,7 +230,7 @@ pub struct UnchargedAttempts(BTreeMap<(i64, Arc<str>, Arc<str>), RouteSums>);
 
 impl UnchargedAttempts {
     pub fn add(&mut self, request: RequestId, model: &Arc<str>, attempt: &AttemptRecord) {
-        let group = (day_of(request), model.clone(), attempt.route.clone());
+        let group = (Day::from(request).0, model.clone(), attempt.route.clone());
         accumulate(self.0.entry(group).or_default(), route_sums(attempt, None));
     }
 
@@ -271,10 +271,6 @@ fn add_to_route(sql: &mut Sql, day: i64, model: &str, route: &str, sums: RouteSu
         &row,
     )?;
     Ok(())
-}
-
-fn day_of(request: RequestId) -> i64 {
-    request.unix_millis() as i64 / DAY_MILLIS
 }
 
 fn accumulate<const N: usize>(sums: &mut [i64; N], more: [i64; N]) {

@@ -1,13 +1,23 @@
 //! How a gateway learns of new and changed workspaces and keys.
 
-use super::sql::Row;
-use super::{Key, KeyHash, Result, Store, Workspace, keys, workspaces};
+use std::collections::HashSet;
+
+use super::{Key, Payer, Result, Store, Workspace, keys, workspaces};
 
 /// The workspaces and keys that changed, up to `revision`.
 pub struct AccountChanges {
     pub revision: u64,
     pub workspaces: Vec<Workspace>,
-    pub keys: Vec<(Key, KeyHash)>,
+    pub keys: Vec<Key>,
+}
+
+impl AccountChanges {
+    pub fn payers(&self) -> HashSet<Payer> {
+        let workspaces = self.workspaces.iter().map(|it| Payer::Workspace(it.id));
+        workspaces
+            .chain(self.keys.iter().map(|it| Payer::Key(it.id)))
+            .collect()
+    }
 }
 
 impl Store {
@@ -18,13 +28,11 @@ impl Store {
             return Ok(None);
         }
         self.sql.snapshot(|sql| {
-            let changed = |select| format!("{select} WHERE revision > ?1");
-            let known = [known.into()];
-            let read_key = |row: &mut Row| Ok((keys::read(row)?, row.take()?));
+            let (changed, known) = ("WHERE revision > ?4", [known.into()]);
             Ok(Some(AccountChanges {
                 revision: sql.value(REVISION, &[])?,
-                workspaces: sql.query(&changed(workspaces::SELECT), &known, workspaces::read)?,
-                keys: sql.query(&changed(keys::SELECT), &known, read_key)?,
+                workspaces: workspaces::select(sql, changed, &known)?,
+                keys: keys::select(sql, changed, &known)?,
             }))
         })
     }

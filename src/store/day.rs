@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::StoreError;
+use crate::canonical::RequestId;
 
 pub const DAY_MILLIS: i64 = 86_400_000;
 
 /// A day in UTC, counted from the start of Unix time. It reads and serializes as `2026-01-31`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Day(pub i64);
 
 impl Day {
@@ -28,6 +29,13 @@ impl Day {
 impl From<Timestamp> for Day {
     fn from(time: Timestamp) -> Self {
         Self(time.as_millisecond().div_euclid(DAY_MILLIS))
+    }
+}
+
+/// The day for which a request's charge counts.
+impl From<RequestId> for Day {
+    fn from(request: RequestId) -> Self {
+        Self(request.unix_millis() as i64 / DAY_MILLIS)
     }
 }
 

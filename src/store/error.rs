@@ -6,6 +6,17 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub enum StoreError {
     #[error("{0}")]
     Invalid(String),
+    /// One field of a record has a value that it cannot have.
+    #[error("{why}")]
+    Mistake { field: &'static str, why: String },
+    /// The change is for the operator to make.
+    #[error("{why}")]
+    Forbidden {
+        field: Option<&'static str>,
+        why: String,
+    },
+    #[error("this workspace is suspended")]
+    Suspended,
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
@@ -19,6 +30,16 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    pub(super) fn mistake(field: &'static str, why: impl Into<String>) -> Self {
+        let why = why.into();
+        Self::Mistake { field, why }
+    }
+
+    pub(super) fn forbidden(field: Option<&'static str>, why: impl Into<String>) -> Self {
+        let why = why.into();
+        Self::Forbidden { field, why }
+    }
+
     pub(super) fn damaged() -> Self {
         Self::Database("the ledger holds a value that keln did not write".into())
     }

@@ -1,8 +1,9 @@
-//! The part of each balance and spend cap that each gateway process may spend.
+//! The part of each balance, spend cap and budget that each gateway process may spend.
 
+use super::credits::CREDITED_MAX;
 use super::nodes::responsive_nodes;
 use super::sql::{Row, Sql, SqlValue};
-use super::{LEASE_TERM, NodeId, Result, Store};
+use super::{Day, LEASE_TERM, NodeId, Period, Result, Store, StoreError};
 use crate::canonical::Money;
 
 /// Names the funds that a lease is a part of.
@@ -12,9 +13,18 @@ pub enum FundsOwner {
     Workspace(u64),
     /// What is left of a key's spend cap.
     Key(u64),
+    /// What is left of a budget in the period that begins on this day.
+    Budget(Payer, Period, Day),
 }
 
-/// How much of a balance or spend cap one node could lease.
+/// Whose funds they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Payer {
+    Workspace(u64),
+    Key(u64),
+}
+
+/// How much of some funds one node could lease.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Availability {
     /// The funds that no other live node leases.
@@ -94,11 +104,8 @@ impl LeaseTransaction<'_> {
 
     pub fn availability(&mut self, owner: FundsOwner) -> Result<Availability> {
         let [kind, id] = owner.columns();
-        let funds = match owner {
-            FundsOwner::Workspace(_) => "SELECT credited - charged FROM workspaces WHERE id = ?1",
-            FundsOwner::Key(_) => "SELECT spend_cap - spent FROM keys WHERE id = ?1",
-        };
-        let funds = self.sql.find(funds, std::slice::from_ref(&id), Row::take)?;
+        // Requests that began under a limit go on drawing on it after it has been removed.
+        let funds = self.funds(owner)?.unwrap_or(CREDITED_MAX);
         // A silent node keeps its lease for minutes, so no request should wait for that money.
         let responsive = responsive_nodes();
         let others = self.sql.query(
@@ -118,10 +125,30 @@ impl LeaseTransaction<'_> {
         )?;
         let may_return = |lease: &Lease| lease.amount > Money::ZERO && !lease.stalled;
         Ok(Availability {
-            unleased: funds.unwrap_or(Money::ZERO) - others.iter().map(|lease| lease.amount).sum(),
+            unleased: funds - others.iter().map(|lease| lease.amount).sum(),
             may_grow: others.iter().any(may_return),
             contested: others.iter().any(|lease| lease.short),
         })
+    }
+
+    /// What is left of the funds, or `None` if there is no such limit any more.
+    fn funds(&mut self, owner: FundsOwner) -> Result<Option<Money>> {
+        let (kind, id) = owner.payer().kind_and_id();
+        let mut parameters = vec![id.into()];
+        let statement = match owner {
+            FundsOwner::Workspace(_) => "SELECT credited - charged FROM workspaces WHERE id = ?1",
+            FundsOwner::Key(_) => "SELECT spend_cap - spent FROM keys WHERE id = ?1",
+            FundsOwner::Budget(_, period, first) => {
+                let end = period.around(first).end;
+                parameters.extend([period.as_str().into(), first.0.into(), end.0.into()]);
+                &format!(
+                    "SELECT budget - (SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) FROM daily_usage
+                                      WHERE {kind}_id = ?1 AND day >= ?3 AND day < ?4)
+                     FROM {kind}_terms WHERE {kind}_id = ?1 AND budget_period = ?2"
+                )
+            }
+        };
+        Ok(self.sql.find(statement, &parameters, Row::take)?.flatten())
     }
 
     /// Writes nothing if the lease is as it was, so that asking again costs no sync.
@@ -146,18 +173,48 @@ impl LeaseTransaction<'_> {
     }
 }
 
-impl FundsOwner {
-    pub(super) fn columns(self) -> [SqlValue<'static>; 2] {
+impl Payer {
+    fn kind_and_id(self) -> (&'static str, u64) {
         match self {
-            Self::Workspace(id) => ["workspace".into(), id.into()],
-            Self::Key(id) => ["key".into(), id.into()],
+            Self::Workspace(id) => ("workspace", id),
+            Self::Key(id) => ("key", id),
+        }
+    }
+}
+
+impl FundsOwner {
+    pub fn payer(self) -> Payer {
+        match self {
+            Self::Workspace(id) => Payer::Workspace(id),
+            Self::Key(id) => Payer::Key(id),
+            Self::Budget(payer, ..) => payer,
         }
     }
 
+    /// A budget's kind also names its period, as in `key month 20819`.
+    pub(super) fn columns(self) -> [SqlValue<'static>; 2] {
+        let (kind, id) = self.payer().kind_and_id();
+        let kind = match self {
+            Self::Budget(_, period, Day(first)) => {
+                format!("{kind} {} {first}", period.as_str()).into()
+            }
+            _ => kind.into(),
+        };
+        [kind, id.into()]
+    }
+
     fn read(row: &mut Row) -> Result<Self> {
-        Ok(match row.take::<String>()?.as_str() {
-            "key" => Self::Key(row.take()?),
-            _ => Self::Workspace(row.take()?),
-        })
+        let (kind, id): (String, u64) = (row.take()?, row.take()?);
+        let mut words = kind.split(' ');
+        let whole = match words.next() {
+            Some("key") => Self::Key(id),
+            _ => Self::Workspace(id),
+        };
+        let Some((period, first)) = words.next().zip(words.next()) else {
+            return Ok(whole);
+        };
+        let span = period.parse().ok().zip(first.parse().ok());
+        let (period, first) = span.ok_or_else(StoreError::damaged)?;
+        Ok(Self::Budget(whole.payer(), period, Day(first)))
     }
 }

@@ -2,6 +2,8 @@
 
 mod audit;
 mod batch;
+mod budget;
+mod change_log;
 mod changes;
 mod charge;
 mod claims;
@@ -9,13 +11,18 @@ mod connection_string;
 mod credits;
 mod database;
 mod day;
+mod edit;
 mod error;
 pub mod export;
 mod fingerprints;
 mod history;
+mod idempotency;
 pub mod journal;
+mod key_edits;
+mod key_limits;
 mod keys;
 mod leases;
+mod model_list;
 mod nodes;
 mod records;
 mod reports;
@@ -31,25 +38,32 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 pub use audit::{Audit, Discrepancy};
 pub use batch::{ChargeEntry, UnchargedAttempts};
+pub use budget::{Budget, BudgetChange, BudgetUse, Period};
+pub use change_log::{Author, ChangeAction, LoggedChange, Subject};
 pub(crate) use changes::AccountChanges;
 pub use charge::{AttemptOutcome, AttemptRecord, Charge, ChargeOutcome};
-pub use credits::{Credit, PostedCredit};
+pub use credits::{Credit, CreditKind, PostedCredit};
 pub use database::Database;
 use day::DAY_MILLIS;
 pub use day::Day;
+pub use edit::Edit;
 use error::Result;
 pub use error::StoreError;
 pub use history::{ChargeCursor, ChargeFilter, ChargePage, ChargeRecord};
-pub use keys::{Key, KeyOwner, NewKey};
+pub use idempotency::IdempotencyKey;
+pub use key_edits::{IssuedKey, KeyManager, NewKey, OVERLAP_DEFAULT};
+pub use key_limits::{KeyChange, KeyLimits};
+pub use keys::{Key, KeyStatus};
 pub(crate) use keys::{KeyHash, hash_key};
-pub(crate) use leases::{Availability, FundsOwner, Lease, LeaseTransaction};
+pub(crate) use leases::{Availability, FundsOwner, Lease, LeaseTransaction, Payer};
+pub use model_list::{ModelList, ModelNames, ModelsChange};
 pub(crate) use nodes::{LEASE_TERM, NodeId, SILENCE_MAX};
 pub use records::{RecordKind, StoredRecord};
 pub use reports::{ReportGroup, RevenueBy, RevenueRow, UsageBy, UsageRow};
 pub use routes::RouteEvidence;
 use sql::Sql;
 pub use workspaces::{
-    SettingsChange, Workspace, WorkspaceKind, WorkspaceLimits, WorkspaceSettings,
+    SettingsChange, WORKSPACE_SLOTS, Workspace, WorkspaceKind, WorkspaceLimits, WorkspaceSettings,
 };
 
 const LABEL_CHARS_MAX: usize = 200;
@@ -131,6 +145,11 @@ fn label<'a>(what: &str, typed: &'a str) -> Result<&'a str> {
         )));
     }
     Ok(label)
+}
+
+/// Like [`label`], for a field of a record.
+fn field_label<'a>(field: &'static str, what: &str, typed: &'a str) -> Result<&'a str> {
+    label(what, typed).map_err(|error| StoreError::mistake(field, error.to_string()))
 }
 
 fn random<const N: usize>() -> [u8; N] {

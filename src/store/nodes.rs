@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::sql::{Sql, SqlValue};
+use super::sql::SqlValue;
 use super::{Result, Store, random};
 
 /// Other nodes may take the money of a node that has not renewed its leases for this long. It is
@@ -20,23 +20,13 @@ const CONFIRMATION_POLL: Duration = Duration::from_millis(5);
 pub struct NodeId(pub(super) u64);
 
 impl Store {
-    /// Changes workspaces or keys, and gives running gateways a moment to follow, so that a new
-    /// key works and a revoked one fails as soon as this returns.
-    pub(super) fn revise<T>(
-        &mut self,
-        change: impl FnOnce(&mut Sql, u64) -> Result<T>,
-    ) -> Result<T> {
-        let (changed, revision) = self.sql.write(|sql| {
-            let statement = "UPDATE ledger SET revision = revision + 1 RETURNING revision";
-            let revision = sql.value(statement, &[])?;
-            Ok((change(sql, revision)?, revision))
-        })?;
+    /// Gives the running gateways a moment to serve by `revision`.
+    pub(super) fn await_confirmation(&mut self, revision: u64) {
         let deadline = Instant::now() + CONFIRMATION_WAIT_MAX;
         while Instant::now() < deadline && self.nodes_before(revision).is_ok_and(|count| count > 0)
         {
             std::thread::sleep(CONFIRMATION_POLL);
         }
-        Ok(changed)
     }
 
     /// How many responsive nodes have yet to see `revision`.

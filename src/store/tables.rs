@@ -8,10 +8,14 @@ pub struct Table {
 }
 
 /// Each table comes after those that it refers to.
-pub const DURABLE: [Table; 12] = [
+pub const DURABLE: &[Table] = &[
     LEDGER,
     WORKSPACES,
     KEYS,
+    WORKSPACE_TERMS,
+    KEY_TERMS,
+    CHANGE_LOG,
+    IDEMPOTENT_WRITES,
     CREDITS,
     CHARGES,
     DAILY_USAGE,
@@ -64,6 +68,61 @@ const KEYS: Table = Table {
         "revoked_at",
         "revision",
     ],
+    key_width: 1,
+};
+
+pub const WORKSPACE_TERMS: Table = Table {
+    name: "workspace_terms",
+    columns: &[
+        "workspace_id",
+        "suspended",
+        "budget",
+        "budget_period",
+        "discount",
+        "models",
+        "zero_retention",
+        "low_balance",
+    ],
+    key_width: 1,
+};
+
+pub const KEY_TERMS: Table = Table {
+    name: "key_terms",
+    columns: &[
+        "key_id",
+        "is_owner",
+        "budget",
+        "budget_period",
+        "previous_hash",
+        "previous_expires_at",
+        "operator_models",
+        "operator_spend_cap",
+        "operator_budget",
+        "operator_budget_period",
+        "operator_expires_at",
+    ],
+    key_width: 1,
+};
+
+pub const CHANGE_LOG: Table = Table {
+    name: "change_log",
+    columns: &[
+        "id",
+        "created_at",
+        "action",
+        "author_key_id",
+        "author_name",
+        "workspace_id",
+        "key_id",
+        "credit_id",
+        "changes",
+    ],
+    key_width: 1,
+};
+
+pub const IDEMPOTENT_WRITES: Table = Table {
+    name: "idempotent_writes",
+    columns: &["id", "request_hash", "reply", "created_at"],
     key_width: 1,
 };
 

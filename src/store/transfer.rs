@@ -51,7 +51,7 @@ impl Store {
                 ] {
                     to.script(&format!("DELETE FROM {table}"))?;
                 }
-                for table in &tables::DURABLE {
+                for table in tables::DURABLE {
                     copy_table(from, to, table)?;
                 }
                 audit::audit(to)

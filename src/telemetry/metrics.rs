@@ -34,7 +34,7 @@ pub(super) struct RequestMetrics {
     /// Finding a series by its labels would cost more than all the counting.
     models: HashMap<(Option<Arc<str>>, Api), ModelSeries>,
     /// `None` stands for the workspaces that share a label.
-    workspaces: HashMap<Option<u64>, WorkspaceSeries>,
+    workspaces: HashMap<Option<Arc<str>>, WorkspaceSeries>,
 }
 
 struct ModelSeries {
@@ -123,15 +123,16 @@ impl RequestMetrics {
             }
         }
         if let Some(usage) = &record.usage {
-            self.count_usage(record.workspace, &record.workspace_name, usage);
+            self.count_usage(&record.workspace_name, usage);
         }
     }
 
-    fn count_usage(&mut self, workspace: u64, name: &str, usage: &Usage) {
-        let has_label = self.workspaces.len() < WORKSPACE_LABELS_MAX
-            || self.workspaces.contains_key(&Some(workspace));
+    fn count_usage(&mut self, name: &Arc<str>, usage: &Usage) {
+        let own = Some(name.clone());
+        let has_label =
+            self.workspaces.len() < WORKSPACE_LABELS_MAX || self.workspaces.contains_key(&own);
         let label = if has_label { name } else { OTHER_WORKSPACES };
-        let entry = self.workspaces.entry(has_label.then_some(workspace));
+        let entry = self.workspaces.entry(own.filter(|_| has_label));
         let series = entry.or_insert_with(|| WorkspaceSeries {
             tokens: TOKEN_TYPES.map(|kind| self.tokens.with_label_values(&[label, kind])),
             spend: self.spend.with_label_values(&[label]),
@@ -164,7 +165,7 @@ mod tests {
             ..Usage::default()
         };
         for workspace in (0..WORKSPACE_LABELS_MAX as u64 + 5).chain([0]) {
-            metrics.count_usage(workspace, &workspace.to_string(), &usage);
+            metrics.count_usage(&workspace.to_string().into(), &usage);
         }
         assert_eq!(
             metrics.spend.collect()[0].get_metric().len(),

@@ -18,7 +18,7 @@ await browse(async (page) => {
   await open(page, "Admin keys");
   await button(page, "Revoke").click();
   await button(page, "Revoke key").click();
-  await text(page, "This needs an admin key");
+  await text(page, "was revoked");
 });
 
 async function routes(page) {
@@ -106,6 +106,7 @@ async function refund(page) {
   await button(page, "Refund").click();
   await text(page, "Top-ups and refunds");
   await settled(page);
-  const [charge] = (await api(page, "workspaces/2/charges")).data;
+  const id = /[?&]id=(\d+)/.exec(page.url())?.[1];
+  const [charge] = (await api(page, `workspaces/${id}/charges`)).data;
   await text(page.getByRole("row", { name: "Refund" }), charge.request_id);
 }

@@ -6,7 +6,6 @@ use keln::store::{ChargeOutcome, Database};
 use crate::support::*;
 
 const CHARGES: usize = 3000;
-const ACME: &str = "/admin/api/workspaces/1";
 
 /// Two workspaces with a history, and a client for each party.
 struct World {
@@ -14,6 +13,8 @@ struct World {
     acme: Client,
     rival: Client,
     operator: Client,
+    /// The path of the first workspace in the admin API.
+    acme_path: String,
     keys: [String; 3],
     _engine: Engine,
 }
@@ -28,7 +29,7 @@ impl World {
         let config = Config::routes([Route::new("gpu-z", engine.url())]);
         let home = Home::new(config.with(&format!("database = {database:?}")));
         let mut history = History::on(&Database::parse(database, home.path()));
-        let (_, acme) = history.workspace("acme", "500", &["=SUM(1,2) \"<b>\"", "second"]);
+        let (id, acme) = history.workspace("acme", "500", &["=SUM(1,2) \"<b>\"", "second"]);
         let (_, rival) = history.workspace("rival", "500", &["rival-key"]);
         history.fill(CHARGES);
         let admin = history.admin_key();
@@ -37,6 +38,7 @@ impl World {
             acme: gateway.client.with_key(&acme),
             rival: gateway.client.with_key(&rival),
             operator: gateway.admin.with_key(&admin),
+            acme_path: format!("/admin/api/workspaces/{id}"),
             keys: [acme, rival, admin],
             gateway,
             _engine: engine,
@@ -82,7 +84,8 @@ fn no_key_but_an_admins_reaches_the_admin_api() {
     let calls = "GET routes, GET models, GET revenue, GET keys, POST keys, DELETE keys/1, GET workspaces, \
         POST workspaces, GET workspaces/1, PATCH workspaces/1, GET workspaces/1/usage, GET workspaces/1/charges, \
         GET workspaces/1/charges.csv, GET workspaces/1/credits, POST workspaces/1/credits, GET workspaces/1/keys, \
-        POST workspaces/1/keys, POST workspaces/1/refunds, GET unknown";
+        POST workspaces/1/keys, POST workspaces/1/refunds, POST workspaces/1/debits, PATCH keys/1, \
+        POST keys/1/rotate, GET history, GET workspaces/1/history, GET session, GET unknown";
     for (method, path) in calls.split(", ").filter_map(|call| call.split_once(' ')) {
         let path = format!("/admin/api/{path}");
         let body = r#"{"amount": "5"}"#;
@@ -139,10 +142,11 @@ fn a_workspace_reads_only_its_own_changes_nothing_and_sees_no_route() {
             .get(&path)
             .assert_error(401, "invalid_api_key");
         for method in ["POST", "PATCH", "DELETE"] {
-            world
-                .acme
-                .send(method, &path, r#"{"amount": "5"}"#)
-                .assert_error(404, "not_found");
+            let reply = world.acme.send(method, &path, r#"{"amount": "5"}"#);
+            match (method, &*path) {
+                ("POST", "/dashboard/api/keys") => reply.assert_error(403, "permission_denied"),
+                _ => reply.assert_error(404, "not_found"),
+            };
         }
     }
 
@@ -242,12 +246,14 @@ fn a_filter_selects_the_same_charges_everywhere(world: &World) {
     let all = every_page(&world.acme, "/dashboard/api/charges?limit=1000");
     let day = &all[100]["time"].as_str().unwrap()[..10];
     let span = format!("since={day}&until={day}");
+    let keys = list(&world.acme, "/dashboard/api/keys");
+    let [first, second] = [0, 1].map(|index| &keys[index]["id"]);
     let filters: [(&str, Matches); 4] = [
         (
-            "outcome=client_left&key_id=1&model=Qwen/Qwen3-32B",
+            &format!("outcome=client_left&key_id={first}&model=Qwen/Qwen3-32B"),
             &|charge| {
                 charge["outcome"] == "client_left"
-                    && charge["key_id"] == 1
+                    && charge["key_id"] == *first
                     && charge["model"] == "qwen/qwen3-32b"
             },
         ),
@@ -257,9 +263,10 @@ fn a_filter_selects_the_same_charges_everywhere(world: &World) {
         ("outcome=client_left&model=", &|charge| {
             charge["outcome"] == "client_left"
         }),
-        ("key_id=2&model=Qwen%2FQwen3-32B", &|charge| {
-            charge["key_id"] == 2 && charge["model"] == "qwen/qwen3-32b"
-        }),
+        (
+            &format!("key_id={second}&model=Qwen%2FQwen3-32B"),
+            &|charge| charge["key_id"] == *second && charge["model"] == "qwen/qwen3-32b",
+        ),
     ];
     for (filter, matches) in filters {
         let expected: Vec<_> = all
@@ -291,6 +298,7 @@ fn a_billing_system_can_run_a_workspace_from_start_to_end() {
     let World {
         gateway,
         operator,
+        acme_path,
         _engine,
         ..
     } = World::new();
@@ -348,7 +356,7 @@ fn a_billing_system_can_run_a_workspace_from_start_to_end() {
 
     let refund = json!({"request_id": reply.header("x-request-id")});
     operator
-        .post(&format!("{ACME}/refunds"), &refund)
+        .post(&format!("{acme_path}/refunds"), &refund)
         .assert_error(404, "not_found");
     assert_eq!(
         operator.post(&at("/refunds"), &refund).ok()["balance"],
@@ -378,11 +386,12 @@ fn settings_that_are_changed_at_once_all_take_effect() {
     for value in 1..=3 {
         std::thread::scope(|scope| {
             for limit in limits {
-                let (operator, body) = (&world.operator, json!({limit: value}).to_string());
-                scope.spawn(move || operator.send("PATCH", ACME, body.as_str()).ok());
+                let (operator, path) = (&world.operator, &world.acme_path);
+                let body = json!({limit: value}).to_string();
+                scope.spawn(move || operator.send("PATCH", path, body.as_str()).ok());
             }
         });
-        let workspace = world.operator.get(ACME).ok();
+        let workspace = world.operator.get(&world.acme_path).ok();
         assert_eq!(limits.map(|limit| &workspace[limit]), [value; 3]);
     }
 }
@@ -406,13 +415,33 @@ fn a_mistake_is_named() {
             "tokens_per_minute",
         ),
         ("PATCH", "", r#"{"metred": false}"#, "metred"),
+        ("PATCH", "", r#"{"name": " "}"#, "name"),
+        (
+            "PATCH",
+            "",
+            r#"{"concurrent_requests": 0}"#,
+            "concurrent_requests",
+        ),
+        ("PATCH", "", r#"{"discount": 100.5}"#, "discount"),
+        ("PATCH", "", r#"{"budget_period": "day"}"#, "budget_period"),
+        ("PATCH", "", r#"{"models": []}"#, "models"),
+        ("POST", "/keys", r#"{"models": ["nope"]}"#, "models"),
+        (
+            "POST",
+            "/keys",
+            r#"{"expires_at": "2001-01-01"}"#,
+            "expires_at",
+        ),
+        ("POST", "/debits", r#"{"amount": 501}"#, "amount"),
         ("POST", "/credits", "", "amount"),
         ("POST", "/credits", r#"{"amount": "1,50"}"#, "amount"),
         ("POST", "/credits", r#"{"amount": -5}"#, "amount"),
         ("POST", "/keys", r#"{"models": "one"}"#, "models"),
         ("POST", "/refunds", r#"{"request_id": "7"}"#, "request_id"),
     ] {
-        let reply = world.operator.send(method, &format!("{ACME}{path}"), body);
+        let reply = world
+            .operator
+            .send(method, &format!("{}{path}", world.acme_path), body);
         assert_eq!(
             reply.assert_error(400, "invalid_request")["param"],
             name,
@@ -447,7 +476,7 @@ fn a_mistake_is_explained_in_the_terms_of_the_api() {
         ),
         ("GET", "/charges?modle=", "", &unknown("modle")),
         ("GET", "/charges.csv?limit=5", "", &unknown("limit")),
-        ("PATCH", "", r#"{"name": "b"}"#, &unknown("name")),
+        ("PATCH", "", r#"{"balance": "5"}"#, &unknown("balance")),
         (
             "PATCH",
             "",
@@ -458,7 +487,7 @@ fn a_mistake_is_explained_in_the_terms_of_the_api() {
             "POST",
             "/keys",
             r#"{"models": [1]}"#,
-            "`models` must be a list of model ids.",
+            "`models` must be a list of model ids, or null for every model.",
         ),
         (
             "POST",
@@ -473,13 +502,15 @@ fn a_mistake_is_explained_in_the_terms_of_the_api() {
             "`amount` is not valid: an amount can have at most 9 decimal places.",
         ),
     ] {
-        let reply = world.operator.send(method, &format!("{ACME}{path}"), body);
+        let reply = world
+            .operator
+            .send(method, &format!("{}{path}", world.acme_path), body);
         assert_eq!(
             reply.assert_error(400, "invalid_request")["message"],
             message
         );
     }
-    let repeated = format!("{ACME}/charges?limit=1&limit=%202");
+    let repeated = format!("{}/charges?limit=1&limit=%202", world.acme_path);
     assert_eq!(list(&world.operator, &repeated).len(), 2);
 }
 

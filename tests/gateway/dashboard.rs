@@ -39,10 +39,10 @@ fn lived_in(engine: &Engine) -> (Gateway, Value) {
         &["production", "support-bot", "staging", "evals"],
     );
     history.workspace("Globex Research", "100", &["notebooks"]);
-    let (_, marked) = history.workspace(MARKUP, "80", &[MARKUP]);
+    let (marked_id, marked) = history.workspace(MARKUP, "80", &[MARKUP]);
     history
         .store
-        .credit(3, "1".parse().unwrap(), Some(MARKUP))
+        .credit(marked_id, "1".parse().unwrap(), Some(MARKUP))
         .unwrap();
     history.fill(20_000);
     let new = history

@@ -73,10 +73,8 @@ impl History {
             .unwrap();
         let mut secrets = Vec::new();
         for &name in keys {
-            let new = NewKey {
-                name: Some(name.into()),
-                ..NewKey::for_workspace(id)
-            };
+            let mut new = NewKey::for_workspace(id);
+            new.settings.name = Some(name.into());
             let (key, secret) = self.store.create_key(&new).unwrap();
             self.payers.push((id, key.id));
             secrets.push(secret);

@@ -2,7 +2,9 @@
 
 mod assets;
 mod bodies;
+mod credentials;
 mod input;
+mod keys;
 mod operator;
 mod queries;
 mod request;
@@ -10,20 +12,22 @@ mod response;
 mod store_pool;
 mod values;
 mod workspace;
+mod writes;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Method, Request};
 
-use crate::api;
-use crate::canonical::{Error, ErrorCode};
+use crate::canonical::Error;
 use crate::shard::{Listener, PageBody};
-use crate::store::{Database, KeyOwner};
+use crate::store::Database;
+use credentials::Credentials;
 use request::ConsoleRequest;
 pub use request::Live;
 use response::ConsoleResponse;
 use store_pool::StorePool;
+use writes::Writes;
 
 pub struct Console {
     stores: Arc<StorePool>,
@@ -69,25 +73,18 @@ impl Console {
             live: &*self.live,
         };
         match (listener, segments.as_slice()) {
-            (Listener::Public, ["dashboard", "api", rest @ ..]) => match self.identify(request)? {
-                Some(KeyOwner::Workspace { workspace, key }) => {
-                    workspace::answer(&accepted, workspace, key, rest)
-                }
-                Some(KeyOwner::Admin) => Err(refusal(
-                    "This is an admin key. Use it on the admin listener.",
-                )),
-                None => Err(refusal(
-                    "This API key is missing, unknown, expired or revoked.",
-                )),
-            },
             (Listener::Admin, [] | ["admin"]) => Ok(response::redirect("/dashboard")),
-            (Listener::Admin, ["admin", rest @ ..]) => match (self.identify(request)?, rest) {
-                (Some(KeyOwner::Admin), ["api", rest @ ..]) => operator::answer(&accepted, rest),
-                (Some(KeyOwner::Admin), _) => Err(accepted.not_found()),
-                _ => Err(refusal(
-                    "This needs an admin key. Make one with `keln key create --admin`.",
-                )),
-            },
+            (Listener::Admin, ["admin", path @ ..])
+            | (Listener::Public, ["dashboard", path @ ..])
+                if listener == Listener::Admin || path.starts_with(&["api"]) =>
+            {
+                let writes = Writes {
+                    credentials: Credentials::of(request, listener, &self.stores)?,
+                    request,
+                    stores: &self.stores,
+                };
+                answer_api(&accepted, &writes, path)
+            }
             _ => match assets::find(listener, path) {
                 Some((media_type, text)) if method == "GET" => {
                     Ok(response::whole(media_type, text.into()))
@@ -96,15 +93,20 @@ impl Console {
             },
         }
     }
-
-    fn identify(&self, request: &Request<Bytes>) -> Result<Option<KeyOwner>, Error> {
-        match api::bearer_token(request.headers()) {
-            Some(key) => self.stores.with(|store| store.identify(key)),
-            None => Ok(None),
-        }
-    }
 }
 
-fn refusal(message: &'static str) -> Error {
-    Error::new(ErrorCode::InvalidApiKey, message)
+fn answer_api(
+    request: &ConsoleRequest,
+    writes: &Writes,
+    path: &[&str],
+) -> Result<ConsoleResponse, Error> {
+    if let Some(reply) = writes.repeat_on_own_key(path)? {
+        return Ok(reply);
+    }
+    writes.credentials.check()?;
+    match (writes.credentials.key.workspace_id, path) {
+        (Some(id), ["api", rest @ ..]) => workspace::answer(request, writes, id, rest),
+        (None, ["api", rest @ ..]) => operator::answer(request, writes, rest),
+        _ => Err(request.not_found()),
+    }
 }

@@ -2,20 +2,30 @@
 
 use serde_json::json;
 
-use super::bodies::{CreditBody, KeyBody, RefundBody, WorkspaceBody};
-use super::input::{Input, mistake, required, unknown};
+use super::bodies::{CreditBody, RefundBody, WorkspaceBody};
+use super::input::{Input, mistake, required};
+use super::keys;
 use super::queries::{ReportQuery, WorkspacesQuery};
 use super::request::ConsoleRequest;
 use super::response::{self, ConsoleResponse};
 use super::values::A_REQUEST_ID;
 use super::workspace::{self, Audience};
+use super::writes::Writes;
+use crate::billing::ModelAccess;
 use crate::canonical::Error;
-use crate::store::{Workspace, WorkspaceSettings};
+use crate::store::KeyManager::Operator;
+use crate::store::{LoggedChange, Workspace};
 
-pub fn answer(request: &ConsoleRequest, path: &[&str]) -> Result<ConsoleResponse, Error> {
+pub fn answer(
+    request: &ConsoleRequest,
+    writes: &Writes,
+    path: &[&str],
+) -> Result<ConsoleResponse, Error> {
     let number = |id: &str| id.parse::<u64>().map_err(|_| request.not_found());
     match (request.method, path) {
-        ("GET", ["models"]) => Ok(response::whole(response::JSON, request.live.models())),
+        ("GET", ["models"]) => Ok(workspace::models(request, &ModelAccess::default())),
+        ("GET", ["session"]) => Ok(response::json(&json!({"key": writes.credentials.key}))),
+        ("GET", ["history"]) => history(request, None),
         ("GET", ["routes"]) => {
             let list = [br#"{"data":"#, &request.live.routes()[..], b"}"].concat();
             Ok(response::whole(response::JSON, list))
@@ -30,17 +40,15 @@ pub fn answer(request: &ConsoleRequest, path: &[&str]) -> Result<ConsoleResponse
             keys.retain(|key| key.workspace_id.is_none());
             Ok(response::list(&keys))
         }
-        ("POST", ["keys"]) => create_key(request, None),
-        ("DELETE", ["keys", id]) => {
-            let id = number(id)?;
-            request.one(|store| store.revoke_key(id))
-        }
+        ("POST", ["keys"]) => keys::create(request, writes, Operator, None),
+        (_, ["keys", id, rest @ ..]) => keys::manage(request, writes, Operator, id, rest),
         ("GET", ["workspaces"]) => list_workspaces(request),
-        ("POST", ["workspaces"]) => create_workspace(request),
+        ("POST", ["workspaces"]) => create_workspace(request, writes),
         (_, ["workspaces", id, rest @ ..]) => {
             let id = number(id)?;
             manage(
                 request,
+                writes,
                 request.stores.with(|store| store.workspace(id))?,
                 rest,
             )
@@ -51,16 +59,36 @@ pub fn answer(request: &ConsoleRequest, path: &[&str]) -> Result<ConsoleResponse
 
 fn manage(
     request: &ConsoleRequest,
+    writes: &Writes,
     workspace: Workspace,
     path: &[&str],
 ) -> Result<ConsoleResponse, Error> {
     let id = workspace.id;
     match (request.method, path) {
         ("GET", []) => Ok(response::json(&workspace)),
-        ("PATCH", []) => update_workspace(request, id),
-        ("POST", ["keys"]) => create_key(request, Some(id)),
-        ("POST", ["credits"]) => credit(request, id),
-        ("POST", ["refunds"]) => refund(request, id),
+        ("PATCH", []) => {
+            let change =
+                WorkspaceBody::from_body(request.body)?.into_change(&request.live.catalog());
+            writes.run(|edit| edit.update_workspace(id, &change))
+        }
+        ("GET", ["models"]) => Ok(workspace::models(
+            request,
+            &ModelAccess::new(&workspace.settings, None),
+        )),
+        ("GET", ["history"]) => history(request, Some(id)),
+        ("POST", ["keys"]) => keys::create(request, writes, Operator, Some(id)),
+        ("POST", [entries @ ("credits" | "debits")]) => {
+            let body = CreditBody::from_body(request.body)?;
+            let (amount, reference) = (
+                required("amount", body.amount)?.0,
+                body.reference.as_deref(),
+            );
+            writes.run(|edit| match *entries {
+                "debits" => edit.debit(id, amount, reference),
+                _ => edit.credit(id, amount, reference),
+            })
+        }
+        ("POST", ["refunds"]) => refund(request, writes, id),
         _ => workspace::read(request, id, Audience::Operator, path),
     }
 }
@@ -79,38 +107,27 @@ fn list_workspaces(request: &ConsoleRequest) -> Result<ConsoleResponse, Error> {
     })
 }
 
-fn create_workspace(request: &ConsoleRequest) -> Result<ConsoleResponse, Error> {
-    let body = WorkspaceBody::from_body(request.body)?;
-    let settings = WorkspaceSettings::default().with(body.change());
-    let name = required("name", body.name.flatten())?;
-    request.one(|store| store.create_workspace(&name, &settings))
+fn history(request: &ConsoleRequest, of: Option<u64>) -> Result<ConsoleResponse, Error> {
+    workspace::newest_first(
+        request,
+        |change: &LoggedChange| change.id,
+        |store, before, limit| store.change_log(of, before, limit),
+    )
 }
 
-fn update_workspace(request: &ConsoleRequest, id: u64) -> Result<ConsoleResponse, Error> {
-    let body = WorkspaceBody::from_body(request.body)?;
-    if body.name.is_some() {
-        return Err(unknown("name"));
-    }
-    request.one(|store| store.update_workspace(id, body.change()))
+fn create_workspace(request: &ConsoleRequest, writes: &Writes) -> Result<ConsoleResponse, Error> {
+    let change = WorkspaceBody::from_body(request.body)?.into_change(&request.live.catalog());
+    let name = required("name", change.name.as_ref())?;
+    writes.run(|edit| edit.create_workspace(name, &change))
 }
 
-fn create_key(request: &ConsoleRequest, workspace: Option<u64>) -> Result<ConsoleResponse, Error> {
-    let new = KeyBody::from_body(request.body)?.into_key(workspace);
-    let (key, secret) = request.stores.with(|store| store.create_key(&new))?;
-    let mut shown = json!(key);
-    shown["secret"] = secret.into();
-    Ok(response::json(&shown))
-}
-
-fn credit(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Error> {
-    let body = CreditBody::from_body(request.body)?;
-    let amount = required("amount", body.amount)?.0;
-    request.one(|store| store.credit(workspace, amount, body.reference.as_deref()))
-}
-
-fn refund(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Error> {
+fn refund(
+    request: &ConsoleRequest,
+    writes: &Writes,
+    workspace: u64,
+) -> Result<ConsoleResponse, Error> {
     let typed = RefundBody::from_body(request.body)?.request_id;
     let id = typed.and_then(|typed| typed.parse().ok());
     let id = id.ok_or_else(|| mistake("request_id", A_REQUEST_ID))?;
-    request.one(|store| store.refund(workspace, id))
+    writes.run(|edit| edit.refund(workspace, id))
 }

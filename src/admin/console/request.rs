@@ -7,12 +7,12 @@ use serde::Serialize;
 use super::response::{self, ConsoleResponse};
 use super::store_pool::StorePool;
 use crate::canonical::{Error, ErrorCode};
+use crate::catalog::Catalog;
 use crate::store::{Store, StoreError};
 
 /// What the running gateway knows and the ledger does not.
 pub trait Live: Send + Sync {
-    /// The body of `/v1/models`.
-    fn models(&self) -> Vec<u8>;
+    fn catalog(&self) -> Arc<Catalog>;
     /// The body of `/routes`.
     fn routes(&self) -> Vec<u8>;
 }

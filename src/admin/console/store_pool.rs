@@ -30,6 +30,13 @@ impl StorePool {
         self.idle.push(store);
         outcome.map_err(|error| match &error {
             StoreError::Invalid(why) => Error::new(ErrorCode::InvalidRequest, sentence(why)),
+            StoreError::Mistake { field, why } => Error::invalid(*field, sentence(why)),
+            StoreError::Forbidden { field, why } => {
+                let mut error = Error::new(ErrorCode::PermissionDenied, sentence(why));
+                error.param = field.map(Into::into);
+                error
+            }
+            StoreError::Suspended => Error::suspended(),
             StoreError::NotFound(why) => Error::new(ErrorCode::NotFound, sentence(why)),
             StoreError::Conflict(why) => Error::new(ErrorCode::Conflict, sentence(why)),
             StoreError::Database(_) | StoreError::Unreachable(_) => unavailable(&error),

@@ -1,6 +1,7 @@
 //! The values that the API's parameters and fields can have.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::str::FromStr;
 
 use jiff::Timestamp;
@@ -8,7 +9,7 @@ use serde::de::value::StrDeserializer;
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::canonical::Money;
+use crate::canonical::{Discount, Money};
 use crate::store::Day;
 
 const PAGE_ROWS_DEFAULT: u32 = 50;
@@ -98,13 +99,16 @@ impl<T: DeserializeOwned + Ord> FromStr for NamedSet<T> {
     }
 }
 
-/// Dollars as a JSON string or number. It is read from the text, so it is never rounded.
-pub struct Amount(pub Money);
+/// A decimal as a JSON string or number. It is read from the text, so it is never rounded.
+pub struct Exact<T>(pub T);
 
-impl<'de> Deserialize<'de> for Amount {
+pub type Amount = Exact<Money>;
+pub type Percent = Exact<Discount>;
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Exact<T> {
     fn deserialize<D: Deserializer<'de>>(field: D) -> Result<Self, D::Error> {
         let written = <&RawValue>::deserialize(field)?.get();
-        let money = written.trim_matches('"').parse();
-        money.map(Self).map_err(de::Error::custom)
+        let decimal = written.trim_matches('"').parse();
+        decimal.map(Self).map_err(de::Error::custom)
     }
 }

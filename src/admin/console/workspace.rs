@@ -1,16 +1,23 @@
-//! What can be read of one workspace, by its own keys or by the operator.
+//! `/dashboard/api`, and what the operator too can read of one workspace.
 
 use std::io;
+use std::time::Instant;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::input::{Input, unknown};
+use super::keys;
 use super::queries::{ChargesQuery, CreditsQuery, ReportQuery};
 use super::request::ConsoleRequest;
 use super::response::{self, ConsoleResponse};
-use crate::canonical::Error;
+use super::writes::Writes;
+use crate::admission::offered_listings;
+use crate::api;
+use crate::billing::ModelAccess;
+use crate::canonical::{Error, ErrorCode};
 use crate::shard::PageBody;
-use crate::store::{ChargeRecord, export};
+use crate::store::{ChargeRecord, Credit, KeyManager, Store, StoreError, export};
 
 const EXPORT_PIECE_ROWS: u32 = 1000;
 
@@ -24,23 +31,46 @@ pub enum Audience {
 /// Answers under `/dashboard/api`. The workspace comes from the key, never from the path or query.
 pub fn answer(
     request: &ConsoleRequest,
+    writes: &Writes,
     workspace: u64,
-    key: u64,
     path: &[&str],
 ) -> Result<ConsoleResponse, Error> {
+    let key = &writes.credentials.key;
+    let own_workspace = || request.stores.with(|store| store.workspace(workspace));
     match (request.method, path) {
-        ("GET", ["workspace"]) => request.stores.with(|store| {
-            let own = store
-                .keys(Some(workspace))?
-                .into_iter()
-                .find(|it| it.id == key);
-            Ok(response::json(
-                &json!({"workspace": store.workspace(workspace)?, "key": own}),
-            ))
-        }),
-        ("GET", ["models"]) => Ok(response::whole(response::JSON, request.live.models())),
+        ("GET", ["workspace"]) => Ok(response::json(
+            &json!({"workspace": own_workspace()?, "key": key}),
+        )),
+        ("GET", ["models"]) => Ok(models(
+            request,
+            &ModelAccess::new(&own_workspace()?.settings, Some(key)),
+        )),
+        ("POST", ["keys"]) => keys::create(request, writes, owner(writes)?, Some(workspace)),
+        ("POST" | "PATCH" | "DELETE", ["keys", id, rest @ ..]) => {
+            keys::manage(request, writes, owner(writes)?, id, rest)
+        }
         _ => read(request, workspace, Audience::Member, path),
     }
+}
+
+/// Whoever had the key before its rotation must not be able to take it back.
+fn owner(writes: &Writes) -> Result<KeyManager, Error> {
+    let credentials = &writes.credentials;
+    let message = if !credentials.key.is_owner {
+        "Only an owner key can manage keys. Ask the operator for one."
+    } else if credentials.is_outgoing() {
+        "This key has been rotated. Only its new secret can manage keys."
+    } else {
+        return Ok(KeyManager::Owner(credentials.key.id));
+    };
+    Err(Error::new(ErrorCode::PermissionDenied, message))
+}
+
+/// The body of `/v1/models` for a caller with this access.
+pub fn models(request: &ConsoleRequest, access: &ModelAccess) -> ConsoleResponse {
+    let catalog = request.live.catalog();
+    let listings = offered_listings(&catalog, access, Instant::now());
+    response::whole(response::JSON, api::models::list(&listings))
 }
 
 pub fn read(
@@ -53,7 +83,11 @@ pub fn read(
         ("GET", ["usage"]) => usage(request, workspace),
         ("GET", ["charges"]) => charges(request, workspace, audience),
         ("GET", ["charges.csv"]) => export(request, workspace),
-        ("GET", ["credits"]) => credits(request, workspace),
+        ("GET", ["credits"]) => newest_first(
+            request,
+            |credit: &Credit| credit.id,
+            |store, before, limit| store.credits(workspace, before, limit),
+        ),
         ("GET", ["keys"]) => request.list(|store| store.keys(Some(workspace))),
         _ => Err(request.not_found()),
     }
@@ -65,16 +99,23 @@ fn usage(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Er
     request.list(|store| store.usage(workspace, days, &query.groupings()))
 }
 
-fn credits(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, Error> {
+/// One page of a list. `read` is given the id that its rows must be below, and their number.
+pub fn newest_first<Row: Serialize>(
+    request: &ConsoleRequest,
+    id: impl FnOnce(&Row) -> u64,
+    read: impl FnOnce(&mut Store, Option<u64>, u32) -> Result<Vec<Row>, StoreError>,
+) -> Result<ConsoleResponse, Error> {
     let query = CreditsQuery::from_query(request.query)?;
     let (before, limit) = (query.cursor, query.limit.unwrap_or_default().0);
-    let mut credits = request
+    let mut rows = request
         .stores
-        .with(|store| store.credits(workspace, before, limit + 1))?;
-    let has_more = credits.len() > limit as usize;
-    credits.truncate(limit as usize);
-    let next = credits.last().filter(|_| has_more).map(|credit| credit.id);
-    Ok(response::page(&credits, next))
+        .with(|store| read(store, before, limit + 1))?;
+    let has_more = rows.len() > limit as usize;
+    rows.truncate(limit as usize);
+    Ok(response::page(
+        &rows,
+        rows.last().filter(|_| has_more).map(id),
+    ))
 }
 
 fn charges(

@@ -13,8 +13,9 @@ use bytes::Bytes;
 use prompt_size::ESTIMATE_PER_COUNT_MAX;
 pub use prompt_size::{PromptSize, too_long};
 
-use super::kind::{Estimate, RequestKind, Reserve};
+use super::kind::{Estimate, RequestKind, Reserve, WORKSPACE_RETENTION};
 use crate::api::{self, Api, Encoder};
+use crate::billing::ModelAccess;
 use crate::canonical::{Error, InertFields, ModelKind, Request};
 use crate::catalog::{Catalog, SearchService, ServedModel};
 use crate::json::Text;
@@ -73,11 +74,22 @@ impl RequestKind for ChatRequest {
         ModelKind::Chat
     }
 
-    fn screen(&mut self, catalog: &Catalog, model: &ServedModel) -> Result<(), Error> {
+    fn screen(
+        &mut self,
+        catalog: &Catalog,
+        model: &ServedModel,
+        access: &ModelAccess,
+    ) -> Result<(), Error> {
+        if access.zero_retention {
+            self.request.zero_retention = Some(WORKSPACE_RETENTION);
+        }
         self.request.tool_stream.get_or_insert(model.tool_stream);
         notes::add(model, &mut self.request, catalog.search.is_some());
         abilities::screen(model, &mut self.request, catalog.search.is_some())?;
         self.search = (self.request.search.as_ref()).and_then(|_| catalog.search.clone());
+        if let Some(search) = &mut self.search {
+            search.price = access.discount.off(search.price);
+        }
         Ok(())
     }
 

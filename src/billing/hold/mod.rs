@@ -9,12 +9,13 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
+use smallvec::SmallVec;
 
 use super::Allowance;
-use super::accounts::KeyPermissions;
+use super::accounts::{FundsSource, KeyPermissions};
 use super::allocation::Shortage;
 use super::writer::{ChargePayment, WriterHandle, unavailable};
-use crate::canonical::{Error, ErrorCode, Money};
+use crate::canonical::{Error, Money, RequestId};
 use crate::store::{Charge, ChargeEntry, ChargeOutcome};
 pub use part::Need;
 use part::{HoldPart, PartTarget};
@@ -28,9 +29,8 @@ const QUEUE_WAIT_MAX: Duration = Duration::from_secs(120);
 pub struct Hold {
     writer: Arc<WriterHandle>,
     permissions: Arc<KeyPermissions>,
-    /// The parts in the key's spend cap and in the workspace's balance. Money is always reserved in
-    /// this order, so that two newcomers never wait for each other.
-    parts: [Option<HoldPart>; 2],
+    /// There is one for each of the key's sources of funds, in their order.
+    parts: SmallVec<[HoldPart; 2]>,
     /// What the request needed to start. Until it has started, this is `None` and it is a newcomer.
     first_need: Option<Money>,
     waiting_since: Option<Instant>,
@@ -63,12 +63,18 @@ pub enum HoldStatus {
 pub struct Receipt(oneshot::Receiver<()>);
 
 impl Hold {
-    pub(super) fn new(writer: Arc<WriterHandle>, permissions: Arc<KeyPermissions>) -> Self {
+    pub(super) fn new(
+        writer: Arc<WriterHandle>,
+        permissions: Arc<KeyPermissions>,
+        request: RequestId,
+    ) -> Self {
         writer.published.open_holds.fetch_add(1, Relaxed);
-        let account = &permissions.account;
-        let balance = account.metered.load(Relaxed).then_some(&account.balance);
+        let parts = permissions.sources.iter().map(|source| match source {
+            FundsSource::Lasting(funds) => HoldPart::new(funds.clone()),
+            FundsSource::Budget(budget) => HoldPart::new(budget.on(request.into())),
+        });
         Self {
-            parts: [permissions.cap.as_ref(), balance].map(|funds| funds.map(HoldPart::new)),
+            parts: parts.collect(),
             writer,
             permissions,
             first_need: None,
@@ -94,14 +100,13 @@ impl Hold {
             .allowances(self.writer.nanos(now))
     }
 
-    /// Refuses a request whose balance or spend cap is spent. It needs no body and holds no money.
+    /// Refuses a request whose balance, spend cap or budget is spent. It needs no body and holds no money.
     ///
     /// The answer is immediate while this gateway has some of the money in memory. Otherwise the
     /// ledger thread looks in the database, once for all who ask, so a new credit always counts.
     pub fn check_funds(&mut self, now: Instant, waker: &Waker) -> HoldStatus {
         let mut pending = None;
         for (index, part) in self.parts.iter_mut().enumerate() {
-            let Some(part) = part else { continue };
             match part.check(&self.writer, waker) {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(refusal)) => return HoldStatus::Refused(refusal),
@@ -115,22 +120,10 @@ impl Hold {
         HoldStatus::Held(Money::ZERO)
     }
 
-    /// Checks that the key may use the model, and counts the prompt against the token limit.
-    pub fn admit_prompt(&mut self, now: Instant, model: &str, tokens: u32) -> Result<(), Error> {
-        let Self {
-            writer,
-            permissions,
-            ..
-        } = self;
-        let models = permissions.models.as_ref();
-        if models.is_some_and(|models| !models.iter().any(|allowed| allowed == model)) {
-            let message = format!("This key may not use {model}. Choose another model or key.");
-            return Err(Error::new(ErrorCode::ModelNotFound, message).with_param("model"));
-        }
-        permissions
-            .account
-            .limiter
-            .take_tokens(writer.nanos(now), tokens)?;
+    /// Counts the prompt against the token limit.
+    pub fn admit_prompt(&mut self, now: Instant, tokens: u32) -> Result<(), Error> {
+        let limiter = &self.permissions.account.limiter;
+        limiter.take_tokens(self.writer.nanos(now), tokens)?;
         self.counted = CountedInLimits::Prompt { tokens };
         Ok(())
     }
@@ -189,7 +182,7 @@ impl Hold {
         let first_need = first_need.filter(|_| charge.outcome == ChargeOutcome::Completed);
         let (written, receipt) = oneshot::channel();
         let payment = ChargePayment {
-            paid_by: std::mem::take(&mut self.parts).map(|part| Some(part?.pay(cost))),
+            paid_by: self.parts.drain(..).map(|part| part.pay(cost)).collect(),
             growth: first_need.map(|need| cost - need),
             at: now,
             receipt: Some(written),
@@ -210,7 +203,7 @@ impl Hold {
         target: PartTarget,
         waker: &Waker,
     ) -> Poll<Result<Money, Error>> {
-        let (earlier, [Some(part), later @ ..]) = self.parts.split_at_mut(index) else {
+        let (earlier, [part, later @ ..]) = self.parts.split_at_mut(index) else {
             return Poll::Ready(Ok(Money::MAX));
         };
         if self.writer.is_down() {
@@ -232,12 +225,12 @@ impl Hold {
             }
             let stalls = if target.running {
                 // A stream that waits gives nothing back, so no other request should wait for it.
-                let others = earlier.iter().chain(&*later).flatten();
+                let others = earlier.iter().chain(&*later);
                 others.chain([&*part]).filter_map(HoldPart::stall).collect()
             } else {
                 // A newcomer that queued with money in hand would wait for that money to come back.
                 part.release();
-                later.iter_mut().flatten().for_each(HoldPart::release);
+                later.iter_mut().for_each(HoldPart::release);
                 Vec::new()
             };
             part.enqueue(&self.writer, now, target, stalls);
@@ -248,10 +241,12 @@ impl Hold {
         let waited = now.saturating_duration_since(*self.waiting_since.get_or_insert(now));
         let is_out_of_time = self.first_need.is_none() || waited >= OUTAGE_WAIT_MAX;
         let can_lease = !self.writer.is_down() && self.writer.is_available(now);
-        let refusal = match &self.parts[index] {
-            _ if is_out_of_time && !can_lease => unavailable(),
-            Some(part) if waited >= QUEUE_WAIT_MAX => part.refusal(Shortage::TiedUp),
-            _ => return HoldStatus::Pending,
+        let refusal = if is_out_of_time && !can_lease {
+            unavailable()
+        } else if waited >= QUEUE_WAIT_MAX {
+            self.parts[index].refusal(Shortage::TiedUp)
+        } else {
+            return HoldStatus::Pending;
         };
         HoldStatus::Refused(refusal)
     }

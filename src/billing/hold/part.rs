@@ -1,4 +1,4 @@
-//! The part of a hold that draws on one balance or one spend cap.
+//! The part of a hold that draws on one balance, spend cap or budget.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::billing::allocation::{FundsRequest, Shortage};
 use crate::billing::funds::{LeasedFunds, Reservation, StallGuard};
 use crate::billing::writer::{FundsWaiter, WriterHandle, WriterMessage, unavailable};
 use crate::canonical::{Error, ErrorCode, Money};
-use crate::store::FundsOwner;
+use crate::store::{FundsOwner, Payer};
 
 /// The least that a request can go on with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,9 +62,9 @@ pub struct PartTarget {
 }
 
 impl HoldPart {
-    pub fn new(funds: &Arc<LeasedFunds>) -> Self {
+    pub fn new(funds: Arc<LeasedFunds>) -> Self {
         Self {
-            funds: funds.clone(),
+            funds,
             reservation: None,
             sized_for: Money::ZERO,
             reply: None,
@@ -217,21 +217,24 @@ impl HoldPart {
     }
 
     pub fn refusal(&self, shortage: Shortage) -> Error {
-        let message = match (self.funds.owner, shortage) {
-            (FundsOwner::Workspace(_), Shortage::Spent) => {
-                "The workspace's balance does not cover this request. Add credit."
-            }
-            (FundsOwner::Workspace(_), Shortage::TiedUp) => {
-                "Running requests hold the rest of the workspace's balance. \
-                 Add credit, or try again when they end."
-            }
-            (FundsOwner::Key(_), Shortage::Spent) => {
-                "This key's spend cap does not cover this request. Use another key."
-            }
-            (FundsOwner::Key(_), Shortage::TiedUp) => {
-                "Running requests hold the rest of this key's spend cap. \
-                 Use another key, or try again when they end."
-            }
+        let (funds, remedy) = match self.funds.owner {
+            FundsOwner::Workspace(_) => ("balance".into(), "Add credit".into()),
+            FundsOwner::Key(_) => ("spend cap".into(), "Use another key".into()),
+            FundsOwner::Budget(_, period, first) => (
+                format!("budget for the {}", period.as_str()),
+                format!("Wait until it resets at {}", period.reset_after(first)),
+            ),
+        };
+        let (opening, whose) = match self.funds.owner.payer() {
+            Payer::Workspace(_) => ("The workspace's", "the workspace's"),
+            Payer::Key(_) => ("This key's", "this key's"),
+        };
+        let message = match shortage {
+            Shortage::Spent => format!("{opening} {funds} does not cover this request. {remedy}."),
+            Shortage::TiedUp => format!(
+                "Running requests hold the rest of {whose} {funds}. \
+                 {remedy}, or try again when they end."
+            ),
         };
         Error::new(ErrorCode::InsufficientQuota, message)
     }

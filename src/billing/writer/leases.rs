@@ -3,7 +3,7 @@
 //! The database never shows less than the node can spend: a lease is lowered in memory before the
 //! commit, and raised after it. So a commit whose fate is unknown does no harm.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use crate::billing::allocation::{
 };
 use crate::billing::funds::LeasedFunds;
 use crate::canonical::Money;
-use crate::store::{Availability, FundsOwner, Lease, LeaseTransaction, StoreError};
+use crate::store::{Availability, FundsOwner, Lease, LeaseTransaction, Payer, StoreError};
 
 /// Beyond what its requests ask for, a node leases one part in this many of what is left.
 const SPARE_DIVISOR: i64 = 4;
@@ -85,6 +85,12 @@ impl Leases {
         if self.states.contains_key(&owner) {
             self.due.insert(owner);
         }
+    }
+
+    pub fn mark_due_for(&mut self, payers: &HashSet<Payer>) {
+        let owners = self.states.keys();
+        self.due
+            .extend(owners.filter(|it| payers.contains(&it.payer())));
     }
 
     pub fn mark_outdated_due(&mut self, now: Instant) {

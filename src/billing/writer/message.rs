@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crossbeam::channel::Sender;
 use futures_channel::oneshot;
+use smallvec::SmallVec;
 
 use crate::billing::allocation::{FundsRequest, Shortage};
 use crate::billing::funds::{LeasedFunds, Reservation, StallGuard};
@@ -28,8 +29,8 @@ pub enum WriterMessage {
 
 /// What the ledger thread needs, beside the charge itself, to finish a request.
 pub struct ChargePayment {
-    /// The spend cap and the balance, where they have paid the charge.
-    pub paid_by: [Option<Arc<LeasedFunds>>; 2],
+    /// The funds that have paid the charge.
+    pub paid_by: SmallVec<[Arc<LeasedFunds>; 2]>,
     /// What a completed request cost beyond its first need.
     pub growth: Option<Money>,
     pub at: Instant,

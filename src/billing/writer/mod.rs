@@ -240,7 +240,7 @@ impl LedgerWriter {
         let (entries, payments) = backlog.next_batch();
         let mut spent: BTreeMap<FundsOwner, (Arc<LeasedFunds>, Money)> = BTreeMap::new();
         for (entry, payment) in entries.iter().zip(payments) {
-            for funds in payment.paid_by.iter().flatten() {
+            for funds in &payment.paid_by {
                 let nothing = || (funds.clone(), Money::ZERO);
                 spent.entry(funds.owner).or_insert_with(nothing).1 += entry.charge.usage.cost;
                 if let (Some(growth), false) = (payment.growth, self.is_failing) {
@@ -273,10 +273,8 @@ impl LedgerWriter {
 
     fn poll(&mut self) -> Result<(), StoreError> {
         if let Some(changes) = self.store.changes_since(self.accounts.revision)? {
-            // While it was unmetered, a workspace may have spent what is still leased.
-            for workspace in &changes.workspaces {
-                self.leases.mark_due(FundsOwner::Workspace(workspace.id));
-            }
+            // A debit or a lower limit leaves less than is leased. So may spending with no limit.
+            self.leases.mark_due_for(&changes.payers());
             let mut keys = (**self.published.keys.load()).clone();
             self.accounts.apply(changes, &mut keys);
             let several = self.accounts.workspace_count() > 1;

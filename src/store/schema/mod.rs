@@ -29,8 +29,15 @@ const MIGRATIONS: [Migration; 1] = [Migration {
     postgres: include_str!("1-postgres.sql"),
 }];
 
-/// Each table's name, and the statement that makes it if it is missing.
-const ADDITIONS: [(&str, Migration); 4] = [
+/// A table's name, and the statements to run if it is missing. They may make other tables too.
+const ADDITIONS: &[(&str, Migration)] = &[
+    (
+        "change_log",
+        Migration {
+            sqlite: include_str!("teams-sqlite.sql"),
+            postgres: include_str!("teams-postgres.sql"),
+        },
+    ),
     (
         "limit_claims",
         Migration {
@@ -87,11 +94,15 @@ impl Migration {
 
 /// Whether the database holds a ledger of any version.
 pub fn exists(sql: &mut Sql) -> Result<bool> {
+    has_table(sql, "migrations")
+}
+
+fn has_table(sql: &mut Sql, name: &str) -> Result<bool> {
     let statement = match sql.kind() {
-        DatabaseKind::Sqlite => "SELECT COUNT(*) FROM sqlite_master WHERE name = 'migrations'",
-        DatabaseKind::Postgres => "SELECT COUNT(to_regclass('migrations'))",
+        DatabaseKind::Sqlite => "SELECT COUNT(*) FROM sqlite_master WHERE name = ?1",
+        DatabaseKind::Postgres => "SELECT COUNT(to_regclass(CAST(?1 AS TEXT)))",
     };
-    Ok(sql.value::<u32>(statement, &[])? > 0)
+    sql.value(statement, &[name.into()])
 }
 
 pub fn migrate(sql: &mut Sql) -> Result<()> {
@@ -112,8 +123,12 @@ pub fn migrate(sql: &mut Sql) -> Result<()> {
             migration.run(sql)?;
             sql.insert("migrations", &["version"], &[version.into()])?;
         }
-        for (_, addition) in &ADDITIONS {
-            addition.run(sql)?;
+        // An addition may index a large table.
+        sql.expect_slow_statements();
+        for (table, addition) in ADDITIONS {
+            if !has_table(sql, table)? {
+                addition.run(sql)?;
+            }
         }
         if found == 0 {
             let secret = random::<32>();
@@ -125,10 +140,8 @@ pub fn migrate(sql: &mut Sql) -> Result<()> {
 }
 
 fn has_additions(sql: &mut Sql) -> bool {
-    ADDITIONS.iter().all(|(table, _)| {
-        let statement = format!("SELECT 1 FROM {table} LIMIT 0");
-        sql.query(&statement, &[], |_| Ok(())).is_ok()
-    })
+    let mut tables = ADDITIONS.iter();
+    tables.all(|(table, _)| has_table(sql, table).unwrap_or(false))
 }
 
 fn version(sql: &mut Sql) -> Result<usize> {

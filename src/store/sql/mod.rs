@@ -99,6 +99,16 @@ impl Sql {
         self.insert_with(table, columns, values, " ON CONFLICT DO NOTHING")
     }
 
+    /// Inserts one row, or sets these columns of the row that the first of them identifies.
+    pub fn upsert(&mut self, table: &str, columns: &[&str], values: &[SqlValue]) -> Result<()> {
+        let changes = columns[1..]
+            .iter()
+            .map(|it| format!("{it} = excluded.{it}"));
+        let (key, changes) = (columns[0], Vec::from_iter(changes).join(", "));
+        let clause = format!(" ON CONFLICT ({key}) DO UPDATE SET {changes}");
+        self.insert_with(table, columns, values, &clause)
+    }
+
     fn insert_with(
         &mut self,
         table: &str,

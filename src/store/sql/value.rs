@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 
-use crate::canonical::{Money, RequestId};
+use crate::canonical::{Discount, Money, RequestId};
 use crate::store::{Result, StoreError};
 
 #[derive(Clone, Debug)]
@@ -64,6 +64,7 @@ integer!(u64, |n| i64::try_from(n).unwrap_or(i64::MAX), |n| {
 });
 integer!(bool, i64::from, |n| Some(n != 0));
 integer!(Money, |Money(nanos)| nanos, |n| Some(Money(n)));
+integer!(Discount, Discount::hundredths, Discount::from_hundredths);
 integer!(Timestamp, Timestamp::as_millisecond, |n| {
     Timestamp::from_millisecond(n).ok()
 });

@@ -1,14 +1,9 @@
 //! Who is let in: keys, balances and limits.
 
-use super::{Site, price, usd};
+use super::{Site, eventually_answers, price, usd};
 use crate::support::*;
 
 on_both_stores!(changes_reach_a_running_gateway);
-
-fn eventually_answers(client: &Client, status: u16) -> Reply {
-    let ask = || Some(client.chat(&ask("Hi"))).filter(|reply| reply.status == status);
-    wait_for(&format!("status {status}"), ask)
-}
 
 fn changes_reach_a_running_gateway(site: Site) {
     let engine = Engine::telling("a b c");
@@ -28,7 +23,8 @@ fn changes_reach_a_running_gateway(site: Site) {
 
     site.keln("workspace credit acme 1").ok();
     assert_eq!(client.chat(&ask("Hi")).content(), "a b c");
-    site.keln("key revoke 1").ok();
+    site.keln(&format!("key revoke {}", site.json("key list")[0]["id"]))
+        .ok();
     eventually_answers(&client, 401).assert_error(401, "invalid_api_key");
 }
 
@@ -36,6 +32,7 @@ fn changes_reach_a_running_gateway(site: Site) {
 fn a_key_is_bound_by_its_models_cap_and_expiry() {
     let (site, engine) = (Site::sqlite(), Engine::telling("a b c"));
     let (_, unbound) = site.fund(WORKSPACE, usd("1"));
+    site.store().model_added("other").unwrap();
     let create = |options| site.keln(&format!("key create {options}")).ok().to_owned();
     let keys = [
         "--admin",

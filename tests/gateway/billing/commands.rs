@@ -33,17 +33,21 @@ fn workspaces_are_made_changed_and_credited(site: Site) {
     let mut shown = site.json("workspace show äcme");
     assert_eq!(site.json("workspace list"), json!([shown]));
     assert!(shown["created_at"].take().is_string());
+    assert!(shown["id"].take().is_u64());
     let expected = json!({
-        "id": 1, "name": "Äcme", "balance": "12.500000002", "credited": "12.500000002",
+        "id": null, "name": "Äcme", "balance": "12.500000002", "credited": "12.500000002",
         "charged": "0", "kind": "team", "metered": false, "requests_per_minute": null,
         "tokens_per_minute": 900, "concurrent_requests": 2, "created_at": null,
+        "suspended": false, "budget": null, "budget_period": null, "budget_spent": null,
+        "budget_resets_at": null, "budget_used_up": null, "discount": "0", "models": null,
+        "zero_retention": false, "low_balance": null,
     });
     assert_eq!(shown, expected);
 }
 
 fn keys_are_made_listed_and_revoked(site: Site) {
     site.keln("workspace create acme").ok();
-    let line = "key create acme --name ci --models A/b,c --spend-cap 5 --expires 2999-01-31";
+    let line = "key create acme --name ci --models TEST/model --spend-cap 5 --expires 2999-01-31";
     let created = site.keln(line);
     let secret = created.ok().strip_suffix('\n').unwrap();
     assert!(secret.starts_with("sk-keln-") && secret.len() == 56);
@@ -55,7 +59,7 @@ fn keys_are_made_listed_and_revoked(site: Site) {
     let fields = ["name", "workspace", "models", "spend_cap", "expires_at"];
     assert_eq!(
         json!(fields.map(|field| &listed[0][field])),
-        json!(["ci", "acme", ["a/b", "c"], "5", "2999-02-01T00:00:00Z"])
+        json!(["ci", "acme", [MODEL], "5", "2999-02-01T00:00:00Z"])
     );
     assert!(!listed.to_string().contains(&secret[8..40]));
 
@@ -65,17 +69,20 @@ fn keys_are_made_listed_and_revoked(site: Site) {
     };
     assert_eq!(statuses(), json!(["active", "active", "admin"]));
     site.keln(&format!("key revoke {secret}")).ok();
-    site.keln("key revoke 3").ok();
+    site.keln(&format!("key revoke {}", site.json("key list")[2]["id"]))
+        .ok();
     assert_eq!(statuses(), json!(["revoked", "active", "revoked"]));
 }
 
 fn usage_is_listed_exported_and_refunded(site: Site) {
     site.fund("other", usd("1"));
     let (workspace, _) = site.fund(WORKSPACE, usd("1"));
-    site.keln("key create acme --name =SUM(1,2)").ok();
+    let key = site.json("key create acme --name =SUM(1,2)")["id"]
+        .as_u64()
+        .unwrap();
     let entry = |second: u64| ChargeEntry {
         workspace,
-        key: 3,
+        key,
         charge: charge(second * 1_000, 2_000),
     };
     let entries: Vec<_> = (0..1_500).map(entry).collect();
@@ -94,14 +101,16 @@ fn usage_is_listed_exported_and_refunded(site: Site) {
             "request_id,time,key_id,key_name,model,prompt_tokens,cached_tokens,completion_tokens,\
              reasoning_tokens,searches,input_price,cached_price,output_price,search_price,cost,\
              estimated,outcome,first_token_ms,duration_ms\n\
-             {newest},1970-01-01T00:24:59Z,3,\"'=SUM(1,2)\",test/model,10,4,7,3,1,1,0.1,2,10,\
+             {newest},1970-01-01T00:24:59Z,{key},\"'=SUM(1,2)\",test/model,10,4,7,3,1,1,0.1,2,10,\
              0.000002,false,completed,20,300\n"
         )
     );
     let table = site.keln("usage acme");
     assert_eq!(table.ok().lines().count(), 101);
     assert!(table.stderr.contains("--limit"));
-    let minute = site.json("usage acme --key 3 --since 1970-01-01T00:01 --until 1970-01-01T00:02");
+    let minute = site.json(&format!(
+        "usage acme --key {key} --since 1970-01-01T00:01 --until 1970-01-01T00:02"
+    ));
     assert_eq!(minute.as_array().unwrap().len(), 60);
     let day = site.json("usage acme --since 1970-01-01 --until 1970-01-01");
     assert_eq!(day.as_array().unwrap().len(), 1_500);
@@ -134,6 +143,21 @@ fn mistakes_are_named() {
         ("key create acme --expires 2001-01-01", "future"),
         ("key create acme --expires soon", "30d"),
         ("key create acme --admin", "cannot be used with"),
+        ("workspace debit acme 1", "at most the 0 USD"),
+        ("workspace set acme --period week", "needs a budget"),
+        (
+            "workspace set acme --budget 5 --period year",
+            "day, week or month",
+        ),
+        ("workspace set acme --discount 101", "from 0 to 100"),
+        ("workspace set acme --models nope", "no model \"nope\""),
+        ("key create acme --models nope", "no model \"nope\""),
+        (
+            "key create acme --owner --budget 5",
+            "give the workspace a budget",
+        ),
+        ("key rotate 9 --overlap 31d", "30 days at most"),
+        ("key rotate 9 --overlap soon", "12h"),
         ("key revoke 9", "no key 9"),
         ("key revoke sk-keln-0", "no such key"),
     ] {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::{block_on, poll_fn};
 use keln::billing::{Hold, HoldStatus, Ledger};
-use keln::canonical::{ErrorCode, Money};
+use keln::canonical::{ErrorCode, Money, RequestId};
 use keln::store::{NewKey, SettingsChange, WorkspaceSettings};
 
 use super::{Site, charge};
@@ -27,7 +27,9 @@ on_both_stores!(
 
 fn admit(ledger: &Ledger, key: &str) -> Hold {
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
-    wait_for("admission", || caller.admit(Instant::now()).ok())
+    wait_for("admission", || {
+        caller.admit(Instant::now(), RequestId(1)).ok()
+    })
 }
 
 fn try_cover(hold: &mut Hold, need: i64, want: i64) -> HoldStatus {
@@ -48,7 +50,7 @@ fn check_funds(ledger: &Ledger, key: &str) -> Result<(), ErrorCode> {
 }
 
 /// Asks again only when the waker fires.
-fn until_decided(mut ask: impl FnMut(&Waker) -> HoldStatus) -> Result<i64, ErrorCode> {
+pub(super) fn until_decided(mut ask: impl FnMut(&Waker) -> HoldStatus) -> Result<i64, ErrorCode> {
     block_on(poll_fn(|context| match ask(context.waker()) {
         HoldStatus::Held(held) => Poll::Ready(Ok(held.0)),
         HoldStatus::Refused(error) => Poll::Ready(Err(error.code)),
@@ -136,10 +138,8 @@ fn streams_that_wait_for_each_other_are_ended(site: Site) {
 
 fn a_spend_cap_holds_across_nodes(site: Site) {
     let (workspace, uncapped) = site.fund(WORKSPACE, Money(1_000_000));
-    let new = NewKey {
-        spend_cap: Some(Money(1_000)),
-        ..NewKey::for_workspace(workspace)
-    };
+    let mut new = NewKey::for_workspace(workspace);
+    new.settings.spend_cap = Some(Some(Money(1_000)));
     let (_, capped) = site.store().create_key(&new).unwrap();
     let nodes = two_nodes(&site);
     thread::scope(|scope| {
@@ -184,7 +184,7 @@ fn no_ending_leaks_a_hold(site: Site) {
     eventually("every charge", || nodes[0].stats().pending == 0);
     let left = site.balance().0;
     assert!((1_000..3_000).contains(&left), "{left}");
-    assert_eq!(cover(&mut admit(&nodes[0], &key), 1, 9_000), Ok(left));
+    assert_eq!(cover(&mut admit(&nodes[0], &key), left, 9_000), Ok(left));
     site.assert_sound();
 }
 
@@ -224,10 +224,8 @@ fn spent_funds_fail_the_check_until_money_is_added(site: Site) {
     let workspace = store.create_workspace(WORKSPACE, &WorkspaceSettings::default());
     let workspace = workspace.unwrap().id;
     let mut create_key = |spend_cap| {
-        let new = NewKey {
-            spend_cap,
-            ..NewKey::for_workspace(workspace)
-        };
+        let mut new = NewKey::for_workspace(workspace);
+        new.settings.spend_cap = Some(spend_cap);
         store.create_key(&new).unwrap().1
     };
     let (key, capped) = (create_key(None), create_key(Some(Money(10))));
@@ -356,14 +354,16 @@ fn a_node_stops_spending_before_its_lease_expires() {
     let _lock = site.lock();
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
     let later = Instant::now() + Duration::from_secs(300);
-    let covered = caller
-        .admit(later)
-        .unwrap()
-        .cover(later, Money(1), Money(100), Waker::noop());
+    let covered = caller.admit(later, RequestId(1)).unwrap().cover(
+        later,
+        Money(1),
+        Money(100),
+        Waker::noop(),
+    );
     assert_eq!(covered, HoldStatus::Held(Money(100)));
 
     let expiry = Instant::now() + Duration::from_secs(361);
-    let refusal = caller.admit(expiry).err().unwrap();
+    let refusal = caller.admit(expiry, RequestId(1)).err().unwrap();
     assert_eq!(refusal.code, ErrorCode::LedgerUnavailable);
     let mut cover_at = |now| hold.cover(now, Money(2), Money(100), Waker::noop());
     assert_eq!(cover_at(expiry), HoldStatus::Pending);

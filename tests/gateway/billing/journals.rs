@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use futures_lite::future::block_on;
 use keln::billing::Ledger;
+use keln::canonical::RequestId;
 use keln::store::{ChargeEntry, journal};
 
 use super::{Site, charge, price, usd};
@@ -108,9 +109,10 @@ fn a_copy_of_the_ledger_has_the_journaled_charges() {
 fn a_long_journal_keeps_every_field_of_its_charges() {
     let (site, imported) = (Site::sqlite(), Site::sqlite());
     let (key, path) = kill_in_an_outage(&site, &Engine::telling("a b c"));
+    let (workspace, key_id) = site.payers()[0];
     let entry = |time: u64| ChargeEntry {
-        workspace: 1,
-        key: 1,
+        workspace,
+        key: key_id,
         charge: charge(time, 5),
     };
     let entries: Vec<_> = (0..2_500).map(entry).collect();
@@ -124,6 +126,11 @@ fn a_long_journal_keeps_every_field_of_its_charges() {
     eventually("the replay", || !path.exists());
 
     imported.fund(WORKSPACE, usd("1"));
+    let same_ids = format!(
+        "PRAGMA foreign_keys = OFF; UPDATE workspaces SET id = {workspace};
+         UPDATE keys SET id = {key_id}, workspace_id = {workspace}"
+    );
+    imported.sql(&same_ids).unwrap();
     imported.store().import(&entries).unwrap();
     assert!(site.home.charges(WORKSPACE)[1..] == imported.home.charges(WORKSPACE));
 }
@@ -137,7 +144,7 @@ fn a_full_database_is_journaled_for_and_the_journal_emptied_afterwards() {
                 BEGIN SELECT RAISE(ROLLBACK, 'database or disk is full'); END";
     site.sql(full).unwrap();
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
-    let hold = caller.admit(Instant::now()).unwrap();
+    let hold = caller.admit(Instant::now(), RequestId(1)).unwrap();
     block_on(hold.settle(Instant::now(), charge(1, 7))).unwrap();
     let length = || fs::metadata(&journals(&site)[0]).unwrap().len();
     assert!(ledger.stats().journaled == 1 && length() > 0);

@@ -20,17 +20,22 @@ macro_rules! on_both_stores {
 }
 
 mod access;
+mod budgets;
 mod charges;
 mod commands;
 mod connections;
+mod entries;
 mod holds;
 mod journals;
 mod limits;
+mod migration;
 mod outages;
+mod owners;
 mod races;
 mod records;
 mod requests;
 mod sharing;
+mod terms;
 mod transfer;
 mod upgrades;
 
@@ -89,6 +94,12 @@ impl Site {
         self.home.serve(&[]).with_key(key)
     }
 
+    /// Starts two gateways, or one on SQLite, which takes no more.
+    fn serve_several(&self, engine: &Engine, key: &str) -> Vec<Gateway> {
+        let count = if self.postgres.is_some() { 2 } else { 1 };
+        (0..count).map(|_| self.serve(engine, key)).collect()
+    }
+
     /// Runs a command line that has no quotes.
     fn keln(&self, line: &str) -> support::Outcome {
         self.home.keln(&line.split(' ').collect::<Vec<_>>())
@@ -113,6 +124,21 @@ impl Site {
         (workspace.id, store.create_key(&new).unwrap().1)
     }
 
+    /// A client of the gateway's admin API, with a new admin key of this name.
+    fn operator(&self, gateway: &Gateway, name: &str) -> Client {
+        let key = self.keln(&format!("key create --admin --name {name}"));
+        gateway.admin.with_key(key.ok().trim())
+    }
+
+    /// Runs a command that makes or rotates a key, and returns the key's id and secret.
+    fn issue(&self, line: &str) -> (u64, String) {
+        let key = self.json(line);
+        (
+            key["id"].as_u64().unwrap(),
+            key["secret"].as_str().unwrap().into(),
+        )
+    }
+
     fn balance(&self) -> Money {
         self.store().workspace_named(WORKSPACE).unwrap().balance
     }
@@ -135,6 +161,27 @@ impl Site {
         let result = connection.execute_batch(statements);
         result.map_err(|error| error.to_string())?;
         Ok(Box::new(connection))
+    }
+
+    /// The bytes as a literal of this database's SQL.
+    fn bytes(&self, bytes: &[u8]) -> String {
+        match self.postgres {
+            Some(_) => format!("'\\x{}'", hex::encode(bytes)),
+            None => format!("X'{}'", hex::encode(bytes)),
+        }
+    }
+
+    fn version_1_inserts(&self) -> String {
+        let statements = include_str!("version-1-inserts.sql");
+        let statements = statements.replace("BYTES(16)", &self.bytes(&[0; 16]));
+        statements.replace("BYTES(32)", &self.bytes(&[0; 32]))
+    }
+
+    /// The ids of each key's workspace and of the key, oldest first.
+    fn payers(&self) -> Vec<(u64, u64)> {
+        let keys = self.store().keys(None).unwrap().into_iter();
+        keys.filter_map(|key| Some((key.workspace_id?, key.id)))
+            .collect()
     }
 
     fn count(&self, table: &str) -> i64 {
@@ -168,6 +215,12 @@ fn usd(typed: &str) -> Money {
 /// `usage.cost`, which is a JSON number, in exact nano-dollars.
 fn cost_in(usage: &Value) -> Money {
     Money((usage["cost"].as_f64().expect("a cost") * 1e9).round() as i64)
+}
+
+/// Waits until a change has reached the gateway, which then answers a request with this status.
+fn eventually_answers(client: &Client, status: u16) -> Reply {
+    let ask = || Some(client.chat(&ask("Hi"))).filter(|reply| reply.status == status);
+    wait_for(&format!("status {status}"), ask)
 }
 
 fn words(count: usize) -> String {

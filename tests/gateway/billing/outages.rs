@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::block_on;
 use keln::billing::Ledger;
-use keln::canonical::Money;
+use keln::canonical::{Money, RequestId};
 use keln::store::Database;
 
 use super::{Site, charge, price, usd};
@@ -311,7 +311,7 @@ fn with_no_journal_a_ledger_that_takes_other_writes_but_no_charges_is_unavailabl
     let (_, key) = site.fund(WORKSPACE, Money(100));
     let ledger = Ledger::start(&site.database).unwrap();
     let caller = ledger.authenticate(key.as_bytes()).unwrap();
-    let hold = caller.admit(Instant::now()).unwrap();
+    let hold = caller.admit(Instant::now(), RequestId(1)).unwrap();
     let full = "CREATE TRIGGER no_room BEFORE INSERT ON charges
                 BEGIN SELECT RAISE(ROLLBACK, 'database or disk is full'); END";
     site.sql(full).unwrap();
@@ -342,7 +342,7 @@ fn a_commit_whose_answer_is_lost_is_not_repeated() {
         });
         let ledger = Ledger::start(&Database::Postgres(url)).unwrap();
         let caller = ledger.authenticate(key.as_bytes()).unwrap();
-        let hold = caller.admit(Instant::now()).unwrap();
+        let hold = caller.admit(Instant::now(), RequestId(1)).unwrap();
         block_on(hold.settle(Instant::now(), charge(1, 7))).unwrap();
         ledger.shutdown().unwrap();
     });

@@ -12,7 +12,7 @@ on_both_stores!(on_two_shards);
 const REQUESTS: usize = 500;
 const AFFORDABLE: i64 = 20;
 /// A pause in each answer, so that many run at once.
-const OVERLAP: Duration = Duration::from_millis(100);
+pub(super) const OVERLAP: Duration = Duration::from_millis(100);
 
 fn on_two_shards(site: Site) {
     race(&site, 1);
@@ -65,7 +65,7 @@ fn race(site: &Site, nodes: usize) {
 }
 
 /// Returns how many got the whole answer, and the sum of every `usage.cost`.
-fn run(clients: &[Client], request: &Value, answer: &str) -> (usize, Money) {
+pub(super) fn run(clients: &[Client], request: &Value, answer: &str) -> (usize, Money) {
     let clients = clients.iter().cycle().take(REQUESTS);
     let streams: Vec<_> = clients.map(|client| client.stream(request)).collect();
     let (mut uncut, mut billed) = (0, Money::ZERO);

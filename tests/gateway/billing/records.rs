@@ -21,7 +21,9 @@ fn every_filter_pages_through_exactly_its_charges(site: Site) {
     for name in ["one", "two"] {
         site.fund(name, Money(1));
     }
-    store.create_key(&NewKey::for_workspace(1)).unwrap();
+    let one = site.payers()[0].0;
+    store.create_key(&NewKey::for_workspace(one)).unwrap();
+    let payers = site.payers();
     let mut random = fastrand::Rng::with_seed(6);
     let mut entries: Vec<_> = (0..300)
         .map(|_| {
@@ -29,7 +31,7 @@ fn every_filter_pages_through_exactly_its_charges(site: Site) {
             let mut charge = charge(random.u64(0..20) * DAY / 4, 5);
             charge.model = ["a/a", "b/b"][random.usize(..2)].into();
             charge.outcome = ChargeOutcome::ALL[random.usize(..3)];
-            let (workspace, key) = [(1, 1), (2, 2), (1, 3)][random.usize(..3)];
+            let (workspace, key) = payers[random.usize(..3)];
             ChargeEntry {
                 workspace,
                 key,
@@ -43,16 +45,16 @@ fn every_filter_pages_through_exactly_its_charges(site: Site) {
     let time = |millis: u64| Timestamp::from_millisecond(millis as i64).unwrap();
     for _ in 0..60 {
         let filter = ChargeFilter {
-            key: random.bool().then(|| random.u64(1..4)),
+            key: random.bool().then(|| payers[random.usize(..3)].1),
             model: random.bool().then(|| "B/b".into()),
             outcome: random.bool().then(|| ChargeOutcome::ALL[random.usize(..3)]),
             since: random.bool().then(|| time(DAY / 2)),
             until: random.bool().then(|| time(4 * DAY)),
-            ..ChargeFilter::for_workspace(1)
+            ..ChargeFilter::for_workspace(one)
         };
         let matches = |entry: &&ChargeEntry| {
             let at = time(entry.charge.request_id.unix_millis());
-            entry.workspace == 1
+            entry.workspace == one
                 && filter.key.is_none_or(|key| key == entry.key)
                 && (filter.model.is_none() || &*entry.charge.model == "b/b")
                 && filter.outcome.is_none_or(|it| it == entry.charge.outcome)
@@ -79,10 +81,11 @@ fn all_pages(store: &mut Store, filter: &ChargeFilter) -> Vec<RequestId> {
 }
 
 fn entries_never_change_and_the_audit_finds_totals_that_did(site: Site) {
-    let (workspace, _) = site.fund(WORKSPACE, Money(100));
+    site.fund(WORKSPACE, Money(100));
+    let (workspace, key) = site.payers()[0];
     let entry = ChargeEntry {
         workspace,
-        key: 1,
+        key,
         charge: charge(DAY, 7),
     };
     site.store().import(std::slice::from_ref(&entry)).unwrap();
@@ -100,20 +103,22 @@ fn entries_never_change_and_the_audit_finds_totals_that_did(site: Site) {
     site.store().import(&[entry]).unwrap();
     let tampering = "UPDATE workspaces SET credited = 101, charged = 1; UPDATE keys SET spent = 2;
                      UPDATE daily_usage SET cost = 3;
-                     INSERT INTO credits SELECT 2, 1, 0, 0, NULL, hash FROM keys;
-                     INSERT INTO credits SELECT 3, 1, 0, 4, NULL, secret FROM ledger";
+                     INSERT INTO credits SELECT 2, workspace_id, 0, 0, NULL, hash FROM keys;
+                     INSERT INTO credits SELECT 3, id, 0, 4, NULL, secret FROM ledger, workspaces";
     site.sql(tampering).unwrap();
     let audit = site.keln("ledger audit --format csv");
     assert_eq!(audit.code, Some(1));
     assert_eq!(
         audit.stdout,
-        "subject,stored,proven\n\
+        format!(
+            "subject,stored,proven\n\
          credits of workspace acme,0.000000101,0.000000104\n\
          charges of workspace acme,0.000000001,0.000000014\n\
-         spending of key 1,0.000000002,0.000000014\n\
-         \"daily usage of key 1, test/model, day 1\",0.000000003,0.000000014\n\
-         a request charged more than once in workspace 1,0.000000014,0.000000007\n\
+         spending of key {key},0.000000002,0.000000014\n\
+         \"daily usage of key {key}, test/model, day 1\",0.000000003,0.000000014\n\
+         a request charged more than once in workspace {workspace},0.000000014,0.000000007\n\
          refund 3,0.000000004,0\n"
+        )
     );
 }
 

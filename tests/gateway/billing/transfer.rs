@@ -11,7 +11,7 @@ const VERSION_1_KEY: &str = "sk-keln-63f7a6e4c9a028d5190798c1cc2d83deaed6df5c0bd
 #[test]
 fn a_live_ledger_is_backed_up_but_never_over_a_file() {
     let (site, engine) = (Site::sqlite(), Engine::telling("a b c"));
-    let (_, key) = site.fund(WORKSPACE, usd("1"));
+    let (id, key) = site.fund(WORKSPACE, usd("1"));
     let gateway = site.serve(&engine, &key);
     gateway.chat(&ask("Hi")).ok();
     site.keln("ledger backup saved.db").ok();
@@ -21,7 +21,10 @@ fn a_live_ledger_is_backed_up_but_never_over_a_file() {
 
     let saved = Database::Sqlite(site.home.path().join("saved.db"));
     let mut saved = Store::open(&saved).unwrap();
-    assert_eq!(saved.workspace(1).unwrap().charged, price(PROMPT_TOKENS, 3));
+    assert_eq!(
+        saved.workspace(id).unwrap().charged,
+        price(PROMPT_TOKENS, 3)
+    );
     assert_eq!(saved.audit().unwrap().discrepancies, []);
 }
 
@@ -29,9 +32,13 @@ fn a_live_ledger_is_backed_up_but_never_over_a_file() {
 fn a_ledger_moves_to_postgres_whole() {
     let (old, new, engine) = (Site::sqlite(), Site::postgres(), Engine::telling("a b c"));
     let (workspace, key) = old.fund(WORKSPACE, usd("1"));
+    old.keln("workspace set acme --budget 5 --low-balance 1")
+        .ok();
+    let (key_id, _) = old.issue("key create acme --budget 2 --period month");
+    old.issue(&format!("key rotate {key_id}"));
     let entry = |hour: u64| ChargeEntry {
         workspace,
-        key: 1,
+        key: key_id,
         charge: charge(hour * 3_600_000, 5),
     };
     let entries: Vec<_> = (0..10_050).map(entry).collect();
@@ -47,7 +54,12 @@ fn a_ledger_moves_to_postgres_whole() {
     assert_eq!(old.json(&copy)["charges"], 10_051);
     assert!(old.keln(&copy).failure().contains("empty database"));
 
-    for line in ["workspace list", "key list", "usage acme --limit 20"] {
+    for line in [
+        "workspace list",
+        "key list",
+        "history",
+        "usage acme --limit 20",
+    ] {
         assert_eq!(new.json(line), old.json(line), "{line}");
     }
     let shared = |site: &Site| {

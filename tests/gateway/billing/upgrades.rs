@@ -15,16 +15,7 @@ on_both_stores!(
 /// If this fails, a migration has broken the rule in `src/store/schema/mod.rs`.
 fn the_inserts_of_version_1_fit_the_current_schema(site: Site) {
     site.store();
-    let mut statements = include_str!("version-1-inserts.sql").to_owned();
-    for count in [16, 32] {
-        let digits = "00".repeat(count);
-        let literal = match site.postgres {
-            Some(_) => format!("'\\x{digits}'"),
-            None => format!("X'{digits}'"),
-        };
-        statements = statements.replace(&format!("BYTES({count})"), &literal);
-    }
-    site.sql(&statements).unwrap();
+    site.sql(&site.version_1_inserts()).unwrap();
     assert_eq!(site.balance(), Money(5_000 - 16));
     assert_eq!(site.home.charges(WORKSPACE)[0]["cost"], "0.000000016");
     site.assert_sound();
