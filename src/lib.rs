@@ -1,6 +1,7 @@
 //! A self-hosted, OpenAI-compatible inference gateway. `docs/architecture.md` is the map.
 
 pub mod admin;
+pub mod alerts;
 pub mod billing;
 pub mod catalog;
 pub mod cli;

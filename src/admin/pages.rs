@@ -1,5 +1,6 @@
 //! `/health`, `/healthz`, `/readyz`, `/routes` and `/metrics`. Every other page is the console's.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -19,21 +20,29 @@ use crate::catalog::Catalog;
 use crate::fleet::{Fleet, status};
 use crate::shard::{Listener, PageBody, Pages, Shared};
 use crate::store::Database;
+use crate::telemetry::{LastHour, Telemetry};
 
 const JSON: &str = "application/json";
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub struct AdminPages {
-    fleet: Arc<Fleet>,
+    live: Arc<LiveGateway>,
     ledger: Ledger,
     console: Console,
     /// The metrics that follow from requests' records.
     request_metrics: Registry,
     dropped_log_lines: ErrorCounter,
-    /// The shards' shared state holds these pages, so it is made later and set here.
-    shared: OnceLock<Weak<Shared>>,
     is_stopping: AtomicBool,
     is_last_reload_ok: AtomicBool,
+}
+
+/// What these pages and the console both read of the running gateway.
+struct LiveGateway {
+    fleet: Arc<Fleet>,
+    last_hour: LastHour,
+    public_address: SocketAddr,
+    /// The shards' shared state holds these pages, so it is made later and set here.
+    shared: OnceLock<Weak<Shared>>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,23 +70,29 @@ impl AdminPages {
         fleet: &Arc<Fleet>,
         database: &Database,
         ledger: &Ledger,
-        request_metrics: Registry,
+        telemetry: &Telemetry,
+        public_address: SocketAddr,
         dropped_log_lines: ErrorCounter,
     ) -> Self {
-        Self {
+        let live = Arc::new(LiveGateway {
             fleet: fleet.clone(),
-            ledger: ledger.clone(),
-            console: Console::new(database.clone(), fleet.clone()),
-            request_metrics,
-            dropped_log_lines,
+            last_hour: telemetry.last_hour.clone(),
+            public_address,
             shared: OnceLock::new(),
+        });
+        Self {
+            live: live.clone(),
+            ledger: ledger.clone(),
+            console: Console::new(database.clone(), live),
+            request_metrics: telemetry.registry.clone(),
+            dropped_log_lines,
             is_stopping: AtomicBool::new(false),
             is_last_reload_ok: AtomicBool::new(true),
         }
     }
 
     pub fn count_from(&self, shared: &Arc<Shared>) {
-        self.shared.get_or_init(|| Arc::downgrade(shared));
+        self.live.shared.get_or_init(|| Arc::downgrade(shared));
     }
 
     pub fn fail_readiness(&self) {
@@ -110,17 +125,17 @@ impl AdminPages {
     }
 
     fn routes(&self) -> Response<PageBody> {
-        page(StatusCode::OK, JSON, self.fleet.routes())
+        page(StatusCode::OK, JSON, self.live.routes())
     }
 
     fn metrics(&self) -> Response<PageBody> {
-        let shared = self.shared.get().and_then(Weak::upgrade);
-        let catalog = self.fleet.catalog.load_full();
+        let shared = self.live.shared.get().and_then(Weak::upgrade);
+        let catalog = self.live.catalog();
         let readings = metrics::Readings {
             counters: shared.map(|shared| shared.counters()).unwrap_or_default(),
             models: catalog.models(),
-            routes: &status::routes(&self.fleet),
-            templates: &status::templates(&self.fleet),
+            routes: &status::routes(&self.live.fleet),
+            templates: &status::templates(&self.live.fleet),
             ledger: self.ledger.stats(),
             dropped_log_lines: self.dropped_log_lines.dropped_lines(),
             is_last_reload_ok: self.is_last_reload_ok.load(Ordering::Relaxed),
@@ -162,13 +177,25 @@ impl Pages for AdminPages {
     }
 }
 
-impl Live for Fleet {
+impl Live for LiveGateway {
     fn catalog(&self) -> Arc<Catalog> {
-        self.catalog.load_full()
+        self.fleet.catalog.load_full()
     }
 
     fn routes(&self) -> Vec<u8> {
-        serde_json::to_vec(&status::routes(self)).expect("a report has only string keys")
+        serde_json::to_vec(&status::routes(&self.fleet)).expect("a report has only string keys")
+    }
+
+    fn last_hour(&self) -> &LastHour {
+        &self.last_hour
+    }
+
+    fn public_listener(&self) -> (SocketAddr, bool) {
+        let shared = self.shared.get().and_then(Weak::upgrade);
+        (
+            self.public_address,
+            shared.is_some_and(|it| it.tls.load().is_some()),
+        )
     }
 }
 

@@ -33,6 +33,7 @@ impl Command {
     pub fn run(self, config: Config, format: Format) -> Result<()> {
         config.database()?;
         config.process.telemetry.collector()?;
+        config.webhook()?;
         // The warnings that a gateway would log while it loads the config are shown here too.
         let log = tracing_subscriber::fmt()
             .with_writer(std::io::stderr)

@@ -1,7 +1,9 @@
 //! The `keln` commands.
 
+mod alerts;
 mod check;
 mod fingerprint;
+mod fold;
 mod history;
 mod init;
 mod key;
@@ -10,8 +12,10 @@ mod limits;
 mod moment;
 pub mod output;
 mod request;
+mod revenue;
 mod routes;
 mod serve;
+mod statement;
 mod usage;
 mod verify;
 mod workspace;
@@ -68,9 +72,15 @@ enum Command {
     History(history::Command),
     /// List a workspace's charges
     Usage(usage::Command),
+    /// Show each workspace's month, from its opening to its closing balance
+    Statement(statement::Command),
+    /// Sum revenue, refunds and cost
+    Revenue(revenue::Command),
+    /// List the latest alerts
+    Alerts(alerts::Command),
     /// Show what happened to one request
     Request(request::Command),
-    /// Audit, back up or move the ledger
+    /// Audit, back up, move or fold the ledger
     #[command(subcommand)]
     Ledger(ledger::Command),
     /// Print a script that completes keln's commands in a shell
@@ -107,6 +117,9 @@ impl Arguments {
             Command::Key(command) => command.run(&config()?, format),
             Command::History(command) => command.run(&database()?, format),
             Command::Usage(command) => command.run(&database()?, format),
+            Command::Statement(command) => command.run(&database()?, format),
+            Command::Revenue(command) => command.run(&database()?, format),
+            Command::Alerts(command) => command.run(&database()?, format),
             Command::Request(command) => command.run(&database()?, format),
             Command::Ledger(command) => command.run(&database()?, format),
             Command::Completions { shell } => {

@@ -24,6 +24,11 @@ pub fn until(typed: &str) -> Result<Timestamp, &'static str> {
     end(typed, Timestamp::now(), |span| -span.abs()).ok_or(ADVICE)
 }
 
+/// A span counts back from now.
+pub fn day(typed: &str) -> Result<Day, &'static str> {
+    since(typed).map(Day::from)
+}
+
 fn end(typed: &str, now: Timestamp, orient: fn(Span) -> Span) -> Option<Timestamp> {
     match typed.parse::<Day>() {
         Ok(day) => day.end(),

@@ -41,7 +41,7 @@ impl Command {
         if store.request_record(self.id)?.is_none() {
             std::thread::sleep(WRITE_DELAY);
         }
-        let mut request = store.request(self.id)?;
+        let mut request = store.request(None, self.id)?;
         let attempts = match (format, request.as_object_mut()) {
             (Format::Json, _) | (_, None) => None,
             (_, Some(fields)) => fields.shift_remove("attempts"),

@@ -11,7 +11,7 @@ use crate::store::{AttemptRecord, ChargeFilter, ChargeRecord, Database, Store, e
 const PAGE_CHARGES_MAX: u64 = 1_000;
 /// A table is laid out in memory, so it has a limit unless one is given.
 const TABLE_CHARGES_DEFAULT: u64 = 100;
-const TABLE_COLUMNS: [&str; 9] = [
+const TABLE_COLUMNS: [&str; 10] = [
     "time",
     "request_id",
     "key_name",
@@ -21,6 +21,7 @@ const TABLE_COLUMNS: [&str; 9] = [
     "completion_tokens",
     "cost",
     "outcome",
+    "refunded",
 ];
 
 #[derive(clap::Args)]

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use tracing::Level;
 
+use super::alerts::{AlertsTable, WebhookConfig};
 use super::family;
 use super::model::{self, ModelTable};
 use super::problem::ConfigProblem;
@@ -53,6 +54,7 @@ struct ConfigFile {
     verify: Option<VerifyTable>,
     #[serde(default)]
     telemetry: TelemetryTable,
+    alerts: Option<Spanned<AlertsTable>>,
     #[serde(default)]
     families: Vec<Spanned<Family>>,
     #[serde(default)]
@@ -125,6 +127,7 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<Config, ConfigProblem> {
         log_format: file.log_format.map(|name| name.0).unwrap_or_default(),
         limits: file.limits.map_or(Ok(ServerLimits::default()), limits)?,
         telemetry: TelemetryConfig::new(file.telemetry, folder)?,
+        webhook: (file.alerts).map_or(Ok(None), |table| WebhookConfig::new(table, folder))?,
     };
     let cache_dir = file.cache_dir.unwrap_or(FilePath("keln-cache".into()));
     let families = family::check_all(file.families)?;

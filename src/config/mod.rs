@@ -1,6 +1,7 @@
 //! `keln.toml`, read into checked settings. `docs/configuration.md` describes every key.
 
 mod access;
+mod alerts;
 mod family;
 mod file;
 mod members;
@@ -24,6 +25,7 @@ use tracing::Level;
 use url::Url;
 
 pub use access::{ProxySetting, TextOrSecret};
+pub use alerts::Webhook;
 pub use members::{Discovery, MemberSource, read_urls};
 pub use model::{ModelConfig, RouteConfig, RouteTemplate, VerdictOverride};
 pub use secret::Secret;
@@ -35,6 +37,7 @@ use crate::engine::Family;
 use crate::shard::ServerLimits;
 use crate::store::Database;
 use crate::verify;
+use alerts::WebhookConfig;
 
 #[derive(Clone)]
 pub struct Config {
@@ -73,6 +76,7 @@ pub struct ProcessConfig {
     pub log_format: LogFormat,
     pub limits: ServerLimits,
     pub telemetry: TelemetryConfig,
+    webhook: Option<WebhookConfig>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -134,6 +138,14 @@ impl Config {
             let path = path.unwrap_or(Path::new(Self::DEFAULT_PATH));
             anyhow!(problem.describe(path, text))
         })
+    }
+
+    pub fn webhook(&self) -> Result<Option<Webhook>> {
+        self.process
+            .webhook
+            .as_ref()
+            .map(WebhookConfig::read)
+            .transpose()
     }
 
     pub fn database(&self) -> Result<Database> {

@@ -141,10 +141,9 @@ impl fmt::Display for BaseUrl {
 #[serde(try_from = "String")]
 pub struct WebUrl(pub Url);
 
-impl TryFrom<String> for WebUrl {
-    type Error = String;
-
-    fn try_from(typed: String) -> Result<Self, String> {
+impl WebUrl {
+    /// Reads a URL that may have credentials. No error quotes it.
+    pub fn with_credentials(typed: &str) -> Result<Url, String> {
         const EXAMPLE: &str = "write one like http://127.0.0.1:8000/v1";
         let typed = typed.trim();
         let authority = typed.split('/').next().unwrap_or_default();
@@ -160,6 +159,15 @@ impl TryFrom<String> for WebUrl {
         if !matches!(url.scheme(), "http" | "https") {
             return Err(format!("the URL must be http or https; {EXAMPLE}"));
         }
+        Ok(url)
+    }
+}
+
+impl TryFrom<String> for WebUrl {
+    type Error = String;
+
+    fn try_from(typed: String) -> Result<Self, String> {
+        let url = Self::with_credentials(&typed)?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err("take the credentials out of the URL, and use `api_key_env`".into());
         }

@@ -17,6 +17,7 @@ use super::log::Log;
 use super::sockets::Sockets;
 use super::{database_lock, journal_folder, say, systemd};
 use crate::admin::AdminPages;
+use crate::alerts;
 use crate::billing::Ledger;
 use crate::config::{Config, ProcessConfig, StopTimes};
 use crate::fleet::verification::{self, Verifier};
@@ -60,7 +61,7 @@ impl Gateway {
     ) -> Result<Self> {
         let inherited = InheritedSockets::receive().context("cannot take over the old sockets")?;
         let (process, database) = (config.process.clone(), config.database()?);
-        let collector = process.telemetry.collector()?;
+        let (collector, webhook) = (process.telemetry.collector()?, config.webhook()?);
         let config = launch.discover(config)?;
         let mut loaded = LoadedConfig::load(&config, None)?;
         // A predecessor may still know the members, and so had better go on serving.
@@ -95,6 +96,7 @@ impl Gateway {
 
         let record_age_max = process.telemetry.record_age_max;
         let telemetry = Telemetry::start(Store::open(&database)?, record_age_max, collector)?;
+        alerts::start(&fleet, &database, webhook).context("cannot start alerts")?;
 
         before_accepting()?;
         let journals = journal_folder::choose(&config, &database);
@@ -103,7 +105,8 @@ impl Gateway {
             &fleet,
             &database,
             &ledger,
-            telemetry.registry.clone(),
+            &telemetry,
+            sockets.public[0].local_addr()?,
             log.dropped.clone(),
         ));
         let (catalog, records) = (fleet.catalog.clone(), telemetry.queue.clone());
@@ -150,8 +153,8 @@ impl Gateway {
     pub fn reload(&mut self, config: &Config, loaded: LoadedConfig) {
         if config.process != self.process {
             warn!(
-                "changes to addresses, shards, the database, limits, telemetry and the log wait \
-                 for a restart, or an upgrade with SIGUSR2"
+                "changes to addresses, shards, the database, limits, telemetry, alerts and the log \
+                 wait for a restart, or an upgrade with SIGUSR2"
             );
         }
         self.stop_times = config.stop_times;

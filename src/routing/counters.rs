@@ -1,7 +1,7 @@
 //! What all shards share of one route: atomics that they write, and the learner's snapshot.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 
 use arc_swap::ArcSwap;
 
@@ -60,6 +60,8 @@ pub(super) struct RouteCounters {
     pub listed_at: AtomicU64,
     /// An attempt that may be loading the engine's model awaits its answer.
     pub has_loader: AtomicBool,
+    /// The status that the engine gave the latest failed attempt, or 0 if it gave none.
+    pub error_status: AtomicU16,
     in_flight: AtomicU32,
     /// The part of `max_concurrent` that other gateways leave to this one.
     share: AtomicU32,
@@ -92,6 +94,7 @@ impl RouteCounters {
             forgotten_before: AtomicU64::new(0),
             listed_at: AtomicU64::new(0),
             has_loader: AtomicBool::new(false),
+            error_status: AtomicU16::new(0),
             in_flight: AtomicU32::new(0),
             share: AtomicU32::new(u32::MAX),
             tokens_sent: AtomicU32::new(0),

@@ -418,8 +418,14 @@ impl RouteHistory {
     }
 
     fn last_fault(&self) -> String {
-        let fault = self.health.last_fault;
-        fault.map_or_else(|| "requests failed".into(), |fault| fault.to_string())
+        match (
+            self.health.last_fault,
+            self.core.counters.error_status.load(Relaxed),
+        ) {
+            (Some(Fault::Broken), status @ 400..) => format!("the engine answered HTTP {status}"),
+            (Some(fault), _) => fault.to_string(),
+            (None, _) => "requests failed".into(),
+        }
     }
 
     fn note_sample(&mut self, now: Instant) {

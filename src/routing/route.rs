@@ -72,6 +72,13 @@ impl RouteCore {
         (!is_taken).then(|| LoadingClaim(self.counters.clone()))
     }
 
+    /// An attempt has failed, and its engine may have named a status.
+    pub fn note_error_status(&self, status: Option<u16>) {
+        self.counters
+            .error_status
+            .store(status.unwrap_or(0), Relaxed);
+    }
+
     pub fn max_concurrent(&self) -> Option<u32> {
         self.spec.max_concurrent
     }

@@ -168,6 +168,7 @@ impl<W: Work> AttemptIo<'_, W> {
         let (request_id, route) = (self.cell.exchange.borrow().id(), &**self.route.name());
         let report = self.reader.error_report();
         let (status, class) = report.map(|it| (it.status, it.class)).unzip();
+        self.route.core.note_error_status(status);
         tracing::warn!(%request_id, route, status, class, %error, "an attempt failed");
     }
 }

@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 
+use super::reports::sums;
 use super::sql::Sql;
 use super::{Result, Store};
 use crate::canonical::Money;
 
 /// What is checked, and a query for its subject, the stored amount and the sum of its entries.
-const CHECKS: [(&str, &str); 6] = [
+const CHECKS: [(&str, &str); 7] = [
     (
         "credits of workspace",
         "SELECT name AS subject, credited AS stored,
@@ -19,23 +20,35 @@ const CHECKS: [(&str, &str); 6] = [
         "SELECT COALESCE(MAX(name), CAST(id AS TEXT)) AS subject,
                 SUM(stored) AS stored, SUM(proven) AS proven
          FROM (SELECT id, name, charged AS stored, 0 AS proven FROM workspaces UNION ALL
-               SELECT workspace_id, NULL, 0, SUM(cost) FROM charges GROUP BY workspace_id) AS sides
+               SELECT workspace_id, NULL, 0, SUM(cost) FROM charges GROUP BY workspace_id UNION ALL
+               SELECT workspace_id, NULL, 0, cost FROM folded_usage) AS sides
          GROUP BY id",
     ),
     (
         "spending of key",
         "SELECT CAST(id AS TEXT) AS subject, spent AS stored,
-                (SELECT SUM(cost) FROM charges
-                 WHERE workspace_id = keys.workspace_id AND key_id = keys.id) AS proven
-         FROM keys",
+                (SELECT COALESCE(SUM(cost), 0) FROM charges
+                 WHERE workspace_id = keys.workspace_id AND key_id = keys.id)
+                    + COALESCE(folded.cost, 0) AS proven
+         FROM keys LEFT JOIN (SELECT key_id, SUM(cost) AS cost FROM folded_usage GROUP BY key_id)
+             AS folded ON folded.key_id = keys.id",
     ),
     (
         "daily usage of key",
         "SELECT key_id || ', ' || model || ', day ' || day AS subject,
                 SUM(stored) AS stored, SUM(proven) AS proven
-         FROM (SELECT key_id, model, day, cost AS stored, 0 AS proven FROM daily_usage UNION ALL
-               SELECT key_id, model, requested_at / 86400000, 0, cost FROM charges) AS sides
-         GROUP BY key_id, model, day",
+         FROM (SELECT workspace_id, key_id, model, day, cost AS stored, 0 AS proven
+               FROM daily_usage UNION ALL
+               SELECT workspace_id, key_id, model, day, 0, cost FROM folded_usage UNION ALL
+               SELECT workspace_id, key_id, model, requested_at / 86400000, 0, cost
+               FROM charges) AS sides
+         GROUP BY workspace_id, key_id, model, day",
+    ),
+    (
+        "folded charges",
+        "SELECT CAST('in all' AS TEXT) AS subject, COALESCE(SUM(cost), 0) AS stored,
+                (SELECT SUM(cost) FROM folds) AS proven
+         FROM folded_usage",
     ),
     (
         "a request charged more than once in workspace",
@@ -58,6 +71,8 @@ pub struct Audit {
     pub workspaces: u64,
     pub credits: u64,
     pub charges: u64,
+    /// The charges that were exported and replaced with their sums.
+    pub folded_charges: u64,
     /// Empty when the ledger is sound.
     pub discrepancies: Vec<Discrepancy>,
 }
@@ -94,11 +109,13 @@ pub(super) fn audit(sql: &mut Sql) -> Result<Audit> {
             })
         })?);
     }
+    let folded_charges = sql.value(&format!("SELECT {} FROM folds", sums("charges")), &[])?;
     let mut count = |table| sql.value(&format!("SELECT COUNT(*) FROM {table}"), &[]);
     Ok(Audit {
         workspaces: count("workspaces")?,
         credits: count("credits")?,
         charges: count("charges")?,
+        folded_charges,
         discrepancies,
     })
 }

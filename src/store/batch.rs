@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::folds::folded_days;
 use super::sql::{Row, Sql, SqlValue};
 use super::tables::CHARGES;
 use super::{AttemptOutcome, AttemptRecord, Charge, Day, FundsOwner, NodeId, Result, Store};
@@ -37,12 +38,21 @@ impl Store {
     }
 
     /// Writes those of the charges whose requests have none yet, so it may be repeated freely.
-    pub(super) fn write_missing(&mut self, entries: &[ChargeEntry]) -> Result<()> {
+    /// A charge of a folded day may have been written and removed, so it is only counted.
+    pub(super) fn write_missing(&mut self, entries: &[ChargeEntry]) -> Result<usize> {
         self.sql.write(|sql| {
             let mut charged = charged_requests(sql, entries)?;
             let mut missing = entries.to_vec();
             missing.retain(|entry| charged.insert(entry.charge.request_id));
-            append(sql, &missing)
+            let day = |entry: &ChargeEntry| Day::from(entry.charge.request_id);
+            let folded = match missing.iter().map(day).min() {
+                Some(first) => folded_days(sql, first)?,
+                None => return Ok(0),
+            };
+            let of_folded_day = |it: &mut ChargeEntry| folded.contains(&(it.workspace, day(it)));
+            let set_aside = missing.extract_if(.., of_folded_day).count();
+            append(sql, &missing)?;
+            Ok(set_aside)
         })
     }
 
@@ -176,12 +186,9 @@ impl<'a> BatchTotals<'a> {
                 usage.cost.0,
             ],
         );
-        let attempts = charge.attempts.iter().enumerate();
-        let last_finished = attempts
-            .clone()
-            .max_by_key(|(_, attempt)| attempt.outcome == AttemptOutcome::Finished);
-        for (index, attempt) in attempts {
-            let has_served = last_finished.is_some_and(|(last, _)| last == index);
+        let server = AttemptRecord::position_of_server(&charge.attempts);
+        for (index, attempt) in charge.attempts.iter().enumerate() {
+            let has_served = server == Some(index);
             accumulate(
                 self.routes.entry((day, model, &attempt.route)).or_default(),
                 route_sums(attempt, has_served.then_some(usage.cost)),

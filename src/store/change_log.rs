@@ -43,6 +43,7 @@ pub enum ChangeAction {
     UpdateKey,
     RotateKey,
     RevokeKey,
+    Fold,
 }
 
 /// What a change was made to.
@@ -92,6 +93,7 @@ impl ChangeAction {
             Self::UpdateKey => "update_key",
             Self::RotateKey => "rotate_key",
             Self::RevokeKey => "revoke_key",
+            Self::Fold => "fold",
         }
     }
 }

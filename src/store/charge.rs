@@ -70,6 +70,13 @@ pub struct AttemptRecord {
     pub cost: Money,
 }
 
+impl AttemptRecord {
+    /// The attempt that a request and its revenue count for: the last that finished, or the last.
+    pub(super) fn position_of_server(attempts: &[Self]) -> Option<usize> {
+        (0..attempts.len()).max_by_key(|&it| attempts[it].outcome == AttemptOutcome::Finished)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptOutcome {

@@ -102,8 +102,11 @@ impl Edit<'_> {
             &[workspace.into(), request.unix_millis().into(), request.into()],
             Row::take,
         )?;
-        let missing =
-            || StoreError::NotFound(format!("this workspace has no charge for {request}"));
+        let missing = || {
+            StoreError::NotFound(format!(
+                "this workspace has no charge for {request}, or it was folded"
+            ))
+        };
         self.post(workspace, cost.ok_or_else(missing)?, None, Some(request))
     }
 

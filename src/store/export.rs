@@ -1,11 +1,14 @@
-//! Charges as CSV, a page at a time.
+//! Records as CSV, a page at a time.
 
-use serde_json::Value;
+use std::sync::LazyLock;
 
-use super::ChargeRecord;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{AttemptRecord, ChargeRecord};
 
 /// What a workspace may see of a charge.
-pub const COLUMNS: [&str; 19] = [
+pub const COLUMNS: [&str; 20] = [
     "request_id",
     "time",
     "key_id",
@@ -25,18 +28,31 @@ pub const COLUMNS: [&str; 19] = [
     "outcome",
     "first_token_ms",
     "duration_ms",
+    "refunded",
 ];
 
-pub fn csv_header() -> Vec<u8> {
-    (COLUMNS.join(",") + "\n").into_bytes()
+/// All that the ledger holds of a charge. Names are left out, since they can change.
+pub(super) static ARCHIVE_COLUMNS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let stored = COLUMNS.into_iter();
+    let stored = stored.filter(|column| !["key_name", "refunded"].contains(column));
+    (["workspace_id"]
+        .into_iter()
+        .chain(stored)
+        .chain(["attempts"]))
+    .collect()
+});
+
+pub fn csv_header(columns: &[&str]) -> Vec<u8> {
+    (columns.join(",") + "\n").into_bytes()
 }
 
-pub fn csv_rows(charges: &[ChargeRecord]) -> Vec<u8> {
+/// Writes the fields of each row that `columns` names.
+pub fn csv_rows(columns: &[&str], rows: impl IntoIterator<Item: Serialize>) -> Vec<u8> {
     const INFALLIBLE: &str = "rows of one length are written to memory";
     let mut csv = csv::Writer::from_writer(Vec::new());
-    for charge in charges {
-        let charge = serde_json::json!(charge);
-        let cells = COLUMNS.map(|column| match &charge[column] {
+    for row in rows {
+        let row = json!(row);
+        let cells = columns.iter().map(|column| match &row[column] {
             Value::Null => String::new(),
             Value::String(text) => spreadsheet_safe(text.clone()),
             other => other.to_string(),
@@ -44,6 +60,22 @@ pub fn csv_rows(charges: &[ChargeRecord]) -> Vec<u8> {
         csv.write_record(cells).expect(INFALLIBLE);
     }
     csv.into_inner().expect(INFALLIBLE)
+}
+
+pub(super) fn archive_rows(workspace_id: u64, charges: &[ChargeRecord]) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct ArchivedCharge<'a> {
+        workspace_id: u64,
+        #[serde(flatten)]
+        charge: &'a ChargeRecord,
+        attempts: &'a [AttemptRecord],
+    }
+    let rows = charges.iter().map(|charge| ArchivedCharge {
+        workspace_id,
+        charge,
+        attempts: &charge.attempts,
+    });
+    csv_rows(&ARCHIVE_COLUMNS, rows)
 }
 
 /// A spreadsheet would run a cell that begins like a formula. A negative amount stays a number.

@@ -56,6 +56,7 @@ pub struct ChargeRecord {
     pub outcome: ChargeOutcome,
     pub first_token_ms: Option<u64>,
     pub duration_ms: u64,
+    pub refunded: bool,
     /// Only the operator may see these.
     #[serde(skip)]
     pub attempts: Vec<AttemptRecord>,
@@ -204,7 +205,8 @@ impl<'a> PageQuery<'a> {
             "SELECT request_id, requested_at, key_id, (SELECT name FROM keys WHERE id = key_id),
                     model, prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens,
                     searches, input_price, cached_price, output_price, search_price, cost,
-                    estimated, outcome, first_token_ms, duration_ms, attempts
+                    estimated, outcome, first_token_ms, duration_ms,
+                    (SELECT COUNT(*) FROM credits WHERE refund_of = request_id), attempts
              FROM charges {index} WHERE {} ORDER BY requested_at DESC, request_id DESC LIMIT ?",
             conditions.join(" AND ")
         );
@@ -233,11 +235,12 @@ fn read(row: &mut Row) -> Result<ChargeRecord> {
         outcome: ChargeOutcome::named(&row.take::<String>()?).ok_or_else(StoreError::damaged)?,
         first_token_ms: row.take()?,
         duration_ms: row.take()?,
+        refunded: row.take()?,
         attempts: read_attempts(&row.take::<String>()?)?,
     })
 }
 
-fn read_attempts(json: &str) -> Result<Vec<AttemptRecord>> {
+pub(super) fn read_attempts(json: &str) -> Result<Vec<AttemptRecord>> {
     let stored: Vec<_> = serde_json::from_str(json).map_err(|_| StoreError::damaged())?;
     let attempt = |(route, purpose, outcome, nanos): (String, _, _, _)| AttemptRecord {
         route: route.into(),

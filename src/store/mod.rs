@@ -1,5 +1,6 @@
 //! The ledger's database, on SQLite or PostgreSQL.
 
+mod alerts;
 mod audit;
 mod batch;
 mod budget;
@@ -15,6 +16,7 @@ mod edit;
 mod error;
 pub mod export;
 mod fingerprints;
+mod folds;
 mod history;
 mod idempotency;
 pub mod journal;
@@ -24,11 +26,14 @@ mod keys;
 mod leases;
 mod model_list;
 mod nodes;
+mod pace;
 mod records;
+mod refunds;
 mod reports;
 mod routes;
 mod schema;
 mod sql;
+mod statements;
 mod tables;
 mod transfer;
 mod workspaces;
@@ -36,6 +41,7 @@ mod workspaces;
 use jiff::Timestamp;
 use ring::rand::{SecureRandom, SystemRandom};
 
+pub use alerts::{Alert, AlertDelivery, AlertId, AlertWithDelivery, NewAlert};
 pub use audit::{Audit, Discrepancy};
 pub use batch::{ChargeEntry, UnchargedAttempts};
 pub use budget::{Budget, BudgetChange, BudgetUse, Period};
@@ -49,6 +55,7 @@ pub use day::Day;
 pub use edit::Edit;
 use error::Result;
 pub use error::StoreError;
+pub use folds::{Archive, Fold, Foldable};
 pub use history::{ChargeCursor, ChargeFilter, ChargePage, ChargeRecord};
 pub use idempotency::IdempotencyKey;
 pub use key_edits::{IssuedKey, KeyManager, NewKey, OVERLAP_DEFAULT};
@@ -58,10 +65,14 @@ pub(crate) use keys::{KeyHash, hash_key};
 pub(crate) use leases::{Availability, FundsOwner, Lease, LeaseTransaction, Payer};
 pub use model_list::{ModelList, ModelNames, ModelsChange};
 pub(crate) use nodes::{LEASE_TERM, NodeId, SILENCE_MAX};
+pub use pace::{FundsVersion, SpendingPace};
 pub use records::{RecordKind, StoredRecord};
-pub use reports::{ReportGroup, RevenueBy, RevenueRow, UsageBy, UsageRow};
+pub use reports::{
+    AttemptFigures, ReportGroup, ReportRow, RevenueBy, RevenueFigures, UsageBy, UsageFigures,
+};
 pub use routes::RouteEvidence;
 use sql::Sql;
+pub use statements::{ModelCharges, Month, Statement, StatementLine};
 pub use workspaces::{
     SettingsChange, WORKSPACE_SLOTS, Workspace, WorkspaceKind, WorkspaceLimits, WorkspaceSettings,
 };

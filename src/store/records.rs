@@ -5,6 +5,7 @@
 
 use serde_json::{Value, json};
 
+use super::reports::EVERY_WORKSPACE;
 use super::sql::{DatabaseKind, Row};
 use super::tables::REQUEST_RECORDS;
 use super::{ChargeFilter, Result, Store, StoreError};
@@ -91,40 +92,47 @@ impl Store {
         )
     }
 
-    /// A request's record, or else what its charge tells.
-    pub fn request(&mut self, request: RequestId) -> Result<Value> {
-        if let Some(record) = self.request_record(request)? {
-            return Ok(record);
-        }
-        let unknown = || {
+    /// A request's record, or else what its charge tells. With a `workspace`, the request of any
+    /// other is not found.
+    pub fn request(&mut self, workspace: Option<u64>, request: RequestId) -> Result<Value> {
+        let found = match self.request_record(request)? {
+            Some(record) => Some(record),
+            None => self.charge_as_record(request)?,
+        };
+        let is_visible = |it: &Value| workspace.is_none_or(|id| it["workspace_id"] == id);
+        let mut record = found.filter(is_visible).ok_or_else(|| {
             StoreError::NotFound(format!(
                 "there is no record or charge of {request}: it may still be running, have had no \
-                 valid key, or have left a record that was not kept"
+                 valid key, or be older than what is kept"
             ))
+        })?;
+        let refunds = "SELECT COUNT(*) FROM credits WHERE refund_of = ?1";
+        record["refunded"] = self.sql.value::<bool>(refunds, &[request.into()])?.into();
+        Ok(record)
+    }
+
+    fn charge_as_record(&mut self, request: RequestId) -> Result<Option<Value>> {
+        let statement = format!(
+            "SELECT workspace_id FROM charges
+             WHERE {EVERY_WORKSPACE} AND requested_at = ?1 AND request_id = ?2"
+        );
+        let parameters = [request.unix_millis().into(), request.into()];
+        let Some(workspace) = self.sql.find(&statement, &parameters, Row::take)? else {
+            return Ok(None);
         };
-        // Naming every workspace lets the index by workspace and time serve.
-        let workspace = self.sql.find(
-            "SELECT workspace_id FROM charges WHERE workspace_id IN (SELECT id FROM workspaces)
-                 AND requested_at = ?1 AND request_id = ?2",
-            &[request.unix_millis().into(), request.into()],
-            Row::take,
-        )?;
-        let workspace = self.workspace(workspace.ok_or_else(unknown)?)?;
+        let workspace = self.workspace(workspace)?;
         let filter = ChargeFilter {
             request: Some(request),
             ..ChargeFilter::for_workspace(workspace.id)
         };
-        let charge = self
-            .charges(&filter, None, 1)?
-            .charges
-            .pop()
-            .ok_or_else(unknown)?;
-        let mut fields = json!(charge);
-        fields["source"] = "charge".into();
-        fields["workspace_id"] = workspace.id.into();
-        fields["workspace"] = workspace.name.into();
-        fields["charged"] = true.into();
-        fields["attempts"] = json!(charge.attempts);
-        Ok(fields)
+        Ok(self.charges(&filter, None, 1)?.charges.pop().map(|charge| {
+            let mut fields = json!(charge);
+            fields["source"] = "charge".into();
+            fields["workspace_id"] = workspace.id.into();
+            fields["workspace"] = workspace.name.into();
+            fields["charged"] = true.into();
+            fields["attempts"] = json!(charge.attempts);
+            fields
+        }))
     }
 }

@@ -25,6 +25,9 @@ pub const DURABLE: &[Table] = &[
     ROUTE_EVIDENCE,
     MODEL_FINGERPRINTS,
     REQUEST_RECORDS,
+    FOLDS,
+    FOLDED_USAGE,
+    ALERTS,
 ];
 
 const LEDGER: Table = Table {
@@ -221,6 +224,42 @@ pub const REQUEST_RECORDS: Table = Table {
     name: "request_records",
     columns: &["kind", "request_id", "record"],
     key_width: 2,
+};
+
+pub const FOLDS: Table = Table {
+    name: "folds",
+    columns: &[
+        "id",
+        "created_at",
+        "before_day",
+        "sha256",
+        "charges",
+        "cost",
+        "is_removing",
+    ],
+    key_width: 1,
+};
+
+pub const FOLDED_USAGE: Table = Table {
+    name: "folded_usage",
+    columns: &["workspace_id", "day", "key_id", "model", "requests", "cost"],
+    key_width: 4,
+};
+
+pub const ALERTS: Table = Table {
+    name: "alerts",
+    columns: &[
+        "id",
+        "subject",
+        "workspace_id",
+        "kind",
+        "message",
+        "data",
+        "delivery",
+        "attempts",
+        "next_attempt_at",
+    ],
+    key_width: 1,
 };
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 
 mod exporter;
 mod keeper;
+mod last_hour;
 mod metrics;
 mod protobuf;
 mod queue;
@@ -20,9 +21,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Receiver, Sender};
+use jiff::Timestamp;
 use prometheus::Registry;
 
 pub use exporter::Collector;
+pub use last_hour::{LastHour, ModelHour};
 pub use queue::RecordQueue;
 pub use record::RequestRecord;
 pub use trace::{TraceContext, header_lines};
@@ -40,6 +43,7 @@ const STOP_WAIT_MAX: Duration = Duration::from_secs(3);
 pub struct Telemetry {
     pub queue: Arc<RecordQueue>,
     pub registry: Registry,
+    pub last_hour: LastHour,
     stop: Sender<()>,
     /// Each thread holds a sender, so this is disconnected once all have ended.
     running: Receiver<()>,
@@ -73,9 +77,11 @@ impl Telemetry {
         if let Some(poster) = poster {
             spawn("spans", Box::new(|| poster.run()))?;
         }
+        let last_hour = LastHour::default();
         let consumer = Consumer {
             queue: queue.clone(),
             metrics,
+            last_hour: last_hour.clone(),
             keeper,
             exporter,
         };
@@ -83,6 +89,7 @@ impl Telemetry {
         Ok(Self {
             queue,
             registry,
+            last_hour,
             stop,
             running,
         })
@@ -98,6 +105,7 @@ impl Telemetry {
 struct Consumer {
     queue: Arc<RecordQueue>,
     metrics: RequestMetrics,
+    last_hour: LastHour,
     keeper: Keeper,
     exporter: Option<Exporter>,
 }
@@ -117,10 +125,13 @@ impl Consumer {
     }
 
     fn drain(&mut self) {
-        let now = Instant::now();
+        let (now, time) = (Instant::now(), Timestamp::now());
+        let mut last_hour = self.last_hour.lock();
+        last_hour.forget_old_steps(time);
         self.metrics.lost.inc_by(self.queue.take_lost());
         for record in self.queue.drain() {
             self.metrics.count(&record);
+            last_hour.count(time, &record);
             if let Some(exporter) = &mut self.exporter {
                 exporter.add(&record);
             }

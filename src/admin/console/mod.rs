@@ -3,10 +3,12 @@
 mod assets;
 mod bodies;
 mod credentials;
+mod folds;
 mod input;
 mod keys;
 mod operator;
 mod queries;
+mod reports;
 mod request;
 mod response;
 mod store_pool;

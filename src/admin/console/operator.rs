@@ -4,13 +4,13 @@ use serde_json::json;
 
 use super::bodies::{CreditBody, RefundBody, WorkspaceBody};
 use super::input::{Input, mistake, required};
-use super::keys;
 use super::queries::{ReportQuery, WorkspacesQuery};
-use super::request::ConsoleRequest;
+use super::request::{Audience, ConsoleRequest};
 use super::response::{self, ConsoleResponse};
 use super::values::A_REQUEST_ID;
-use super::workspace::{self, Audience};
+use super::workspace;
 use super::writes::Writes;
+use super::{folds, keys, reports};
 use crate::billing::ModelAccess;
 use crate::canonical::Error;
 use crate::store::KeyManager::Operator;
@@ -31,10 +31,10 @@ pub fn answer(
             Ok(response::whole(response::JSON, list))
         }
         ("GET", ["revenue"]) => revenue(request),
-        ("GET", ["requests", id]) => {
-            let id = id.parse().map_err(|_| request.not_found())?;
-            request.one(|store| store.request(id))
-        }
+        ("GET", ["foldable"]) => folds::count(request),
+        ("GET", ["foldable.csv"]) => folds::export(request),
+        ("GET", ["folds"]) => request.list(|store| store.folds()),
+        ("POST", ["folds"]) => folds::create(request, writes),
         ("GET", ["keys"]) => {
             let mut keys = request.stores.with(|store| store.keys(None))?;
             keys.retain(|key| key.workspace_id.is_none());
@@ -53,7 +53,7 @@ pub fn answer(
                 rest,
             )
         }
-        _ => Err(request.not_found()),
+        _ => reports::of_all(request, path),
     }
 }
 

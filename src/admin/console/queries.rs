@@ -1,6 +1,7 @@
 //! The query parameters of each call that has any.
 
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -11,13 +12,13 @@ use super::values::{
     A_PAGE_SIZE, A_REQUEST_ID, A_TIME, EndTime, Named, NamedSet, PageSize, StartTime,
 };
 use crate::canonical::{Error, RequestId};
-use crate::store::{ChargeCursor, ChargeFilter, ChargeOutcome, Day, RevenueBy, UsageBy};
+use crate::store::{ChargeCursor, ChargeFilter, ChargeOutcome, Day, Month, RevenueBy, UsageBy};
 
 const REPORT_DAYS_DEFAULT: i64 = 30;
 const REPORT_DAYS_MAX: i64 = 366;
 
 const A_CURSOR: &str = "the `next` of an earlier page";
-const A_DATE: &str = "a date such as 2026-01-31";
+pub const A_DATE: &str = "a date such as 2026-01-31";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,17 +31,50 @@ impl Input for WorkspacesQuery {
     const EXPECTED: &[(&str, &str)] = &[];
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct CreditsQuery {
-    #[serde(deserialize_with = "parsed")]
-    pub cursor: Option<u64>,
-    #[serde(deserialize_with = "parsed")]
-    pub limit: Option<PageSize>,
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, bound = "Id: FromStr")]
+pub struct PageQuery<Id> {
+    #[serde(default, deserialize_with = "parsed")]
+    cursor: Option<Id>,
+    #[serde(default, deserialize_with = "parsed")]
+    limit: Option<PageSize>,
 }
 
-impl Input for CreditsQuery {
+impl<Id: FromStr> Input for PageQuery<Id> {
     const EXPECTED: &[(&str, &str)] = &[("cursor", A_CURSOR), ("limit", A_PAGE_SIZE)];
+}
+
+impl<Id> PageQuery<Id> {
+    /// Gives the page, and the cursor of the next. `read` takes a cursor and a number of rows.
+    pub fn read<Row>(
+        self,
+        id: impl FnOnce(&Row) -> Id,
+        read: impl FnOnce(Option<Id>, u32) -> Result<Vec<Row>, Error>,
+    ) -> Result<(Vec<Row>, Option<Id>), Error> {
+        let limit = self.limit.unwrap_or_default().0;
+        let mut rows = read(self.cursor, limit + 1)?;
+        let has_more = rows.len() > limit as usize;
+        rows.truncate(limit as usize);
+        let next = rows.last().filter(|_| has_more).map(id);
+        Ok((rows, next))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MonthQuery {
+    #[serde(deserialize_with = "parsed")]
+    month: Option<Month>,
+}
+
+impl Input for MonthQuery {
+    const EXPECTED: &[(&str, &str)] = &[("month", Month::EXPECTED)];
+}
+
+impl MonthQuery {
+    pub fn month(&self) -> Month {
+        self.month.unwrap_or_else(Month::present)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -106,7 +140,7 @@ impl Grouping for UsageBy {
 
 impl Grouping for RevenueBy {
     const DEFAULT: Self = Self::Day;
-    const EXPECTED: &str = "one or more of day, model, route, with commas between";
+    const EXPECTED: &str = "one or more of day, workspace, model, route, with commas between";
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,6 @@
 //! What the handlers of the API are given.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -9,12 +10,23 @@ use super::store_pool::StorePool;
 use crate::canonical::{Error, ErrorCode};
 use crate::catalog::Catalog;
 use crate::store::{Store, StoreError};
+use crate::telemetry::LastHour;
 
 /// What the running gateway knows and the ledger does not.
 pub trait Live: Send + Sync {
     fn catalog(&self) -> Arc<Catalog>;
     /// The body of `/routes`.
     fn routes(&self) -> Vec<u8>;
+    fn last_hour(&self) -> &LastHour;
+    /// Its address, and whether it speaks HTTPS.
+    fn public_listener(&self) -> (SocketAddr, bool);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// A member of the workspace is never shown a route.
+    Member,
+    Operator,
 }
 
 /// A request to the API whose key has been accepted.

@@ -43,12 +43,14 @@ pub fn page(rows: &[impl Serialize], next: Option<impl ToString>) -> ConsoleResp
     json(&json!({"data": rows, "next": next.map(|cursor| cursor.to_string())}))
 }
 
-pub fn csv(body: PageBody) -> ConsoleResponse {
+/// `name` is that of the file, without its extension.
+pub fn csv(name: &str, body: PageBody) -> ConsoleResponse {
     let mut response = new("text/csv; charset=utf-8", body);
-    let attachment = HeaderValue::from_static("attachment; filename=\"charges.csv\"");
-    response
-        .headers_mut()
-        .insert(header::CONTENT_DISPOSITION, attachment);
+    if let Ok(attachment) = format!("attachment; filename=\"{name}.csv\"").try_into() {
+        response
+            .headers_mut()
+            .insert(header::CONTENT_DISPOSITION, attachment);
+    }
     response
 }
 

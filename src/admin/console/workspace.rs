@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::input::{Input, unknown};
 use super::keys;
-use super::queries::{ChargesQuery, CreditsQuery, ReportQuery};
-use super::request::ConsoleRequest;
+use super::queries::{ChargesQuery, PageQuery, ReportQuery};
+use super::reports;
+use super::request::{Audience, ConsoleRequest};
 use super::response::{self, ConsoleResponse};
 use super::writes::Writes;
 use crate::admission::offered_listings;
@@ -20,13 +21,6 @@ use crate::shard::PageBody;
 use crate::store::{ChargeRecord, Credit, KeyManager, Store, StoreError, export};
 
 const EXPORT_PIECE_ROWS: u32 = 1000;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audience {
-    /// A member of the workspace is never shown a route.
-    Member,
-    Operator,
-}
 
 /// Answers under `/dashboard/api`. The workspace comes from the key, never from the path or query.
 pub fn answer(
@@ -89,7 +83,7 @@ pub fn read(
             |store, before, limit| store.credits(workspace, before, limit),
         ),
         ("GET", ["keys"]) => request.list(|store| store.keys(Some(workspace))),
-        _ => Err(request.not_found()),
+        _ => reports::of_workspace(request, workspace, audience, path),
     }
 }
 
@@ -105,17 +99,9 @@ pub fn newest_first<Row: Serialize>(
     id: impl FnOnce(&Row) -> u64,
     read: impl FnOnce(&mut Store, Option<u64>, u32) -> Result<Vec<Row>, StoreError>,
 ) -> Result<ConsoleResponse, Error> {
-    let query = CreditsQuery::from_query(request.query)?;
-    let (before, limit) = (query.cursor, query.limit.unwrap_or_default().0);
-    let mut rows = request
-        .stores
-        .with(|store| read(store, before, limit + 1))?;
-    let has_more = rows.len() > limit as usize;
-    rows.truncate(limit as usize);
-    Ok(response::page(
-        &rows,
-        rows.last().filter(|_| has_more).map(id),
-    ))
+    let read = |before, limit| request.stores.with(|store| read(store, before, limit));
+    let (rows, next) = PageQuery::from_query(request.query)?.read(id, read)?;
+    Ok(response::page(&rows, next))
 }
 
 fn charges(
@@ -154,16 +140,18 @@ fn export(request: &ConsoleRequest, workspace: u64) -> Result<ConsoleResponse, E
     let page = move |after| stores.with(|store| store.charges(&filter, after, EXPORT_PIECE_ROWS));
     // The first page is read now, so that a failure can still set the status.
     let first = page(None)?;
-    let head = [export::csv_header(), export::csv_rows(&first.charges)].concat();
+    let rows = |charges| export::csv_rows(&export::COLUMNS, charges);
+    let head = [export::csv_header(&export::COLUMNS), rows(first.charges)].concat();
     let mut next = first.next;
     let rest = std::iter::from_fn(move || {
         let piece = page(Some(next.take()?)).map(|page| {
             next = page.next;
-            export::csv_rows(&page.charges)
+            rows(page.charges)
         });
         Some(piece.map_err(io::Error::other))
     });
-    Ok(response::csv(PageBody::Pieces(Box::new(
-        std::iter::once(Ok(head)).chain(rest),
-    ))))
+    Ok(response::csv(
+        "charges",
+        PageBody::Pieces(Box::new(std::iter::once(Ok(head)).chain(rest))),
+    ))
 }

@@ -29,6 +29,8 @@ struct AbandonedJournal {
     is_at_end: bool,
     charges: usize,
     damaged_lines: usize,
+    /// These charges are of days that have been folded.
+    set_aside: usize,
 }
 
 impl JournalReplay {
@@ -57,7 +59,7 @@ impl JournalReplay {
         };
         let outcome = match journal.read_entries() {
             Ok(()) => {
-                store.write_missing(&journal.entries)?;
+                journal.set_aside += store.write_missing(&journal.entries)?;
                 journal.entries.clear();
                 if !journal.is_at_end {
                     return Ok(true);
@@ -103,6 +105,7 @@ impl JournalReplay {
             is_at_end: false,
             charges: 0,
             damaged_lines: 0,
+            set_aside: 0,
         }))
     }
 
@@ -138,15 +141,18 @@ impl AbandonedJournal {
     }
 
     fn remove(&self) -> io::Result<()> {
-        let (charges, damaged_lines) = (self.charges, self.damaged_lines);
+        let (damaged_lines, set_aside) = (self.damaged_lines, self.set_aside);
+        let charges = self.charges - set_aside;
         if charges > 0 {
             tracing::info!(charges, "replayed the journal of an earlier process");
         }
-        if damaged_lines == 0 {
-            return fs::remove_file(&self.path);
-        }
-        let kept = self.path.with_extension("damaged");
-        tracing::error!(path = %kept.display(), damaged_lines, "a journal has damaged lines");
+        let (extension, problem) = match (damaged_lines, set_aside) {
+            (0, 0) => return fs::remove_file(&self.path),
+            (0, _) => ("folded", "charges of folded days, which were not replayed"),
+            _ => ("damaged", "damaged lines"),
+        };
+        let kept = self.path.with_extension(extension);
+        tracing::error!(path = %kept.display(), damaged_lines, set_aside, "a journal has {problem}");
         fs::rename(&self.path, kept)
     }
 }

@@ -39,6 +39,20 @@ const ADDITIONS: &[(&str, Migration)] = &[
         },
     ),
     (
+        "folds",
+        Migration {
+            sqlite: include_str!("folds-sqlite.sql"),
+            postgres: include_str!("folds-postgres.sql"),
+        },
+    ),
+    (
+        "alerts",
+        Migration {
+            sqlite: include_str!("alerts-sqlite.sql"),
+            postgres: include_str!("alerts-postgres.sql"),
+        },
+    ),
+    (
         "limit_claims",
         Migration {
             sqlite: "CREATE TABLE IF NOT EXISTS limit_claims (

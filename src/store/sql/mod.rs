@@ -109,7 +109,8 @@ impl Sql {
         self.insert_with(table, columns, values, &clause)
     }
 
-    fn insert_with(
+    /// Like [`Self::insert`], with a `clause` after the values.
+    pub fn insert_with(
         &mut self,
         table: &str,
         columns: &[&str],

@@ -100,9 +100,9 @@ fn usage_is_listed_exported_and_refunded(site: Site) {
         format!(
             "request_id,time,key_id,key_name,model,prompt_tokens,cached_tokens,completion_tokens,\
              reasoning_tokens,searches,input_price,cached_price,output_price,search_price,cost,\
-             estimated,outcome,first_token_ms,duration_ms\n\
+             estimated,outcome,first_token_ms,duration_ms,refunded\n\
              {newest},1970-01-01T00:24:59Z,{key},\"'=SUM(1,2)\",test/model,10,4,7,3,1,1,0.1,2,10,\
-             0.000002,false,completed,20,300\n"
+             0.000002,false,completed,20,300,false\n"
         )
     );
     let table = site.keln("usage acme");

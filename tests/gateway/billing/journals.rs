@@ -28,7 +28,7 @@ fn journals(site: &Site) -> Vec<PathBuf> {
 }
 
 /// Leaves one charge in the database, and two in the journal that is returned.
-fn kill_in_an_outage(site: &Site, engine: &Engine) -> (String, PathBuf) {
+pub fn kill_in_an_outage(site: &Site, engine: &Engine) -> (String, PathBuf) {
     let (_, key) = site.fund(WORKSPACE, usd("1"));
     let mut gateway = site.serve(engine, &key);
     gateway.chat(&ask("Hi")).ok();

@@ -20,11 +20,13 @@ macro_rules! on_both_stores {
 }
 
 mod access;
+mod alerts;
 mod budgets;
 mod charges;
 mod commands;
 mod connections;
 mod entries;
+mod folds;
 mod holds;
 mod journals;
 mod limits;
@@ -33,6 +35,7 @@ mod outages;
 mod owners;
 mod races;
 mod records;
+mod reports;
 mod requests;
 mod sharing;
 mod terms;

@@ -77,7 +77,7 @@ fn old_records_go_and_a_charge_stands_in_for_a_missing_one(site: Site) {
     let (engine, (_, key)) = (Engine::telling("a"), site.fund(WORKSPACE, usd("1")));
     let mut gateway = site.serve(&engine, &key);
     eventually("old records to go", || site.count("request_records") == 1);
-    assert!(store.request(records[450].request).is_ok());
+    assert!(store.request(None, records[450].request).is_ok());
     let reply = gateway.chat(&ask("Hi"));
     gateway.process.signal(Signal::INT);
     gateway.process.wait();
