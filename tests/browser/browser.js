@@ -2,6 +2,8 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { readFile } from "node:fs/promises";
+import { setTimeout } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
 export const setting = JSON.parse(process.env.SETTING);
@@ -15,31 +17,40 @@ const SCREENS = [
 ];
 const PATIENCE_MS = 90_000;
 
+/** `script` gets a page at `setting.url`, and a function that opens another in a profile of its own. */
 export async function browse(script) {
   const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-  const page = await browser.newPage({ viewport: WIDE, reducedMotion: "reduce" });
-  page.setDefaultTimeout(PATIENCE_MS);
-
   const faults = new Set();
-  page.on("pageerror", (error) => faults.add(error.stack));
-  page.on("console", (line) => line.text().startsWith("Failed to load resource") || faults.add(line.text()));
-  page.on("request", (request) => {
-    const url = request.url();
-    if (!url.startsWith(setting.url) || url.includes("sk-keln")) faults.add(`requested ${url}`);
-  });
+  async function openPage(origin, options) {
+    const page = await browser.newPage({ viewport: WIDE, reducedMotion: "reduce", ...options });
+    page.setDefaultTimeout(PATIENCE_MS);
+    page.on("pageerror", (error) => faults.add(error.stack));
+    page.on("console", (line) => line.text().startsWith("Failed to load resource") || faults.add(line.text()));
+    page.on("request", (request) => {
+      const url = request.url();
+      if (!url.startsWith(origin) || url.includes("sk-keln")) faults.add(`requested ${url}`);
+    });
+    await page.goto(`${origin}/dashboard`);
+    return page;
+  }
   try {
-    await page.goto(`${setting.url}/dashboard`);
-    await script(page);
+    await script(await openPage(setting.url), openPage);
+  } catch (error) {
+    for (const page of browser.contexts().flatMap((context) => context.pages())) console.error(page.url(), await page.locator("body").innerText());
+    console.error(...faults);
+    throw error;
   } finally {
     await browser.close();
-    assert.deepEqual([...faults], []);
   }
+  assert.deepEqual([...faults], []);
 }
 
 export const button = (scope, name) => scope.getByRole("button", { name, exact: true });
-export const text = (scope, words) => scope.getByText(words).first().waitFor();
-export const settled = (page) => page.locator("main[aria-busy=false]:not(:has([aria-busy=true]))").waitFor();
+export const text = (scope, words) => scope.getByText(words).filter({ visible: true }).first().waitFor();
+export const settled = (page) => page.locator("main[aria-busy=false]").waitFor();
+export const noDialog = (page) => page.locator("dialog").waitFor({ state: "detached" });
+export const focused = (page) => page.evaluate(() => document.activeElement.textContent);
 
 export async function signIn(page, key) {
   await page.locator("input[name=key]").fill(key);
@@ -47,13 +58,62 @@ export async function signIn(page, key) {
 }
 
 export async function open(page, view) {
-  await page.getByRole("link", { name: view, exact: true }).click();
+  await page.getByRole("navigation").getByRole("link", { name: view, exact: true }).click();
   await page.getByRole("heading", { name: view, level: 1 }).waitFor();
   await settled(page);
 }
 
-export async function fetchJson(page, path, key) {
-  return (await page.request.get(setting.url + path, { headers: { authorization: `Bearer ${key}` } })).json();
+/** Goes to an address as if it had been typed, and waits for its view. */
+export async function visit(page, hash) {
+  await page.evaluate((hash) => {
+    history.pushState(null, "", hash);
+    dispatchEvent(new HashChangeEvent("hashchange"));
+  }, `#${hash}`);
+  await settled(page);
+}
+
+/** Clicks a button, and waits for the view that it asks for. */
+export async function press(page, name) {
+  await button(page.locator("main"), name).click();
+  await settled(page);
+}
+
+/** A client of the API under `root`, which must answer 200. */
+export function client(root, key) {
+  return async (path, body, method = body ? "POST" : "GET") => {
+    const reply = await fetch(root + path, { method, headers: { authorization: `Bearer ${key}`, connection: "close" }, body: JSON.stringify(body) });
+    assert.equal(reply.status, 200, `${method} ${path}: ${await reply.clone().text()}`);
+    return reply.json();
+  };
+}
+
+/** Resolves to the status and the request's id. */
+export async function chat(key, model, ...turns) {
+  const messages = turns.map((content, index) => ({ role: index % 2 ? "assistant" : "user", content }));
+  const headers = { authorization: `Bearer ${key}`, connection: "close" };
+  const reply = await fetch(`${setting.public}/v1/chat/completions`, { method: "POST", headers, body: JSON.stringify({ model, messages }) });
+  await reply.text();
+  return { status: reply.status, id: reply.headers.get("x-request-id") };
+}
+
+/** Resolves to the first result of `check` that is neither false nor an error. */
+export async function eventually(check) {
+  const deadline = Date.now() + PATIENCE_MS;
+  for (;;) {
+    try {
+      const result = await check();
+      assert.ok(result, `never true: ${check}`);
+      return result;
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+    await setTimeout(100);
+  }
+}
+
+export async function download(page, name) {
+  const [saved] = await Promise.all([page.waitForEvent("download"), button(page, name).click()]);
+  return readFile(await saved.path(), "utf8");
 }
 
 export function stat(page, label) {
@@ -86,6 +146,6 @@ export async function look(page, name) {
 /** Only a code sample may scroll sideways, and no text may be cut or leave its card. */
 function layoutFaults() {
   scrollTo(0, 0);
-  const boxes = document.querySelectorAll("html, dialog, .card, .scroller, .sidebar, nav, td, dd, .name, .button, h1");
+  const boxes = document.querySelectorAll("html, dialog, .card, .scroller, .sidebar, nav, td, dd, .stat strong, .name, .button, h1");
   return [...boxes].filter((box) => box.clientWidth > 0 && box.scrollWidth > box.clientWidth + 1).map((box) => `${box.tagName}.${box.className}: ${box.textContent.slice(0, 60)}`);
 }

@@ -2,6 +2,7 @@
 //! `target/tmp/screenshots`.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use keln::store::{NewKey, WorkspaceSettings};
@@ -39,10 +40,10 @@ fn lived_in(engine: &Engine) -> (Gateway, Value) {
         &["production", "support-bot", "staging", "evals"],
     );
     history.workspace("Globex Research", "100", &["notebooks"]);
-    let (marked_id, marked) = history.workspace(MARKUP, "80", &[MARKUP]);
+    let (id, marked) = history.workspace(MARKUP, "80", &[MARKUP]);
     history
         .store
-        .credit(marked_id, "1".parse().unwrap(), Some(MARKUP))
+        .credit(id, "1".parse().unwrap(), Some(MARKUP))
         .unwrap();
     history.fill(20_000);
     let new = history
@@ -99,6 +100,69 @@ fn the_operators_page_of_a_new_gateway() {
     let engine = Engine::telling("Hello");
     let home = Home::new(Config::routes([Route::new("gpu-a", engine.url())]));
     browse_as_operator("new-gateway.js", &home);
+}
+
+#[test]
+fn old_figures_say_so_and_calls_time_out() {
+    let engine = Engine::telling("Hello");
+    let home = Home::new(Config::routes([Route::new("gpu-a", engine.url())]));
+    browse_as_operator("stale.js", &home);
+}
+
+/// Runs a script that uses both pages, and makes its own workspaces. The ledger has old charges of
+/// one more, for models that are no longer served.
+fn browse_both_pages(script: &str) {
+    const MODELS: [&str; 2] = [
+        "meta-llama/llama-3.1-8b-instruct",
+        "meta-llama/llama-3.3-70b-instruct",
+    ];
+    let has_failed = AtomicBool::new(false);
+    let engine = Engine::new(move |request| {
+        if request.contains("Fail always")
+            || (request.contains("Fail once") && !has_failed.swap(true, Ordering::Relaxed))
+        {
+            return Script::error(500, "The engine broke.");
+        }
+        Script::answer("One two three")
+    });
+    let route = |name: &str| Route::new(&format!("gpu-{name}"), engine.url());
+    let served = MODELS.map(|id| {
+        let names = ["eu-west-1-h100-node-0001", "eu-west-1-h100-node-0002"];
+        Model::new(id, names.map(route))
+    });
+    let broken = Model::new("broken", [route("broken")]);
+    let home = Home::new(Config::new(served.into_iter().chain([broken])));
+    let mut history = History::open(&home);
+    history.workspace("Old Team", "100", &["old"]);
+    history.fill(300);
+    let gateway = home.serve(&[]);
+    let setting = json!({
+        "admin": history.admin_key(),
+        "public": format!("http://{}", gateway.client.address),
+        "models": MODELS,
+        "python": tools::python(),
+    });
+    browse(script, &gateway.admin, setting);
+}
+
+#[test]
+fn each_kind_of_write_is_done_once_though_its_reply_is_lost() {
+    browse_both_pages("writes.js");
+}
+
+#[test]
+fn long_names_and_small_amounts_fit_each_screen() {
+    browse_both_pages("long-names.js");
+}
+
+#[test]
+fn spent_money_and_a_failing_route_are_shown() {
+    browse_both_pages("limits.js");
+}
+
+#[test]
+fn the_set_up_of_each_client_works_as_copied() {
+    browse_both_pages("setup.js");
 }
 
 /// Its answer follows from its weights and the last message.

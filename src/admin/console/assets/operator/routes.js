@@ -1,9 +1,9 @@
 // Every route, live.
 
+import { inform } from "../ui/dialogs.js";
 import { div, html } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { inform } from "../ui/forms.js";
-import { badge, card, empty, facts, heading, meter, name, noted, stat, table } from "../ui/widgets.js";
+import { badge, card, empty, facts, heading, meter, name, noted, notice, stat, table } from "../ui/widgets.js";
 
 /** @import { Route, Verification } from "../shared/types.js" */
 /** @import { Tone } from "../ui/widgets.js" */
@@ -27,7 +27,7 @@ const TONES = {
 
 const METHODS = { logprobs: "Logprobs", greedy: "Greedy text", fingerprint: "Fingerprint" };
 
-/** @type {import("../shared/shell.js").View} */
+/** @type {import("../shared/viewer.js").View} */
 export const routes = {
   title: "Routes",
   icon: "pulse",
@@ -35,7 +35,7 @@ export const routes = {
   async render({ api }) {
     /** @type {Route[]} */
     const all = await api.list("/routes");
-    const title = heading("Routes", "As this gateway sees them. Counts run from its start.", badge("Live", "good"));
+    const title = heading("Routes", "As this gateway sees them. Counts run from its start.", div("live", badge("Live", "good")));
     if (all.length === 0) {
       return [title, div("card", empty("pulse", "No routes yet", "Add a model and its routes to keln.toml, then reload the gateway."))];
     }
@@ -121,7 +121,7 @@ function evidence(found) {
   const reason = found.reason || (found.verdict === "reference" && "the model's other routes are compared with this one");
   return [
     reason && html("p", {}, `${format.sentence(reason)}.`),
-    obstacle && html("p", { class: "notice warn" }, `No new verdict: ${obstacle}.`),
+    obstacle && notice("warn", `No new verdict: ${obstacle}.`),
     figures,
   ];
 }

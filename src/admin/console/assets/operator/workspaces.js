@@ -1,16 +1,18 @@
 // All workspaces, or the one that the address names.
 
+import { address } from "../shared/address.js";
+import { budgetUse } from "../shared/standing.js";
 import { div, fill, html } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { ask, input } from "../ui/forms.js";
-import { badge, button, card, empty, heading, name, table } from "../ui/widgets.js";
-import { settings, settingsFields, showWorkspace } from "./workspace.js";
+import { badge, button, card, empty, heading, link, name, noted, table } from "../ui/widgets.js";
+import { createWorkspace } from "./terms.js";
+import { showWorkspace } from "./workspace.js";
 
 /** @import { Workspace } from "../shared/types.js" */
 
 const ROWS_SHOWN_MAX = 100;
 
-/** @type {import("../shared/shell.js").View} */
+/** @type {import("../shared/viewer.js").View} */
 export const workspaces = {
   title: "Workspaces",
   icon: "people",
@@ -18,22 +20,18 @@ export const workspaces = {
     if (visit.query.id) return showWorkspace(visit, Number(visit.query.id));
     /** @type {Workspace[]} */
     const all = await visit.api.list("/workspaces");
-    /** @param {Record<string, string>} typed */
-    async function create(typed) {
-      /** @type {Workspace} */
-      const made = await visit.api.send("POST", "/workspaces", { name: typed.name, ...settings(typed) });
-      visit.change({ id: made.id, tab: "keys" });
-    }
-    const open = () => ask({ title: "New workspace", action: "Create workspace" }, [input("Name", { name: "name", required: true }), ...settingsFields()], create);
     return [
-      heading("Workspaces", "Each has one balance, and any number of keys.", button("New workspace", open, { kind: "primary", symbol: "plus" })),
-      all.length > 0 ? searchable(all) : div("card", empty("people", "No workspaces yet", "Make one for each person or team, then give it credit and a key.")),
+      heading("Workspaces", "Each has one balance, and any number of keys.", button("New workspace", () => createWorkspace(visit), { kind: "primary", symbol: "plus" })),
+      all.length > 0 ? searchable(visit, all) : div("card", empty("people", "No workspaces yet", "Make one for each person or team, then give it credit and a key.")),
     ];
   },
 };
 
-/** @param {Workspace[]} all */
-function searchable(all) {
+/**
+ * @param {import("../shared/viewer.js").Visit} visit
+ * @param {Workspace[]} all
+ */
+function searchable(visit, all) {
   const byCharges = all.toSorted((a, b) => Number(b.charged) - Number(a.charged));
   const results = div("");
   function show() {
@@ -46,7 +44,8 @@ function searchable(all) {
       hidden > 0 && div("padded muted small", `Search to find the other ${format.count(hidden)}.`),
     );
   }
-  const search = html("input", { type: "search", placeholder: "Search by name", "aria-label": "Search by name", input: show });
+  const search = html("input", { type: "search", placeholder: "Search by name", "aria-label": "Search by name", value: visit.query.search, input: show });
+  search.addEventListener("input", () => visit.remember({ search: search.value }));
   show();
   return card(format.plural(all.length, "workspace"), search, results);
 }
@@ -54,15 +53,21 @@ function searchable(all) {
 /** @param {Workspace[]} shown */
 function workspaceTable(shown) {
   /** @param {Workspace} workspace */
-  const balance = ({ metered, balance }) => (metered ? html("span", { class: Number(balance) <= 0 && "bad" }, format.money(balance)) : badge("Unmetered"));
+  const title = ({ id, name: text, kind, suspended }) =>
+    noted(link(html("strong", {}, name(text)), address("workspaces", { id })), suspended ? badge("Suspended", "bad") : format.words(kind));
+  /** @param {Workspace} workspace */
+  const balance = ({ metered, balance }) => noted(html("span", { class: metered && Number(balance) <= 0 && "bad" }, format.money(balance)), !metered && "Unmetered");
+  /** @param {Workspace} it */
+  const budget = (it) =>
+    it.budget === null ? format.NONE : noted(html("span", { class: budgetUse(it).tone }, format.money(it.budget_spent ?? 0)), `of ${format.exactMoney(it.budget)} a ${it.budget_period}`);
   return table(
     [
-      { title: "Name", cell: (it) => html("a", { class: "link", href: `#workspaces?id=${it.id}` }, html("strong", {}, name(it.name))) },
-      { title: "Kind", hide: "narrow", cell: (it) => badge(format.words(it.kind)) },
+      { title: "Name", cell: title },
       { title: "Balance", number: true, cell: balance },
-      { title: "Credited", number: true, hide: "narrow", cell: (it) => format.money(it.credited) },
+      { title: "Budget", number: true, hide: "narrow", cell: budget },
+      { title: "Credited", number: true, hide: "medium", cell: (it) => format.money(it.credited) },
       { title: "Charged", number: true, cell: (it) => format.money(it.charged) },
-      { title: "Created", number: true, hide: "narrow", cell: (it) => format.date(it.created_at) },
+      { title: "Created", number: true, hide: "medium", cell: (it) => format.date(it.created_at) },
     ],
     shown,
   );

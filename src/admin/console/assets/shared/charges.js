@@ -1,159 +1,93 @@
 // Every charge of a workspace: paged, filtered and exported.
 
+import { now } from "../ui/clock.js";
 import { div, html } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { explain, inform, input, select, values } from "../ui/forms.js";
-import { badge, button, empty, facts, moment, name, table } from "../ui/widgets.js";
-import { paged } from "./paging.js";
+import { filters, input, select } from "../ui/forms.js";
+import { empty, link, moment, name, noted, table } from "../ui/widgets.js";
+import { exportButton } from "./export.js";
+import { keyLabels } from "./keys.js";
+import { loadPage } from "./paging.js";
+import { outcomeBadge } from "./request.js";
 
-/** @import { Child } from "../ui/dom.js" */
-/** @import { Api, Query } from "./api.js" */
-/** @import { Attempt, Charge, Key, Model } from "./types.js" */
+/** @import { Option } from "../ui/forms.js" */
+/** @import { Charge, Key, Model, Usage } from "./types.js" */
+/** @import { Visit } from "./viewer.js" */
 
-const PAGE_ROWS = 25;
-const FILTERS = ["model", "key_id", "outcome", "since", "until", "request_id"];
-
-/** @type {Record<string, import("../ui/widgets.js").Tone>} */
-const OUTCOMES = { completed: "good", client_left: "muted", out_of_funds: "warn", interrupted: "bad", invalid_output: "bad" };
-
-/**
- * @param {import("./shell.js").Visit} visit
- * @param {Api} api The workspace's part of the API.
- * @param {(charge: Charge) => void} [refund]
- */
-export async function chargeList(visit, api, refund) {
-  let filter = Object.fromEntries(FILTERS.map((field) => [field, visit.query[field]]));
-  const load = () =>
-    paged(
-      (cursor) => api.get("/charges", { ...filter, cursor, limit: PAGE_ROWS }),
-      (/** @type {Charge[]} */ charges) => (charges.length > 0 ? chargeTable(charges, refund) : nothing(filter)),
-    );
-  const [keys, models, first] = await Promise.all([api.list("/keys"), visit.api.list("/models"), load()]);
-
-  const results = div("", first);
-  const form = filterForm(filter, keys, models);
-  form.addEventListener("change", async () => {
-    const wanted = (filter = values(form));
-    visit.remember(filter);
-    results.ariaBusy = "true";
-    const list = await load();
-    if (wanted !== filter) return;
-    results.replaceChildren(list);
-    results.ariaBusy = null;
-  });
-
-  const download = async () => {
-    const busy = button("Exporting…", () => {}, { symbol: "download", disabled: true });
-    exporter.replaceWith(busy);
-    await api.download("charges.csv", filter).catch((error) => inform("The export failed", [html("p", {}, explain(error))]));
-    busy.replaceWith(exporter);
-  };
-  const exporter = button("Export CSV", download, { symbol: "download" });
-  return { exporter, list: div("stack", form, results) };
-}
+const OUTCOMES = ["completed", "client_left", "out_of_funds", "interrupted", "invalid_output"];
+/** The longest span that a report covers. */
+const REPORT_DAYS_MAX = 365;
 
 /**
- * @param {Record<string, string>} filter
- * @param {Key[]} keys
- * @param {Model[]} models
+ * A value that its field could not show is ignored.
+ * @type {Record<string, (value: string) => boolean>}
  */
-function filterForm(filter, keys, models) {
-  /** @typedef {[string, string]} Option */
-  // The address may name a model that is no longer served.
-  const ids = new Set([...models.map((model) => model.id), ...(filter.model ? [filter.model] : [])]);
-  return html(
-    "form",
-    { class: "filters" },
-    select("Model", "model", [["", "All models"], ...[...ids].map((id) => /** @type {Option} */ ([id, id]))], filter.model),
-    select("Key", "key_id", [["", "All keys"], ...keys.map((key) => /** @type {Option} */ ([String(key.id), key.name]))], filter.key_id),
-    select("Outcome", "outcome", [["", "Any outcome"], ...Object.keys(OUTCOMES).map((it) => /** @type {Option} */ ([it, format.words(it)]))], filter.outcome),
-    input("Request", { name: "request_id", placeholder: "req_…", value: filter.request_id }),
-    input("From", { name: "since", type: "date", value: filter.since }),
-    input("To", { name: "until", type: "date", value: filter.until }),
-  );
-}
+const FILTERS = {
+  model: () => true,
+  key_id: (id) => /^\d{1,16}$/.test(id),
+  outcome: (outcome) => OUTCOMES.includes(outcome),
+  since: format.isIsoDate,
+  until: format.isIsoDate,
+};
 
-/** @param {Query} filter */
-function nothing(filter) {
-  return Object.values(filter).some(Boolean)
+/**
+ * @param {Visit} visit
+ * @param {import("./api.js").Api} api The workspace's part of the API.
+ */
+export async function chargeList(visit, api) {
+  const filter = Object.fromEntries(Object.entries(visit.query).filter(([field, value]) => Object.hasOwn(FILTERS, field) && FILTERS[field](value)));
+  const since = format.isoDate(now() - (REPORT_DAYS_MAX - 1) * format.DAY_MS);
+  /** @type {[Key[], Model[], Usage[], { rows: Charge[], pager: import("../ui/dom.js").Child }]} */
+  const [keys, served, used, { rows, pager }] = await Promise.all([
+    api.list("/keys"),
+    api.list("/models"),
+    api.list("/usage", { by: "model", since }),
+    loadPage(visit, (page) => api.get("/charges", { ...filter, ...page })),
+  ]);
+  const labels = keyLabels(keys);
+  const models = new Set([...served.map((model) => model.id), ...used.map((row) => row.model ?? "")]);
+  /** @type {(all: string, values: Iterable<string>, text: (value: string) => string) => Option[]} */
+  const options = (all, values, text) => [["", all], ...Array.from(values, (value) => /** @type {Option} */ ([value, text(value)]))];
+  const fields = [
+    select("Model", "model", options("All models", models, String), filter.model),
+    select("Key", "key_id", options("All keys", keys.map((key) => String(key.id)), (id) => labels.get(Number(id)) ?? id), filter.key_id),
+    select("Outcome", "outcome", options("Any outcome", OUTCOMES, format.words), filter.outcome),
+    input("From", { name: "since", type: "date", max: "9998-12-31", value: filter.since }),
+    input("To", { name: "until", type: "date", max: "9998-12-31", value: filter.until }),
+    input("Request", { name: "request_id", placeholder: "req_…" }),
+  ];
+  const nothing = Object.keys(filter).length > 0
     ? empty("list", "No charge matches", "Widen the dates, or clear a filter.")
     : empty("list", "No charges yet", "Each request appears here as soon as it ends.");
+  return {
+    control: exportButton(api, "/charges.csv", filter, "charges.csv"),
+    content: [
+      filters(fields, (typed, form) => visit.change({ ...typed, pages: null }, form)),
+      div("card", rows.length > 0 ? chargeTable(visit, rows, labels) : nothing, pager),
+    ],
+  };
 }
 
 /**
+ * @param {Visit} visit
  * @param {Charge[]} charges
- * @param {(charge: Charge) => void} [refund]
+ * @param {Map<number, string>} labels
  */
-function chargeTable(charges, refund) {
+function chargeTable(visit, charges, labels) {
   const money = format.moneyColumn(charges.map((charge) => charge.cost));
   /** @param {Charge} charge */
-  const opener = (charge) => html("button", { class: "link opener", title: "Show details", click: () => showCharge(charge, refund) }, moment(charge.time));
+  const cost = ({ cost, refunded }) => (refunded ? noted(html("s", {}, money(cost)), "Refunded") : money(cost));
   return table(
     [
-      { title: "Time (UTC)", cell: opener },
+      { title: "Time (UTC)", cell: (charge) => link(moment(charge.time), visit.link({ request_id: charge.request_id })) },
       { title: "Model", cell: (charge) => name(charge.model) },
-      { title: "Key", hide: "narrow", cell: (charge) => div("muted", name(charge.key_name)) },
-      { title: "Outcome", hide: "narrow", cell: outcome },
+      { title: "Key", hide: "narrow", cell: (charge) => div("muted", name(labels.get(charge.key_id) ?? charge.key_name)) },
+      { title: "Outcome", hide: "narrow", cell: (charge) => outcomeBadge(charge.outcome) },
       { title: "Input", number: true, hide: "medium", cell: (charge) => format.count(charge.prompt_tokens) },
       { title: "Output", number: true, hide: "medium", cell: (charge) => format.count(charge.completion_tokens) },
       { title: "First token", number: true, hide: "medium", cell: (charge) => format.duration(charge.first_token_ms) },
-      { title: "Cost", number: true, cell: (charge) => money(charge.cost) },
+      { title: "Cost", number: true, cell: cost },
     ],
     charges,
-  );
-}
-
-/** @param {Charge} charge */
-function outcome(charge) {
-  return badge(format.words(charge.outcome), OUTCOMES[charge.outcome]);
-}
-
-/**
- * @param {Charge} charge
- * @param {(charge: Charge) => void} [refund]
- */
-function showCharge(charge, refund) {
-  /**
-   * @param {number} tokens
-   * @param {string} price
-   */
-  const priced = (tokens, price) => `${format.count(tokens)} at ${format.exactMoney(price)} per million`;
-  const details = facts([
-    ["Request", html("code", {}, charge.request_id)],
-    ["Time", `${format.time(charge.time)} UTC`],
-    ["Model", charge.model],
-    ["Key", charge.key_name],
-    ["Outcome", outcome(charge)],
-    ["Input tokens", priced(charge.prompt_tokens - charge.cached_tokens, charge.input_price)],
-    ["Cached tokens", priced(charge.cached_tokens, charge.cached_price)],
-    ["Output tokens", priced(charge.completion_tokens, charge.output_price)],
-    charge.reasoning_tokens > 0 && ["Of which reasoning", format.count(charge.reasoning_tokens)],
-    charge.searches > 0 && ["Searches", `${charge.searches} at ${format.exactMoney(charge.search_price)} per thousand`],
-    ["First token", format.duration(charge.first_token_ms)],
-    ["Duration", format.duration(charge.duration_ms)],
-    ["Cost", html("strong", {}, format.exactMoney(charge.cost))],
-  ]);
-  const estimated = charge.estimated && html("p", { class: "muted small" }, "The gateway counted some of these tokens itself.");
-  const startRefund = () => {
-    dialog.close();
-    refund?.(charge);
-  };
-  const refunder = refund && button("Refund…", startRefund);
-  const dialog = inform("Charge", [details, estimated, charge.attempts && attemptTable(charge.attempts)], refunder);
-}
-
-/**
- * @param {Attempt[]} attempts
- * @returns {Child}
- */
-function attemptTable(attempts) {
-  return table(
-    [
-      { title: "Attempt", hide: "narrow", cell: (attempt) => format.words(attempt.purpose) },
-      { title: "Route", cell: (attempt) => name(attempt.route) },
-      { title: "Outcome", cell: (attempt) => format.words(attempt.outcome) },
-      { title: "Your cost", number: true, cell: (attempt) => format.exactMoney(attempt.cost) },
-    ],
-    attempts,
   );
 }

@@ -1,53 +1,47 @@
-// A workspace's balance, and the top-ups and refunds behind it.
+// A workspace's balance and terms, and the entries behind the balance.
 
 import { div, html } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { badge, empty, name, stat, table } from "../ui/widgets.js";
-import { paged } from "./paging.js";
+import { badge, card, empty, facts, name, noted, stat, table } from "../ui/widgets.js";
+import { loadPage } from "./paging.js";
+import { labelOf, showSetting } from "./settings.js";
+import { balanceStat, budgetStat } from "./standing.js";
 
 /** @import { Credit, Workspace } from "./types.js" */
 
-const PAGE_ROWS = 25;
-
-/** @param {Workspace} workspace */
-export function creditStats(workspace) {
-  const limits = [
-    workspace.requests_per_minute && `${format.compact(workspace.requests_per_minute)} requests/min`,
-    workspace.tokens_per_minute && `${format.compact(workspace.tokens_per_minute)} tokens/min`,
-    workspace.concurrent_requests && `${format.compact(workspace.concurrent_requests)} at once`,
-  ].filter(Boolean);
-  return div(
-    "stats",
-    workspace.metered
-      ? stat("Balance", format.money(workspace.balance), `Exactly ${format.exactMoney(workspace.balance)}`)
-      : stat("Balance", "Unmetered", "No credit is needed"),
-    stat("Credited", format.money(workspace.credited), "Top-ups and refunds"),
-    stat("Charged", format.money(workspace.charged), `Since ${format.date(workspace.created_at)}`),
-    stat("Rate limits", limits.length > 0 ? "Limited" : "None", limits.join(", ") || "As fast as capacity allows"),
-  );
-}
+const KINDS = { credit: "Top-up", debit: "Debit", refund: "Refund" };
+const TERMS = /** @type {const} */ (["metered", "discount", "models", "zero_retention", "requests_per_minute", "tokens_per_minute", "concurrent_requests"]);
 
 /**
+ * @param {import("./viewer.js").Visit} visit
  * @param {import("./api.js").Api} api The workspace's part of the API.
+ * @param {Workspace} workspace
  * @param {string} advice What to do when there is no credit.
  */
-export async function creditList(api, advice) {
-  const list = await paged(
-    (cursor) => api.get("/credits", { cursor, limit: PAGE_ROWS }),
-    (/** @type {Credit[]} */ credits) => (credits.length > 0 ? creditTable(credits) : empty("wallet", "No top-ups yet", advice)),
+export async function balanceSheet(visit, api, workspace, advice) {
+  /** @type {{ rows: Credit[], pager: import("../ui/dom.js").Child }} */
+  const { rows, pager } = await loadPage(visit, (page) => api.get("/credits", page));
+  const stats = div(
+    "stats",
+    balanceStat(workspace, `Exactly ${format.exactMoney(workspace.balance)}`),
+    budgetStat(workspace),
+    stat("Credited", format.money(workspace.credited), "With refunds, less debits"),
+    stat("Charged", format.money(workspace.charged), `Since ${format.date(workspace.created_at)}`),
   );
-  list.prepend(html("header", {}, html("h2", {}, "Top-ups and refunds")));
-  return list;
+  const terms = facts(TERMS.map((term) => [labelOf(term), showSetting(term, workspace[term])]));
+  const entries = card("Entries", null, rows.length > 0 ? creditTable(rows) : empty("wallet", "No top-ups yet", advice), pager);
+  return [stats, div("sided", entries, card("Terms", null, div("padded", terms)))];
 }
 
 /** @param {Credit[]} credits */
 function creditTable(credits) {
+  /** @param {Credit} credit */
+  const amount = ({ kind, amount }) => html("strong", { class: kind === "debit" ? "bad" : "good" }, `${kind === "debit" ? "" : "+"}${format.exactMoney(amount)}`);
   return table(
     [
-      { title: "Date", cell: (credit) => format.date(credit.time) },
-      { title: "Kind", hide: "narrow", cell: (credit) => badge(credit.refund_of ? "Refund" : "Top-up") },
+      { title: "Entry", cell: (credit) => noted(badge(KINDS[credit.kind]), format.date(credit.time)) },
       { title: "Reference", cell: (credit) => name(credit.refund_of ?? credit.reference ?? format.NONE) },
-      { title: "Amount", number: true, cell: (credit) => html("strong", { class: "good" }, `+${format.exactMoney(credit.amount)}`) },
+      { title: "Amount", number: true, cell: amount },
     ],
     credits,
   );

@@ -2,32 +2,45 @@
 
 import { div, html } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { badge, empty, heading } from "../ui/widgets.js";
+import { backLink, badge, empty, heading } from "../ui/widgets.js";
+import { setupCard } from "./setup.js";
 
 /** @import { Model } from "./types.js" */
 
 const PARAMETER_BADGES = { tools: "Tools", structured_outputs: "JSON schema", reasoning: "Reasoning", logprobs: "Logprobs" };
 const KIND_BADGES = { chat: "", embedding: "Embeddings", rerank: "Rerank" };
 
-/** @type {import("./shell.js").View} */
-export const models = {
-  title: "Models",
-  icon: "model",
-  refreshMs: 10_000,
-  async render({ api }) {
-    /** @type {Model[]} */
-    const listed = await api.list("/models");
-    return [
-      heading("Models", "Prices are per million tokens. Speed is the median of the last few minutes."),
-      listed.length > 0
-        ? div("columns models", ...listed.map(modelCard))
-        : div("card", empty("model", "No models yet", "They appear here once the gateway serves them.")),
-    ];
-  },
-};
+/**
+ * @param {() => Promise<string>} publicOrigin
+ * @returns {import("./viewer.js").View}
+ */
+export function modelsView(publicOrigin) {
+  return {
+    title: "Models",
+    icon: "model",
+    refreshMs: 10_000,
+    async render(visit) {
+      /** @type {Model[]} */
+      const listed = await visit.api.list("/models");
+      const subtitle = "Prices are per million tokens. Speed is the median of the last few minutes.";
+      if (visit.query.model) {
+        const model = listed.find(({ id }) => id === visit.query.model);
+        const title = [backLink("Models", "#models"), heading(visit.query.model, model && subtitle)];
+        if (!model) return [...title, div("card", empty("model", "No such model", "It is no longer served, or this key may not use it."))];
+        return [...title, setupCard(visit, await publicOrigin(), model), div("models", modelCard(model))];
+      }
+      const cards = listed.map((model) => modelCard(model, visit.link({ model: model.id })));
+      const none = empty("model", "No models yet", "They appear here once the gateway serves them.");
+      return [heading("Models", subtitle), cards.length > 0 ? div("columns models", ...cards) : div("card", none)];
+    },
+  };
+}
 
-/** @param {Model} model */
-function modelCard(model) {
+/**
+ * @param {Model} model
+ * @param {string} [setup] The address of its set-up.
+ */
+function modelCard(model, setup) {
   const { pricing, performance } = model;
   /** @param {string} perToken */
   const price = (perToken) => format.exactMoney(Number(perToken) * 1e6);
@@ -43,7 +56,7 @@ function modelCard(model) {
     Context: format.count(model.context_length),
     ...(model.dimensions && { Dimensions: format.count(model.dimensions) }),
   }).map(([label, value]) => div("", html("dt", { class: "muted small" }, label), html("dd", {}, value)));
-  const header = html("header", {}, html("h2", {}, model.id), capabilities(model));
+  const header = html("header", {}, html("h2", {}, model.id), setup && html("a", { class: "button", href: setup, "aria-label": `Set up ${model.id}` }, "Set up"), capabilities(model));
   return html("article", { class: "card" }, header, html("dl", { class: "padded" }, ...figures));
 }
 

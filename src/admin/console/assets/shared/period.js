@@ -7,7 +7,7 @@ import { segmented } from "../ui/widgets.js";
 const CHOICES = { 7: "7 days", 30: "30 days", 90: "90 days" };
 const DEFAULT = "30";
 
-/** @param {import("./shell.js").Visit} visit */
+/** @param {import("./viewer.js").Visit} visit */
 export function period({ query, change }) {
   const chosen = Object.hasOwn(CHOICES, query.days) ? query.days : DEFAULT;
   const length = Number(chosen);

@@ -1,47 +1,53 @@
-// What both pages share: signing in, the navigation, and a view's loading and failure.
+// What both pages share: signing in, and the frame around the views.
 
+import { announcer } from "../ui/dialogs.js";
 import { div, fill, html, icon } from "../ui/dom.js";
 import { explain, form, input } from "../ui/forms.js";
-import { badge, button, empty, heading } from "../ui/widgets.js";
-import { search } from "./api.js";
+import { badge, button, empty, name } from "../ui/widgets.js";
+import { ApiError } from "./api.js";
+import { Viewer } from "./viewer.js";
 
-/** @import { Child, IconName } from "../ui/dom.js" */
-/** @import { Api, Query } from "./api.js" */
+/** @import { Api } from "./api.js" */
+/** @import { View } from "./viewer.js" */
 
-/**
- * @typedef {object} Visit
- * @property {Api} api
- * @property {Record<string, string>} query The view's state, kept after the `#` of the address.
- * @property {(changes: Query) => void} change Moves to another state.
- * @property {(changes: Query) => void} remember Notes a state that the view already shows.
- * @property {() => Promise<void>} reload
- */
-
-/**
- * @typedef {object} View
- * @property {string} title
- * @property {IconName} icon
- * @property {(visit: Visit) => Promise<Child[]>} render
- * @property {number} [refreshMs]
- */
+/** @typedef {{ name: string, note: string }} Account */
 
 /**
  * @typedef {object} Page
  * @property {Api} api
  * @property {Record<string, View>} views The first is shown first.
- * @property {() => Promise<{ name: string, note: string }>} identify
+ * @property {() => Promise<Account>} identify
  * @property {string} [badge]
  * @property {{ title: string, label: string, hint: string }} signIn
  */
 
+const root = div("");
+
 /** @param {Page} page */
-export async function start(page) {
-  if (!page.api.key) return showSignIn(page);
+export function start(page) {
+  fill(document.body, root, announcer);
+  if (page.api.key) resume(page);
+  else showSignIn(page);
+}
+
+/**
+ * Only a refusal leads to the sign-in form. After any other failure the key may well be good.
+ * @param {Page} page
+ */
+async function resume(page) {
+  fill(root, div("sign-in", brand(page), div("skeleton")));
   try {
     showFrame(page, await page.identify());
   } catch (error) {
-    showSignIn(page, explain(error));
+    if (error instanceof ApiError && error.status === 401) return showSignIn(page, explain(error));
+    const actions = div("row", button("Try again", () => resume(page), { kind: "primary" }), button("Sign out", signOut));
+    fill(root, div("sign-in", brand(page), div("card", empty("alert", "This could not be loaded", explain(error), actions))));
   }
+}
+
+function signOut() {
+  sessionStorage.clear();
+  location.replace(location.pathname);
 }
 
 /** @param {Page} page */
@@ -55,7 +61,7 @@ function brand(page) {
  */
 function showSignIn(page, problem = "") {
   const { title, label, hint } = page.signIn;
-  const key = input(label, { name: "key", type: "password", placeholder: "sk-keln-…", required: true, autofocus: true }, hint);
+  const key = input(label, { name: "key", type: "password", placeholder: "sk-keln-…", required: true }, hint);
   const signIn = form([html("h1", {}, title), key], html("button", { class: "button primary" }, "Sign in"), async (typed) => {
     page.api.key = typed.key;
     showFrame(page, await page.identify());
@@ -63,91 +69,34 @@ function showSignIn(page, problem = "") {
   signIn.classList.add("card");
   signIn.querySelector("[role=alert]")?.append(problem);
   document.title = "Sign in · keln";
-  fill(document.body, div("sign-in", brand(page), signIn));
+  fill(root, div("sign-in", brand(page), signIn));
+  key.focus();
 }
 
 /**
  * @param {Page} page
- * @param {{ name: string, note: string }} account
+ * @param {Account} account
  */
 function showFrame(page, account) {
-  const { api, views } = page;
-  const links = Object.entries(views).map(([name, view]) => html("a", { href: `#${name}` }, icon(view.icon), view.title));
-  const signOut = () => {
-    api.key = "";
-    location.replace(location.pathname);
-  };
-  const who = div("", html("strong", { class: "name" }, account.name), html("span", { class: "name muted small" }, account.note));
+  const links = Object.entries(page.views).map(([id, view]) => html("a", { href: `#${id}` }, icon(view.icon), view.title));
+  const viewer = new Viewer(page.api, page.views, (shown) => {
+    for (const link of links) link.ariaCurrent = link.hash === `#${shown}` ? "page" : null;
+  });
+  const who = div("", html("strong", {}, name(account.name)), div("muted small", name(account.note)));
   const exit = html("button", { class: "button quiet", title: "Sign out", "aria-label": "Sign out", click: signOut }, icon("exit"));
-  const main = html("main", { class: "stack" });
-  const sidebar = html("aside", { class: "sidebar" }, brand(page), html("nav", {}, ...links), div("account", who, exit));
-  fill(document.body, div("frame", sidebar, div("content", main)));
-  // Starting over shows the reason on the sign-in form.
-  api.onRefused = () => location.reload();
-
-  let latest = 0;
-  let shownName = "";
-  /** @param {boolean} quietly */
-  async function show(quietly) {
-    const turn = ++latest;
-    const { name, query } = place(views);
-    const view = views[name];
-    document.title = `${view.title} · keln`;
-    for (const link of links) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-    if (name !== shownName) fill(main, div("skeleton"), div("skeleton"));
-    shownName = name;
-    main.ariaBusy = String(!quietly);
-
-    /** @param {Query} changes */
-    const address = (changes) => `#${name}${search({ ...place(views).query, ...changes })}`;
-    const reload = () => show(false);
-    const content = await view
-      .render({
-        api,
-        query,
-        reload,
-        change: (changes) => location.assign(address(changes)),
-        remember: (changes) => history.replaceState(null, "", address(changes)),
-      })
-      .catch((error) => [heading(view.title, null), div("card", empty("alert", "This could not be loaded", explain(error), button("Try again", reload)))]);
-    if (turn !== latest) return;
-    replaceInPlace(main, content);
-    main.ariaBusy = "false";
-    if (view.refreshMs) setTimeout(() => whenVisible(() => turn === latest && show(true)), view.refreshMs);
-  }
-  addEventListener("hashchange", () => show(false));
-  show(false);
-}
-
-/** @param {Record<string, View>} views */
-function place(views) {
-  const [name, query] = location.hash.slice(1).split("?");
-  return {
-    name: Object.hasOwn(views, name) ? name : Object.keys(views)[0],
-    query: Object.fromEntries(new URLSearchParams(query)),
+  const frame = div("frame", html("aside", { class: "sidebar" }, brand(page), html("nav", {}, ...links), div("account", who, exit)), viewer.element);
+  // The browser ignores a link to the present address, which should load the view again.
+  frame.addEventListener("click", (event) => {
+    const link = event.target instanceof Element && event.target.closest("a");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    viewer.open(link.hash);
+  });
+  page.api.onRefused = (error) => {
+    if (!frame.isConnected) return;
+    viewer.stop();
+    showSignIn(page, explain(error));
   };
-}
-
-/**
- * Keeps the focus and each table's sideways scroll, which new elements would lose.
- * @param {HTMLElement} main
- * @param {Child[]} content
- */
-function replaceInPlace(main, content) {
-  const controls = () => [...main.querySelectorAll("button, input, select")];
-  const scrollers = () => [...main.querySelectorAll(".scroller")];
-  const focused = controls().findIndex((control) => control === document.activeElement);
-  const offsets = scrollers().map((scroller) => scroller.scrollLeft);
-  fill(main, ...content);
-  scrollers().forEach((scroller, index) => scroller.scrollTo({ left: offsets[index] }));
-  const control = controls()[focused];
-  if (control instanceof HTMLElement) control.focus({ preventScroll: true });
-}
-
-/**
- * A hidden tab gets no animation frames, and so asks the gateway for nothing.
- * @param {() => unknown} action
- */
-function whenVisible(action) {
-  requestAnimationFrame(action);
+  fill(root, frame);
+  viewer.start();
 }

@@ -4,21 +4,23 @@ import { barChart } from "../ui/chart.js";
 import { div, fill } from "../ui/dom.js";
 import * as format from "../ui/format.js";
 import { card, meter, name, segmented, stat, table } from "../ui/widgets.js";
-import { daily, sum } from "./period.js";
+import { keyLabels } from "./keys.js";
+import { daily, period, sum } from "./period.js";
+import { balanceStat, budgetStat } from "./standing.js";
 
 /** @import { Child } from "../ui/dom.js" */
-/** @import { Visit } from "./shell.js" */
-/** @import { Usage, Workspace } from "./types.js" */
+/** @import { Visit } from "./viewer.js" */
+/** @import { Key, Pace, Usage, Workspace } from "./types.js" */
 /** @typedef {{ name: string, colour: string, rows: Usage[] }} Group */
 /** @typedef {{ model: Usage[], key: Usage[] }} Report */
 
 /** Further groups share the next colour, as "Others". */
 const COLOURS = 5;
 const OTHERS_COLOUR = `series-${COLOURS}`;
-const LOW_BALANCE_DAYS = 3;
+const FORECAST_DAYS_MAX = 365;
 
 /** @param {Usage} row */
-const spend = (row) => row.cost;
+const spend = (row) => Number(row.cost) - Number(row.refunds);
 /** @param {Usage} row */
 const tokens = (row) => row.prompt_tokens + row.completion_tokens;
 
@@ -28,46 +30,47 @@ const MEASURES = {
 };
 
 /**
- * @param {import("./api.js").Api} api
- * @param {import("./api.js").Query} scope
- * @returns {Promise<Report>}
+ * `charts` is null for a period with no requests.
+ * @param {Visit} visit
+ * @param {import("./api.js").Api} api The workspace's part of the API.
+ * @param {Workspace} workspace
  */
-export async function loadUsage(api, scope) {
-  const [model, key] = await Promise.all(["day,model", "day,key"].map((by) => api.list("/usage", { ...scope, by })));
-  return { model, key };
+export async function usageSheet(visit, api, workspace) {
+  const { days, span, control } = period(visit);
+  /** @type {[Usage[], Usage[], Key[], Pace]} */
+  const [model, byKey, keys, pace] = await Promise.all([
+    api.list("/usage", { ...span, by: "day,model" }),
+    api.list("/usage", { ...span, by: "day,key" }),
+    api.list("/keys"),
+    api.get("/pace"),
+  ]);
+  const labels = keyLabels(keys);
+  const key = byKey.map((row) => ({ ...row, key_name: labels.get(row.key_id ?? 0) ?? row.key_name }));
+  return { control, stats: usageStats(workspace, pace, model), charts: model.length > 0 ? usageCharts(visit, days, { model, key }) : null };
 }
 
 /**
  * @param {Workspace} workspace
- * @param {string[]} days
- * @param {Report} report
+ * @param {Pace} pace
+ * @param {Usage[]} rows
  */
-export function usageStats(workspace, days, { model: rows }) {
-  const [spent, requests] = [sum(rows, spend), sum(rows, (row) => row.requests)];
+function usageStats(workspace, pace, rows) {
+  const [spent, refunds, requests] = [sum(rows, spend), sum(rows, (row) => row.refunds), sum(rows, (row) => row.requests)];
   const cachedShare = sum(rows, (row) => row.cached_tokens) / sum(rows, (row) => row.prompt_tokens);
-  const lastWeek = daily(days.slice(-7), rows, spend);
   return div(
     "stats",
-    balance(workspace, sum(lastWeek, Number) / lastWeek.length),
-    stat("Spend", format.money(spent), `${format.money(spent / days.length)} a day`),
+    balanceStat(workspace, forecast(pace), pace.low),
+    budgetStat(workspace),
+    stat("Spend", format.money(spent), refunds > 0 ? `After ${format.money(refunds)} of refunds` : `${format.money(pace.daily_spend)} a day lately`),
     stat("Requests", format.count(requests), `${format.money(spent / requests || 0)} each`),
     stat("Tokens", format.compact(sum(rows, tokens)), `${format.percent(cachedShare || 0)} of input cached`),
   );
 }
 
-/**
- * @param {Workspace} workspace
- * @param {number} dailySpend
- */
-function balance(workspace, dailySpend) {
-  if (!workspace.metered) return stat("Balance", "Unmetered", "No credit is needed");
-  const left = Number(workspace.balance);
-  const shown = format.money(left);
-  if (left <= 0) return stat("Balance", shown, "Requests need a top-up", "bad");
-  const days = Math.floor(left / dailySpend);
-  if (days > 365) return stat("Balance", shown, "Prepaid credit");
-  const note = days < 1 ? "Under a day at this pace" : `${format.plural(days, "day")} at this pace`;
-  return stat("Balance", shown, note, days < LOW_BALANCE_DAYS ? "warn" : undefined);
+/** @param {Pace} pace */
+function forecast({ days_left }) {
+  if (days_left === null || days_left > FORECAST_DAYS_MAX) return "Prepaid credit";
+  return days_left < 1 ? "Under a day at this pace" : `${format.plural(Math.floor(days_left), "day")} at this pace`;
 }
 
 /**
@@ -76,7 +79,7 @@ function balance(workspace, dailySpend) {
  * @param {Report} report
  * @returns {Child[]}
  */
-export function usageCharts({ query, remember }, days, report) {
+function usageCharts({ query, remember }, days, report) {
   /** @type {{ show: keyof typeof MEASURES, by: keyof Report }} */
   const state = { show: query.show === "tokens" ? "tokens" : "spend", by: query.by === "key" ? "key" : "model" };
   const groups = { model: grouped(report.model), key: grouped(report.key) };
@@ -130,8 +133,8 @@ function breakdown(kind, groups, figure) {
   const list = table(
     [
       { title: kind, cell: (group) => name(group.name) },
-      { title: "", hide: "narrow", cell: ({ rows, colour }) => meter(sum(rows, figure) / most, colour) },
-      { title: "Requests", number: true, hide: "narrow", cell: ({ rows }) => format.count(sum(rows, (row) => row.requests)) },
+      { title: "", hide: "tiny", cell: ({ rows, colour }) => meter(sum(rows, figure) / most, colour) },
+      { title: "Requests", number: true, hide: "tiny", cell: ({ rows }) => format.count(sum(rows, (row) => row.requests)) },
       { title: "Tokens", number: true, cell: ({ rows }) => format.compact(sum(rows, tokens)) },
       { title: "Spend", number: true, cell: ({ rows }) => format.money(sum(rows, spend)) },
     ],

@@ -57,7 +57,9 @@ export function barChart(plot) {
     tooltip.hidden = false;
     const after = scale.x(shown + 1) + TOOLTIP_GAP;
     const before = scale.x(shown) - TOOLTIP_GAP - tooltip.offsetWidth;
-    tooltip.style.left = `${after + tooltip.offsetWidth < chart.clientWidth ? after : Math.max(before, 0)}px`;
+    const start = after + tooltip.offsetWidth < chart.clientWidth ? after : Math.max(before, 0);
+    // The limit keeps it inside the chart when a phone is turned.
+    tooltip.style.left = `min(${start}px, 100% - ${tooltip.offsetWidth}px)`;
   }
   function hide() {
     cursor.removeAttribute("width");

@@ -94,7 +94,7 @@ export function isoDate(when) {
 
 /** @param {string | undefined} text */
 export function isIsoDate(text) {
-  return text !== undefined && /^[2-8]\d{3}-/.test(text) && !Number.isNaN(Date.parse(text)) && isoDate(text) === text;
+  return text !== undefined && /^[1-8]\d{3}-/.test(text) && !Number.isNaN(Date.parse(text)) && isoDate(text) === text;
 }
 
 /** @param {string} when */

@@ -12,7 +12,7 @@ import * as format from "./format.js";
  * @property {string} title
  * @property {(row: Row) => Child} cell
  * @property {boolean} [number] Set flush right.
- * @property {"narrow" | "medium"} [hide] Left out where the table has this little room.
+ * @property {"tiny" | "narrow" | "medium"} [hide] Left out of a table under 450, 620 or 860 px wide.
  */
 
 /**
@@ -66,7 +66,10 @@ export function card(title, controls, ...body) {
  * @param {Tone} [tone]
  */
 export function stat(label, value, note, tone) {
-  return div("card stat", div("muted", label), html("strong", { class: tone }, value), div("muted small", note));
+  const figure = html("strong", { class: tone }, value);
+  // A long figure shrinks, since one that wrapped would read as two.
+  figure.style.setProperty("--length", String(value.length));
+  return div("card stat", div("muted", label), figure, div("muted small", note));
 }
 
 /**
@@ -141,11 +144,15 @@ export function button(label, click, { kind, symbol, disabled, subject } = {}) {
  */
 export function copyButton(source) {
   const copy = button("Copy", async () => {
-    getSelection()?.selectAllChildren(source);
-    const bySelection = () => document.execCommand("copy");
+    const bySelection = () => {
+      getSelection()?.selectAllChildren(source);
+      return document.execCommand("copy");
+    };
     const copied = isSecureContext ? await navigator.clipboard.writeText(source.innerText).then(() => true, bySelection) : bySelection();
     copy.textContent = copied ? "Copied" : "Selected";
   });
+  // The name keeps the focus here when the label has changed.
+  copy.name = "copy";
   return copy;
 }
 

@@ -1,38 +1,34 @@
 // A workspace's first view.
 
-import { period } from "../shared/period.js";
-import { loadUsage, usageCharts, usageStats } from "../shared/usage.js";
+import { sampleCommand } from "../shared/setup.js";
+import { standingNotice } from "../shared/standing.js";
+import { usageSheet } from "../shared/usage.js";
 import { div, html } from "../ui/dom.js";
-import { empty, heading } from "../ui/widgets.js";
+import { empty, heading, link } from "../ui/widgets.js";
 
 /** @import { Model, Session } from "../shared/types.js" */
 
-/** @type {import("../shared/shell.js").View} */
+/** @type {import("../shared/viewer.js").View} */
 export const overview = {
   title: "Overview",
   icon: "chart",
   async render(visit) {
-    const { days, span, control } = period(visit);
-    /** @type {Promise<Session>} */
-    const session = visit.api.get("/workspace");
-    const [{ workspace }, report] = await Promise.all([session, loadUsage(visit.api, span)]);
+    /** @type {Session} */
+    const { workspace } = await visit.api.get("/workspace");
+    const { control, stats, charts } = await usageSheet(visit, visit.api, workspace);
     return [
       heading("Overview", "Your balance, and where it goes. Days are in UTC.", control),
-      usageStats(workspace, days, report),
-      ...(report.model.length > 0 ? usageCharts(visit, days, report) : [firstRequest(await visit.api.list("/models"))]),
+      standingNotice(workspace),
+      stats,
+      ...(charts ?? [firstRequest(await visit.api.list("/models"))]),
     ];
   },
 };
 
-/** @param {Model[]} models */
+/** @param {Model[]} models Those that this key may use. */
 function firstRequest(models) {
-  const body = JSON.stringify({ model: models[0]?.id ?? "MODEL", messages: [{ role: "user", content: "Hello" }] });
-  const command = [
-    `curl ${location.origin}/v1/chat/completions`,
-    '-H "Authorization: Bearer $KELN_API_KEY"',
-    '-H "Content-Type: application/json"',
-    `-d '${body.replaceAll("'", "'\\''")}'`,
-  ];
-  const advice = "Point any OpenAI client at this gateway, or try it from a terminal.";
-  return div("card", empty("chart", "No requests in this period", advice, html("pre", {}, command.join(" \\\n  "))));
+  const model = models.find(({ kind }) => kind === "chat") ?? models.at(0);
+  const sample = model && div("stack", html("pre", {}, sampleCommand(location.origin, model)), link("Set up an SDK, Codex or Claude Code", "#models"));
+  const advice = model ? "Put your key in KELN_API_KEY, and try it from a terminal." : "This key has no model that it may use.";
+  return div("card", empty("chart", "No requests in this period", advice, sample));
 }
