@@ -11,6 +11,8 @@ use super::{Result, Store};
 pub struct Edit<'a> {
     pub(super) sql: &'a mut Sql,
     pub(super) now: Timestamp,
+    /// Whether the history has an entry from this transaction.
+    pub(super) has_changed: bool,
     author: &'a Author,
     revision: Option<u64>,
 }
@@ -27,6 +29,7 @@ impl Store {
             let mut edit = Edit {
                 sql,
                 now: Timestamp::now(),
+                has_changed: false,
                 author,
                 revision: None,
             };
@@ -62,6 +65,7 @@ impl Edit<'_> {
         subject: Subject,
         changes: Map<String, Value>,
     ) -> Result<()> {
+        self.has_changed = true;
         let entry = [
             self.new_id(CHANGE_LOG.name)?.into(),
             self.now.into(),

@@ -91,6 +91,10 @@ impl Edit<'_> {
             return Ok(reply);
         }
         let reply = work(self)?;
+        // A write that changed nothing can be made again, so it need take no room.
+        if !self.has_changed {
+            return Ok(reply);
+        }
         self.sql.execute(
             "DELETE FROM idempotent_writes WHERE created_at <= ?1",
             &[(self.now - REPLY_AGE_MAX).into()],

@@ -15,6 +15,9 @@ pub const OVERLAP_DEFAULT: Duration = Duration::from_secs(86_400);
 const OVERLAP_DAYS_MAX: u64 = 30;
 /// An owner can make no key while its workspace has this many that are not revoked.
 const OWNED_KEYS_MAX: u64 = 1_000;
+/// Each change is kept for good and is read by every gateway, so an owner's are bounded.
+const OWNER_CHANGES_PER_HOUR_MAX: u64 = 2_000;
+const HOUR: Duration = Duration::from_secs(3_600);
 
 const PREFIX: &str = "sk-keln-";
 const RANDOM_BYTES: usize = 24;
@@ -85,9 +88,10 @@ impl Edit<'_> {
                 let why = "only the operator can make an owner key";
                 return Err(StoreError::forbidden(Some("owner"), why));
             }
-            self.check_not_suspended(owner)?;
+            self.check_may_change(owner)?;
             if count(self, "workspace_id = ?1 AND revoked_at IS NULL")? >= OWNED_KEYS_MAX {
-                let why = format!("a workspace can have {OWNED_KEYS_MAX} keys: revoke one first");
+                let why =
+                    format!("an owner can have {OWNED_KEYS_MAX} keys in use: revoke one first");
                 return Err(StoreError::forbidden(None, why));
             }
         }
@@ -122,7 +126,7 @@ impl Edit<'_> {
     pub fn update_key(&mut self, by: KeyManager, id: u64, change: &KeyChange) -> Result<Key> {
         let (before, owner) = self.managed_key(by, id)?;
         if let Some(owner) = &owner {
-            self.check_not_suspended(owner)?;
+            self.check_may_change(owner)?;
         }
         if before.revoked_at.is_some() {
             let why = "this key was revoked, so it cannot be changed";
@@ -141,7 +145,7 @@ impl Edit<'_> {
         }
         let (before, owner) = self.managed_key(by, id)?;
         if let Some(owner) = &owner {
-            self.check_not_suspended(owner)?;
+            self.check_may_change(owner)?;
             // The new secret would give the owner what its own key lacks.
             if let Some((_, most)) = before.limits.excess_over(&owner.limits) {
                 let why = format!("your key is limited to {most}, so it cannot rotate a wider one");
@@ -202,12 +206,24 @@ impl Edit<'_> {
         }
     }
 
-    fn check_not_suspended(&mut self, owner: &Key) -> Result<()> {
+    /// Revoking needs no such check, so that a leaked key can always be stopped.
+    fn check_may_change(&mut self, owner: &Key) -> Result<()> {
         let id = owner.workspace_id.ok_or_else(StoreError::damaged)?;
-        match workspaces::by_id(self.sql, id)?.settings.suspended {
-            true => Err(StoreError::Suspended),
-            false => Ok(()),
+        if workspaces::by_id(self.sql, id)?.settings.suspended {
+            return Err(StoreError::Suspended);
         }
+        // An id is a time, and is indexed.
+        let recent: u64 = self.sql.value(
+            "SELECT COUNT(*) FROM change_log WHERE workspace_id = ?1 AND id > ?2 AND author_key_id = ?3",
+            &[id.into(), (self.now - HOUR).into(), owner.id.into()],
+        )?;
+        if recent >= OWNER_CHANGES_PER_HOUR_MAX {
+            let why = format!(
+                "an owner key can make {OWNER_CHANGES_PER_HOUR_MAX} changes an hour: try again later"
+            );
+            return Err(StoreError::forbidden(None, why));
+        }
+        Ok(())
     }
 
     fn apply_to_key(&mut self, by: KeyManager, key: &mut Key, change: &KeyChange) -> Result<()> {

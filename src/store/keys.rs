@@ -111,11 +111,12 @@ pub(super) fn not_found(id: u64) -> StoreError {
 /// The parameters of `clause` are numbered from `?4`.
 pub(super) fn select(sql: &mut Sql, clause: &str, parameters: &[SqlValue]) -> Result<Vec<Key>> {
     let (now, budget_use) = (Timestamp::now(), BudgetUse::select("key_id = keys.id"));
+    // Counting all of a key's requests is slow, and matters only when its cap is nearly spent.
     let statement = format!(
         "SELECT models, spend_cap, budget, budget_period, expires_at,
                 operator_models, operator_spend_cap, operator_budget, operator_budget_period,
                 operator_expires_at, is_owner, {budget_use}, spent,
-                CASE WHEN spend_cap IS NOT NULL THEN (SELECT CAST(SUM(requests) AS BIGINT)
+                CASE WHEN spent > spend_cap / 2 THEN (SELECT CAST(SUM(requests) AS BIGINT)
                     FROM daily_usage WHERE key_id = keys.id) END,
                 revoked_at, id, workspace_id, name, hint, created_at,
                 previous_expires_at, hash, previous_hash

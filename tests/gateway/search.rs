@@ -189,6 +189,21 @@ fn a_streamed_chat_cites_across_rounds_at_the_operators_price() {
 }
 
 #[test]
+fn a_discount_covers_searches_too() {
+    let engine = Engine::playing([searching(), Script::answer(ANSWER)]);
+    let setup = Setup::new(engine, "backend = 'searxng'\nprice = '2'");
+    let (gateway, home) = (&setup.gateway, &setup.gateway.home);
+    home.keln(&["workspace", "set", WORKSPACE, "--discount", "100"])
+        .ok();
+    eventually("the discount", || {
+        gateway.get("/v1/models").ok()["data"][0]["pricing"]["prompt"] == "0"
+    });
+    gateway.chat(&chat()).ok();
+    let charge = &gateway.charges()[0];
+    assert_eq!(json!([charge["searches"], charge["cost"]]), json!([1, "0"]));
+}
+
+#[test]
 fn responses_gets_an_item_and_its_events_for_each_search() {
     let setup = Setup::searxng([
         searching(),

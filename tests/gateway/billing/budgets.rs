@@ -12,7 +12,7 @@ use keln::store::{Charge, ChargeEntry, Day, Period};
 
 use super::holds::until_decided;
 use super::races::{OVERLAP, run};
-use super::{Site, charge, eventually_answers, price, usd, words};
+use super::{Site, charge, price, usd, words};
 use crate::support::*;
 
 on_both_stores!(
@@ -142,24 +142,24 @@ fn a_limit_that_is_changed_holds_from_the_next_request(site: Site) {
         (&set_key, "--budget", "key's budget for the month"),
         (&set_key, "--spend-cap", "key's spend cap"),
     ] {
-        site.keln(&format!("{command} {option} 50")).ok();
-        eventually_answers(&gateway, 200);
-        site.keln(&format!("{command} {option} 0")).ok();
-        let refusal = eventually_answers(&gateway, 402);
+        site.change(&format!("{command} {option} 50"));
+        gateway.chat(&ask("Hi")).ok();
+        site.change(&format!("{command} {option} 0"));
+        let refusal = gateway.chat(&ask("Hi"));
+        refusal.assert_error(402, "insufficient_quota");
         assert!(refusal.text().contains(named), "{refusal:?}");
-        site.keln(&format!("{command} {option} none")).ok();
-        eventually_answers(&gateway, 200);
+        site.change(&format!("{command} {option} none"));
+        gateway.chat(&ask("Hi")).ok();
     }
 
-    site.keln(&format!("{set_key} --spend-cap 1 --budget 1"))
-        .ok();
+    // These limits would cut the stream short.
+    site.change(&format!("{set_key} --spend-cap 0.009 --budget 0.009"));
     let gate = Gate::default();
     let script = Script::answer(&words(5000)).after(1, |script| script.wait(&gate));
     engine.set_behaviour(move |_| script.clone());
     let mut running = gateway.stream(&ask("Hi"));
     running.take_content(1);
-    site.keln(&format!("{set_key} --spend-cap none --budget none"))
-        .ok();
+    site.change(&format!("{set_key} --spend-cap none --budget none"));
     gate.open();
     assert_eq!(running.finish().finish_reason(), "stop");
     site.assert_sound();

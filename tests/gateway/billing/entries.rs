@@ -20,11 +20,13 @@ fn a_debit_takes_back_a_credit_that_a_gateway_has_leased(site: Site) {
     gateway.chat(&ask("Hi")).ok();
 
     for repeated in [false, true] {
-        let debit = site.json("workspace debit acme 5000 --reference typo");
+        let debit = site.change("workspace debit acme 5000 --reference typo");
         let fields = json!(["kind", "amount", "repeated", "balance"].map(|it| &debit[it]));
         assert_eq!(fields, json!(["debit", "-5000", repeated, "-0.000016"]));
     }
-    eventually_answers(&gateway, 402);
+    gateway
+        .chat(&ask("Hi"))
+        .assert_error(402, "insufficient_quota");
     let reused = site.keln("workspace credit acme 5000 --reference typo");
     assert!(reused.failure().contains("a debit of 5000 USD"));
     assert_eq!(site.store().credits(id, None, 10).unwrap().len(), 2);

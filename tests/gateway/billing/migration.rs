@@ -2,7 +2,9 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use keln::canonical::Money;
 use ring::digest::{SHA256, digest};
@@ -13,8 +15,6 @@ use crate::support::*;
 on_both_stores!(no_charge_of_either_version_is_lost);
 
 const KEY: &str = "sk-keln-of-the-earlier-version";
-/// The earlier version stops at this many charges even if the test has failed.
-const OLD_CHARGES_MAX: u64 = 20_000;
 
 /// Makes the released schema, which never changes, with the rows of `version-1-inserts.sql`.
 fn write_old_ledger(site: &Site) {
@@ -71,7 +71,7 @@ fn write_old_charge(site: &Site, number: u64) {
 fn no_charge_of_either_version_is_lost(site: Site) {
     write_old_ledger(&site);
     let engine = Engine::telling("a b c");
-    let (written, last) = (AtomicU64::new(0), AtomicU64::new(OLD_CHARGES_MAX));
+    let written = AtomicU64::new(0);
     let await_old_charge = || {
         let before = written.load(SeqCst);
         eventually("a charge of the earlier version", || {
@@ -79,12 +79,17 @@ fn no_charge_of_either_version_is_lost(site: Site) {
         });
     };
     let gateway = thread::scope(|scope| {
-        scope.spawn(|| {
-            while written.load(SeqCst) < last.load(SeqCst) {
-                write_old_charge(&site, written.load(SeqCst) + 1);
+        // The earlier version stops when this closure ends, also by a failure.
+        let (_running, ended) = mpsc::channel::<()>();
+        let (site, written) = (&site, &written);
+        scope.spawn(move || {
+            let mut pause = Duration::ZERO;
+            while ended.recv_timeout(pause) == Err(Timeout) {
+                let start = Instant::now();
+                write_old_charge(site, written.load(SeqCst) + 1);
                 written.fetch_add(1, SeqCst);
-                // A real gateway too leaves the lock free between its batches.
-                thread::sleep(std::time::Duration::from_millis(8));
+                // On any disk, this leaves the lock free half of the time.
+                pause = start.elapsed();
             }
         });
         await_old_charge();
@@ -93,7 +98,6 @@ fn no_charge_of_either_version_is_lost(site: Site) {
             gateway.chat(&ask("Hi")).ok();
         }
         await_old_charge();
-        last.store(0, SeqCst);
         gateway
     });
 

@@ -142,6 +142,14 @@ impl Site {
         )
     }
 
+    /// Runs a command, and waits until every gateway serves by its change.
+    fn change(&self, line: &str) -> Value {
+        let printed = self.json(line);
+        let behind = "nodes WHERE revision < (SELECT revision FROM ledger)";
+        eventually("the gateways to follow", || self.count(behind) == 0);
+        printed
+    }
+
     fn balance(&self) -> Money {
         self.store().workspace_named(WORKSPACE).unwrap().balance
     }

@@ -240,6 +240,49 @@ fn both_secrets_of_a_rotated_key_share_its_limits(site: Site) {
     let (_, fourth) = rotate("0");
     eventually_answers(&fourth, 402);
     third.chat(&ask("Hi")).assert_error(401, "invalid_api_key");
-    assert_eq!(site.json("key list acme")[1]["spent"], cap.to_string());
+    let key = site.json("key list acme")[1].take();
+    assert_eq!(
+        [&key["spent"], &key["status"]],
+        [&*cap.to_string(), "cap_spent"]
+    );
     site.assert_sound();
+}
+
+#[test]
+fn an_owners_keys_and_changes_are_bounded_but_it_can_always_revoke() {
+    let (site, engine) = (Site::sqlite(), Engine::telling("a"));
+    let (workspace, _) = site.fund(WORKSPACE, usd("1"));
+    let gateway = site.serve(&engine, "");
+    let (own, owner) = holder(&gateway, &site.json("key create acme --owner"));
+    let insert = |count: u32, rows: &str| {
+        let numbers =
+            format!("numbers(n) AS (SELECT 1 UNION SELECT n + 1 FROM numbers WHERE n < {count})");
+        site.sql(&format!(
+            "WITH RECURSIVE {numbers} INSERT INTO {rows} FROM numbers"
+        ))
+        .unwrap();
+    };
+    insert(
+        997,
+        &format!(
+            "keys (id, workspace_id, name, hash, hint, created_at, revision)
+         SELECT n, {workspace}, 'key', randomblob(32), '', 0, 0"
+        ),
+    );
+    let (last, _) = holder(&gateway, &owner.post(KEYS, &json!({})).ok());
+    assert_denied(&owner.post(KEYS, &json!({})), None);
+
+    insert(
+        1998,
+        &format!(
+            "change_log SELECT (SELECT MAX(id) FROM change_log WHERE key_id IS NOT NULL) + n, 0,
+             'update_key', {own}, '', {workspace}, NULL, NULL, '{{}}'"
+        ),
+    );
+    rotate(&owner, last).ok();
+    assert_denied(&rotate(&owner, last), None);
+    let resending = owner.with_header("Idempotency-Key", "first");
+    revoke(&resending, last).ok();
+    revoke(&owner.with_header("Idempotency-Key", "second"), last).ok();
+    assert_eq!(site.count("idempotent_writes"), 1);
 }

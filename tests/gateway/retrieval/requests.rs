@@ -206,3 +206,25 @@ fn the_dashboards_show_the_kinds_and_the_evidence() {
     browse("retrieval.js", &gateway.client, json!({"key": key}));
     browse("retrieval.js", &gateway.admin, json!({"admin": admin}));
 }
+
+#[test]
+fn a_workspace_with_zero_retention_has_no_text_sent_to_a_route_that_keeps_it() {
+    let (private, hosted) = (embedder("w"), embedder("w"));
+    let home = Home::new(Config::new([model(
+        "embedding",
+        [
+            route("private", private.url()).with("overflow = true"),
+            route("hosted", hosted.url()).with("retains_data = true"),
+        ],
+    )]));
+    let (key, other) = (home.workspace("strict", "1"), home.workspace("other", "1"));
+    home.keln(&["workspace", "set", "strict", "--zero-retention"])
+        .ok();
+    let gateway = home.serve(&[]).with_key(&key);
+    await_verdicts(&gateway);
+
+    embed_once_served(&gateway, &["zebra".into()]);
+    embed_once_served(&gateway.client.with_key(&other), &["okapi".into()]);
+    let has_seen = |text| hosted.page_requests().iter().any(|it| it.contains(text));
+    assert_eq!((has_seen("zebra"), has_seen("okapi")), (false, true));
+}
