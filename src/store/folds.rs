@@ -21,10 +21,10 @@ use crate::canonical::{Money, RequestId};
 /// Younger charges may still be in a journal, or about to be refunded.
 const AGE_DAYS_MIN: i64 = 7;
 const ARCHIVE_CHARGES_MAX: usize = 100_000;
-/// So many charges are read, or removed, at a time.
-const STEP_CHARGES_MAX: usize = 1_000;
+/// So many charges are read, or removed, at a time. New charges wait for a removal.
+const STEP_CHARGES_MAX: usize = 250;
 /// The pause between two removals, in which new charges have the database to themselves.
-const STEP_PAUSE: Duration = Duration::from_millis(10);
+const STEP_PAUSE: Duration = Duration::from_millis(5);
 const LISTED_MAX: u32 = 1_000;
 const SELECT: &str = "SELECT id, created_at, before_day, sha256, charges, cost FROM folds";
 
