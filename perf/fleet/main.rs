@@ -1,10 +1,8 @@
 //! Compares keln's routing with round robin and least-in-flight on a simulated fleet.
 
-mod engine;
-mod parameters;
+pub mod model;
 mod plot;
 mod policy;
-mod traffic;
 mod world;
 
 use std::path::PathBuf;
@@ -12,10 +10,11 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::Parser;
 
-use parameters::{CACHE_TOKENS, LOAD, OVERLOAD, SEED};
+use model::outcome::{Outcome, print_table};
+use model::parameters::{CACHE_TOKENS, LOAD, OVERLOAD, SEED};
+use model::traffic::{self, Load};
 use policy::{Cluster, Keln, LeastInFlight, RoundRobin};
-use traffic::Load;
-use world::{Outcome, run};
+use world::run;
 
 const MEDIAN_RATIO_MAX: f64 = 1.0 / 2.0;
 const P99_RATIO_MAX: f64 = 1.0 / 3.0;
@@ -94,16 +93,6 @@ fn compare_clusters(seed: u64) -> Outcome {
     println!();
     let [(_, aware), _] = rows;
     aware
-}
-
-fn print_table(rows: &[(&str, Outcome)]) {
-    println!("| Policy | Median | p90 | p99 | Extra attempts | Prompt tokens cached |");
-    println!("|---|--:|--:|--:|--:|--:|");
-    for (name, outcome) in rows {
-        let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|quantile| outcome.quantile(quantile));
-        let (extra, cached) = (100.0 * outcome.extra_attempts, 100.0 * outcome.cached);
-        println!("| {name} | {p50:.2} s | {p90:.2} s | {p99:.2} s | {extra:.1}% | {cached:.0}% |");
-    }
 }
 
 /// Returns the lowest ratio of throughput with hedging to throughput without.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::world::Outcome;
+use crate::model::outcome::Outcome;
 
 const LEFT: f64 = 64.0;
 const RIGHT: f64 = 730.0;

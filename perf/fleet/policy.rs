@@ -5,16 +5,18 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use keln::canonical::{Abilities, Capability, Message, Request, Role};
 use keln::catalog::{Route, RouteSet};
 use keln::engine::{Engine, Target};
 use keln::exchange::{AttemptId, AttemptStart, Lead, Race, RaceCommand, ResumeOptions};
+use keln::json::Text;
 use keln::net::Endpoint;
 use keln::routing::{AttemptEnd, Learner, Load, Routable, RouteId, RouteSpec};
 
-use crate::engine::{Attempt, Token};
-use crate::parameters::*;
-use crate::traffic::Turn;
+use crate::model::engine::{Attempt, Token};
+use crate::model::parameters::*;
+use crate::model::traffic::Turn;
 
 const MODEL: &str = "fleet";
 
@@ -61,7 +63,7 @@ impl Policy for LeastInFlight {
     }
 
     fn hear(&mut self, _now: f64, route: usize, token: &Token) -> Option<Vec<Command>> {
-        self.0[route] -= u32::from(token.usage.is_some());
+        self.0[route] -= u32::from(token.is_last);
         Some(Vec::new())
     }
 }
@@ -170,11 +172,9 @@ impl Policy for Keln {
         if index >= WARM_UP_REQUESTS && index.is_multiple_of(WARM_UP_REQUESTS) {
             self.sample_errors(now);
         }
-        let unrelated = Request::new(MODEL, vec![Message::text(Role::User, &*index.to_string())]);
-        let request = if self.affinity {
-            &turn.request
-        } else {
-            &unrelated
+        let request = &match self.affinity {
+            true => request_of(turn),
+            false => Request::new(MODEL, vec![Message::text(Role::User, &*index.to_string())]),
         };
         let demand = request.demand(turn.prompt_tokens);
         let prefix = self.routes.prefix(turn.workspace(), request);
@@ -191,9 +191,9 @@ impl Policy for Keln {
             Lead::Taken(_) => self.poll(now, turn),
             Lead::Kept | Lead::Behind => Vec::new(),
         };
-        if let Some(tokens) = token.usage {
+        if token.is_last {
             let verdict = AttemptEnd::Finished {
-                tokens,
+                tokens: token.usage,
                 cached_reported: true,
             };
             self.races.remove(&turn)?.conclude(now, verdict);
@@ -223,6 +223,19 @@ impl Policy for Keln {
             self.learner.trial_ended(now, route, Ok(()));
         }
     }
+}
+
+/// One byte stands for one token.
+fn request_of(turn: &Turn) -> Request {
+    static FILLER: [u8; PROMPT_TOKENS_MAX as usize] = [b'x'; _];
+    let message = |(role, &tokens): (Role, &u32)| {
+        let text = Text::from_parsed(Bytes::from_static(&FILLER[..tokens as usize]));
+        Message::text(role, text.expect("plain letters"))
+    };
+    let roles = [Role::User, Role::Assistant].into_iter().cycle();
+    let mut messages = vec![Message::text(Role::System, &*turn.conversation.to_string())];
+    messages.extend(roles.zip(&turn.message_tokens).map(message));
+    Request::new(MODEL, messages)
 }
 
 /// Several gateways behind a balancer that gives them requests in turn.

@@ -3,31 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use fastrand::Rng;
 use keln::routing::TICK;
 
-use crate::engine::{Attempt, Engine};
-use crate::parameters::*;
+use crate::model::engine::{Attempt, Engine};
+use crate::model::outcome::{Fate, Outcome};
+use crate::model::parameters::*;
+use crate::model::traffic::Turn;
 use crate::policy::{Command, Policy};
-use crate::traffic::{Turn, uniform};
-
-/// What became of the requests after the warm-up.
-pub struct Outcome {
-    /// Seconds, ascending.
-    pub first_tokens: Vec<f64>,
-    /// Attempts beyond the first, per request.
-    pub extra_attempts: f64,
-    /// The share of prompt tokens that were read from a cache.
-    pub cached: f64,
-    /// Requests finished per second, while requests were arriving.
-    pub throughput: f64,
-}
-
-impl Outcome {
-    pub fn quantile(&self, quantile: f64) -> f64 {
-        self.first_tokens[((self.first_tokens.len() - 1) as f64 * quantile).round() as usize]
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
@@ -37,14 +19,6 @@ enum Event {
     Wake { turn: usize },
     Tick,
     Poll,
-}
-
-#[derive(Clone, Default)]
-struct Fate {
-    attempts: u32,
-    first_token: Option<f64>,
-    finished: f64,
-    cached_tokens: u32,
 }
 
 struct World<'a> {
@@ -61,14 +35,12 @@ struct World<'a> {
 }
 
 pub fn run(turns: &[Turn], cache_tokens: u32, policy: &mut dyn Policy) -> Outcome {
-    let engines = SPEEDS.iter().zip(0..);
-    let engines = engines.map(|(&speed, seed)| Engine::new(speed, cache_tokens, seed));
     let mut world = World {
         now: 0.0,
         events: BinaryHeap::new(),
         turns,
         policy,
-        engines: engines.collect(),
+        engines: Engine::fleet(cache_tokens),
         routes: BTreeMap::new(),
         fates: vec![Fate::default(); turns.len()],
         unfinished: turns.len(),
@@ -81,7 +53,7 @@ pub fn run(turns: &[Turn], cache_tokens: u32, policy: &mut dyn Policy) -> Outcom
         world.now = f64::from_bits(at);
         world.handle(event);
     }
-    world.outcome()
+    Outcome::of(turns, &world.fates)
 }
 
 impl World<'_> {
@@ -135,8 +107,8 @@ impl World<'_> {
             };
             let fate = &mut self.fates[token.attempt.turn];
             fate.first_token.get_or_insert(self.now);
-            if let Some(usage) = token.usage {
-                (fate.finished, fate.cached_tokens) = (self.now, usage.cached);
+            if token.is_last {
+                (fate.finished, fate.cached_tokens) = (Some(self.now), token.usage.cached);
                 self.unfinished -= 1;
             }
             self.obey(token.attempt.turn, commands);
@@ -159,44 +131,13 @@ impl World<'_> {
     }
 
     fn start(&mut self, attempt: Attempt, route: usize) {
-        let luck = self.turns[attempt.turn].luck;
-        let mut rng = Rng::with_seed(luck.wrapping_add(attempt.number.into()));
-        let hang = if rng.f64() < HANG_SHARE {
-            HANG_SECONDS
-        } else {
-            0.0
-        };
-        let delivery = self.now + uniform(&mut rng, TRANSIT_SECONDS) + hang;
-        self.schedule(delivery, Event::Delivery(attempt));
+        let delay = self.turns[attempt.turn].delivery_seconds(attempt.number, HANG_SHARE);
+        self.schedule(self.now + delay, Event::Delivery(attempt));
         self.routes.insert(attempt, route);
         self.fates[attempt.turn].attempts += 1;
     }
 
     fn schedule(&mut self, at: f64, event: Event) {
         self.events.push(Reverse((at.to_bits(), event)));
-    }
-
-    fn outcome(&self) -> Outcome {
-        let (turns, fates) = (
-            &self.turns[WARM_UP_REQUESTS..],
-            &self.fates[WARM_UP_REQUESTS..],
-        );
-        let waits = turns.iter().zip(fates);
-        let mut first_tokens: Vec<_> = waits
-            .map(|(turn, fate)| fate.first_token.expect("all finished") - turn.arrival)
-            .collect();
-        first_tokens.sort_by(f64::total_cmp);
-
-        let attempts: f64 = fates.iter().map(|it| f64::from(it.attempts)).sum();
-        let cached: f64 = fates.iter().map(|it| f64::from(it.cached_tokens)).sum();
-        let prompts: f64 = turns.iter().map(|it| f64::from(it.prompt_tokens)).sum();
-        let span = turns[0].arrival..turns[turns.len() - 1].arrival;
-        let finished = self.fates.iter().filter(|it| span.contains(&it.finished));
-        Outcome {
-            first_tokens,
-            extra_attempts: attempts / fates.len() as f64 - 1.0,
-            cached: cached / prompts,
-            throughput: finished.count() as f64 / (span.end - span.start),
-        }
     }
 }

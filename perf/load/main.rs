@@ -11,6 +11,7 @@ mod compare;
 mod dashboard;
 mod engine;
 mod failover;
+pub mod fleet;
 mod flood;
 mod floor;
 mod gray;
@@ -59,6 +60,8 @@ enum Command {
     Dashboard(dashboard::Options),
     /// How long a client waits when its route hangs, stalls or dies
     Failover(failover::Options),
+    /// First-token times on a modelled fleet, beside other routers
+    Fleet(fleet::Options),
     /// Memory, and a second workspace, under floods of costly requests
     Flood(flood::Options),
     /// A relay that only copies bytes, which `compare` starts as the peer `floor`
@@ -79,6 +82,7 @@ fn main() -> anyhow::Result<()> {
         Command::Compare(options) => compare::run(&rig()?, &options),
         Command::Dashboard(options) => dashboard::run(&rig()?, &options),
         Command::Failover(options) => failover::run(&rig()?, &options),
+        Command::Fleet(options) => fleet::run(&rig()?, &options),
         Command::Flood(options) => flood::run(&rig()?, &options),
         Command::Floor(options) => floor::run(&options),
         Command::Gray(options) => gray::run(&rig()?, &options),

@@ -11,9 +11,7 @@ use crate::engine::Engine;
 use crate::prompt::Api;
 use crate::report::name;
 use crate::rig::{self, Rig};
-use crate::support::{
-    Config, Gateway, Home, MODEL, Outcome, Postgres, Process, free_port, json, tools,
-};
+use crate::support::{Config, Home, MODEL, Outcome, Postgres, Process, free_port, json, tools};
 use crate::wire::CERTIFICATE;
 use crate::workload::Shape;
 
@@ -49,22 +47,9 @@ impl Peer {
         let keln = |home: Home| {
             let postgres = shape.uses_postgres.then(Postgres::start);
             home.configure(self.keln_config(engines, shape, postgres.as_ref()));
-            let Gateway {
-                process,
-                client,
-                key,
-                home,
-                ..
-            } = rig.start_build(&self.program(rig), home);
-            if matches!(self, Self::Keln) && !process.log().contains("io_uring)") {
-                eprint!("(no io_uring here, so on epoll) ");
-            }
             Running {
-                process,
-                address: client.address,
-                key,
-                _home: home,
                 _postgres: postgres,
+                ..self.start_keln(rig, home)
             }
         };
         let home = Home::empty();
@@ -73,14 +58,50 @@ impl Peer {
             home.write("cert.pem", &CERTIFICATE.certificate);
             home.write("key.pem", &CERTIFICATE.key);
         }
-        let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
-        let arguments = match self {
+        let policy = match self {
             Self::Keln | Self::KelnTraced | Self::Other => return keln(home),
             Self::KelnEpoll => return keln(home.with_env("MONOIO_FORCE_LEGACY_DRIVER", "1")),
-            Self::Floor => format!("floor {address} {}", engines[0].address),
+            // This is their cheapest policy.
+            Self::Smg | Self::VllmRouter => "--policy round_robin",
+            _ => "",
+        };
+        let engines = Vec::from_iter(engines.iter().map(|engine| engine.address));
+        self.start_proxy(rig, home, &engines, policy, shape.engine.is_secure)
+    }
+
+    /// `home` holds the configuration.
+    pub fn start_keln(self, rig: &Rig, home: Home) -> Running {
+        let gateway = rig.start_build(&self.program(rig), home);
+        if matches!(self, Self::Keln) && !gateway.process.log().contains("io_uring)") {
+            eprint!("(no io_uring here, so on epoll) ");
+        }
+        Running {
+            process: gateway.process,
+            address: gateway.client.address,
+            key: gateway.key,
+            _home: gateway.home,
+            _postgres: None,
+        }
+    }
+
+    /// `policy` says how to pick an engine: a directive for nginx, or flags for smg and vllm-router.
+    pub fn start_proxy(
+        self,
+        rig: &Rig,
+        home: Home,
+        engines: &[SocketAddr],
+        policy: &str,
+        is_secure: bool,
+    ) -> Running {
+        let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
+        let arguments = match self {
+            Self::Keln | Self::KelnEpoll | Self::KelnTraced | Self::Other => {
+                unreachable!("keln needs a configuration")
+            }
+            Self::Floor => format!("floor {address} {}", engines[0]),
             Self::Nginx => {
-                let servers = each(engines, |at| format!("server {at};\n"));
-                let (option, scheme, keys) = match shape.engine.is_secure {
+                let servers = policy.to_owned() + &each(engines, |at| format!("server {at};\n"));
+                let (option, scheme, keys) = match is_secure {
                     true => (
                         "ssl",
                         "https",
@@ -102,10 +123,10 @@ impl Peer {
                 "-db -f haproxy.cfg".to_owned()
             }
             Self::Smg => format!(
-                "launch --disable-tokenizer-autoload {}",
+                "launch --disable-tokenizer-autoload {policy} {}",
                 router_flags(address, engines)
             ),
-            Self::VllmRouter => router_flags(address, engines),
+            Self::VllmRouter => format!("{policy} {}", router_flags(address, engines)),
             Self::Litellm => {
                 home.write("litellm.yaml", litellm_config(engines));
                 format!(
@@ -214,11 +235,11 @@ fn filled(template: &str, address: SocketAddr, servers: &str) -> String {
         .replace("$SERVERS", servers)
 }
 
-/// smg and vllm-router share an ancestor, and its flags. Round robin is their cheapest policy.
-fn router_flags(address: SocketAddr, engines: &[Engine]) -> String {
+/// smg and vllm-router share an ancestor, and its flags.
+fn router_flags(address: SocketAddr, engines: &[SocketAddr]) -> String {
     format!(
         "--host 127.0.0.1 --port {} --prometheus-host 127.0.0.1 --prometheus-port {} \
-         --log-level error --policy round_robin --worker-urls {}",
+         --log-level error --worker-urls {}",
         address.port(),
         free_port(),
         each(engines, |at| format!("http://{at} ")),
@@ -226,18 +247,18 @@ fn router_flags(address: SocketAddr, engines: &[Engine]) -> String {
 }
 
 /// JSON, which is also YAML.
-fn litellm_config(engines: &[Engine]) -> String {
+fn litellm_config(engines: &[SocketAddr]) -> String {
     let deployments: Vec<_> = engines
         .iter()
         .map(|engine| {
             let parameters =
-                json!({"model": format!("hosted_vllm/{MODEL}"), "api_base": engine.url()});
+                json!({"model": format!("hosted_vllm/{MODEL}"), "api_base": format!("http://{engine}/v1")});
             json!({"model_name": MODEL, "litellm_params": parameters})
         })
         .collect();
     json!({"model_list": deployments, "general_settings": {"master_key": LITELLM_KEY}}).to_string()
 }
 
-fn each(engines: &[Engine], text: impl Fn(SocketAddr) -> String) -> String {
-    engines.iter().map(|engine| text(engine.address)).collect()
+fn each(engines: &[SocketAddr], text: impl Fn(SocketAddr) -> String) -> String {
+    engines.iter().copied().map(text).collect()
 }

@@ -2,13 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use bytes::Bytes;
 use fastrand::Rng;
-use keln::canonical::{Message, Request, Role};
-use keln::json::Text;
 
-use crate::engine::arithmetic_seconds;
-use crate::parameters::*;
+use super::engine::arithmetic_seconds;
+use super::parameters::*;
 
 /// How many conversations are drawn to find the mean work of one.
 const CALIBRATION_CONVERSATIONS: usize = 20_000;
@@ -25,16 +22,24 @@ pub enum Load {
 pub struct Turn {
     pub arrival: f64,
     pub conversation: usize,
+    /// The sizes of its messages, which are the user's and the assistant's in turn.
+    pub message_tokens: Vec<u32>,
     pub prompt_tokens: u32,
     pub reply_tokens: u32,
     /// Seeds its attempts' transit times and hangs, which are thus the same under every policy.
     pub luck: u64,
-    pub request: Request,
 }
 
 impl Turn {
     pub fn workspace(&self) -> u64 {
         self.conversation as u64 % WORKSPACES
+    }
+
+    /// From the start of an attempt until its engine has the request.
+    pub fn delivery_seconds(&self, attempt: u32, hang_share: f64) -> f64 {
+        let mut rng = Rng::with_seed(self.luck.wrapping_add(attempt.into()));
+        let hangs = rng.f64() < hang_share;
+        uniform(&mut rng, TRANSIT_SECONDS) + if hangs { HANG_SECONDS } else { 0.0 }
     }
 }
 
@@ -45,37 +50,30 @@ struct Shape {
     reply: u32,
 }
 
-/// In command of arrival. Conversations are already under way at time zero.
+/// In order of arrival. Conversations are already under way at time zero.
 pub fn generate(seed: u64, load: Load) -> Vec<Turn> {
     let mut rng = Rng::with_seed(seed);
     let mean_gap = mean_seconds_between_conversations(&mut rng, load);
-    let filler = Bytes::from(vec![b'x'; PROMPT_TOKENS_MAX as usize]);
-    // One byte stands for one token.
-    let message = |role, tokens: u32| {
-        let text = Text::from_parsed(filler.slice(..tokens as usize));
-        Message::text(role, text.expect("plain letters"))
-    };
-
     let mut turns = Vec::new();
     let mut start = -f64::from(*TURNS.end()) * TURN_GAP_SECONDS.end();
     let mut complete = 0;
     for conversation in 0.. {
         start -= mean_gap * (1.0 - rng.f64()).ln();
         let mut arrival = start;
-        let mut messages = vec![Message::text(Role::System, &*conversation.to_string())];
+        let mut messages = Vec::new();
         for shape in conversation_shapes(&mut rng) {
-            messages.push(message(Role::User, shape.question));
+            messages.push(shape.question);
             if arrival >= 0.0 {
                 turns.push(Turn {
                     arrival,
                     conversation,
+                    message_tokens: messages.clone(),
                     prompt_tokens: shape.history + shape.question,
                     reply_tokens: shape.reply,
                     luck: rng.u64(..),
-                    request: Request::new("fleet", messages.clone()),
                 });
             }
-            messages.push(message(Role::Assistant, shape.reply));
+            messages.push(shape.reply);
             arrival += uniform(&mut rng, TURN_GAP_SECONDS);
         }
         // No later conversation can have a turn before this one's start.

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use keln::canonical::Tokens;
 use keln::routing::Load;
 
-use crate::parameters::*;
-use crate::traffic::{Turn, uniform};
+use super::parameters::*;
+use super::traffic::{Turn, uniform};
 
 /// One attempt at one turn.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,8 +18,9 @@ pub struct Attempt {
 
 pub struct Token {
     pub attempt: Attempt,
-    /// On the last token.
-    pub usage: Option<Tokens>,
+    /// The attempt's usage so far.
+    pub usage: Tokens,
+    pub is_last: bool,
 }
 
 pub struct Engine {
@@ -51,7 +52,12 @@ pub fn arithmetic_seconds(from: u32, to: u32) -> f64 {
 }
 
 impl Engine {
-    pub fn new(speed: f64, cache_tokens: u32, seed: u64) -> Self {
+    pub fn fleet(cache_tokens: u32) -> Vec<Self> {
+        let engine = |(&speed, seed)| Self::new(speed, cache_tokens, seed);
+        SPEEDS.iter().zip(0..).map(engine).collect()
+    }
+
+    fn new(speed: f64, cache_tokens: u32, seed: u64) -> Self {
         Self {
             speed,
             rng: Rng::with_seed(seed),
@@ -90,6 +96,11 @@ impl Engine {
         }
     }
 
+    /// What its running requests hold of the KV cache.
+    pub fn context_tokens(&self) -> u32 {
+        self.running.iter().map(|sequence| sequence.computed).sum()
+    }
+
     /// Starts a step if it is idle and has work, and returns the step's length.
     pub fn begin_step(&mut self) -> Option<f64> {
         if self.stepping {
@@ -122,7 +133,8 @@ impl Engine {
                 sequence.usage.completion += 1;
                 tokens.push(Token {
                     attempt: sequence.attempt,
-                    usage: sequence.is_finished().then_some(sequence.usage),
+                    usage: sequence.usage,
+                    is_last: sequence.is_finished(),
                 });
             }
         }
