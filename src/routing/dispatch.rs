@@ -424,9 +424,7 @@ impl<R: Routable> Drop for Dispatch<R> {
             DispatchPhase::Streaming(_) => {}
         }
         let neighbours = &self.route.core().neighbours;
-        if !neighbours.pass_slot(self.ended, route) {
-            (model.queue).release(self.ended, route, neighbours.in_flight());
-        }
+        neighbours.release_slot(self.ended, route, model);
     }
 }
 

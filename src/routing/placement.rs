@@ -42,7 +42,7 @@ pub enum Pick<R: Routable> {
     NoRoute,
 }
 
-pub struct Placement<R> {
+pub struct Placement<R: Routable> {
     routes: Arc<CurrentRoutes<R>>,
     request: Arc<RoutedRequest>,
     last_pick: Micros,
@@ -286,9 +286,7 @@ impl<R: Routable> Placement<R> {
             now, request, route, options, candidate, racing,
         ))
     }
-}
 
-impl<R> Placement<R> {
     fn leave_queue(&mut self) {
         let queue = &self.request.model.queue;
         if let Some(waiter) = self.waiter.take()
@@ -301,12 +299,18 @@ impl<R> Placement<R> {
 
     fn release_granted_slot(&mut self) {
         if let Some(route) = self.granted.take() {
-            self.request.model.queue.release(self.last_pick, &route, 0);
+            // A route that a reload has removed has no neighbours.
+            let routes = self.routes.load();
+            let current = routes.iter().find(|it| it.id() == route.id);
+            let neighbours = current
+                .map(|it| it.core().neighbours.clone())
+                .unwrap_or_default();
+            neighbours.release_slot(self.last_pick, &route, &self.request.model);
         }
     }
 }
 
-impl<R> Drop for Placement<R> {
+impl<R: Routable> Drop for Placement<R> {
     fn drop(&mut self) {
         self.leave_queue();
     }

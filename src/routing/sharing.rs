@@ -21,9 +21,15 @@ impl Neighbours {
         self.iter().map(|it| it.counters.in_flight()).sum()
     }
 
-    /// Passes the slot of an attempt that has ended on `route` to the next neighbour that has a
-    /// waiter. Returns whether one took it. The route's own waiters come last, so models take turns.
-    pub fn pass_slot(&self, now: Micros, route: &RouteCounters) -> bool {
+    /// Gives up a slot on a route of `model`. That model's own waiters come last, so models take turns.
+    pub fn release_slot(&self, now: Micros, route: &Arc<RouteCounters>, model: &ModelShared) {
+        if !self.pass_slot(now, route) {
+            model.queue.release(now, route, self.in_flight());
+        }
+    }
+
+    /// Returns whether a neighbour's waiter has taken the slot.
+    fn pass_slot(&self, now: Micros, route: &RouteCounters) -> bool {
         let mut waiting = self.iter().filter(|it| it.model.queue.len() > 0);
         let is_passed = waiting.any(|Neighbour { counters, model }| {
             let engine_in_flight = self.in_flight() + route.in_flight();

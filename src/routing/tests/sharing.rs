@@ -48,6 +48,36 @@ fn the_models_take_turns_at_the_engines_slots() {
 }
 
 #[test]
+fn a_slot_that_its_waiter_no_longer_needs_goes_to_the_next_model() {
+    let (rig, sets) = two_models(1);
+    let running = go(rig.first_pick(&mut place(rig.now, &sets[0])));
+    let mut waiting = [1, 1, 0].map(|model| place(rig.now, &sets[model]));
+    assert!(waiting.iter_mut().all(|it| waits(rig.first_pick(it))));
+    let [granted, mut same_model, mut other_model] = waiting;
+
+    drop(running);
+    drop(granted);
+
+    assert!(waits(rig.first_pick(&mut same_model)));
+    go(rig.first_pick(&mut other_model));
+}
+
+#[test]
+fn a_slot_that_its_waiter_no_longer_needs_is_not_passed_on_above_the_engines_limit() {
+    let (mut rig, sets) = two_models(2);
+    let [_neighbour, running] = [1, 0].map(|it| go(rig.first_pick(&mut place(rig.now, &sets[it]))));
+    let mut waiting = [0, 0].map(|model| place(rig.now, &sets[model]));
+    assert!(waiting.iter_mut().all(|it| waits(rig.first_pick(it))));
+    let [granted, mut next] = waiting;
+
+    drop(running);
+    rig.change(0, |spec| spec.max_concurrent = Some(1));
+    drop(granted);
+
+    assert!(waits(rig.first_pick(&mut next)));
+}
+
+#[test]
 fn shards_that_race_for_the_last_slot_never_both_get_it() {
     let ((_, sets), running) = (two_models(1), &AtomicU32::new(0));
     std::thread::scope(|scope| {
