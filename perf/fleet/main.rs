@@ -10,9 +10,10 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::Parser;
 
-use model::outcome::{Outcome, print_table};
-use model::parameters::{CACHE_TOKENS, LOAD, OVERLOAD, SEED};
-use model::traffic::{self, Load};
+use model::engine::arithmetic_seconds;
+use model::outcome::{Fate, Outcome, print_table};
+use model::parameters::{CACHE_TOKENS, LOAD, OVERLOAD, SEED, SPEEDS};
+use model::traffic::{self, Load, Turn};
 use policy::{Cluster, Keln, LeastInFlight, RoundRobin};
 use world::run;
 
@@ -38,7 +39,7 @@ struct Arguments {
 fn main() -> anyhow::Result<()> {
     let Arguments { seed, plot } = Arguments::parse();
     let curves = compare_policies(seed);
-    let cluster = compare_clusters(seed);
+    let [cluster, unaware] = compare_clusters(seed);
     if let Some(path) = plot {
         let written = std::fs::write(&path, plot::draw(&curves)?);
         written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -53,6 +54,10 @@ fn main() -> anyhow::Result<()> {
         ensure!(median <= MEDIAN_RATIO_MAX, "the median is too slow");
         ensure!(p99 <= P99_RATIO_MAX, "the p99 is too slow");
     }
+    let least = least_p99(&traffic::generate(seed, Load::WholePrompts(LOAD)));
+    println!("no router's p99 could be below {least:.2} s");
+    let cluster_ratio = cluster.quantile(0.99) / unaware.quantile(0.99);
+    println!("a cluster over gateways without homes: p99 {cluster_ratio:.3}");
     let kept = cluster.cached / keln.cached;
     println!("a cluster over one gateway: cache hits {kept:.3}");
     ensure!(kept >= CLUSTER_HITS_MIN, "a cluster loses cache hits");
@@ -84,15 +89,28 @@ fn compare_policies(seed: u64) -> [(&'static str, Outcome); 5] {
     curves
 }
 
-/// Returns the outcome of gateways that know that they are several.
-fn compare_clusters(seed: u64) -> Outcome {
+/// The p99 if every turn had the fastest engine to itself, and all of its history were cached.
+fn least_p99(turns: &[Turn]) -> f64 {
+    let fastest = SPEEDS.into_iter().fold(0.0, f64::max);
+    let fate = |turn: &Turn| {
+        let new_tokens = turn.message_tokens.last().expect("a question");
+        let prefill = arithmetic_seconds(turn.prompt_tokens - new_tokens, turn.prompt_tokens);
+        Fate {
+            first_token: Some(turn.arrival + prefill / fastest),
+            ..Fate::default()
+        }
+    };
+    Outcome::of(turns, &Vec::from_iter(turns.iter().map(fate))).quantile(0.99)
+}
+
+/// Returns the outcomes of gateways that know that they are several, and of ones that do not.
+fn compare_clusters(seed: u64) -> [Outcome; 2] {
     let turns = traffic::generate(seed, Load::WholePrompts(LOAD));
     let rows = [("three gateways", true), ("each as if alone", false)]
         .map(|(name, aware)| (name, run(&turns, CACHE_TOKENS, &mut Cluster::new(aware))));
     print_table(&rows);
     println!();
-    let [(_, aware), _] = rows;
-    aware
+    rows.map(|(_, outcome)| outcome)
 }
 
 /// Returns the lowest ratio of throughput with hedging to throughput without.

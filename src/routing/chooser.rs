@@ -8,6 +8,7 @@ use super::account::{PickReason, SeenBytes};
 use super::cache::CacheEstimate;
 use super::capacity::Asker;
 use super::counters::{SampleState, Snapshot};
+use super::eviction::{CacheSpace, EvictionCost};
 use super::home::Home;
 use super::id::RouteId;
 use super::index::PrefixMatch;
@@ -23,10 +24,6 @@ const NEAR_RATIO: f32 = 1.1;
 const NEAR_SECONDS: f32 = 0.02;
 /// What a failed attempt is taken to cost, beyond its own time.
 const ERROR_SECONDS: f32 = 0.5;
-/// New text in a crowded cache pushes out prompts that the engine must then read again. This many
-/// times the prefill is added for that, up to a bound, so that long prompts still get fast routes.
-const EVICTION_FACTOR: f32 = 15.0;
-const EVICTION_SECONDS_MAX: f32 = 4.0;
 /// In a cluster, text that is sent away from its conversation's home is read again in the next turn.
 /// This many times the prefill is added for that, up to a bound.
 const AWAY_FACTOR: f32 = 20.0;
@@ -69,6 +66,7 @@ pub(super) struct Candidate {
     pub window: f32,
     pub stall_window: f32,
     pace: Pace,
+    space: CacheSpace,
     /// The prediction, plus allowances for errors, signs of a hang, what it would evict and slow output.
     expected: f32,
     tier: Tier,
@@ -274,10 +272,7 @@ impl Chooser<'_> {
         let mean = forecast.predict(&mean_workload);
 
         let overdue = (-ahead - mean.first_token).max(0.0);
-        let eviction = EVICTION_FACTOR * cache.crowding * mean.prefill;
-        let mut expected = mean.first_token
-            + overdue.max(route.silence_penalty(self.now))
-            + eviction.min(EVICTION_SECONDS_MAX);
+        let mut expected = mean.first_token + overdue.max(route.silence_penalty(self.now));
         if home.is_some() && own_home.is_none() {
             expected += (AWAY_FACTOR * mean.prefill).min(AWAY_SECONDS_MAX);
         }
@@ -303,6 +298,10 @@ impl Chooser<'_> {
             window: own_home.map_or(window, |_| HOME_WINDOW_FACTOR * window),
             stall_window: snapshot.pace.stall_window(self.request.workspace),
             pace: snapshot.pace,
+            space: CacheSpace {
+                crowding: cache.crowding,
+                speed: snapshot.prefill_speed,
+            },
             expected,
             tier,
             is_home: own_home.is_some(),
@@ -333,6 +332,12 @@ impl Chooser<'_> {
         if let Some(fastest) = speeds.reduce(f32::min) {
             for (_, candidate) in &mut open {
                 candidate.expected += candidate.pace.seconds_lost(fastest);
+            }
+        }
+        if let Some(eviction) = EvictionCost::among(open.iter().map(|(_, it)| it.space)) {
+            for (_, candidate) in &mut open {
+                candidate.expected +=
+                    eviction.seconds(candidate.space, candidate.prediction.prefill);
             }
         }
         let lowest = open.iter().map(|(_, it)| it.expected).reduce(f32::min)?;

@@ -12,6 +12,7 @@ use super::health::{Strikes, Workspaces};
 use super::id::RouteId;
 use super::pace::Pace;
 use super::predictor::Forecast;
+use super::prefill::PrefillSpeed;
 use super::pressure::Pressure;
 use super::rates::TokenRates;
 use super::status::Totals;
@@ -32,6 +33,7 @@ pub(super) struct Snapshot {
     pub sample_state: SampleState,
     pub pressure: Pressure,
     pub forecast: Forecast,
+    pub prefill_speed: PrefillSpeed,
     pub pace: Pace,
     pub cache: CacheModel,
 }

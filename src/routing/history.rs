@@ -13,6 +13,7 @@ use super::idleness::Idleness;
 use super::oddity::OddityDetector;
 use super::pace::{Pace, PaceLearner};
 use super::predictor::Predictor;
+use super::prefill::PrefillSpeed;
 use super::pressure::Pressure;
 use super::recent::{RecentSamples, RecentSpeed};
 use super::report::{FinishedAttempt, Observation};
@@ -45,6 +46,7 @@ pub(super) struct RouteHistory {
     epoch: Epoch,
     invalid_outputs_taken: u64,
     predictor: Predictor,
+    prefill_speed: PrefillSpeed,
     /// The races that the route has lost in silence since its last first token.
     silent_losses: u32,
     pace: PaceLearner,
@@ -92,6 +94,7 @@ impl RouteHistory {
             sample_state: SampleState::New,
             pressure: Pressure::default(),
             forecast: predictor.forecast,
+            prefill_speed: PrefillSpeed::PRIOR,
             pace: Pace::PRIOR,
             cache: CacheModel::new(),
         };
@@ -110,6 +113,7 @@ impl RouteHistory {
             epoch,
             invalid_outputs_taken: 0,
             predictor,
+            prefill_speed: PrefillSpeed::PRIOR,
             silent_losses: 0,
             pace: PaceLearner::new(now),
             last_trial: None,
@@ -138,6 +142,7 @@ impl RouteHistory {
                 took,
             } => {
                 self.predictor.learn(now, &workload, took);
+                self.prefill_speed.learn(&workload, took);
                 self.silent_losses = 0;
                 self.note_sample(now);
                 let error = (predicted - took).abs() / took.max(seconds(1));
@@ -317,6 +322,7 @@ impl RouteHistory {
             },
             pressure: pressure.unwrap_or_default(),
             forecast: self.predictor.forecast,
+            prefill_speed: self.prefill_speed,
             pace: self.pace.pace,
             cache: self.cache,
         };

@@ -113,6 +113,11 @@ pub(super) struct Prediction {
 }
 
 impl Forecast {
+    pub const PRIOR: Self = Self {
+        rates: PRIOR_RATES,
+        window_ratio: WINDOW_RATIO_MAX,
+    };
+
     pub fn predict(&self, workload: &Workload) -> Prediction {
         let terms = self.terms(workload);
         Prediction {
@@ -149,10 +154,7 @@ pub(super) struct Predictor {
 impl Predictor {
     pub fn new(now: Instant) -> Self {
         Self {
-            forecast: Forecast {
-                rates: PRIOR_RATES,
-                window_ratio: WINDOW_RATIO_MAX,
-            },
+            forecast: Forecast::PRIOR,
             covariance: prior_covariance(),
             noise: NOISE_PRIOR,
             surprises: 0,

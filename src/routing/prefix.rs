@@ -21,8 +21,8 @@ pub struct Prefix {
     pub(super) marks: Vec<Mark>,
     /// The hash of the client's `prompt_cache_key`.
     pub(super) key: Option<u64>,
-    /// The hash up to the end of the first user message, which all turns of a conversation share.
-    pub(super) opening: Option<u64>,
+    /// The end of the first user message, which all turns of a conversation share.
+    pub(super) opening: Option<Mark>,
     /// The length of the previous turn's prompt, or 0 in a first turn.
     pub(super) previous_bytes: usize,
     bytes: usize,
@@ -71,7 +71,8 @@ impl Prefix {
             hasher.add_message(message);
             hasher.messages += 1;
             if message.role == Role::User {
-                hasher.prefix.opening.get_or_insert(hasher.hash);
+                let here = hasher.here();
+                hasher.prefix.opening.get_or_insert(here);
             }
             if position < OPENING_MESSAGES || request.messages.len() - position <= CLOSING_MESSAGES
             {
@@ -169,10 +170,14 @@ impl PrefixHasher {
     }
 
     fn mark(&mut self) {
-        self.prefix.marks.push(Mark {
+        self.prefix.marks.push(self.here());
+    }
+
+    fn here(&self) -> Mark {
+        Mark {
             hash: self.hash,
             bytes: self.prefix.bytes,
             messages: self.messages,
-        });
+        }
     }
 }

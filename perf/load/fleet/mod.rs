@@ -37,10 +37,10 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "11,12,13")]
     seeds: Vec<u64>,
     /// How many of the model's seconds pass in one real second
-    #[arg(long, default_value_t = 5.0)]
+    #[arg(long, default_value_t = 2.0)]
     compression: f64,
     /// smg and vllm-router each run once for each of these values of `--balance-abs-threshold`
-    #[arg(long, value_delimiter = ',', default_value = "64,8")]
+    #[arg(long, value_delimiter = ',', default_value = "64,16,4")]
     balance_thresholds: Vec<u32>,
 }
 

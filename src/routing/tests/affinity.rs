@@ -171,6 +171,46 @@ fn gateways_agree_on_a_conversations_route_without_having_seen_it() {
     assert!(homes.iter().all(|&count| count > 2), "{homes:?}");
 }
 
+/// Teaches each route its milliseconds for a prompt of 10,000 tokens.
+fn teach_prefill(rig: &mut Rig, first_tokens: &[u64]) {
+    for _ in 0..20 {
+        for (route, &first_token) in first_tokens.iter().enumerate() {
+            let dispatch = rig.send_to(route, 1, 10_000);
+            rig.answer(dispatch, first_token);
+        }
+    }
+}
+
+#[test]
+fn long_conversations_have_no_slow_home_and_small_differences_move_none() {
+    let homes = |first_tokens: [u64; 3], tokens| {
+        let mut rig = in_a_cluster(&[50; 3]);
+        teach_prefill(&mut rig, &first_tokens);
+        Vec::from_iter(('a'..='z').map(|word| route_of(&rig, 1, &chat(&[&words(word, tokens)]))))
+    };
+    assert!(homes([1000, 1000, 4000], 5_000).contains(&2));
+    assert!(!homes([1000, 1000, 4000], 100_000).contains(&2));
+    assert_eq!(
+        homes([1000, 1200, 1400], 100_000),
+        homes([1400, 1200, 1000], 100_000)
+    );
+}
+
+#[test]
+fn crowded_caches_keep_the_fast_route_for_long_prompts_whatever_the_fleets_speed() {
+    let request = chat(&[&words('a', 1000)]);
+    for milliseconds in [100, 1000, 10_000] {
+        let mut rig = Rig::new(2).taught(&[milliseconds / 100; 2]);
+        for cached in [0, 1000].into_iter().chain([0; 10]) {
+            let dispatch = rig.force(&mut rig.place_request(1, &request), 0);
+            rig.answer_with(dispatch, milliseconds / 10, finished(1000, Some(cached)));
+        }
+        teach_prefill(&mut rig, &[milliseconds, 3 * milliseconds]);
+        let routes = [10_000, 150_000].map(|tokens| rig.send(1, tokens).index());
+        assert_eq!(routes, [1, 0], "at {milliseconds} ms");
+    }
+}
+
 #[test]
 fn a_home_is_left_when_swamped_or_paid_for_and_explains_no_cached_tokens() {
     let request = chat(&[&words('a', 10_000), "an answer", "a question"]);
