@@ -54,6 +54,7 @@ pub fn served_model(
         passed_fields: Vec::new(),
         tool_stream: false,
         tokenizer: None,
+        memo: Default::default(),
         routes,
     }
 }

@@ -156,6 +156,7 @@ fn catalog(upstream: &TcpListener) -> Catalog {
         passed_fields: Vec::new(),
         tool_stream: false,
         tokenizer: None,
+        memo: Default::default(),
         routes,
     };
     Catalog::new(vec![Arc::new(model)], None)

@@ -44,7 +44,7 @@ pub trait RequestKind: Sized + Send + 'static {
     fn inert_fields(&self) -> &InertFields;
 
     /// What the request will use, as far as that is known without reading its text.
-    fn estimate(&mut self, model: &ServedModel) -> Estimate;
+    fn estimate(&mut self, model: &ServedModel, workspace: u64) -> Estimate;
 
     /// Counts the input and compiles its schemas, and refuses what is too long or cannot be used.
     fn measure(&mut self, model: &ServedModel) -> Result<(), Error>;

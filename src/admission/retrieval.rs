@@ -99,7 +99,7 @@ impl RequestKind for DecodedRetrieval {
         &self.request.inert
     }
 
-    fn estimate(&mut self, model: &ServedModel) -> Estimate {
+    fn estimate(&mut self, model: &ServedModel, _workspace: u64) -> Estimate {
         let (batch, id_text_bytes) = (self.request.batch(), self.id_text_bytes_max());
         let inputs = batch.inputs.len() + self.token_ids.len();
         let mut round = retrieval_round(model, batch);

@@ -89,7 +89,7 @@ pub async fn admit<K: RequestKind>(
     }
 
     let model = screen(host, caller.access(), &mut request)?;
-    let estimate = request.estimate(&model);
+    let estimate = request.estimate(&model, workspace);
     hold.admit_prompt(arrived, estimate.prompt_tokens)?;
     let held_bytes = memory.request_bytes() + estimate.working_bytes;
     memory.plan_attempts(estimate.attempt_bytes);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Instant, UNIX_EPOCH};
 
+use super::memo::Memo;
 use super::route::RouteSet;
 use crate::api::models::{self, Listing, VectorShape};
 use crate::canonical::{Abilities, ModelKind, Prices};
@@ -28,6 +29,8 @@ pub struct ServedModel {
     /// Calls are streamed as they are written, unless a request says otherwise.
     pub tool_stream: bool,
     pub tokenizer: Option<Arc<Tokenizer>>,
+    /// The versions that have the same tokenizer share it.
+    pub memo: Arc<Memo>,
     /// All versions of the model share this set, so a request always sees the current routes.
     pub routes: RouteSet,
 }

@@ -296,6 +296,10 @@ fn served_model(
     };
     let longest = capabilities.iter().map(most).max().unwrap_or(u32::MAX);
     let dimensions = current.iter().find_map(|route| route.retrieval.dimensions);
+    let tokenizer = |it: &Option<_>| it.as_ref().map(Arc::as_ptr);
+    let counts_alike =
+        former.filter(|it| tokenizer(&it.served.tokenizer) == tokenizer(&model.tokenizer));
+    let memo = counts_alike.map_or_else(Arc::default, |it| it.served.memo.clone());
     // A model's vectors keep their length while it has no route to show it.
     let former = former.filter(|_| capabilities.is_empty());
     let dimensions = dimensions.or(former.and_then(|it| it.served.vectors.dimensions));
@@ -316,6 +320,7 @@ fn served_model(
         passed_fields: passed_fields.map(|(name, it)| (name.clone(), it)).collect(),
         tool_stream: model.config.tool_stream,
         tokenizer: model.tokenizer.clone(),
+        memo,
         routes,
     })
 }

@@ -4,6 +4,7 @@ use std::mem::take;
 
 use super::choice::ChoiceOutput;
 use super::usage::{ExactCounts, RoundUsage};
+use crate::canonical::Tool;
 use crate::exchange::{RoundResult, Validity};
 use crate::repair;
 
@@ -39,7 +40,12 @@ impl RoundCheck {
     /// Whether [`Self::run`] would hold up a shard.
     pub fn is_slow(&self) -> bool {
         let output_bytes = self.usage.transcript.text_bytes();
-        self.validates && repair::validation_is_slow(&self.usage.request, output_bytes)
+        let is_called = |tool: &Tool| {
+            let endings = (self.usage.transcript.choices.iter()).flat_map(|it| &it.ending);
+            let mut calls = endings.flat_map(|ending| &ending.calls);
+            calls.any(|call| call.name.decode() == tool.name.decode())
+        };
+        self.validates && repair::validation_is_slow(&self.usage.request, output_bytes, is_called)
             || self.usage.is_slow()
     }
 }

@@ -39,7 +39,7 @@ use crate::exchange::{
 use crate::json::Text;
 use crate::memory::prefetch;
 use crate::repair::Piece;
-use crate::routing::Routable;
+use crate::routing::{Prefix, Routable};
 use attempt::ChatAttempt;
 use check::RoundCheck;
 use fit::FitPlan;
@@ -60,6 +60,8 @@ pub struct Generate {
     model: Arc<ServedModel>,
     request: Arc<Request>,
     prompt: PromptSize,
+    /// The hashes of the first round's prompt, if admission has made them.
+    prefix: Option<Box<Prefix>>,
     is_large: bool,
     stage: Stage,
     /// It is empty while the round's check has it.
@@ -144,8 +146,8 @@ impl Generate {
         self.stage = Stage::Racing(ReportedUsage::default());
         let mut demand = self.prompt.demand(&self.model, &self.request);
         demand.may_overflow |= may_overflow;
-        let prefix = self.model.routes.prefix(self.workspace, &self.request);
-        Step::Race(demand, prefix)
+        let hash = || self.model.routes.prefix(self.workspace, &self.request);
+        Step::Race(demand, self.prefix.take().map_or_else(hash, |it| *it))
     }
 
     fn check(&mut self, check: RoundCheck) -> Step<ChatTask> {
@@ -234,6 +236,7 @@ impl Work for Generate {
             model,
             mut request,
             mut prompt,
+            prefix,
             search,
             is_large,
             output_copies,
@@ -258,6 +261,7 @@ impl Work for Generate {
             prompt_source: None,
             has_shown_text: false,
             silences: 0,
+            prefix: prefix.filter(|_| search.is_none()).map(Box::new),
             search,
             set_aside: None,
             request: Arc::new(request),

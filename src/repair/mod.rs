@@ -29,4 +29,6 @@ pub use stop::Stop;
 pub(crate) use text::TextRepair;
 pub(crate) use think::{Piece, PromptEnd, ThinkTags};
 pub use trace_evidence::{TraceEvidence, TracePlace};
-pub use validate::{Invalid, check_schemas, schema_memory_bytes, validate, validation_is_slow};
+pub use validate::{
+    Invalid, check_schemas, enforced_schemas, schema_memory_bytes, validate, validation_is_slow,
+};

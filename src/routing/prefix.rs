@@ -82,6 +82,11 @@ impl Prefix {
         hasher.prefix
     }
 
+    /// Each mark's hash, and how many whole messages lie before it.
+    pub fn marks(&self) -> impl DoubleEndedIterator<Item = (u64, usize)> {
+        (self.marks.iter()).map(|mark| (mark.hash, mark.messages as usize))
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }

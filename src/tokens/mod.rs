@@ -149,6 +149,17 @@ impl Tokenizer {
         bound.map_or(u32::MAX, saturate)
     }
 
+    /// An upper bound on what the prompt adds to one that has its tools and its first `messages`.
+    pub fn added_tokens_max(&self, request: &Request, messages: usize) -> u32 {
+        let added = &request.messages[messages..];
+        if added.len() > QUICK_ITEMS_MAX || request.images().next().is_some() {
+            return u32::MAX;
+        }
+        let mut rest = Request::new("", added.to_vec());
+        (rest.format, rest.extensions) = (request.format.clone(), request.extensions.clone());
+        self.prompt_upper_bound(&rest)
+    }
+
     /// The system message that the template supplies when a request has none.
     pub fn default_system(&self) -> Option<String> {
         self.template.as_ref()?.0.default_system()
@@ -194,4 +205,4 @@ fn saturate(count: usize) -> u32 {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

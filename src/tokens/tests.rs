@@ -20,14 +20,14 @@ const WORDY: &str = "{{ 'Follow these instructions with care. ' * 90 }}
 {% endfor %}</invoke>{% endfor %}<end_of_the_turn>
 {% endfor %}";
 
-static SMOL: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
+pub static SMOL: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
     let cache = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tokenizers");
     TokenizerSource::Hub("HuggingFaceTB/SmolLM2-135M-Instruct".into())
         .folder(&cache)
         .unwrap()
 });
 
-fn load(folder: &Path) -> anyhow::Result<Tokenizer> {
+pub fn load(folder: &Path) -> anyhow::Result<Tokenizer> {
     let loaded = Tokenizer::load(&TokenizerSource::Folder(folder.into()), folder)?;
     Ok(loaded.tokenizer.unwrap())
 }
@@ -151,6 +151,12 @@ fn the_bound_is_never_below_the_count() {
                 count <= tokenizer.prompt_upper_bound(&request),
                 "seed {seed}"
             );
+
+            let (mut earlier, kept) = (request.clone(), request.messages.len().div_ceil(2));
+            earlier.messages.truncate(kept);
+            let known = tokenizer.count_prompt(&earlier, &[]).unwrap();
+            let added = tokenizer.added_tokens_max(&request, kept);
+            assert!(count <= known.saturating_add(added), "seed {seed}");
         }
     }
 }

@@ -5,6 +5,7 @@ mod extensions;
 mod images;
 mod notes;
 mod prompt_size;
+mod recall;
 
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ use crate::catalog::{Catalog, SearchService, ServedModel};
 use crate::json::Text;
 use crate::net::download::Downloader;
 use crate::repair::Stop;
+use crate::routing::Prefix;
 use crate::{engine, repair, tokens};
 
 /// What each choice takes in the transcript and the readers before it has any output.
@@ -34,6 +36,10 @@ pub struct ChatRequest {
     request: Request,
     encoder: Box<dyn Encoder>,
     prompt: PromptSize,
+    /// It is hashed here only if the prompt is too long to be sure of by its length.
+    prefix: Option<Prefix>,
+    /// The key of schemas that have yet to be checked.
+    unchecked_schemas: Option<u64>,
     search: Option<SearchService>,
 }
 
@@ -41,12 +47,34 @@ pub struct AdmittedChat {
     pub model: Arc<ServedModel>,
     pub request: Request,
     pub prompt: PromptSize,
+    /// The prompt's hashes, if admission has needed them.
+    pub prefix: Option<Prefix>,
     /// It is set if the request asks for web search, and the gateway has it.
     pub search: Option<SearchService>,
     /// Writing the request for an engine would hold up a shard.
     pub is_large: bool,
     /// How many copies of the output the encoder makes, beyond the events of a stream.
     pub output_copies: usize,
+}
+
+impl ChatRequest {
+    /// Tries the prompt's length, and then what is known of the conversation's earlier turns.
+    fn prove_fit(&mut self, model: &ServedModel, workspace: u64) {
+        let (Some(tokenizer), request) = (&model.tokenizer, &self.request) else {
+            return;
+        };
+        let most = tokenizer.prompt_upper_bound(request);
+        self.prompt = self.prompt.judged_by_bound(model, request, most);
+        // A template may write old turns longer than before. Only an engine that refuses catches that.
+        if !self.prompt.needs_count(model) || model.may_truncate || most == u32::MAX {
+            return;
+        }
+        let prefix = self.prefix.insert(model.routes.prefix(workspace, request));
+        if let Some(most) = recall::prompt_tokens_max(model, request, prefix) {
+            self.prompt = self.prompt.judged_by_bound(model, request, most);
+            recall::keep_prompt(model, request, prefix, most);
+        }
+    }
 }
 
 impl RequestKind for ChatRequest {
@@ -58,6 +86,8 @@ impl RequestKind for ChatRequest {
             prompt: PromptSize::Estimated(tokens::estimate_prompt(&request)),
             request,
             encoder,
+            prefix: None,
+            unchecked_schemas: None,
             search: None,
         })
     }
@@ -97,9 +127,11 @@ impl RequestKind for ChatRequest {
         &self.request.inert
     }
 
-    fn estimate(&mut self, model: &ServedModel) -> Estimate {
-        let (request, prompt_tokens) = (&self.request, self.prompt.tokens());
-        self.prompt = self.prompt.judged_by_length(model, request);
+    fn estimate(&mut self, model: &ServedModel, workspace: u64) -> Estimate {
+        let prompt_tokens = self.prompt.tokens();
+        self.prove_fit(model, workspace);
+        self.unchecked_schemas = recall::unchecked_schemas(model, workspace, &self.request);
+        let request = &self.request;
         let counts = self.prompt.needs_count(model);
         // A request must not be refused for money that its count will show it not to need.
         let (least, counted_bytes) = match counts {
@@ -109,8 +141,9 @@ impl RequestKind for ChatRequest {
             ),
             false => (self.prompt, 0),
         };
-        let is_slow =
-            (counts && tokens::counting_is_slow(request)) || repair::validation_is_slow(request, 0);
+        let is_slow = (counts && tokens::counting_is_slow(request))
+            || (self.unchecked_schemas.is_some()
+                && repair::validation_is_slow(request, 0, |_| true));
         let choices = request.choices as usize;
         Estimate {
             prompt_tokens,
@@ -124,11 +157,17 @@ impl RequestKind for ChatRequest {
     }
 
     fn measure(&mut self, model: &ServedModel) -> Result<(), Error> {
-        repair::check_schemas(&self.request)?;
+        if let Some(key) = self.unchecked_schemas {
+            repair::check_schemas(&self.request)?;
+            recall::keep_schemas(model, key);
+        }
         self.prompt = self.prompt.counted(model, &self.request)?;
         if self.request.images().next().is_some() || self.request.passed_bytes() > 0 {
             // The count leaves out images, and whatever the engine makes of passed fields.
             self.prompt = PromptSize::Estimated(self.prompt.tokens());
+        }
+        if let (Some(prefix), PromptSize::Counted(tokens)) = (&self.prefix, self.prompt) {
+            recall::keep_prompt(model, &self.request, prefix, tokens);
         }
         Ok(())
     }
@@ -156,6 +195,7 @@ impl RequestKind for ChatRequest {
             model,
             request: self.request,
             prompt: self.prompt,
+            prefix: self.prefix,
             search: self.search,
             is_large,
             output_copies: self.encoder.output_copies(),

@@ -19,7 +19,7 @@ const TEMPLATE_TOKENS_PER_MESSAGE: u32 = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PromptSize {
     Counted(u32),
-    /// It was not counted, since its length in bytes shows that it fits every route with its cap.
+    /// It was not counted, since a bound on its tokens shows that it fits every route with its cap.
     Fits {
         estimate: u32,
     },
@@ -95,14 +95,11 @@ impl PromptSize {
         }
     }
 
-    /// Spares a prompt its count if its length proves that it fits.
-    pub(super) fn judged_by_length(self, model: &ServedModel, request: &Request) -> Self {
-        let fits = model.tokenizer.as_ref().is_some_and(|tokenizer| {
-            let most = tokenizer.prompt_upper_bound(request);
-            most.saturating_add(request.max_tokens.unwrap_or(1))
-                <= model.routes.context_length_min()
-        });
-        let estimate = self.tokens();
+    /// Spares a prompt its count if a bound on its tokens proves that it fits.
+    pub(super) fn judged_by_bound(self, model: &ServedModel, request: &Request, most: u32) -> Self {
+        let fits = most.saturating_add(request.max_tokens.unwrap_or(1))
+            <= model.routes.context_length_min();
+        let estimate = self.tokens().min(most);
         if fits { Self::Fits { estimate } } else { self }
     }
 

@@ -325,6 +325,7 @@ impl World {
             model: self.model.clone(),
             prompt: PromptSize::Estimated(estimate_prompt(&request)),
             request,
+            prefix: None,
             search: None,
             is_large: false,
             output_copies: 0,

@@ -2,7 +2,6 @@
 //!
 //! A short schema can demand any amount of all three, and the `jsonschema` crate has no way to stop.
 //! So every loop here spends from one [`WorkBudget`], and that crate is the reference in tests.
-//! Nothing is cached: a cache would tell one workspace, by timing, what another has sent.
 
 mod compiled;
 mod compiler;

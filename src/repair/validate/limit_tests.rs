@@ -165,7 +165,10 @@ fn output_that_reaches_a_bound_never_passes() {
                 choices: 128,
                 ..with_schema(schema)
             };
-            assert!(check_schemas(&request).is_ok() && validation_is_slow(&request, output.len()));
+            assert!(
+                check_schemas(&request).is_ok()
+                    && validation_is_slow(&request, output.len(), |_| true)
+            );
             assert_eq!(saying(&request, &output), Err(Invalid::TooCostlyToCheck));
         }
     }
@@ -189,21 +192,25 @@ fn the_deepest_work_needs_no_large_stack() {
 #[test]
 fn a_prefill_many_choices_or_branches_make_a_small_schema_slow() {
     let plain = with_schema(json!({"items": {"type": "integer"}}));
-    assert!(!validation_is_slow(&plain, 4_000));
+    assert!(!validation_is_slow(&plain, 4_000, |_| true));
     assert!(validation_is_slow(
         &Request {
             choices: 128,
             ..plain.clone()
         },
-        0
+        0,
+        |_| true
     ));
     let mut prefilled = plain;
     prefilled
         .messages
         .push(Message::text(Role::Assistant, &*"[0,".repeat(9_000)));
-    assert!(validation_is_slow(&prefilled, 1));
+    assert!(validation_is_slow(&prefilled, 1, |_| true));
     let branching = with_schema(json!({"items": {"allOf": vec![json!({}); 500]}}));
-    assert!(!validation_is_slow(&branching, 10) && validation_is_slow(&branching, 4_000));
+    assert!(
+        !validation_is_slow(&branching, 10, |_| true)
+            && validation_is_slow(&branching, 4_000, |_| true)
+    );
 }
 
 #[test]

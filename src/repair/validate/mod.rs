@@ -8,7 +8,7 @@ mod tests;
 use super::arguments;
 use super::schema::{self, Mismatch, SchemaValidator, WorkBudget};
 use crate::canonical::{
-    Ending, Error, FinishReason, Message, OutputFormat, Request, Role, ToolCall,
+    Ending, Error, FinishReason, Message, OutputFormat, Request, Role, Tool, ToolCall,
 };
 use crate::json::{self, Escaped, RawJson, Text};
 
@@ -55,15 +55,22 @@ pub fn check_schemas(request: &Request) -> Result<(), Error> {
     Ok(())
 }
 
-/// Whether [`check_schemas`] and [`validate`] could hold up a shard.
-pub fn validation_is_slow(request: &Request, output_bytes: usize) -> bool {
+/// Whether [`check_schemas`] and [`validate`] could hold up a shard. Only the schemas of the tools
+/// that `is_called` are compiled.
+pub fn validation_is_slow(
+    request: &Request,
+    output_bytes: usize,
+    is_called: impl Fn(&Tool) -> bool,
+) -> bool {
     if request.tools.is_empty() && request.format == OutputFormat::Text {
         return false;
     }
     let is_parsed = request.offers_tools() || request.format != OutputFormat::Text;
     let prefill_bytes = prefill(request).map_or(0, text_bytes);
     let bytes = output_bytes + prefill_bytes * request.choices as usize;
-    let schemas = schemas(request).map(|(_, json)| json);
+    let schemas =
+        schemas(request).filter(|(tool, _)| tool.is_none_or(|at| is_called(&request.tools[at])));
+    let schemas = schemas.map(|(_, json)| json);
     // Each call is looked up among the tools.
     let lookups = request.tools.len().saturating_mul(output_bytes);
     // The schema of a called tool is read for its types, even if it is not strict.
@@ -76,7 +83,11 @@ pub fn validation_is_slow(request: &Request, output_bytes: usize) -> bool {
 
 /// The most memory that [`check_schemas`] takes.
 pub fn schema_memory_bytes(request: &Request) -> usize {
-    schema::compiling_bytes(schemas(request).map(|(_, json)| json))
+    schema::compiling_bytes(enforced_schemas(request))
+}
+
+pub fn enforced_schemas(request: &Request) -> impl Iterator<Item = &RawJson> {
+    schemas(request).map(|(_, json)| json)
 }
 
 /// Checks one choice. It mends arguments, and drops the calls that `parallel_tool_calls: false` forbids.

@@ -175,7 +175,7 @@ fn schemas_built_to_explode_come_to_an_end() {
     assert!(
         [wide, deep, backtracking]
             .iter()
-            .all(|request| validation_is_slow(request, 0))
+            .all(|request| validation_is_slow(request, 0, |_| true))
     );
 }
 
@@ -192,7 +192,13 @@ fn patterns_share_one_bound_on_their_size() {
 
 #[test]
 fn only_costly_checks_leave_the_shard() {
-    assert!(!validation_is_slow(&request(json!({})), 1 << 20));
-    assert!(!validation_is_slow(&with_tools(json!("auto")), 100));
-    assert!(validation_is_slow(&with_tools(json!("auto")), 1 << 20));
+    assert!(!validation_is_slow(&request(json!({})), 1 << 20, |_| true));
+    assert!(!validation_is_slow(&with_tools(json!("auto")), 100, |_| {
+        true
+    }));
+    assert!(validation_is_slow(
+        &with_tools(json!("auto")),
+        1 << 20,
+        |_| true
+    ));
 }
