@@ -73,10 +73,11 @@ impl<'a> LenientValue<'a> {
     }
 
     pub fn items(self) -> impl Iterator<Item = Self> + Clone {
-        let array = self.0.filter(|_| self.is_array()).into_iter();
-        array.flat_map(|(document, index)| {
-            let items = document.tape.children(index);
-            items.map(|item| document.value(item))
+        let array = self.0.filter(|_| self.is_array());
+        let mut items = array.map(|(document, index)| (document, document.tape.children(index)));
+        std::iter::from_fn(move || {
+            let (document, items) = items.as_mut()?;
+            Some(document.value(items.next()?))
         })
     }
 
@@ -141,10 +142,14 @@ impl<'a> LenientValue<'a> {
 
     /// A string's plain text, with U+FFFD for a lone surrogate. Any other value is empty.
     pub fn lossy_string(self) -> Cow<'a, str> {
-        match Escaped::check(self.inside().as_bytes()) {
+        let inside = self.inside();
+        if !inside.as_bytes().contains(&b'\\') {
+            return inside.into();
+        }
+        match Escaped::check(inside.as_bytes()) {
             Some(text) => text.decode(),
             None => {
-                let mended = Text::from_parsed(self.inside().to_owned().into());
+                let mended = Text::from_parsed(inside.to_owned().into());
                 mended.unwrap_or_default().decode().into_owned().into()
             }
         }

@@ -13,8 +13,10 @@ use super::string_end::{any_string, short_string};
 use super::text::Escaped;
 
 pub const LEVELS_MAX: usize = 128;
-/// Enough for a chunk or a small request.
-const FIRST_NODES: usize = 48;
+/// A tape begins with room for a node in every so many bytes, which is enough for a chunk.
+const BYTES_PER_FIRST_NODE: usize = 4;
+const FIRST_NODES_MIN: usize = 48;
+const FIRST_NODES_MAX: usize = 256;
 
 #[derive(Default)]
 pub struct Tape {
@@ -73,14 +75,15 @@ impl Tape {
     /// Checks everything but the digits of `\u` escapes.
     pub fn scan(text: &str, nodes_max: usize, budget: &MemoryBudget) -> Result<Self, ScanError> {
         u32::try_from(text.len()).map_err(|_| ScanError::TooLarge)?;
+        let nodes = (text.len() / BYTES_PER_FIRST_NODE).clamp(FIRST_NODES_MIN, FIRST_NODES_MAX);
         let scanner = Scanner {
             text,
             at: 0,
             nodes_max,
-            room: nodes_max.min(FIRST_NODES - 1),
+            room: nodes_max.min(nodes - 1),
             budget,
             tape: Self {
-                nodes: Vec::with_capacity(FIRST_NODES),
+                nodes: Vec::with_capacity(nodes),
                 ..Self::default()
             },
             open: 0,

@@ -49,7 +49,10 @@ impl ChunkLogprobs<'_> {
             (entry, most_likely(alternatives, top))
         });
 
-        let (mut entries, mut out) = (listed.chain(mapped).peekable(), Vec::new());
+        let (mut entries, mut out) = (
+            listed.chain(mapped).peekable(),
+            Vec::with_capacity(content.raw().len()),
+        );
         while let Some((entry, alternatives)) = entries.next() {
             if entries.peek().is_some() || !is_end(&entry.token) {
                 write(&mut out, &entry, &alternatives)?;
@@ -60,7 +63,7 @@ impl ChunkLogprobs<'_> {
 }
 
 fn most_likely<'a>(all: impl Iterator<Item = TokenEntry<'a>>, top: u32) -> Vec<TokenEntry<'a>> {
-    let mut best: Vec<TokenEntry> = Vec::new();
+    let mut best: Vec<TokenEntry> = Vec::with_capacity(top as usize + 1);
     for entry in all {
         let place = best.partition_point(|it| it.logprob.total_cmp(&entry.logprob).is_ge());
         best.insert(place, entry);
@@ -82,6 +85,19 @@ fn write(out: &mut Vec<u8>, entry: &TokenEntry, alternatives: &[TokenEntry]) -> 
     }
     put!(out, "]}");
     Ok(())
+}
+
+/// Whether valid JSON is a list of bytes, written just as we would write it.
+fn is_plain_byte_list(json: &str) -> bool {
+    let [b'[', items @ .., b']'] = json.as_bytes() else {
+        return false;
+    };
+    let read = |number: u32, &byte: &u8| match byte {
+        b',' => Some(0),
+        b'0'..=b'9' => Some(10 * number + u32::from(byte - b'0')).filter(|&it| it <= 255),
+        _ => None,
+    };
+    items.iter().try_fold(0, read).is_some()
 }
 
 impl<'a> TokenEntry<'a> {
@@ -112,7 +128,9 @@ impl<'a> TokenEntry<'a> {
         put!(out, r#"{"token":"#, Quoted(&self.token));
         put!(out, r#","logprob":"#, self.logprob, r#","bytes":"#);
         let own = self.bytes.items().map(|byte| byte.raw().parse::<u8>().ok());
-        if self.bytes.is_array() && own.clone().all(|byte| byte.is_some()) {
+        if is_plain_byte_list(self.bytes.raw()) {
+            put!(out, self.bytes.raw());
+        } else if self.bytes.is_array() && own.clone().all(|byte| byte.is_some()) {
             put!(out, List(own));
         } else {
             put!(out, List(self.token.bytes()));
