@@ -251,6 +251,11 @@ impl<W: Work> Exchange<W> {
         }
     }
 
+    /// Whether an attempt's tokens may from now on wait this long before they are read.
+    pub fn allow_read_delay(&mut self, attempt: AttemptId, delay: Duration) -> bool {
+        (self.races.whole_mut()).is_some_and(|race| race.allow_read_delay(attempt, delay))
+    }
+
     pub fn handle_delta(
         &mut self,
         now: Instant,

@@ -232,6 +232,11 @@ pub trait AttemptSpec: Send + 'static {
     /// Whether [`Self::write`] would hold up a shard.
     fn is_large(&self) -> bool;
 
+    /// Whether the reply will come in many pieces, of which only the first and the last are urgent.
+    fn is_worth_batching(&self) -> bool {
+        false
+    }
+
     /// The request's body, and the reader of its reply.
     fn write(&self) -> (Splice, Self::Reader);
 }

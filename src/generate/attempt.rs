@@ -13,6 +13,10 @@ use crate::engine::detect::Path;
 use crate::engine::{self, Delta, Reader, Resume, UpstreamRequest};
 use crate::exchange::{AttemptProgress, AttemptSpec, ReplyReader};
 use crate::json::Splice;
+use crate::routing::Routable;
+
+/// A shorter reply has too few pieces to repay the new connection that batching takes.
+const BATCHED_SECONDS_MIN: f32 = 0.25;
 
 pub struct ChatAttempt {
     pub(super) route: Arc<Route>,
@@ -50,6 +54,16 @@ impl AttemptSpec for ChatAttempt {
         let is_long =
             |text: &ResumeText| text.trace.len() + text.content.len() > INLINE_BODY_BYTES_MAX;
         self.is_large || self.resume.as_ref().is_some_and(is_long)
+    }
+
+    /// A reply that the gateway may have to end itself is watched token by token.
+    fn is_worth_batching(&self) -> bool {
+        let request = &self.request;
+        let ends_itself = request.stop.is_empty()
+            && self.resume.is_none()
+            && (request.max_tokens.is_none() || self.max_tokens.is_some());
+        let seconds = || (self.route).reply_seconds(self.max_tokens.unwrap_or(u32::MAX));
+        !request.stream && ends_itself && seconds().is_some_and(|it| it >= BATCHED_SECONDS_MIN)
     }
 
     fn write(&self) -> (Splice, ChatReader) {

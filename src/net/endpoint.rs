@@ -120,6 +120,11 @@ impl Endpoint {
         has_private_host(&self.base) || self.addresses.load().are_private()
     }
 
+    /// Whether a new connection takes neither a handshake nor a long round trip.
+    pub fn is_cheap_to_open(&self) -> bool {
+        self.tls.is_none() && self.is_private()
+    }
+
     /// A whole GET. `path` starts at the host's root, since a page may lie outside the base URL.
     pub fn get(&self, path: &str) -> Splice {
         let head = ["GET ", path, &self.common_head, "accept: */*\r\n\r\n"];

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use monoio::net::TcpStream;
-use monoio_rustls::{ServerTlsStream, TlsAcceptor};
+use rustls::ServerConnection;
 
+use super::session::TlsSession;
 use super::socket::{ReadHalf, Socket, WriteHalf};
 use super::{BodyDecoder, BodyFraming, HEAD_BYTES_MAX, HeadScanner, Malformed, RequestHead};
 
@@ -26,15 +27,21 @@ const YIELD: Duration = Duration::from_micros(1);
 /// slow reader would then seem to have stopped.
 const UNSENT_BYTES_MAX: u32 = 64 * 1024;
 
-pub type ClientWriter = WriteHalf<ServerTlsStream<TcpStream>>;
+pub type ClientWriter = WriteHalf;
 
 pub async fn accept(
     stream: TcpStream,
     tls: Option<Arc<rustls::ServerConfig>>,
 ) -> io::Result<(ClientReader, ClientWriter)> {
-    let socket = match tls.map(TlsAcceptor::from) {
+    let socket = match tls {
         // The future is boxed, or every plain connection would carry the handshake's state.
-        Some(tls) => Box::pin(Socket::secure(stream, async |it| tls.accept(it).await)).await?,
+        Some(config) => {
+            let handshake = async {
+                let connection = ServerConnection::new(config).map_err(io::Error::other)?;
+                Socket::secure(stream, TlsSession::new(connection)).await
+            };
+            Box::pin(handshake).await?
+        }
         None => Socket::plain(stream)?,
     };
     // Some sandboxes lack the option, and a connection works without it.
@@ -178,7 +185,7 @@ impl ClientReader {
 
 /// Reads from the client, and lets other tasks run if the reads never wait.
 struct YieldingReader {
-    half: ReadHalf<ServerTlsStream<TcpStream>>,
+    half: ReadHalf,
     /// How many reads and heads in a row have not had to wait.
     ready_reads: u8,
 }

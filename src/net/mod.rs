@@ -19,6 +19,7 @@ mod outbound;
 mod pool;
 mod proxy;
 mod response;
+mod session;
 mod socket;
 pub mod tls;
 

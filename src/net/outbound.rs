@@ -48,6 +48,7 @@ pub struct UpstreamBody {
     consumed: usize,
     /// The last read held some of the body, so its size says something about the next.
     saw_payload: bool,
+    is_batched: bool,
 }
 
 impl UpstreamBody {
@@ -101,6 +102,7 @@ impl UpstreamBody {
                     buffer,
                     consumed,
                     saw_payload: false,
+                    is_batched: false,
                 };
                 return Ok((head, body));
             }
@@ -134,13 +136,40 @@ impl UpstreamBody {
         Ok(run)
     }
 
+    pub fn closes_at_end(&self) -> bool {
+        !self.keep_alive
+    }
+
+    /// From now on the task is woken only by a full batch, or by the close. [`Self::fill`] takes
+    /// what has arrived whenever it is polled again, so the caller decides how long that may wait.
+    pub fn read_in_batches(&mut self) {
+        self.is_batched = self.connection.socket.wake_only_at(BUFFER_BYTES_MAX);
+    }
+
     /// Waits for more, once [`Self::buffered`] has none left. Gives false at the end of a whole body.
     pub async fn fill(&mut self) -> Result<bool, UpstreamError> {
         if self.decoder.is_done() {
             return Ok(false);
         }
-        let (used, capacity) = (self.buffer.len(), self.buffer.capacity());
+        let (buffer, read);
+        (buffer, self.consumed) = (self.next_buffer(), 0);
+        let socket = &mut self.connection.socket;
+        (read, self.buffer) = match self.is_batched {
+            false => socket.append(buffer, usize::MAX).await,
+            true => Box::pin(socket.read_batch(BUFFER_BYTES_MAX)).await,
+        };
+        match read {
+            Ok(1..) => Ok(true),
+            Ok(0) if self.decoder.may_close() => Ok(false),
+            _ => Err(UpstreamError::Cut),
+        }
+    }
+
+    fn next_buffer(&mut self) -> Vec<u8> {
+        let mut buffer = take(&mut self.buffer);
+        let (used, capacity) = (buffer.len(), buffer.capacity());
         let next_capacity = match take(&mut self.saw_payload) {
+            _ if self.is_batched => 0,
             _ if used == capacity => (4 * capacity).min(BUFFER_BYTES_MAX),
             true if used <= capacity / 2 => {
                 (used + used / 4).next_power_of_two().max(BUFFER_BYTES_MIN)
@@ -148,18 +177,10 @@ impl UpstreamBody {
             _ => capacity,
         };
         if next_capacity != capacity {
-            self.buffer = Vec::with_capacity(next_capacity);
+            return Vec::with_capacity(next_capacity);
         }
-        self.buffer.clear();
-        self.consumed = 0;
-        let read;
-        let buffer = take(&mut self.buffer);
-        (read, self.buffer) = self.connection.socket.append(buffer, usize::MAX).await;
-        match read {
-            Ok(1..) => Ok(true),
-            Ok(0) if self.decoder.may_close() => Ok(false),
-            _ => Err(UpstreamError::Cut),
-        }
+        buffer.clear();
+        buffer
     }
 
     /// Pools the connection if the body ends soon with nothing after it.

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use monoio::net::TcpStream;
 use monoio::time::timeout;
-use monoio_rustls::{ClientTlsStream, TlsConnector};
+use rustls::ClientConnection;
 
 use super::Endpoint;
 use super::proxy::Proxy;
+use super::session::TlsSession;
 use super::socket::Socket;
 
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -76,7 +77,7 @@ impl ConnectionPool {
 }
 
 pub(super) struct UpstreamConnection {
-    pub socket: Socket<TcpStream, ClientTlsStream<TcpStream>>,
+    pub socket: Socket,
     pub is_reused: bool,
     endpoint: u64,
 }
@@ -114,8 +115,8 @@ impl UpstreamConnection {
         };
         let socket = match endpoint.tls.clone() {
             Some((config, name)) => {
-                let tls = TlsConnector::from(config);
-                Socket::secure(stream, async |it| tls.connect(name, it).await).await?
+                let connection = ClientConnection::new(config, name).map_err(io::Error::other)?;
+                Box::pin(Socket::secure(stream, TlsSession::new(connection))).await?
             }
             None => Socket::plain(stream)?,
         };

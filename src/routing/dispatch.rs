@@ -77,6 +77,8 @@ struct StreamTiming {
     last: Micros,
     longest_gap: Micros,
     was_paused: bool,
+    /// So much of a gap may be only our own wait before reading.
+    read_delay: u32,
     /// The first-token time is reported once it is known how much was really cached.
     awaits_usage: bool,
 }
@@ -208,6 +210,7 @@ impl<R: Routable> Dispatch<R> {
             last: now,
             longest_gap: 0,
             was_paused: false,
+            read_delay: 0,
             awaits_usage,
         });
     }
@@ -224,8 +227,9 @@ impl<R: Routable> Dispatch<R> {
             now.saturating_sub(stream.first),
         );
         stream.last = now;
-        if gap > stream.longest_gap {
-            stream.longest_gap = gap;
+        let silence = gap.saturating_sub(stream.read_delay.into());
+        if silence > stream.longest_gap {
+            stream.longest_gap = silence;
             if seconds(gap) >= self.stall_window {
                 self.stall_window = OWN_GAP_FACTOR * seconds(gap);
             }
@@ -240,6 +244,13 @@ impl<R: Routable> Dispatch<R> {
     pub fn note_traits(&mut self, traits: ReplyTraits) {
         self.counters().finish_reasons.note(traits.ending);
         self.traits = Some(traits);
+    }
+
+    /// Notes that the stream's tokens may wait this long before they are read.
+    pub fn set_read_delay(&mut self, delay: Duration) {
+        if let DispatchPhase::Streaming(stream) = &mut self.phase {
+            stream.read_delay = u32::try_from(delay.as_micros()).unwrap_or(u32::MAX);
+        }
     }
 
     /// Notes that reading had been paused until now, so that the gap is not the route's.

@@ -44,6 +44,11 @@ impl Pace {
         STALL_WINDOW_MIN + STALL_GAPS * self.gap_of(workspace)
     }
 
+    /// How long a typical answer takes to write, if that is known.
+    pub fn reply_seconds(&self, tokens_max: u32) -> Option<f32> {
+        Some(self.token_seconds? * self.reply_tokens.min(tokens_max as f32))
+    }
+
     /// What counts of the time that a typical answer loses here against the fastest route.
     pub fn seconds_lost(&self, fastest_token_seconds: f32) -> f32 {
         let own = self.token_seconds.unwrap_or(0.0);

@@ -25,6 +25,8 @@ const USAGE_WAIT_MAX: Duration = Duration::from_secs(5);
 const FINAL_USAGE_WAIT_MAX: Duration = Duration::from_secs(1);
 /// This much is read whether or not the client keeps up, or a slow client would lose its usage.
 const USAGE_BYTES_MAX: usize = 64 * 1024;
+/// A reply that is read in batches is read at least this often, which is well within any stall.
+pub const BATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct AttemptIo<'a, W: Work> {
     pub cell: &'a ExchangeCell<W>,
@@ -32,6 +34,8 @@ pub struct AttemptIo<'a, W: Work> {
     pub id: AttemptId,
     pub route: Arc<Route>,
     pub reader: ReaderOf<W>,
+    /// The engine has been asked to close the connection, and batches have not begun.
+    pub wants_batches: bool,
 }
 
 /// Why reading stopped.
@@ -105,6 +109,9 @@ impl<W: Work> AttemptIo<'_, W> {
                 Ok(()) if left == 0 && !awaits_usage => continue,
                 Ok(()) if awaits_usage => return StopReason::AwaitingUsage,
                 Ok(()) => {
+                    if self.wants_batches {
+                        self.try_batches(body);
+                    }
                     let mut filling = pin!(body.fill());
                     let poll = |cx: &mut Context<'_>| {
                         self.reader.prefetch();
@@ -119,6 +126,16 @@ impl<W: Work> AttemptIo<'_, W> {
                 Ok(false) => return StopReason::BodyEnded { clean: true },
                 Err(_) => return StopReason::BodyEnded { clean: false },
             }
+        }
+    }
+
+    /// Begins to read in batches if the first token has come, and the engine will close at the end.
+    fn try_batches(&mut self, body: &mut UpstreamBody) {
+        let mut exchange = self.cell.exchange.borrow_mut();
+        if body.closes_at_end() && exchange.allow_read_delay(self.id, BATCH_INTERVAL) {
+            self.wants_batches = false;
+            self.cell.reads_in_batches.set(true);
+            body.read_in_batches();
         }
     }
 

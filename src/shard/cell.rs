@@ -20,6 +20,8 @@ pub struct ExchangeCell<W> {
     pub now: Cell<Instant>,
     /// An attempt is waiting for [`Self::read_allowance`].
     pub has_blocked_attempt: Cell<bool>,
+    /// An attempt has read in batches, so its tokens may wait in the kernel and wake nobody.
+    pub reads_in_batches: Cell<bool>,
     pub trace: Option<TraceContext>,
 }
 
@@ -37,6 +39,7 @@ impl<W: Work> ExchangeCell<W> {
             hold: RefCell::new(Some(hold)),
             now: Cell::new(now),
             has_blocked_attempt: Cell::new(false),
+            reads_in_batches: Cell::new(false),
             trace,
         }
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::attempt::AttemptIo;
+use super::attempt::{AttemptIo, BATCH_INTERVAL};
 use super::cell::ExchangeCell;
 use super::local::ShardState;
 use crate::billing::{HoldStatus, HoldTarget};
@@ -82,7 +82,8 @@ impl<'a, W: Work> Driver<'a, W> {
         let now = self.cell.now.get();
         let drained = self.shard.drain_deadline().filter(|&at| now < at);
         let hold = self.hold_target.map(|_| now + HOLD_POLL_INTERVAL);
-        let due = [self.cell.exchange.borrow().wake_at(), hold, drained];
+        let batch = (self.cell.reads_in_batches.get()).then(|| now + BATCH_INTERVAL);
+        let due = [self.cell.exchange.borrow().wake_at(), hold, batch, drained];
         due.into_iter().flatten().min()
     }
 
@@ -98,14 +99,17 @@ impl<'a, W: Work> Driver<'a, W> {
     fn advance(&mut self, cx: &mut Context<'_>, client_gone: bool) -> Poll<()> {
         let cell = self.cell;
         if client_gone {
+            // Tokens that have arrived are charged, whether or not they had been read.
+            if cell.reads_in_batches.get() {
+                self.poll_attempts(cx);
+            }
             cell.with_exchange(|exchange, now, _| exchange.handle_departure(now));
         } else if (self.shard.drain_deadline()).is_some_and(|at| at <= cell.now.get()) {
             cell.with_exchange(|exchange, now, client| exchange.fail(now, shutting_down(), client));
         }
         loop {
             cell.has_blocked_attempt.set(false);
-            self.attempts
-                .retain_mut(|(_, attempt)| attempt.as_mut().poll(cx).is_pending());
+            self.poll_attempts(cx);
             self.side_task
                 .take_if(|task| task.as_mut().poll(cx).is_ready());
             self.poll_hold(cx);
@@ -123,6 +127,11 @@ impl<'a, W: Work> Driver<'a, W> {
                 return Poll::Pending;
             }
         }
+    }
+
+    fn poll_attempts(&mut self, cx: &mut Context<'_>) {
+        self.attempts
+            .retain_mut(|(_, attempt)| attempt.as_mut().poll(cx).is_pending());
     }
 
     /// True if the action has left a future that has yet to be polled.
@@ -193,9 +202,14 @@ impl<'a, W: Work> Driver<'a, W> {
         if let Some(notes) = cell.exchange.borrow_mut().notes_of(id) {
             notes.number = number;
         }
+        // Only a close can end a batch early, and only a near, plain connection is cheap to replace.
+        let wants_batches = request.is_worth_batching() && route.endpoint.is_cheap_to_open();
         let run = move |(body, reader)| {
             let request_id = cell.exchange.borrow().id();
-            let lines = telemetry::header_lines(&route, request_id, cell.trace, number);
+            let mut lines = telemetry::header_lines(&route, request_id, cell.trace, number);
+            if wants_batches {
+                lines.extend_from_slice(b"connection: close\r\n");
+            }
             let mut post = path.post_with(&route.endpoint, &lines, body);
             let mut attempt = AttemptIo {
                 cell,
@@ -203,6 +217,7 @@ impl<'a, W: Work> Driver<'a, W> {
                 id,
                 route,
                 reader,
+                wants_batches,
             };
             async move { attempt.run(&mut post).await }
         };

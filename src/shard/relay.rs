@@ -60,8 +60,7 @@ pub async fn drive_exchange<W: Work>(
             let now = Instant::now();
             cell.now.set(now);
             let write_deadline = || write_due.get().map(|due| handle.within_drain(due));
-            // monoio-rustls panics in a read or a write if a damaged record arrives while it writes.
-            // The client then counts as gone, so that it is still charged.
+            // After a panic the client counts as gone, so that it is still charged.
             if delivery == Delivery::Running
                 && (shard.catch_panic(|| (client.has_left)(cx)).unwrap_or(true)
                     || write_deadline().is_some_and(|due| due <= now))

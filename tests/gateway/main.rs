@@ -5,6 +5,7 @@ pub mod support;
 
 mod abilities;
 mod admin_api;
+mod batching;
 mod billing;
 mod bounds;
 mod chat;

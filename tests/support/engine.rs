@@ -340,6 +340,11 @@ impl Peer {
     }
 
     fn play(&mut self, script: Script, request: &Recorded) -> io::Result<Then> {
+        let closes = (request.headers.get("connection")).is_some_and(|it| it == "close");
+        let script = match closes {
+            true => script.header("connection", "close"),
+            false => script,
+        };
         let headers: String = script
             .headers
             .iter()
@@ -375,7 +380,7 @@ impl Peer {
         if head.is_empty() || !frames_itself {
             self.send(&mut head, &wire::chunk(&[]))?;
         }
-        Ok(Then::KeepAlive)
+        Ok(if closes { Then::Close } else { Then::KeepAlive })
     }
 
     /// Sends `head` first, and empties it.

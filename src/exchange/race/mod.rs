@@ -325,6 +325,18 @@ impl Race {
         (self.state, self.purpose) = (State::Unplaced, Purpose::Redo);
     }
 
+    /// Lets an attempt's tokens wait this long before they are read. False unless it runs alone and
+    /// has given tokens, since a race must be decided at once.
+    pub fn allow_read_delay(&mut self, id: AttemptId, delay: Duration) -> bool {
+        match &mut self.state {
+            State::Streaming(leader) if leader.id == id && leader.tokens_received > 0 => {
+                leader.dispatch.set_read_delay(delay);
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// Says whether the attempts are being read.
     pub fn set_paused(&mut self, now: Instant, paused: bool) {
         if paused {
