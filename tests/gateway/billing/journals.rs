@@ -20,7 +20,7 @@ fn journals_in(folder: &Path) -> Vec<PathBuf> {
     paths.filter(is_journal).collect()
 }
 
-fn journals(site: &Site) -> Vec<PathBuf> {
+pub fn journals(site: &Site) -> Vec<PathBuf> {
     match site.postgres {
         Some(_) => journals_in(&site.home.path().join("keln-journals")),
         None => journals_in(site.home.path()),

@@ -100,6 +100,9 @@ fn a_killed_gateway_has_charged_every_complete_reply(site: Site) {
             gateway.process.kill();
         });
     }
+    // On a slow machine the last one's charges may be in its journal, which the next start replays.
+    let _successor = site.serve(&engine, &key);
+    eventually("the replay", || super::journals::journals(&site).len() <= 1);
     load.assert_charged_once(&site);
 }
 
