@@ -8,16 +8,27 @@ use arc_swap::ArcSwap;
 use crate::canonical::FinishReason;
 use crate::json::{Escaped, JsonPattern};
 
-/// An engine has about eight: a role, a trace, an answer, a few endings and the usage.
+/// An engine has about nine: a role, a trace, an answer, arguments, a few endings and the usage.
 const PATTERNS_MAX: usize = 16;
 
 /// A choice's entry that holds no more than one text and a finish reason.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct PlainEntry {
-    pub is_trace: bool,
+    pub text: PlainText,
     /// It has a `delta`, as opposed to only ending the choice.
     pub is_piece: bool,
     pub finish: Option<FinishReason>,
+}
+
+/// What the text of a plain entry is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PlainText {
+    Answer,
+    Trace,
+    /// More of a call's arguments, with so many bytes of the list of calls around them.
+    Arguments {
+        frame_bytes: u16,
+    },
 }
 
 #[derive(Clone, PartialEq)]

@@ -83,15 +83,13 @@ impl<'a> LenientValue<'a> {
 
     /// Each member of an object, with its name.
     pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
-        let object = self.0.filter(|_| self.is_object()).into_iter();
-        object.flat_map(|(document, index)| {
-            document.tape.keys(index).map(|key| {
-                let name = document.tape.key(document.text.as_bytes(), key);
-                (
-                    str::from_utf8(name).unwrap_or_default(),
-                    document.value(key + 1),
-                )
-            })
+        let object = self.0.filter(|_| self.is_object());
+        let mut keys = object.map(|(document, index)| (document, document.tape.keys(index)));
+        std::iter::from_fn(move || {
+            let (document, keys) = keys.as_mut()?;
+            let key = keys.next()?;
+            let name = document.tape.key_text(document.text, key);
+            Some((name, document.value(key + 1)))
         })
     }
 
@@ -156,7 +154,9 @@ impl<'a> LenientValue<'a> {
     }
 
     pub fn string(self) -> Option<String> {
-        sonic_rs::from_str(self.raw()).ok()
+        // An error would cost far more than this test.
+        let quoted = Some(self.raw()).filter(|it| it.starts_with('"'))?;
+        sonic_rs::from_str(quoted).ok()
     }
 
     pub fn boolean(self) -> Option<bool> {

@@ -119,6 +119,15 @@ impl Tape {
         }
     }
 
+    /// The same as [`Self::key`], with no check of UTF-8 for a key that has no escapes.
+    pub fn key_text<'a>(&'a self, text: &'a str, index: usize) -> &'a str {
+        let node = &self.nodes[index];
+        match node.kind {
+            NodeKind::Key => &text[node.span()],
+            _ => str::from_utf8(self.key(text.as_bytes(), index)).unwrap_or_default(),
+        }
+    }
+
     /// Returns the scanner's new `room`.
     #[cold]
     fn grow(&mut self, nodes_max: usize, budget: &MemoryBudget) -> Result<usize, ScanError> {

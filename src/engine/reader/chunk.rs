@@ -10,7 +10,7 @@ use super::pattern::{ChunkCounts, EntryValues, pattern_of};
 use super::usage::{FigureValues, ReportedUsage, UsageReader};
 use super::{ChunkTokens, Completion, Delta, fault};
 use crate::canonical::{ErrorReport, Fault, FinishReason, Repairs};
-use crate::engine::patterns::{PatternMatcher, PlainEntry};
+use crate::engine::patterns::{PatternMatcher, PlainEntry, PlainText};
 use crate::engine::prefill::PrefillPlan;
 use crate::engine::signatures::TurnSignature;
 use crate::engine::{Target, UpstreamRequest};
@@ -96,7 +96,7 @@ impl ChunkReader {
     ) -> Result<Parsed, ReadEnd> {
         match frame {
             Frame::Chunk(data) => {
-                if self.read_by_pattern(data, sink) {
+                if self.read_by_pattern(data, sink)? {
                     Ok(Parsed::Whole)
                 } else if data == b"[DONE]" {
                     Err(ReadEnd::Done)
@@ -115,33 +115,51 @@ impl ChunkReader {
     /// Reads a chunk that is one line and matches one of the route's patterns. Returns false for
     /// any other chunk.
     #[inline]
-    pub fn read_by_pattern(&mut self, data: &[u8], sink: &mut impl FnMut(Delta<'_>)) -> bool {
+    pub fn read_by_pattern(
+        &mut self,
+        data: &[u8],
+        sink: &mut impl FnMut(Delta<'_>),
+    ) -> Result<bool, Fault> {
         if !self.expects_plain {
-            return false;
+            return Ok(false);
         }
         let mut counts = ChunkCounts::default();
         let Some((entry, text)) = self.patterns.read(data, &mut counts) else {
-            return false;
+            return Ok(false);
         };
-        let [figures @ .., index] = counts;
+        let [figures @ .., index, call_index] = counts;
         let count = self.usage.read(figures).filter(|_| self.counts_by_choice);
         let index = index.unwrap_or(0);
         let Some(entry) = entry.filter(|_| (index as usize) < self.choices.len()) else {
-            return true;
+            return Ok(true);
         };
-        let tokens = self.begin_entry(index, entry, count, text.len(), sink);
+        let (field, frame_bytes) = match entry.text {
+            PlainText::Answer => (Some(TextField::Content), 0),
+            PlainText::Trace => (Some(TextField::Reasoning), 0),
+            PlainText::Arguments { frame_bytes } => (None, frame_bytes.into()),
+        };
+        let tokens = self.begin_entry(index, entry, count, text.len() + frame_bytes, sink);
         let mut deltas = DeltaWriter::new(index, tokens, sink);
-        if !text.is_empty() {
-            let field = match entry.is_trace {
-                true => TextField::Reasoning,
-                false => TextField::Content,
-            };
-            self.choices[index as usize].text(field, text, &[], &mut deltas);
+        match field {
+            _ if text.is_empty() => {}
+            Some(field) => self.choices[index as usize].text(field, text, &[], &mut deltas),
+            None => {
+                let fragment = CallFragment {
+                    index: call_index.map(i64::from),
+                    id: b"",
+                    name: b"",
+                    arguments: text.as_bytes(),
+                };
+                self.add_calls(index, |choice| choice.call(fragment, &mut deltas))?;
+            }
         }
         if self.end_entry(index, entry, deltas) {
             sink(Delta::AwaitingUsage);
         }
-        true
+        if field.is_none() {
+            self.show_calls(index, entry, sink);
+        }
+        Ok(true)
     }
 
     /// The engine's final figures, or else its running ones.
@@ -358,7 +376,11 @@ impl ChunkReader {
         };
         values.text = text;
         let plain = PlainEntry {
-            is_trace,
+            text: if is_trace {
+                PlainText::Trace
+            } else {
+                PlainText::Answer
+            },
             is_piece,
             finish,
         };
@@ -393,42 +415,72 @@ impl ChunkReader {
         choice.unchecked_text(TextField::Reasoning, trace, &[], &mut deltas)?;
         read_parts(choice, content, &mut deltas)?;
         choice.unchecked_text(TextField::Content, answer, &logprobs, &mut deltas)?;
-        let other_call_bytes = self.call_bytes - choice.call_bytes();
-        for (position, call) in (0..).zip(calls.items()) {
-            let [index, id, function] = call.pick(["index", "id", "function"]);
-            if let Some(signature) = &mut self.signature {
-                signature.read(call);
+        let mut signature = self.signature.take();
+        let added = self.add_calls(index, |choice| {
+            for (position, call) in (0..).zip(calls.items()) {
+                let [index, id, function] = call.pick(["index", "id", "function"]);
+                if let Some(signature) = &mut signature {
+                    signature.read(call);
+                }
+                // Each call of a whole message is complete, so its own `index` is ignored.
+                let index = if is_piece {
+                    index.raw().parse().ok()
+                } else {
+                    Some(position)
+                };
+                read_call(choice, index, id, function, &mut deltas)?;
             }
-            // Each call of a whole message is complete, so its own `index` is ignored.
-            let index = if is_piece {
-                index.raw().parse().ok()
-            } else {
-                Some(position)
-            };
-            read_call(choice, index, id, function, &mut deltas)?;
-        }
-        if !legacy_call.is_blank() {
-            read_call(
-                choice,
-                None,
-                LenientValue::default(),
-                legacy_call,
-                &mut deltas,
-            )?;
-        }
-        self.call_bytes = other_call_bytes + choice.call_bytes();
-        if self.call_bytes > CALL_BYTES_MAX {
-            return Err(Fault::Broken.into());
-        }
+            if !legacy_call.is_blank() {
+                let no_id = LenientValue::default();
+                read_call(choice, None, no_id, legacy_call, &mut deltas)?;
+            }
+            Ok(())
+        });
+        self.signature = signature;
+        added?;
         self.end_entry(index, plain, deltas);
-        if has_calls && self.gives_calls && finish.is_none() {
+        if has_calls {
+            self.show_calls(index, plain, sink);
+        }
+
+        let may_be_arguments = is_piece && legacy_call.is_blank() && self.signature.is_none();
+        if let Some((call_index, arguments)) = lone_arguments(calls).filter(|_| may_be_arguments)
+            && let Ok(frame_bytes) = u16::try_from(calls.raw().len() - arguments.inside().len())
+            && bytes == calls.raw().len()
+            && text.is_blank()
+            && message.is_blank()
+        {
+            (values.call_index, values.text) = (call_index, arguments);
+            let text = PlainText::Arguments { frame_bytes };
+            return Ok(Some((PlainEntry { text, ..plain }, values)));
+        }
+        let is_plain = bytes == text.inside().len() && !text.is_number() && message.is_blank();
+        Ok(is_plain.then_some((plain, values)))
+    }
+
+    /// Keeps the calls of all choices within their bound while `add` adds to those of one.
+    fn add_calls(
+        &mut self,
+        index: u32,
+        add: impl FnOnce(&mut ChoiceReader) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let choice = &mut self.choices[index as usize];
+        let other_call_bytes = self.call_bytes - choice.call_bytes();
+        add(choice)?;
+        self.call_bytes = other_call_bytes + choice.call_bytes();
+        match self.call_bytes {
+            ..=CALL_BYTES_MAX => Ok(()),
+            _ => Err(Fault::Broken),
+        }
+    }
+
+    fn show_calls(&self, index: u32, entry: PlainEntry, sink: &mut impl FnMut(Delta<'_>)) {
+        if self.gives_calls && entry.finish.is_none() {
             sink(Delta::Calls {
                 choice: index,
                 calls: self.choices[index as usize].calls(),
             });
         }
-        let is_plain = bytes == text.inside().len() && !text.is_number() && message.is_blank();
-        Ok(is_plain.then_some((plain, values)))
     }
 
     /// Whether the error blames what the model wrote. If so, every choice ends as lost.
@@ -480,6 +532,18 @@ fn read_parts(
         choice.unchecked_text(TextField::Content, text.or(part).inside(), &[], deltas)?;
     }
     Ok(())
+}
+
+/// The index and the arguments of a list's only call, if that has nothing else to say.
+fn lone_arguments(calls: LenientValue<'_>) -> Option<(LenientValue<'_>, LenientValue<'_>)> {
+    let call = calls
+        .items()
+        .next()
+        .filter(|_| calls.items().count() == 1)?;
+    let [index, id, function] = call.pick(["index", "id", "function"]);
+    let [name, arguments] = function.pick(["name", "arguments"]);
+    let is_lone = id.is_blank() && name.is_blank() && index.is_number();
+    (is_lone && !arguments.inside().is_empty()).then_some((index, arguments))
 }
 
 fn read_call(

@@ -81,8 +81,10 @@ impl Reader {
         }
         let chunks = &mut self.chunks;
         let lone = self.framing.unwrap_lone_event(body);
-        if lone.is_some_and(|data| chunks.read_by_pattern(data, sink)) {
-            return;
+        match lone.map_or(Ok(false), |data| chunks.read_by_pattern(data, sink)) {
+            Ok(true) => return,
+            Ok(false) => {}
+            Err(fault) => return self.conclude(fault.into(), sink),
         }
         if let Err(end) = self
             .framing

@@ -4,13 +4,14 @@ use super::usage::{FIGURES, FigureValues};
 use crate::engine::patterns::{ChunkPattern, PlainEntry};
 use crate::json::{Gap, JsonPattern, LenientDocument, LenientValue};
 
-/// A match gives the chunk's figures, and then its choice's index.
-pub(super) type ChunkCounts = [Option<u32>; FIGURES + 1];
+/// A match gives the chunk's figures, and then the indexes of its choice and its call.
+pub(super) type ChunkCounts = [Option<u32>; FIGURES + 2];
 
 /// Where a plain entry has its values.
 #[derive(Clone, Copy, Default)]
 pub(super) struct EntryValues<'a> {
     pub index: LenientValue<'a>,
+    pub call_index: LenientValue<'a>,
     pub text: LenientValue<'a>,
     /// The words that the reader has acted on, such as the finish reason.
     pub words: [LenientValue<'a>; 2],
@@ -24,7 +25,12 @@ pub(super) fn pattern_of(
 ) -> Option<ChunkPattern> {
     let (entry, values) = entry.unzip();
     let values = values.unwrap_or_default();
-    let counts = || figures.0.into_iter().chain([values.index]);
+    let counts = || {
+        figures
+            .0
+            .into_iter()
+            .chain([values.index, values.call_index])
+    };
     if !counts().all(|it| it.is_blank() || it.raw().parse::<u32>().is_ok()) {
         return None;
     }

@@ -43,7 +43,7 @@ fn chunks_with_running_figures_are_counted_by_them_and_need_no_parsing() {
         let mut reader = Case::plain().reader();
         reader.feed(chunks[0].as_bytes(), &mut |_| {});
         let data = chunks[3]["data: ".len()..].trim_end().as_bytes();
-        assert!(reader.chunks.read_by_pattern(data, &mut |_| {}));
+        assert!(reader.chunks.read_by_pattern(data, &mut |_| {}).unwrap());
     }
 }
 
