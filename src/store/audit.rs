@@ -2,12 +2,14 @@
 
 use serde::Serialize;
 
+use super::refunds::time_of_refunded_request;
 use super::reports::sums;
 use super::sql::Sql;
 use super::{Result, Store};
 use crate::canonical::Money;
 
 /// What is checked, and a query for its subject, the stored amount and the sum of its entries.
+/// `REFUNDED_AT` stands for the time of the request that a credit refunds.
 const CHECKS: [(&str, &str); 7] = [
     (
         "credits of workspace",
@@ -57,11 +59,10 @@ const CHECKS: [(&str, &str); 7] = [
     ),
     (
         "refund",
-        "SELECT CAST(credits.id AS TEXT) AS subject, amount AS stored, cost AS proven
-         FROM credits LEFT JOIN (SELECT workspace_id, request_id, cost FROM charges
-                                 WHERE request_id IN (SELECT refund_of FROM credits)) AS refunded
-             ON request_id = refund_of AND refunded.workspace_id = credits.workspace_id
-         WHERE refund_of IS NOT NULL",
+        "SELECT CAST(id AS TEXT) AS subject, amount AS stored,
+                (SELECT MAX(cost) FROM charges WHERE workspace_id = credits.workspace_id
+                     AND requested_at = REFUNDED_AT AND request_id = refund_of) AS proven
+         FROM credits WHERE refund_of IS NOT NULL",
     ),
 ];
 const DISCREPANCIES_PER_CHECK_MAX: u32 = 100;
@@ -95,7 +96,9 @@ impl Store {
 pub(super) fn audit(sql: &mut Sql) -> Result<Audit> {
     sql.expect_slow_statements();
     let mut discrepancies = Vec::new();
+    let refunded_at = time_of_refunded_request(sql.kind());
     for (what, check) in CHECKS {
+        let check = check.replace("REFUNDED_AT", &refunded_at);
         let statement = format!(
             "SELECT subject, CAST(stored AS BIGINT), CAST(COALESCE(proven, 0) AS BIGINT)
              FROM ({check}) AS checked WHERE stored <> COALESCE(proven, 0)

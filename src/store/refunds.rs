@@ -56,7 +56,7 @@ pub(super) fn of_days(
 }
 
 /// Charges are indexed by time and not by id, so the join needs the time that the id holds.
-fn time_of_refunded_request(kind: DatabaseKind) -> String {
+pub(super) fn time_of_refunded_request(kind: DatabaseKind) -> String {
     let hex = match kind {
         DatabaseKind::Sqlite => "instr('0123456789ABCDEF', substr(hex(refund_of), #, 1))",
         DatabaseKind::Postgres => {
