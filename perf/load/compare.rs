@@ -14,7 +14,7 @@ use crate::peer::{Peer, Running};
 use crate::prompt::{Api, Conversation, Prompt};
 use crate::report::{Cell, Report, Row, name};
 use crate::rig::Rig;
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, Signal};
 use crate::traffic::{Plan, Tally, Traffic};
 use crate::workload::{Figure, Shape, Workload};
 
@@ -54,8 +54,13 @@ pub fn run(rig: &Rig, options: &Options) -> anyhow::Result<()> {
                     continue;
                 }
                 eprint!("{:<18}{:<12}", name(workload), name(peer));
-                let (figure, failed) = Run::new(rig, peer, workload.shape())?
-                    .measure(Duration::from_secs(options.seconds));
+                let mut run = Run::new(rig, peer, workload.shape())?;
+                let (figure, failed) = run.measure(Duration::from_secs(options.seconds));
+                // A build that counts its branches writes the counts only if it ends by itself.
+                if let Peer::Keln = peer {
+                    run.gateway.process.signal(Signal::TERM);
+                    run.gateway.process.wait();
+                }
                 cell.figures.extend(figure);
                 cell.failed += failed;
             }

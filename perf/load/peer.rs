@@ -11,9 +11,7 @@ use crate::engine::Engine;
 use crate::prompt::Api;
 use crate::report::name;
 use crate::rig::{self, Rig};
-use crate::support::{
-    Config, Home, MODEL, Outcome, Postgres, Process, Signal, free_port, json, tools,
-};
+use crate::support::{Config, Home, MODEL, Outcome, Postgres, Process, free_port, json, tools};
 use crate::wire::CERTIFICATE;
 use crate::workload::Shape;
 
@@ -40,16 +38,6 @@ pub struct Running {
     pub key: String,
     _home: Home,
     _postgres: Option<Postgres>,
-}
-
-impl Drop for Running {
-    /// A build that counts its branches writes the counts only if it ends by itself.
-    fn drop(&mut self) {
-        if self.process.exit().is_none() && !std::thread::panicking() {
-            self.process.signal(Signal::TERM);
-            self.process.wait();
-        }
-    }
 }
 
 const LITELLM_KEY: &str = "sk-perf";
