@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use serde_json::json;
 
@@ -172,7 +172,15 @@ fn key_id(store: &mut Store, typed: &str) -> Result<u64> {
     }
     let key = store.key_with_secret(typed.as_bytes())?;
     let advice = "there is no such key: give its id in `keln key list`, or the whole key";
-    Ok(key.context(advice)?.id)
+    let key = key.context(advice)?;
+    // Whoever revokes an old secret seldom means to end the new one too.
+    ensure!(
+        key.has_newest_secret(typed.as_bytes()),
+        "this is an old secret of key {id}, which has been rotated: to change the key and its \
+         new secret, give the id {id}",
+        id = key.id
+    );
+    Ok(key.id)
 }
 
 /// Only JSON has more than the secret, so that a shell can take the output as the key.

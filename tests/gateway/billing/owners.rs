@@ -286,3 +286,18 @@ fn an_owners_keys_and_changes_are_bounded_but_it_can_always_revoke() {
     revoke(&owner.with_header("Idempotency-Key", "second"), last).ok();
     assert_eq!(site.count("idempotent_writes"), 1);
 }
+
+#[test]
+fn a_command_that_is_given_an_old_secret_leaves_the_new_one_alone() {
+    let site = Site::sqlite();
+    let (_, old) = site.fund(WORKSPACE, usd("1"));
+    let (id, new) = site.issue(&format!("key rotate {old}"));
+    let before = site.json("key list");
+    for command in ["revoke", "rotate --overlap 0", "set --budget 0"] {
+        let refusal = site.keln(&format!("key {command} {old}"));
+        assert!(refusal.failure().contains(&format!("give the id {id}")));
+    }
+    assert_eq!(site.json("key list"), before);
+    let revoked = site.json(&format!("key revoke {new}"));
+    assert_eq!(revoked[0]["status"], "revoked");
+}
