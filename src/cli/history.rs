@@ -51,8 +51,12 @@ fn in_words(change: &LoggedChange) -> Value {
         .changes
         .iter()
         .map(|(name, field)| match &field["from"] {
-            Value::Null => format!("{name}: {}", plain(&field["to"])),
-            from => format!("{name}: {} → {}", plain(from), plain(&field["to"])),
+            Value::Null => format!("{name}: {}", plain(name, &field["to"])),
+            from => format!(
+                "{name}: {} → {}",
+                plain(name, from),
+                plain(name, &field["to"])
+            ),
         });
     let (author, subject) = (&change.author, change.key_name.as_deref());
     json!({
@@ -65,8 +69,9 @@ fn in_words(change: &LoggedChange) -> Value {
     })
 }
 
-fn plain(value: &Value) -> String {
+fn plain(field: &str, value: &Value) -> String {
     match value {
+        Value::Null if field == "models" => "all".into(),
         Value::Null => "none".into(),
         Value::String(text) => text.clone(),
         other => other.to_string(),

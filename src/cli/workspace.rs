@@ -87,9 +87,9 @@ pub struct SettingsOptions {
     concurrent_requests: Option<Removable<u32>>,
     #[command(flatten)]
     limits: LimitOptions,
-    /// What it gets off every price, from 0 to 100
-    #[arg(long, value_name = "PERCENT")]
-    discount: Option<Discount>,
+    /// What it gets off every price, from 0 to 100, or "none"
+    #[arg(long, value_name = "PERCENT", value_parser = removable::<Discount>)]
+    discount: Option<Removable<Discount>>,
     /// Send its requests only to routes that keep no data
     #[arg(long, conflicts_with = "no_zero_retention")]
     zero_retention: bool,
@@ -167,7 +167,7 @@ impl SettingsOptions {
             concurrent_requests: self.concurrent_requests,
             suspended: None,
             budget,
-            discount: self.discount,
+            discount: self.discount.map(Option::unwrap_or_default),
             models,
             zero_retention: switch(self.zero_retention, self.no_zero_retention),
             low_balance: self.low_balance,

@@ -105,6 +105,21 @@ fn a_key_sees_and_pays_for_its_own_models_at_its_own_prices(site: Site) {
 }
 
 #[test]
+fn the_history_shows_removed_terms_as_what_they_now_allow() {
+    let site = Site::sqlite();
+    site.keln(&format!(
+        "workspace create acme --discount 5 --budget 9 --models {MODEL}"
+    ))
+    .ok();
+    site.keln("workspace set acme --discount none --budget none --models all")
+        .ok();
+    let history = site.keln("history --limit 1");
+    for change in ["discount: 5 → 0", "budget: 9 → none", "\"] → all"] {
+        assert!(history.ok().contains(change), "{}", history.ok());
+    }
+}
+
+#[test]
 fn zero_retention_holds_through_hedges_failovers_and_resumes() {
     let (private, hosted) = (Engine::telling("a b c"), Engine::telling("a b c"));
     let retaining = |name| Route::new(name, hosted.url()).with("retains_data = true");
