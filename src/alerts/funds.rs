@@ -14,8 +14,10 @@ pub type FundsWatch = HashMap<u64, FundsVersion>;
 
 /// It gives those that have been raised before too.
 pub fn alerts(store: &mut Store, workspace: u64) -> Result<Vec<NewAlert>, StoreError> {
+    // The balance is read second, so that a new top-up is never paired with the balance before it.
+    let top_up = store.latest_top_up(workspace)?;
     let workspace = store.workspace(workspace)?;
-    let mut alerts = Vec::from_iter(balance_alert(store, &workspace)?);
+    let mut alerts = Vec::from_iter(balance_alert(store, &workspace, top_up)?);
     if let Some((budget, used)) = workspace.settings.budget.zip(workspace.budget_use) {
         alerts.extend(budget_alert(&workspace, None, budget, used));
     }
@@ -75,7 +77,11 @@ fn budget_alert(
 }
 
 /// Each is raised once for a top-up and a threshold, and only for a workspace that is in use.
-fn balance_alert(store: &mut Store, workspace: &Workspace) -> Result<Option<NewAlert>, StoreError> {
+fn balance_alert(
+    store: &mut Store,
+    workspace: &Workspace,
+    top_up: u64,
+) -> Result<Option<NewAlert>, StoreError> {
     let pace = store.pace(workspace)?;
     let (kind, state, threshold) = match pace.days_left {
         Some(_) if pace.is_spent => ("balance.spent", "has used up its balance", None),
@@ -89,7 +95,7 @@ fn balance_alert(store: &mut Store, workspace: &Workspace) -> Result<Option<NewA
     let (id, name, balance) = (workspace.id, &workspace.name, workspace.balance);
     Ok(Some(NewAlert {
         kind,
-        subject: json!([id, store.latest_top_up(id)?, threshold]).to_string(),
+        subject: json!([id, top_up, threshold]).to_string(),
         quiet_for: NewAlert::ONCE,
         workspace: Some(id),
         message: format!("The workspace {name} {state}: {balance} USD is left."),
