@@ -134,6 +134,7 @@ fn mistakes_are_named() {
     for (line, cause) in [
         ("workspace show acne", "no workspace named \"acne\""),
         ("workspace create a\u{1b}b", "control characters"),
+        ("workspace create a\u{202e}b", "control characters"),
         ("workspace credit acme 0", "above zero"),
         ("workspace credit acme -5", "digits"),
         ("workspace credit acme 1,50", "decimal point"),

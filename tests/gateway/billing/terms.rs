@@ -120,6 +120,26 @@ fn the_history_shows_removed_terms_as_what_they_now_allow() {
 }
 
 #[test]
+fn zero_retention_gets_an_outage_while_its_only_engine_has_yet_to_answer() {
+    let mut engine = Engine::telling("a b c");
+    engine.stop();
+    let route = Route::new("private", engine.url()).without("engine");
+    let site = Site::sqlite();
+    site.configure(Config::new([Model::new(MODEL, [route])]));
+    let [(_, key), (_, other)] = [WORKSPACE, "other"].map(|name| site.fund(name, usd("1")));
+    site.keln("workspace set acme --zero-retention").ok();
+    let gateway = site.home.serve(&[]).with_key(&key);
+    let mut asked = ask("A secret");
+    asked["provider"] = json!({"zdr": true});
+
+    assert_eq!(gateway.chat(&ask("A secret")).status, 503);
+    assert_eq!(gateway.client.with_key(&other).chat(&asked).status, 503);
+
+    let _engine = engine.successor(|request| Script::telling(request, "a b c"));
+    eventually("it is served", || gateway.chat(&asked).status == 200);
+}
+
+#[test]
 fn zero_retention_holds_through_hedges_failovers_and_resumes() {
     let (private, hosted) = (Engine::telling("a b c"), Engine::telling("a b c"));
     let retaining = |name| Route::new(name, hosted.url()).with("retains_data = true");
