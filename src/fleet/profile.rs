@@ -92,6 +92,18 @@ impl Profile<'_> {
         self.engine() == Some(Engine::Ollama) && self.discovered.ollama.is_none()
     }
 
+    fn is_private(&self) -> bool {
+        self.discovered.is_private || has_private_host(self.route.url.url())
+    }
+
+    /// Whether the route counts as retaining data only because it has not answered yet.
+    fn is_retention_unknown(&self) -> bool {
+        (self.engine().is_none() || self.is_silent_ollama())
+            && self.discovered.server.is_none()
+            && self.route.retains_data.is_none()
+            && self.is_private()
+    }
+
     fn with_overrides(&self, dialect: Dialect) -> Dialect {
         let route = self.route;
         let mut dialect = dialect.with(&route.dialect);
@@ -101,8 +113,8 @@ impl Profile<'_> {
                 dialect.abilities -= dependent;
             }
         }
-        let is_private = self.discovered.is_private || has_private_host(route.url.url());
-        dialect.retains_data = (route.retains_data).unwrap_or(dialect.retains_data || !is_private);
+        dialect.retains_data =
+            (route.retains_data).unwrap_or(dialect.retains_data || !self.is_private());
         dialect.output_tokens_max = route.max_output_tokens;
         dialect.extra_body.extend(&route.extra_body);
         let passed = self.model.passed_fields();
@@ -205,6 +217,10 @@ impl Profile<'_> {
             model: self.model.id.as_str().into(),
             name: self.route.name.as_str().into(),
             capability: self.capability(&dialect),
+            possible_abilities: match self.is_retention_unknown() {
+                true => Abilities::ZERO_RETENTION,
+                false => Abilities::empty(),
+            },
             max_concurrent: self.route.max_concurrent,
             shared_engine: None,
             overflow: self.route.overflow,

@@ -13,7 +13,7 @@ use super::id::RouteId;
 use super::rates::TokenRates;
 use super::sharing::Neighbours;
 use super::time::Micros;
-use crate::canonical::{Capability, Prices};
+use crate::canonical::{Abilities, Capability, Prices};
 
 /// A route type that a [`RouteSet`](super::RouteSet) can hold.
 pub trait Routable {
@@ -152,6 +152,8 @@ pub struct RouteSpec {
     pub model: Arc<str>,
     pub name: Arc<str>,
     pub capability: Capability,
+    /// What the route may yet turn out to do. A request that needs it is not refused as mistaken.
+    pub possible_abilities: Abilities,
     pub max_concurrent: Option<u32>,
     /// The URL of an engine whose `max_concurrent` counts other models' routes too.
     pub shared_engine: Option<Arc<str>>,
@@ -179,6 +181,7 @@ impl RouteSpec {
             model: model.into(),
             name: name.into(),
             capability,
+            possible_abilities: Abilities::empty(),
             max_concurrent: None,
             shared_engine: None,
             overflow: false,

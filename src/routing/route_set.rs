@@ -167,7 +167,10 @@ impl<R: Routable> RouteSet<R> {
 
 fn capabilities<R: Routable>(routes: &[Arc<R>]) -> impl Iterator<Item = Capability> {
     let joined = routes.iter().filter(|route| !route.is_joining());
-    joined.map(|route| route.capability())
+    joined.map(|route| Capability {
+        abilities: route.capability().abilities | route.core().spec.possible_abilities,
+        ..route.capability()
+    })
 }
 
 fn longest_context<R: Routable>(routes: &[Arc<R>], demand: &Demand) -> Option<u32> {

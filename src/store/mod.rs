@@ -150,7 +150,9 @@ fn cannot_open(database: &Database, cause: &StoreError) -> StoreError {
 fn label<'a>(what: &str, typed: &'a str) -> Result<&'a str> {
     let label = typed.trim();
     let fits = (1..=LABEL_CHARS_MAX).contains(&label.chars().count());
-    if !fits || label.contains(char::is_control) {
+    // These would also reverse the amounts that follow the name in a table.
+    let sets_direction = |it| matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !fits || label.contains(char::is_control) || label.contains(sets_direction) {
         return Err(StoreError::Invalid(format!(
             "{what} must have 1 to {LABEL_CHARS_MAX} characters, and no control characters"
         )));
