@@ -98,7 +98,7 @@ impl Profile<'_> {
 
     /// Whether the route counts as retaining data only because it has not answered yet.
     fn is_retention_unknown(&self) -> bool {
-        (self.engine().is_none() || self.is_silent_ollama())
+        self.engine().is_none()
             && self.discovered.server.is_none()
             && self.route.retains_data.is_none()
             && self.is_private()

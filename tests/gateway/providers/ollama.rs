@@ -18,7 +18,13 @@ fn ask_privately() -> Value {
 fn a_model_retains_data_until_ollama_has_said_that_it_is_local() {
     let in_cloud = Script::json(200, json!({"remote_host": "https://ollama.com:443"}));
     let [failing, hidden] = [500, 403].map(Script::status);
-    for page in [failing, hidden, Script::text("<html>"), in_cloud] {
+    let (outage, refusal) = ((503, "no_capacity"), (400, "unsupported_parameter"));
+    for (page, (status, code)) in [
+        (failing, outage),
+        (hidden, refusal),
+        (Script::text("<html>"), refusal),
+        (in_cloud, refusal),
+    ] {
         let engine = ollama(MODEL);
         engine.set_page("/api/show", page);
         let named = Route::new("a", engine.url()).with("engine = 'ollama'");
@@ -27,7 +33,7 @@ fn a_model_retains_data_until_ollama_has_said_that_it_is_local() {
 
         let reply = gateway.chat(&ask_privately());
 
-        reply.assert_error(400, "unsupported_parameter");
+        reply.assert_error(status, code);
         assert!(engine.requests().is_empty());
     }
 }
