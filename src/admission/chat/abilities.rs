@@ -52,7 +52,7 @@ pub fn screen(model: &ServedModel, request: &mut Request, can_search: bool) -> R
     if let Some(search) = &request.search {
         demand.abilities |= Abilities::TOOLS;
         if lacks(Abilities::TOOLS) && request.tools.is_empty() {
-            return Err(unsupported(model, search.field.into()));
+            return Err(unsupported_without(model, search.field.into(), "`tools`"));
         }
     }
     match model.routes.check(&demand) {
@@ -89,9 +89,13 @@ fn refusal(model: &ServedModel, request: &Request, lacking: Abilities) -> Error 
 }
 
 fn unsupported(model: &ServedModel, parameter: Cow<'static, str>) -> Error {
+    unsupported_without(model, parameter, "it")
+}
+
+fn unsupported_without(model: &ServedModel, parameter: Cow<'static, str>, needed: &str) -> Error {
     let message = format!(
         "Model {} does not support `{parameter}` as it is used here. Remove it, or choose a model \
-         whose `supported_parameters` in /v1/models has it.",
+         whose `supported_parameters` in /v1/models has {needed}.",
         model.id
     );
     Error::new(ErrorCode::UnsupportedParameter, message).with_param(parameter)

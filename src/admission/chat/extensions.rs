@@ -33,6 +33,7 @@ pub fn screen(
             .find(|&it| it == &*field.name)
             && !matches!(field.value.as_bytes(), b"[]" | br#""""#)
         {
+            inert.remove(name);
             return Err(name);
         }
     }

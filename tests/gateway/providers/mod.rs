@@ -270,9 +270,9 @@ fn a_constraint_that_no_route_can_enforce_is_refused_by_name() {
         ),
         ("bad_words", json!({"bad_words": ["a"]})),
     ] {
-        let error = gateway
-            .chat(&ask_with(members))
-            .assert_error(400, "unsupported_parameter");
+        let reply = gateway.chat(&ask_with(members));
+        assert_eq!(reply.header("x-keln-inert-params"), None);
+        let error = reply.assert_error(400, "unsupported_parameter");
         assert_eq!(error["param"], param);
     }
     let two = gateway.chat(&ask_with(json!({"regex": "a", "grammar": "b"})));
