@@ -7,6 +7,7 @@ pub mod catalog;
 pub mod cli;
 pub mod config;
 pub mod fleet;
+pub mod memo;
 pub mod memory;
 pub mod net;
 pub mod process;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Instant, UNIX_EPOCH};
 
-use super::memo::Memo;
 use super::route::RouteSet;
 use crate::api::models::{self, Listing, VectorShape};
 use crate::canonical::{Abilities, ModelKind, Prices};
 use crate::engine::Reasoning;
+use crate::memo::Memo;
 use crate::tokens::Tokenizer;
 
 /// One version of a model. A request keeps the version that it began with, and so its prices.

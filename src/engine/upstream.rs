@@ -7,6 +7,7 @@ use super::patterns::ChunkPatterns;
 use super::reasoning::Reasoning;
 use crate::canonical::Request;
 use crate::json::{Escaped, Text};
+use crate::memo::Memo;
 use crate::repair::{Markers, TraceEvidence};
 
 /// A model on a route.
@@ -44,13 +45,15 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct UpstreamRequest<'a> {
     pub request: &'a Request,
     /// This replaces the request's own cap.
     pub max_tokens: Option<u32>,
     pub resume: Option<Resume<'a>>,
     pub cache_salt: Option<&'a str>,
+    /// Where to note the schemas that need no change, and the workspace that sent them.
+    pub memo: Option<(&'a Memo, u64)>,
 }
 
 impl<'a> UpstreamRequest<'a> {
@@ -60,6 +63,7 @@ impl<'a> UpstreamRequest<'a> {
             max_tokens: request.max_tokens,
             resume: None,
             cache_salt: None,
+            memo: None,
         }
     }
 }

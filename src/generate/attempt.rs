@@ -13,6 +13,7 @@ use crate::engine::detect::Path;
 use crate::engine::{self, Delta, Reader, Resume, UpstreamRequest};
 use crate::exchange::{AttemptProgress, AttemptSpec, ReplyReader};
 use crate::json::Splice;
+use crate::memo::Memo;
 use crate::routing::Routable;
 
 /// A shorter reply has too few pieces to repay the new connection that batching takes.
@@ -25,6 +26,8 @@ pub struct ChatAttempt {
     pub(super) max_tokens: Option<u32>,
     pub(super) resume: Option<ResumeText>,
     pub(super) cache_salt: Option<[u8; 32]>,
+    /// The model's memo and the workspace, if the request may have a schema.
+    pub(super) memo: Option<(Arc<Memo>, u64)>,
     pub(super) call_id_seed: u64,
 }
 
@@ -39,6 +42,7 @@ impl ChatAttempt {
                 content: text.content.escaped(),
             }),
             cache_salt: salt.and_then(|salt| str::from_utf8(salt).ok()),
+            memo: (self.memo.as_ref()).map(|(memo, workspace)| (&**memo, *workspace)),
         }
     }
 }

@@ -349,6 +349,7 @@ impl Work for Generate {
         let cap = fit::cap(route, &self.request, self.prompt, resent, cap_left);
         let salt = route.target.dialect.cache_salt;
         let round_and_attempt = (self.request.messages.len() as u64) << 8 | u64::from(start.id.0);
+        let is_plain = self.request.tools.is_empty() && self.request.format == OutputFormat::Text;
         ChatAttempt {
             route: route.clone(),
             request: self.request.clone(),
@@ -356,6 +357,7 @@ impl Work for Generate {
             max_tokens: cap.filter(|_| start.sends_cap),
             resume,
             cache_salt: salt.map(|_| self.model.routes.cache_salt(self.workspace)),
+            memo: (!is_plain).then(|| (self.model.memo.clone(), self.workspace)),
             call_id_seed: self.id.0 as u64 ^ round_and_attempt << 32,
         }
     }

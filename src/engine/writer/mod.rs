@@ -12,13 +12,13 @@ mod tests;
 use super::prefill::PrefillPlan;
 use super::reasoning::ThinkingSetting;
 use super::{
-    CapField, Continuation, Dialect, GrammarEngine, RunningUsage, Target, ThinkingSwitch,
-    UpstreamRequest, template_switches,
+    CapField, Continuation, Dialect, RunningUsage, Target, ThinkingSwitch, UpstreamRequest,
+    template_switches,
 };
 use crate::canonical::{
     Abilities, Conventions, Effort, Message, OutputFormat, Request, Thinking, Tool, ToolChoice,
 };
-use crate::json::{ObjectWriter, Splice, Text};
+use crate::json::{ObjectWriter, RawJson, Splice, Text};
 
 pub(super) use schema::ADAPTED_BYTES_MAX;
 
@@ -50,11 +50,11 @@ pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice 
         write_sampling(body, target, request);
         write_stop(body, target, request);
         if request.offers_tools() {
-            write_tools(body, dialect, request);
+            write_tools(body, dialect, upstream);
         }
         // After a prefill a grammar would start again from `{`, so there the output is only checked.
         if !request.must_call() && !plan.continues_answer() {
-            write_format(body, dialect, &request.format);
+            write_format(body, dialect, upstream);
         }
         write_thinking(body, target, plan.thinking);
         write_template_variables(body, target, request, plan.thinking);
@@ -76,7 +76,7 @@ pub(super) fn write_prompt(target: &Target, request: &Request) -> Splice {
         body.value("model", &target.model);
         messages::write(body, target, upstream, &plan);
         if request.offers_tools() {
-            write_tools(body, &target.dialect, request);
+            write_tools(body, &target.dialect, upstream);
         }
         write_thinking(body, target, plan.thinking);
         write_template_variables(body, target, request, plan.thinking);
@@ -169,8 +169,8 @@ fn write_stop(body: &mut ObjectWriter<'_>, target: &Target, request: &Request) {
     }
 }
 
-fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request) {
-    let by_name = dialect.named_tool_choice;
+fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, upstream: &UpstreamRequest<'_>) {
+    let (request, by_name) = (upstream.request, dialect.named_tool_choice);
     let is_offered = |tool: &&Tool| match &request.tool_choice {
         ToolChoice::Named(name) if !by_name => tool.name.decode() == name.decode(),
         _ => true,
@@ -179,7 +179,9 @@ fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request
         for tool in request.tools.iter().filter(is_offered) {
             let is_enforced = dialect.enforces_every_tool || tool.strict || request.must_call();
             let grammar = dialect.grammar.filter(|_| is_enforced);
-            ObjectWriter::write(tools.item(), |entry| write_tool(entry, tool, grammar));
+            let schema = tool.parameters.as_ref();
+            let schema = schema.map(|it| schema::adapted(it, grammar, upstream.memo));
+            ObjectWriter::write(tools.item(), |it| write_tool(it, tool, schema.as_deref()));
         }
     });
     match &request.tool_choice {
@@ -203,7 +205,7 @@ fn write_tools(body: &mut ObjectWriter<'_>, dialect: &Dialect, request: &Request
     }
 }
 
-fn write_tool(entry: &mut ObjectWriter<'_>, tool: &Tool, grammar: Option<GrammarEngine>) {
+fn write_tool(entry: &mut ObjectWriter<'_>, tool: &Tool, schema: Option<&RawJson>) {
     const NO_PARAMETERS: &[u8] = br#"{"type":"object","properties":{}}"#;
     entry.value("type", "function");
     entry.object("function", |function| {
@@ -213,8 +215,8 @@ fn write_tool(entry: &mut ObjectWriter<'_>, tool: &Tool, grammar: Option<Grammar
             "description",
             tool.description.as_ref().unwrap_or(&Text::default()),
         );
-        match &tool.parameters {
-            Some(parameters) => function.json("parameters", &schema::adapted(parameters, grammar)),
+        match schema {
+            Some(schema) => function.json("parameters", schema),
             None => function.raw("parameters", NO_PARAMETERS),
         }
         if tool.strict {
@@ -223,10 +225,10 @@ fn write_tool(entry: &mut ObjectWriter<'_>, tool: &Tool, grammar: Option<Grammar
     });
 }
 
-fn write_format(body: &mut ObjectWriter<'_>, dialect: &Dialect, format: &OutputFormat) {
+fn write_format(body: &mut ObjectWriter<'_>, dialect: &Dialect, upstream: &UpstreamRequest<'_>) {
     const ANY_OBJECT: &[u8] =
         br#"{"type":"json_schema","json_schema":{"name":"object","schema":{"type":"object"}}}"#;
-    match format {
+    match &upstream.request.format {
         OutputFormat::Text => {}
         OutputFormat::JsonObject if dialect.json_object_as_schema => {
             body.raw("response_format", ANY_OBJECT);
@@ -244,7 +246,8 @@ fn write_format(body: &mut ObjectWriter<'_>, dialect: &Dialect, format: &OutputF
                 if let Some(description) = description {
                     wrapper.text("description", description);
                 }
-                wrapper.json("schema", &schema::adapted(schema, dialect.grammar));
+                let schema = schema::adapted(schema, dialect.grammar, upstream.memo);
+                wrapper.json("schema", &schema);
                 wrapper.value("strict", strict);
             });
         }),

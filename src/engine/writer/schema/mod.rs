@@ -6,8 +6,11 @@ mod pattern;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 use crate::engine::GrammarEngine;
 use crate::json::{LenientDocument, LenientValue, Quoted, RawJson, put};
+use crate::memo::Memo;
 
 /// A larger schema is sent as it is.
 pub const ADAPTED_BYTES_MAX: usize = 128 << 10;
@@ -38,20 +41,39 @@ const FORMATS: [&str; 14] = [
     "uuid",
 ];
 
-/// The schema itself, unless something in it has to change.
-pub fn adapted(schema: &RawJson, grammar: Option<GrammarEngine>) -> RawJson {
-    let rewritten = grammar.and_then(|grammar| {
-        let text = Some(schema.as_bytes()).filter(|it| it.len() <= ADAPTED_BYTES_MAX)?;
-        let mut adapter = Adapter {
-            grammar,
-            out: Vec::with_capacity(text.len()),
-            added_bytes_left: text.len() + ADDED_BYTES_MAX,
-            has_changed: false,
-        };
-        adapter.schema(LenientDocument::scan(str::from_utf8(text).ok()?).root(), 0);
-        adapter.has_changed.then_some(adapter.out)
-    });
-    rewritten.map_or_else(|| schema.clone(), |json| RawJson(json.into()))
+/// The schema itself, unless something in it has to change. An agent sends the same schemas in
+/// every turn, so those that need no change are noted in the workspace's `memo`.
+pub fn adapted<'a>(
+    schema: &'a RawJson,
+    grammar: Option<GrammarEngine>,
+    memo: Option<(&Memo, u64)>,
+) -> Cow<'a, RawJson> {
+    let Some(grammar) = grammar else {
+        return Cow::Borrowed(schema);
+    };
+    let parts = [&[grammar as u8], schema.as_bytes()];
+    let note = memo.map(|(memo, workspace)| (memo, memo.key(workspace, parts)));
+    if note.is_none_or(|(memo, key)| memo.get(key).is_none()) {
+        if let Some(json) = rewritten(schema, grammar) {
+            return Cow::Owned(RawJson(json.into()));
+        }
+        if let Some((memo, key)) = note {
+            memo.lower(key, 0);
+        }
+    }
+    Cow::Borrowed(schema)
+}
+
+fn rewritten(schema: &RawJson, grammar: GrammarEngine) -> Option<Vec<u8>> {
+    let text = Some(schema.as_bytes()).filter(|it| it.len() <= ADAPTED_BYTES_MAX)?;
+    let mut adapter = Adapter {
+        grammar,
+        out: Vec::with_capacity(text.len()),
+        added_bytes_left: text.len() + ADDED_BYTES_MAX,
+        has_changed: false,
+    };
+    adapter.schema(LenientDocument::scan(str::from_utf8(text).ok()?).root(), 0);
+    adapter.has_changed.then_some(adapter.out)
 }
 
 struct Adapter {

@@ -7,14 +7,25 @@ use GrammarEngine::{LlamaCpp, XGrammar, XGrammarOrGuidance};
 
 fn sent(grammar: GrammarEngine, schema: &Value) -> Value {
     let schema = RawJson(schema.to_string().into());
-    serde_json::from_slice(adapted(&schema, Some(grammar)).as_bytes()).unwrap()
+    serde_json::from_slice(adapted(&schema, Some(grammar), None).as_bytes()).unwrap()
 }
 
 #[test]
 fn a_schema_that_needs_no_change_keeps_its_bytes() {
     let schema = RawJson(r#"{ "type": "string", "pattern": "^a$", "const": null }"#.into());
     for grammar in [LlamaCpp, XGrammar, XGrammarOrGuidance] {
-        assert_eq!(adapted(&schema, Some(grammar)), schema);
+        assert_eq!(*adapted(&schema, Some(grammar), None), schema);
+    }
+}
+
+#[test]
+fn a_schema_that_suits_one_engine_is_still_adapted_for_another() {
+    let schema = RawJson(r#"{"type":"array","uniqueItems":true}"#.into());
+    let memo = Memo::default();
+    let sent = |grammar| adapted(&schema, Some(grammar), Some((&memo, 1)));
+    for _ in 0..2 {
+        assert_eq!(*sent(LlamaCpp), schema);
+        assert_eq!(sent(XGrammar).as_bytes(), br#"{"type":"array"}"#);
     }
 }
 
