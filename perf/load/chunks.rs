@@ -88,6 +88,11 @@ impl Chunks {
         self.entry(&[name, token, "\""], None, "null")
     }
 
+    pub fn joined(&mut self, tokens: &[String]) -> &str {
+        self.written_tokens += tokens.len() - 1;
+        self.token(&tokens.concat())
+    }
+
     pub fn token(&mut self, token: &str) -> &str {
         self.written_tokens += 1;
         if self.output.is_call() {

@@ -240,18 +240,27 @@ impl Connection {
         self.out.extend(b"transfer-encoding: chunked\r\n\r\n");
         self.put_event(chunks.opening(request.wants_running_usage));
         let trace = tokens.iter().filter(|_| answer.output == Output::Reasoned);
-        let (mut pause, mut due) = (answer.first_token, Instant::now());
-        for (is_trace, token) in (trace.map(|it| (true, it))).chain(repeat(false).zip(tokens)) {
+        let mut due = Instant::now();
+        let (first, rest) = tokens.split_at(tokens.len().min(1));
+        let interval = request.interval.filter(|_| dialect == Dialect::Vllm);
+        let answer_pieces = first.chunks(1).chain(rest.chunks(interval.unwrap_or(1)));
+        let trace_pieces = trace.map(|it| (true, std::slice::from_ref(it)));
+        let pieces = trace_pieces.chain(repeat(false).zip(answer_pieces));
+        for (position, (is_trace, piece)) in pieces.enumerate() {
+            let pause = match position {
+                0 => answer.first_token,
+                _ => answer.gap * piece.len() as u32,
+            };
             if !pause.is_zero() {
                 self.flush().await?;
                 // After a stall it carries on at its pace; it does not catch up in a burst.
                 due = (due + pause).max(Instant::now());
                 sleep_until(due).await;
             }
-            pause = answer.gap;
-            self.put_event(match is_trace {
-                true => chunks.trace(token),
-                false => chunks.token(token),
+            self.put_event(match piece {
+                [token] if is_trace => chunks.trace(token),
+                [token] => chunks.token(token),
+                _ => chunks.joined(piece),
             });
         }
         self.put_event(chunks.ending());
@@ -308,6 +317,8 @@ struct Request {
     bytes: usize,
     streams: bool,
     wants_running_usage: bool,
+    /// The tokens that it wants in each chunk after the first.
+    interval: Option<usize>,
     /// The end of the body, which for a short prompt is all of it.
     tail: Vec<u8>,
 }
@@ -325,6 +336,8 @@ impl Request {
             ]
             .map(memmem::Finder::new)
         });
+        static INTERVAL: LazyLock<memmem::Finder> =
+            LazyLock::new(|| memmem::Finder::new(r#""stream_interval":"#));
         self.bytes += piece.len();
         self.tail
             .drain(..self.tail.len().saturating_sub(Self::TAIL_BYTES));
@@ -335,6 +348,13 @@ impl Request {
         self.streams |= value.is_some_and(|value| value.trim_ascii_start().starts_with(b"true"));
         self.wants_running_usage |=
             self.streams && RUNNING_USAGE.iter().any(|it| it.find(&self.tail).is_some());
+        if let Some(at) = value.and_then(|value| INTERVAL.find(value)) {
+            let number = &value.unwrap_or_default()[at + INTERVAL.needle().len()..];
+            let digits = number.iter().take_while(|it| it.is_ascii_digit());
+            self.interval = String::from_iter(digits.map(|&it| char::from(it)))
+                .parse()
+                .ok();
+        }
     }
 
     /// How much of the answer another route has already given.

@@ -32,6 +32,8 @@ pub enum Workload {
     Messages,
     /// 400 new connections, 200 tokens at 10 ms each, not streamed
     Unstreamed,
+    /// `unstreamed` from SGLang, which cannot be asked to join tokens
+    UnstreamedSglang,
     /// 32 connections, a coding agent's turn: 30 tools, 60 calls, 160 KB of which 1 KB is new
     Coding,
     /// `coding` with a context in which its length proves the fit
@@ -187,6 +189,7 @@ impl Workload {
                 reconnects: true,
                 ..Self::Whole.shape()
             },
+            Self::UnstreamedSglang => Self::Unstreamed.written_by(Dialect::Sglang),
             Self::Coding => Shape {
                 history: Conversation {
                     turn_bytes: 2100,

@@ -5,6 +5,7 @@ pub mod detect;
 mod dialect;
 mod family;
 mod footprint;
+mod joining;
 mod load;
 mod ollama;
 pub mod ollama_chat;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::dialect::Dialect;
+use super::joining::JoiningEvidence;
 use super::patterns::ChunkPatterns;
 use super::reasoning::Reasoning;
-use crate::canonical::Request;
+use crate::canonical::{Effort, Request};
 use crate::json::{Escaped, Text};
 use crate::memo::Memo;
 use crate::repair::{Markers, TraceEvidence};
@@ -26,6 +27,7 @@ pub struct Target {
     pub markers: Arc<Markers>,
     pub trace_evidence: TraceEvidence,
     pub patterns: ChunkPatterns,
+    pub joining: JoiningEvidence,
 }
 
 impl Target {
@@ -41,7 +43,19 @@ impl Target {
             markers: Arc::default(),
             trace_evidence: TraceEvidence::default(),
             patterns: ChunkPatterns::default(),
+            joining: JoiningEvidence::default(),
         }
+    }
+
+    /// The tokens to ask for in each chunk, if nobody watches the reply and it may have them joined.
+    pub fn tokens_per_chunk(&self, request: &Request, token_seconds: f32) -> Option<u32> {
+        let tokens = (self.joining).tokens_per_chunk(&self.dialect, request, token_seconds);
+        // A long chunk would hide the token at which a trace ends.
+        tokens.filter(|_| !self.thinks(request))
+    }
+
+    pub(super) fn thinks(&self, request: &Request) -> bool {
+        (self.reasoning.as_ref()).is_some_and(|it| it.effort(request.thinking) != Effort::None)
     }
 }
 
@@ -52,6 +66,7 @@ pub struct UpstreamRequest<'a> {
     pub max_tokens: Option<u32>,
     pub resume: Option<Resume<'a>>,
     pub cache_salt: Option<&'a str>,
+    pub tokens_per_chunk: Option<u32>,
     /// Where to note the schemas that need no change, and the workspace that sent them.
     pub memo: Option<(&'a Memo, u64)>,
 }
@@ -63,6 +78,7 @@ impl<'a> UpstreamRequest<'a> {
             max_tokens: request.max_tokens,
             resume: None,
             cache_salt: None,
+            tokens_per_chunk: None,
             memo: None,
         }
     }

@@ -82,14 +82,18 @@ impl Funding {
         matches!(self.state, State::Exhausted)
     }
 
+    /// How much more output the money that is held pays for.
+    pub fn tokens_left(&self, output_tokens: u32) -> u32 {
+        self.plan.covered_tokens().saturating_sub(output_tokens)
+    }
+
     /// How many bytes of a reply can be read before the hold has to be looked at again.
     pub fn read_allowance(&self, output_tokens: u32) -> usize {
         match self.state {
             State::Unfunded | State::Asking { .. } => 0,
             State::Held { .. } => {
-                let tokens_left = self.plan.covered_tokens().saturating_sub(output_tokens);
                 // A token takes this many bytes of a reply, unless a chunk holds very many.
-                (tokens_left as usize).saturating_mul(TOKEN_CHARS_MAX)
+                (self.tokens_left(output_tokens) as usize).saturating_mul(TOKEN_CHARS_MAX)
             }
             // The next token ends the reply, but the engine may have none and end it properly.
             State::Exhausted => usize::MAX,

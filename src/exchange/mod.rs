@@ -497,7 +497,12 @@ impl<W: Work> Exchange<W> {
             };
             match race.poll(now, resume_options, waker) {
                 Some(RaceCommand::Start(start)) => {
-                    let request = work.attempt(&start);
+                    let mut request = work.attempt(&start);
+                    // A chunk must not overdraw the balance, even if the prompt is larger than we think.
+                    let tokens_max = self.funding.tokens_left(work.status().output_tokens) / 2;
+                    if request.ask_for_joined_tokens(tokens_max) {
+                        race.expect_joined_tokens(start.id);
+                    }
                     return Some(Action::Start(start.id, start.route, request));
                 }
                 Some(RaceCommand::Cancel(attempt)) => return Some(Action::Cancel(attempt)),

@@ -232,6 +232,11 @@ pub trait AttemptSpec: Send + 'static {
     /// Whether [`Self::write`] would hold up a shard.
     fn is_large(&self) -> bool;
 
+    /// Asks the engine for fewer and larger chunks, of at most so many tokens. False if it will not.
+    fn ask_for_joined_tokens(&mut self, _tokens_max: u32) -> bool {
+        false
+    }
+
     /// Whether the reply will come in many pieces, of which only the first and the last are urgent.
     fn is_worth_batching(&self) -> bool {
         false

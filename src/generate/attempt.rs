@@ -16,7 +16,7 @@ use crate::json::Splice;
 use crate::memo::Memo;
 use crate::routing::Routable;
 
-/// A shorter reply has too few pieces to repay the new connection that batching takes.
+/// A shorter reply has too few pieces to gain by having them joined or batched.
 const BATCHED_SECONDS_MIN: f32 = 0.25;
 
 pub struct ChatAttempt {
@@ -26,6 +26,7 @@ pub struct ChatAttempt {
     pub(super) max_tokens: Option<u32>,
     pub(super) resume: Option<ResumeText>,
     pub(super) cache_salt: Option<[u8; 32]>,
+    pub(super) tokens_per_chunk: Option<u32>,
     /// The model's memo and the workspace, if the request may have a schema.
     pub(super) memo: Option<(Arc<Memo>, u64)>,
     pub(super) call_id_seed: u64,
@@ -42,8 +43,19 @@ impl ChatAttempt {
                 content: text.content.escaped(),
             }),
             cache_salt: salt.and_then(|salt| str::from_utf8(salt).ok()),
+            tokens_per_chunk: self.tokens_per_chunk,
             memo: (self.memo.as_ref()).map(|(memo, workspace)| (&**memo, *workspace)),
         }
+    }
+
+    /// A reply that the gateway may have to end itself is watched token by token.
+    fn is_unwatched(&self) -> bool {
+        let request = &self.request;
+        let ends_itself = request.stop.is_empty()
+            && self.resume.is_none()
+            && (request.max_tokens.is_none() || self.max_tokens.is_some());
+        let seconds = || (self.route).reply_seconds(self.max_tokens.unwrap_or(u32::MAX));
+        !request.stream && ends_itself && seconds().is_some_and(|it| it >= BATCHED_SECONDS_MIN)
     }
 }
 
@@ -60,14 +72,16 @@ impl AttemptSpec for ChatAttempt {
         self.is_large || self.resume.as_ref().is_some_and(is_long)
     }
 
-    /// A reply that the gateway may have to end itself is watched token by token.
+    fn ask_for_joined_tokens(&mut self, tokens_max: u32) -> bool {
+        let ask =
+            || (self.route.target).tokens_per_chunk(&self.request, self.route.token_seconds()?);
+        let tokens = self.is_unwatched().then(ask).flatten();
+        self.tokens_per_chunk = tokens.filter(|&it| it <= tokens_max);
+        self.tokens_per_chunk.is_some()
+    }
+
     fn is_worth_batching(&self) -> bool {
-        let request = &self.request;
-        let ends_itself = request.stop.is_empty()
-            && self.resume.is_none()
-            && (request.max_tokens.is_none() || self.max_tokens.is_some());
-        let seconds = || (self.route).reply_seconds(self.max_tokens.unwrap_or(u32::MAX));
-        !request.stream && ends_itself && seconds().is_some_and(|it| it >= BATCHED_SECONDS_MIN)
+        self.tokens_per_chunk.is_none() && self.is_unwatched()
     }
 
     fn write(&self) -> (Splice, ChatReader) {

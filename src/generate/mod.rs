@@ -357,6 +357,7 @@ impl Work for Generate {
             max_tokens: cap.filter(|_| start.sends_cap),
             resume,
             cache_salt: salt.map(|_| self.model.routes.cache_salt(self.workspace)),
+            tokens_per_chunk: None,
             memo: (!is_plain).then(|| (self.model.memo.clone(), self.workspace)),
             call_id_seed: self.id.0 as u64 ^ round_and_attempt << 32,
         }

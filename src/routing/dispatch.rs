@@ -57,6 +57,8 @@ pub struct Dispatch<R: Routable> {
     predicted: f32,
     window: f32,
     stall_window: f32,
+    /// So many seconds of a gap may be our own doing, and no silence of the model.
+    read_delay: f32,
     resends_text: bool,
     traits: Option<ReplyTraits>,
     phase: DispatchPhase,
@@ -77,8 +79,6 @@ struct StreamTiming {
     last: Micros,
     longest_gap: Micros,
     was_paused: bool,
-    /// So much of a gap may be only our own wait before reading.
-    read_delay: u32,
     /// The first-token time is reported once it is known how much was really cached.
     awaits_usage: bool,
 }
@@ -118,6 +118,7 @@ impl<R: Routable> Dispatch<R> {
             predicted: chosen.prediction.first_token,
             window: chosen.window,
             stall_window: chosen.stall_window,
+            read_delay: 0.0,
             resends_text: options.extra_tokens > 0,
             traits: None,
             phase: DispatchPhase::Waiting { work, racing },
@@ -136,7 +137,7 @@ impl<R: Routable> Dispatch<R> {
 
     /// How long a gap between tokens may last before another route should race.
     pub fn stall_window(&self) -> Duration {
-        Duration::from_secs_f32(self.stall_window)
+        Duration::from_secs_f32(self.stall_window + self.read_delay)
     }
 
     /// The seconds from its first token to its last.
@@ -210,7 +211,6 @@ impl<R: Routable> Dispatch<R> {
             last: now,
             longest_gap: 0,
             was_paused: false,
-            read_delay: 0,
             awaits_usage,
         });
     }
@@ -227,11 +227,11 @@ impl<R: Routable> Dispatch<R> {
             now.saturating_sub(stream.first),
         );
         stream.last = now;
-        let silence = gap.saturating_sub(stream.read_delay.into());
+        let silence = gap.saturating_sub((self.read_delay * 1e6) as Micros);
         if silence > stream.longest_gap {
             stream.longest_gap = silence;
-            if seconds(gap) >= self.stall_window {
-                self.stall_window = OWN_GAP_FACTOR * seconds(gap);
+            if seconds(silence) >= self.stall_window {
+                self.stall_window = OWN_GAP_FACTOR * seconds(silence);
             }
         }
         let has_doubled = || age.leading_zeros() < age.saturating_sub(gap).leading_zeros();
@@ -248,9 +248,7 @@ impl<R: Routable> Dispatch<R> {
 
     /// Notes that the stream's tokens may wait this long before they are read.
     pub fn set_read_delay(&mut self, delay: Duration) {
-        if let DispatchPhase::Streaming(stream) = &mut self.phase {
-            stream.read_delay = u32::try_from(delay.as_micros()).unwrap_or(u32::MAX);
-        }
+        self.read_delay = delay.as_secs_f32();
     }
 
     /// Notes that reading had been paused until now, so that the gap is not the route's.

@@ -44,6 +44,10 @@ pub trait Routable {
         &self.core().counters.finish_reasons
     }
 
+    fn token_seconds(&self) -> Option<f32> {
+        self.core().counters.snapshot.load().pace.token_seconds
+    }
+
     /// How long a typical answer takes to write under this cap, if that is known.
     fn reply_seconds(&self, tokens_max: u32) -> Option<f32> {
         (self.core().counters.snapshot.load().pace).reply_seconds(tokens_max)

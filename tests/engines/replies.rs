@@ -8,6 +8,7 @@ run_on! {
     the_engine_is_detected: vllm sglang llamacpp ollama;
     greedy_text_and_usage_are_the_engines_own: vllm sglang llamacpp ollama;
     a_stream_has_the_engines_text_and_usage: vllm vllm_interval_4 sglang sglang_interval_4 llamacpp ollama;
+    a_request_can_have_its_tokens_joined: vllm;
     responses_have_the_same_text: vllm sglang llamacpp ollama;
     a_repeated_prompt_is_charged_as_the_engine_cached_it: vllm sglang llamacpp ollama;
     workspaces_share_no_cache: vllm sglang;
@@ -46,6 +47,16 @@ fn a_stream_has_the_engines_text_and_usage(session: &Session) {
     assert_eq!(stream.finish_reason(), "stop");
     assert_eq!(Tokens::of(stream.usage()), Tokens::uncached(own.usage()));
     assert_eq!(Tokens::of(&session.charge(1)), Tokens::of(stream.usage()));
+}
+
+/// keln asks for this only once it knows the route's speed, which a test cannot set.
+fn a_request_can_have_its_tokens_joined(session: &Session) {
+    let request = greedy(STORY, STORY_TOKENS);
+    let joined = with(session.for_engine(&request), json!({"stream_interval": 8}));
+    let stream = session.direct.stream(&joined).finish();
+    assert_eq!(stream.content(), content(&session.ask_engine(&request)));
+    let texts = stream.deltas("content").filter(|it| *it != "");
+    assert!(texts.count() <= 1 + STORY_TOKENS as usize / 8, "{stream:?}");
 }
 
 fn responses_have_the_same_text(session: &Session) {

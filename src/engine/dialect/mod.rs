@@ -216,6 +216,8 @@ pub struct Dialect {
     pub echoes_prefill: bool,
 
     pub running_usage: Option<RunningUsage>,
+    /// It takes `stream_interval`, the number of tokens to send in each chunk after the first.
+    pub joins_tokens: bool,
     pub tokenize: Option<TokenizeApi>,
     /// With `n > 1`, usage covers a single choice.
     pub usage_covers_one_choice: bool,

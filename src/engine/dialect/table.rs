@@ -75,6 +75,7 @@ pub(super) fn row(engine: Engine) -> Dialect {
             grammar: Some(GrammarEngine::XGrammarOrGuidance),
             clamps_cap: true,
             running_usage: Some(RunningUsage::StreamOption),
+            joins_tokens: true,
             tokenize: Some(TokenizeApi::Messages),
             constraint_form: ConstraintForm::StructuredOutputs,
             ..generic
@@ -282,6 +283,7 @@ fn generic(engine: Engine) -> Dialect {
         trims_prefill: true,
         echoes_prefill: false,
         running_usage: None,
+        joins_tokens: false,
         tokenize: None,
         usage_covers_one_choice: false,
         eof_finishes: false,

@@ -10,6 +10,7 @@ use super::pattern::{ChunkCounts, EntryValues, pattern_of};
 use super::usage::{FigureValues, ReportedUsage, UsageReader};
 use super::{ChunkTokens, Completion, Delta, fault};
 use crate::canonical::{ErrorReport, Fault, FinishReason, Repairs};
+use crate::engine::joining::JoiningEvidence;
 use crate::engine::patterns::{PatternMatcher, PlainEntry, PlainText};
 use crate::engine::prefill::PrefillPlan;
 use crate::engine::signatures::TurnSignature;
@@ -34,6 +35,8 @@ pub(super) struct ChunkReader {
     patterns: PatternMatcher,
     /// The last chunk was plain, so the patterns are worth trying on the next.
     expects_plain: bool,
+    /// It is set if the engine has been asked to join tokens.
+    joining: Option<JoiningEvidence>,
     usage: UsageReader,
     /// A count in a choice's chunk is known to be of that choice alone.
     counts_by_choice: bool,
@@ -62,6 +65,7 @@ impl ChunkReader {
             call_bytes: 0,
             patterns: PatternMatcher::new(&target.patterns),
             expects_plain: request.logprobs.is_none(),
+            joining: upstream.tokens_per_chunk.map(|_| target.joining.clone()),
             usage: UsageReader::new(target, request),
             counts_by_choice: count == 1 || target.dialect.running_usage.is_some(),
             is_resumed: upstream.resume.is_some(),
@@ -184,6 +188,9 @@ impl ChunkReader {
             .all(|it| it.has_output() || it.is_finished())
         {
             return Err(Fault::Broken);
+        }
+        if let Some(joining) = &self.joining {
+            joining.note(self.choices[0].counter.sizes());
         }
         let lacks_reason = !self.all_finished();
         let mut ids = fastrand::Rng::with_seed(self.call_id_seed);

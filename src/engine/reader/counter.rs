@@ -1,6 +1,7 @@
 //! Turns an engine's running count of one choice's output into the tokens of each chunk.
 
 use super::delta::ChunkTokens;
+use crate::engine::joining::ChunkSizes;
 
 /// Tags and the wrapping of calls are tokens that bring no bytes.
 const UNSEEN_TOKENS_MAX: usize = 256;
@@ -17,6 +18,7 @@ pub(super) struct TokenCounter {
     bytes: usize,
     /// The tokens of the chunks so far.
     tokens: u32,
+    first_chunk_tokens: u32,
     /// Those of `tokens` that only wrote again what was trimmed from the prefill.
     pub repeated: u32,
 }
@@ -46,8 +48,19 @@ impl TokenCounter {
     /// Notes that the chunk held output.
     #[inline]
     pub fn add(&mut self, tokens: u32) {
+        if self.chunks == 0 {
+            self.first_chunk_tokens = tokens;
+        }
         self.chunks = self.chunks.saturating_add(1);
         self.tokens = self.tokens.saturating_add(tokens);
+    }
+
+    pub fn sizes(&self) -> ChunkSizes {
+        ChunkSizes {
+            chunks: self.chunks,
+            tokens: self.tokens,
+            first_chunk_tokens: self.first_chunk_tokens,
+        }
     }
 
     /// The fewest tokens that the output so far has.

@@ -13,7 +13,7 @@ use super::prefill::PrefillPlan;
 use super::reasoning::ThinkingSetting;
 use super::{
     CapField, Continuation, Dialect, RunningUsage, Target, ThinkingSwitch, UpstreamRequest,
-    template_switches,
+    joining, template_switches,
 };
 use crate::canonical::{
     Abilities, Conventions, Effort, Message, OutputFormat, Request, Thinking, Tool, ToolChoice,
@@ -42,6 +42,7 @@ pub fn write_request(target: &Target, upstream: &UpstreamRequest<'_>) -> Splice 
         messages::write(body, target, upstream, &plan);
         body.raw("stream", b"true");
         write_usage_options(body, dialect);
+        body.optional(joining::FIELD, upstream.tokens_per_chunk);
         let cap_field = match dialect.cap_field {
             CapField::MaxTokens => "max_tokens",
             CapField::MaxCompletionTokens => "max_completion_tokens",
@@ -102,13 +103,10 @@ fn write_usage_options(body: &mut ObjectWriter<'_>, dialect: &Dialect) {
 
 fn write_sampling(body: &mut ObjectWriter<'_>, target: &Target, request: &Request) {
     let (sampling, dialect) = (&request.sampling, &target.dialect);
-    let thinks = || {
-        (target.reasoning.as_ref()).is_some_and(|it| it.effort(request.thinking) != Effort::None)
-    };
     let is_adjustable = dialect
         .abilities
         .contains(Abilities::SAMPLING_WHILE_THINKING)
-        || !thinks();
+        || !target.thinks(request);
     let is_greedy = sampling.temperature == Some(0.0);
     let (temperature, top_k) = match dialect.needs_top_k_for_greedy(request) {
         true => (Some(1.0), Some(1)),

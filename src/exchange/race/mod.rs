@@ -35,6 +35,8 @@ const STALL_FACTOR_STEP: u32 = 4;
 const STALL_FACTOR_MAX: u32 = 1024;
 /// A silence that may be the model's own is raced twice, and then sat out until it is this long.
 const OWN_SILENCE_MAX: Duration = Duration::from_secs(600);
+/// A chunk of joined tokens may take this long on a route that has merely become busy.
+const JOINED_CHUNK_WAIT_MAX: Duration = Duration::from_secs(2);
 const TRIAL_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// How often to look for a route while an attempt is overdue and no route is free.
 const PICK_INTERVAL: Duration = Duration::from_millis(250);
@@ -334,6 +336,13 @@ impl Race {
                 true
             }
             _ => false,
+        }
+    }
+
+    /// Notes that an attempt's engine keeps its tokens back until it has a chunk of them.
+    pub fn expect_joined_tokens(&mut self, id: AttemptId) {
+        if let Some(attempt) = self.state.find_mut(id) {
+            attempt.dispatch.set_read_delay(JOINED_CHUNK_WAIT_MAX);
         }
     }
 
