@@ -2,6 +2,7 @@
 
 use super::lenient::{LenientDocument, LenientValue};
 use super::string_end::short_string;
+use super::tape::unsigned_number;
 use super::text::Escaped;
 
 const DOCUMENT_BYTES_MAX: usize = 4096;
@@ -69,7 +70,7 @@ impl JsonPattern {
                     text = string(rest)?;
                     text.len() + 2
                 }
-                Gap::Number => number(rest)?,
+                Gap::Number => unsigned_number(rest)?,
                 Gap::Count(place) => {
                     let (count, len) = count(rest)?;
                     counts[usize::from(place)] = Some(count);
@@ -91,16 +92,6 @@ fn plain_string(json: &[u8]) -> Option<usize> {
 fn string(json: &[u8]) -> Option<Escaped<'_>> {
     let inside = json.strip_prefix(b"\"")?;
     Escaped::before_quote(inside).filter(|it| (1..inside.len()).contains(&it.len()))
-}
-
-#[inline]
-fn number(json: &[u8]) -> Option<usize> {
-    let digits = |from: usize| json[from..].iter().position(|it| !it.is_ascii_digit());
-    let whole = digits(0).filter(|&len| len == 1 || len > 1 && json[0] != b'0')?;
-    match json[whole] {
-        b'.' => Some(whole + 1 + digits(whole + 1).filter(|&len| len > 0)?),
-        _ => Some(whole),
-    }
 }
 
 /// The number and its length.

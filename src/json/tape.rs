@@ -211,7 +211,7 @@ impl Scanner<'_> {
             Some(b'n') => (NodeKind::Null, literal("null")),
             Some(b't') => (NodeKind::Boolean, literal("true")),
             Some(b'f') => (NodeKind::Boolean, literal("false")),
-            _ => (NodeKind::Number, whole_number(rest)),
+            _ => (NodeKind::Number, plain_number(rest)),
         };
         let span = self.scalar(plain_len)?;
         self.push(kind, span);
@@ -330,11 +330,23 @@ fn measure(text: &str, at: usize, has_unicode_escape: &mut bool) -> Result<usize
     len.ok_or(ScanError::Syntax(at + parser.offset()))
 }
 
-/// The length of a number that is only digits.
-fn whole_number(json: &[u8]) -> Option<usize> {
-    let len = json.iter().position(|byte| !byte.is_ascii_digit())?;
-    let is_plain = len == 1 || (len > 1 && json[0] != b'0');
-    (is_plain && matches!(json[len], b',' | b'}' | b']')).then_some(len)
+/// The length of a number that has no exponent.
+#[inline]
+fn plain_number(json: &[u8]) -> Option<usize> {
+    let sign = usize::from(json.starts_with(b"-"));
+    let len = sign + unsigned_number(&json[sign..])?;
+    matches!(json[len], b',' | b'}' | b']').then_some(len)
+}
+
+/// The length of a number's digits and fraction, if something follows them.
+#[inline]
+pub(super) fn unsigned_number(json: &[u8]) -> Option<usize> {
+    let digits = |from: usize| json[from..].iter().position(|it| !it.is_ascii_digit());
+    let whole = digits(0).filter(|&len| len == 1 || len > 1 && json[0] != b'0')?;
+    match json[whole] {
+        b'.' => Some(whole + 1 + digits(whole + 1).filter(|&len| len > 0)?),
+        _ => Some(whole),
+    }
 }
 
 #[cfg(test)]
@@ -354,7 +366,7 @@ mod tests {
             inserted in r#"[\[\]{}:,"\\ \n\x1f!#é0-9.etn-]{0,2}"#,
         ) {
             let mut text = format!(
-                r#"{{"a\n": [10, 0, -2.5e3, true, null, {{}}], "b": {{"c": "\"", "d": [[7]]}},"e":"{}"}}"#,
+                r#"{{"a\n": [10, 0, -0.25, -2.5e3, true, null, {{}}], "b": {{"c": "\"", "d": [[7]]}},"e":"{}"}}"#,
                 r#"code:\n\t\"a\" "#.repeat(24) + r"\\b \\\\x\/",
             );
             let at = at.index(text.len());
