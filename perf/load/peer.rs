@@ -175,6 +175,9 @@ impl Peer {
         if let Some(postgres) = postgres {
             settings += &format!("database = {:?}\n", postgres.url());
         }
+        if let Self::Keln = self {
+            settings += "close_delay_seconds = 0\n";
+        }
         if let Self::KelnTraced = self {
             settings += &format!("telemetry.otlp_endpoint = '{}'", engines[0].address);
         }
