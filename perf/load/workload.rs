@@ -68,7 +68,9 @@ pub enum Workload {
     Llamacpp,
     /// `long` in Ollama's chunks
     Ollama,
-    /// `agent` with a context small enough to force the token count
+    /// `agent` with a context so small that only a sample of its tokens shows the fit
+    Sampled,
+    /// `agent` with a context that it nearly fills, which forces the token count
     Counted,
     /// `short` with ten times the tokens
     Long,
@@ -262,8 +264,12 @@ impl Workload {
             Self::Sglang => Self::Long.written_by(Dialect::Sglang),
             Self::Llamacpp => Self::Long.written_by(Dialect::LlamaCpp),
             Self::Ollama => Self::Long.written_by(Dialect::Ollama),
-            Self::Counted => Shape {
+            Self::Sampled => Shape {
                 context_length: 65_536,
+                ..Self::Agent.shape()
+            },
+            Self::Counted => Shape {
+                context_length: 45_056,
                 ..Self::Agent.shape()
             },
             Self::Long => Shape {
@@ -291,7 +297,7 @@ impl Workload {
                 ..Self::TenMegabytes.shape()
             },
             Self::PauseCounted => Shape {
-                context_length: 8_000_000,
+                context_length: 4_500_000,
                 ..Self::Pause.shape()
             },
             Self::PauseMany => Shape {

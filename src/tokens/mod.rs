@@ -5,6 +5,7 @@ mod list;
 mod normalizer;
 mod openai_ids;
 mod python_json;
+mod sample;
 mod source;
 mod template;
 mod variables;
@@ -147,6 +148,12 @@ impl Tokenizer {
             .as_ref()
             .and_then(|(_, it)| it.upper_bound(request));
         bound.map_or(u32::MAX, saturate)
+    }
+
+    /// Lowers the prompt's upper bound by what a sample shows. Only rare chance makes the result too low.
+    pub fn likely_tokens_max(&self, request: &Request, upper_bound: u32) -> u32 {
+        let spared = sample::spared_tokens(request, |text| self.count_text(text));
+        upper_bound.saturating_sub(saturate(spared))
     }
 
     /// An upper bound on what the prompt adds to one that has its tools and its first `messages`.

@@ -58,19 +58,24 @@ pub struct AdmittedChat {
 }
 
 impl ChatRequest {
-    /// Tries the prompt's length, and then what is known of the conversation's earlier turns.
-    fn prove_fit(&mut self, model: &ServedModel, workspace: u64) {
+    /// Tries the prompt's length, then what is known of its earlier turns, and then a sample of it.
+    fn judge_fit(&mut self, model: &ServedModel, workspace: u64) {
         let (Some(tokenizer), request) = (&model.tokenizer, &self.request) else {
             return;
         };
         let most = tokenizer.prompt_upper_bound(request);
         self.prompt = self.prompt.judged_by_bound(model, request, most);
-        // A template may write old turns longer than before. Only an engine that refuses catches that.
+        // What follows is no proof, and only an engine that refuses would catch a mistake.
         if !self.prompt.needs_count(model) || model.may_truncate || most == u32::MAX {
             return;
         }
         let prefix = self.prefix.insert(model.routes.prefix(workspace, request));
         if let Some(most) = recall::prompt_tokens_max(model, request, prefix) {
+            self.prompt = self.prompt.judged_by_bound(model, request, most);
+            recall::keep_prompt(model, request, prefix, most);
+        }
+        if self.prompt.needs_count(model) && request.prompt_bytes() > tokens::QUICK_BYTES_MAX {
+            let most = tokenizer.likely_tokens_max(request, most);
             self.prompt = self.prompt.judged_by_bound(model, request, most);
             recall::keep_prompt(model, request, prefix, most);
         }
@@ -129,7 +134,7 @@ impl RequestKind for ChatRequest {
 
     fn estimate(&mut self, model: &ServedModel, workspace: u64) -> Estimate {
         let prompt_tokens = self.prompt.tokens();
-        self.prove_fit(model, workspace);
+        self.judge_fit(model, workspace);
         self.unchecked_schemas = recall::unchecked_schemas(model, workspace, &self.request);
         let request = &self.request;
         let counts = self.prompt.needs_count(model);

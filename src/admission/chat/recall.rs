@@ -111,6 +111,30 @@ mod tests {
     }
 
     #[test]
+    fn a_new_prompt_is_counted_unless_a_sample_shows_it_to_be_far_from_the_limit() {
+        fastrand::seed(1);
+        let refused = Err(ErrorCode::ContextLengthExceeded);
+        for (text, expected) in [
+            (" word".repeat(4000), Ok(false)),
+            (" word".repeat(7000), Ok(true)),
+            ("1".repeat(9000), refused),
+            (" word".repeat(3000) + &"1".repeat(5500), refused),
+            (("1".repeat(60) + &" word".repeat(30)).repeat(95), refused),
+        ] {
+            let body = json!({"model": MODEL, "messages": [{"role": "user", "content": text}]});
+            let model = model();
+            for workspace in 0..5 {
+                assert_eq!(
+                    measure(&model, workspace, &body),
+                    expected,
+                    "{}",
+                    text.len()
+                );
+            }
+        }
+    }
+
+    #[test]
     fn a_good_schema_is_checked_once_for_each_workspace_and_a_bad_one_every_time() {
         let model = model();
         let refused = Err(ErrorCode::InvalidRequest);
