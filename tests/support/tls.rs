@@ -26,10 +26,9 @@ impl Certificate {
         authority
             .distinguished_name
             .push(DnType::CommonName, "keln test authority");
-        let authority =
-            CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        let authority = CertifiedIssuer::self_signed(authority, new_key()).unwrap();
 
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         let hosts: Vec<_> = hosts.iter().map(|host| host.to_string()).collect();
         let certificate = CertificateParams::new(hosts)
             .unwrap()
@@ -71,4 +70,9 @@ impl Certificate {
 #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
+}
+
+/// P-256 is the usual curve of a server's certificate.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
