@@ -101,7 +101,7 @@ impl Socket {
         let (value, size) = ((&raw const bytes).cast(), size_of_val(&bytes) as _);
         let (level, option) = (libc::SOL_SOCKET, libc::SO_RCVLOWAT);
         // SAFETY: the call reads only that integer. No library wraps this option, which saves
-        // four fifths of the CPU of the workload `unstreamed`.
+        // four fifths of the CPU of a reply of 200 tokens at 10 ms each that is not streamed.
         let set = || unsafe { libc::setsockopt(self.descriptor, level, option, value, size) };
         !self.is_secure() && set() == 0
     }
