@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::kx_group;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -18,11 +17,7 @@ const ALPN_HTTP_1_1: &[u8] = b"http/1.1";
     reason = "ring lacks post-quantum key exchange, but builds anywhere"
 )]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
-    Arc::new(CryptoProvider {
-        // By default P-384 comes first, which holds up a shard for milliseconds in each handshake.
-        kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
-        ..rustls::crypto::ring::default_provider()
-    })
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// The certificates in `ca_file`, or else the system's.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use keln::net::tls::crypto_provider;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -44,7 +44,7 @@ impl Certificate {
     pub fn server_config(&self) -> Arc<ServerConfig> {
         let chain = vec![CertificateDer::from_pem_slice(self.certificate.as_bytes()).unwrap()];
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap();
-        ServerConfig::builder_with_provider(crypto_provider())
+        ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()
@@ -58,13 +58,18 @@ impl Certificate {
         roots
             .add(CertificateDer::from_pem_slice(self.authority.as_bytes()).unwrap())
             .unwrap();
-        ClientConfig::builder_with_provider(crypto_provider())
+        ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots)
             .with_no_client_auth()
             .into()
     }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }
 
 /// P-256 is the usual curve of a server's certificate.
