@@ -13,7 +13,7 @@ use keln::api::{self, Api};
 use keln::canonical::{Ending, FinishReason, Request};
 use keln::json::Text;
 use keln::repair::{Invalid, check_schemas, validate};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use generator::Generator;
 
@@ -48,7 +48,9 @@ pub fn check(data: &[u8]) {
         Err(error) => {
             let is_called_invalid =
                 ["not valid", "does not point"].map(|it| error.message.contains(it));
-            let agrees = is_called_invalid == [false; 2] || reference(schema).is_none();
+            let agrees = is_called_invalid == [false; 2]
+                || reference(schema).is_none()
+                || reference(&with_every_definition_used(schema)).is_none();
             return assert!(agrees, "{schema}: {}", error.message);
         }
     };
@@ -96,6 +98,16 @@ fn reference(schema: &str) -> Option<Validator> {
     options
         .build(&serde_json::from_str::<Value>(schema).unwrap())
         .ok()
+}
+
+/// The reference overlooks a broken definition that only a dynamic reference might lead to.
+fn with_every_definition_used(schema: &str) -> String {
+    let mut root: Value = serde_json::from_str(schema).unwrap();
+    for name in root["definitions"].clone().as_object().unwrap().keys() {
+        let used = json!({"$ref": format!("#/definitions/{name}")});
+        root["properties"][format!("uses {name}")] = used;
+    }
+    root.to_string()
 }
 
 fn on_small_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
